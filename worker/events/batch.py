@@ -1,0 +1,69 @@
+"""Events as columns: what every source produces and the detector consumes."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Protocol, Self
+
+import numpy as np
+
+from worker.arrays import Bools, Floats, Ints, Keys
+
+KEYED_FIELDS = ("id", "card", "merchant", "category", "country", "currency", "channel", "bin")
+
+
+class EventText(Protocol):
+    """The text behind a batch's keys. It is fetched only for the rows that are shown."""
+
+    def column(self, field: str, rows: Ints) -> list[str | None]:
+        """One of `KEYED_FIELDS` for the given `text_row`s. Never a full card number."""
+        ...
+
+
+@dataclass(frozen=True, slots=True)
+class EventBatch:
+    """Valid events in arrival order. Arrays are writable, C-contiguous and of one length.
+
+    A key is `key_of` the field's text, or 0 where the event lacks the field.
+    """
+
+    id: Keys
+    card: Keys
+    merchant: Keys
+    category: Keys
+    country: Keys
+    currency: Keys
+    channel: Keys
+    bin: Keys
+    time: Floats
+    """Seconds since the epoch, always finite."""
+    amount: Floats
+    """Major units, negative for a refund, NaN where absent."""
+    approved: Floats
+    """1, 0, or NaN where absent."""
+    lat: Floats
+    lon: Floats
+    remote: Bools
+    """The channel says that the card was not present."""
+    quiet: Bools
+    """Learn from the event but raise no alert, as for a database snapshot's old rows."""
+    features: Floats
+    """(events, len(feature_names)); NaN where an event lacks one."""
+    feature_names: tuple[str, ...]
+    partition: Ints
+    """0 for files."""
+    offset: Ints
+    """The record's offset, or the row's number from 0."""
+    text_row: Ints
+    text: EventText
+
+    def __len__(self) -> int:
+        return len(self.id)
+
+    def take(self, rows: slice | Ints | Bools) -> Self:
+        """The chosen events. A slice shares memory with this batch."""
+        columns = ((field.name, getattr(self, field.name)) for field in fields(self))
+        chosen = {name: column[rows] for name, column in columns if isinstance(column, np.ndarray)}
+        return replace(self, **chosen)  # type: ignore[arg-type]
+
+    def texts(self, field: str) -> list[str | None]:
+        """The text of one of `KEYED_FIELDS`, for every event."""
+        return self.text.column(field, self.text_row)

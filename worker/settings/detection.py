@@ -1,0 +1,80 @@
+"""What is learned, and what becomes an alert."""
+
+from datetime import UTC, datetime
+from typing import Literal, Self
+
+from pydantic import ConfigDict, Field, field_validator, model_validator
+
+from worker.settings.section import Seconds, Section
+
+_DAY_S = 86400.0
+
+
+class ForestSettings(Section):
+    trees: int = Field(default=100, ge=1, le=2000)
+    sample_size: int = Field(default=256, ge=2, le=16384)
+    window: Seconds = Field(default=30 * _DAY_S, ge=60)
+    reservoir_size: int | None = Field(default=None, le=2_000_000)
+
+    @model_validator(mode="after")
+    def _reservoir_holds_a_sample(self) -> Self:
+        if self.reservoir_size is not None and self.reservoir_size < self.sample_size:
+            raise ValueError("reservoir_size must be at least sample_size")
+        return self
+
+
+class Range(Section):
+    """Bounds on a number. Those that are given must all hold."""
+
+    above: float | None = None
+    at_least: float | None = None
+    below: float | None = None
+    at_most: float | None = None
+
+    @model_validator(mode="after")
+    def _has_a_bound(self) -> Self:
+        if not self.model_dump(exclude_none=True):
+            raise ValueError("give above, at_least, below or at_most")
+        return self
+
+
+class Rule(Section):
+    """Conditions on fields and features, which must all hold for the action to be taken."""
+
+    name: str = Field(min_length=1)
+    action: Literal["flag", "suppress"] = "flag"
+    when: dict[str, Range | bool | str | int | float | list[str | int]] = Field(min_length=1)
+
+
+class AlertSettings(Section):
+    model_config = ConfigDict(validate_by_name=True)
+
+    rate: float = Field(default=0.002, gt=0, le=0.5)
+    cases_per_day: float | None = Field(default=None, gt=0)
+    anomaly_score: float | None = Field(default=None, gt=0, lt=1)
+    case_gap: Seconds = _DAY_S
+    start: datetime | None = Field(default=None, alias="from")
+    rules: tuple[Rule, ...] = ()
+
+    @field_validator("start")
+    @classmethod
+    def _in_utc_unless_zoned(cls, start: datetime | None) -> datetime | None:
+        return start.replace(tzinfo=UTC) if start and start.tzinfo is None else start
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        budgets = {"rate", "cases_per_day", "anomaly_score"} & self.model_fields_set
+        given = sorted(name for name in budgets if getattr(self, name) is not None)
+        if len(given) > 1:
+            raise ValueError(f"set only one of {' and '.join(given)}")
+        return self
+
+
+class HistorySettings(Section):
+    """Bounds on what the whole deployment remembers. Its partitions share them equally."""
+
+    idle_expiry: Seconds = Field(default=90 * _DAY_S, ge=3600)
+    max_cards: int = Field(default=10_000_000, ge=1000)
+    recent_events: int = Field(default=200_000, ge=1000)
+    flagged_events: int = Field(default=100_000, ge=1000)
+    labels: int = Field(default=100_000, ge=1000)
