@@ -1,0 +1,1 @@
+"""Replay history through the detector, and measure what it would have caught."""

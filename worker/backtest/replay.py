@@ -1,0 +1,108 @@
+"""Drive the detector through history, by event time and on one thread."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from worker.arrays import Floats
+from worker.backtest.chunk import Chunk
+from worker.backtest.feedback import Feedback, PendingLabels
+from worker.detection.detector import Detector
+from worker.detection.model import Model
+from worker.detection.training import train
+from worker.settings import Settings
+
+from worker.detection.detector import Assessment  # isort: skip
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """An assessment, with the labels and the replay's time of `assessment.events`."""
+
+    assessment: Assessment
+    labels: Floats
+    clock: Floats
+
+
+@dataclass(frozen=True, slots=True)
+class Happening:
+    """A notice from the detector or from training, and the replay's time when it came."""
+
+    time: float
+    event: str
+    fields: dict[str, object]
+
+
+class Replay:
+    """One pass over history. How the events are cut into chunks changes no result.
+
+    A label is learned just before the first event at or after the time when it became known.
+    A pinned model is never replaced.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        feedback: Feedback | None = None,
+        *,
+        partition_count: int = 1,
+        pinned: Model | None = None,
+    ) -> None:
+        self.detector = Detector(settings, partition_count=partition_count)
+        self.label_outcomes: Counter[str] = Counter()
+        self.happenings: list[Happening] = []
+        self.refits = 0
+        self._settings = settings
+        self._pending = PendingLabels(feedback or Feedback())
+        self._pinned = pinned is not None
+        for partition in range(partition_count):
+            self.detector.adopt(partition)
+        if pinned is not None:
+            self.detector.use(pinned)
+
+    def play(self, chunks: Iterable[Chunk]) -> Iterator[Step]:
+        for chunk in chunks:
+            yield from self.steps(chunk)
+
+    def steps(self, chunk: Chunk) -> Iterator[Step]:
+        """Play the next chunk, cut wherever a label may fall due."""
+        horizons = self._pending.horizons(chunk)
+        start = 0
+        while start < len(chunk):
+            self._learn(float(chunk.clock[start]))
+            until = min(self._pending.next_due, horizons[start])
+            stop = max(int(chunk.clock.searchsorted(until)), start + 1)
+            yield from self._assess(chunk.take(slice(start, stop)))
+            start = stop
+
+    def _learn(self, now: float) -> None:
+        if due := self._pending.take_due(now):
+            self.label_outcomes.update(self.detector.learn(due))
+            self._refit_if_due(now)
+
+    def _assess(self, chunk: Chunk) -> Iterator[Step]:
+        start = 0
+        for piece in self.detector.pieces(chunk.events):
+            rows = slice(start, start + len(piece))
+            start = rows.stop
+            assessment = self.detector.assess(piece)
+            labels, clock = chunk.labels[rows][assessment.kept], chunk.clock[rows][assessment.kept]
+            self._pending.expect(assessment.events, labels, clock, assessment.flagged)
+            yield Step(assessment, labels, clock)
+            self._refit_if_due(float(chunk.clock[start - 1]))
+
+    def _refit_if_due(self, now: float) -> None:
+        detector = self.detector
+        notices = detector.take_notices()
+        if detector.refit_due():
+            model = None
+            if not self._pinned:
+                evidence = [detector.evidence(partition) for partition in detector.partitions]
+                training = train(evidence, detector.model, self._settings)
+                model, notices = training.model, [*notices, *training.notices]
+            if model is None:
+                detector.skip_refit()
+            else:
+                detector.use(model)
+                self.refits += 1
+        self.happenings += [Happening(now, notice.event, notice.fields) for notice in notices]
