@@ -1,0 +1,100 @@
+"""An ensemble of binary trees as flat arrays: an isolation forest or a boosted model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from worker.arrays import Arrays, Floats
+from worker.forest import walk
+
+Reals = NDArray[np.floating[Any]]
+"""float32 or float64. Kernels are compiled for each when it is first met."""
+Indexes = NDArray[np.uint32]
+
+
+@dataclass(frozen=True, eq=False)
+class Trees:
+    """The nodes of all trees, one tree after another, each parent before its children.
+
+    A row goes right when `row[feature] > threshold`. A leaf is its own left child and has an
+    infinite threshold, so a walk may go on past it without a test.
+    """
+
+    size: Indexes
+    """(trees,) how many nodes each tree has."""
+    height: Indexes
+    """(trees,) edges on each tree's longest path."""
+    feature: Indexes
+    threshold: Reals
+    left: Indexes
+    """The left child, counted from its tree's root. The right child comes next."""
+    value: Floats
+
+    def __len__(self) -> int:
+        return len(self.size)
+
+    def total(self, rows: Reals) -> Floats:
+        """(n, inputs) without NaN -> (n,) the sum over trees of the value of the row's leaf.
+
+        The sum runs in tree order, so a row's result does not depend on its batch.
+        """
+        rows = self._checked(rows)
+        totals = np.zeros(len(rows))
+        walk.add_leaves(rows, *self._nodes, totals)
+        return totals
+
+    def contributions(self, rows: Reals) -> Floats:
+        """(n, inputs) -> (n, inputs) how far the splits on each input moved the row's total.
+
+        A row's contributions add up to its total less the values of the roots.
+        """
+        rows = self._checked(rows)
+        moves = np.zeros(rows.shape)
+        walk.add_moves(rows, *self._nodes, moves)
+        return moves
+
+    def first(self, count: int) -> Self:
+        """The first `count` trees, sharing these arrays."""
+        end = int(self.size[:count].sum())
+        nodes = (self.feature[:end], self.threshold[:end], self.left[:end], self.value[:end])
+        return type(self)(self.size[:count], self.height[:count], *nodes)
+
+    def for_rows_of(self, dtype: np.dtype[Any]) -> Self:
+        """Trees that send rows of this float type exactly where these do."""
+        if dtype == self.threshold.dtype:
+            return self
+        with np.errstate(over="ignore"):
+            nearest = self.threshold.astype(dtype)
+            np.nextafter(nearest, -np.inf, out=nearest, where=nearest > self.threshold)
+        return replace(self, threshold=nearest)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """The trees of all `parts`, in order."""
+        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+
+    def to_arrays(self) -> Arrays:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        # numba would compile every kernel again for read-only or unaligned arrays.
+        return cls(*(np.require(arrays[field.name], requirements="CAW") for field in fields(cls)))
+
+    @property
+    def _nodes(self) -> walk.Nodes:
+        return self.size, self.height, self.feature, self.threshold, self.left, self.value
+
+    @cached_property
+    def _inputs(self) -> int:
+        return int(self.feature.max(initial=0)) + 1
+
+    def _checked(self, rows: Reals) -> Reals:
+        """Kernels test no bounds."""
+        if rows.ndim != 2 or rows.shape[1] < self._inputs:
+            raise ValueError(f"The trees read {self._inputs} inputs; got shape {rows.shape}.")
+        return np.ascontiguousarray(rows)
