@@ -1,0 +1,58 @@
+"""The `fraud-worker` command.
+
+`--help` imports every module of this package, so they import anything heavy inside a function.
+"""
+
+import importlib
+import importlib.util
+import sys
+from typing import Annotated
+
+import typer
+
+from worker.cli.display import printable
+from worker.errors import SetupError
+
+app = typer.Typer(
+    name="fraud-worker",
+    help="Streaming card-fraud detection: Kafka in, Isolation Forest, alerts out.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,  # Loading rich would double the time that help takes.
+    pretty_exceptions_enable=False,  # Local variables can hold card numbers and secrets.
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for name in ("demo", "run", "backtest", "check", "send", "alerts", "feedback", "model", "rekey"):
+    if importlib.util.find_spec(f"worker.cli.{name}"):
+        module = importlib.import_module(f"worker.cli.{name}")
+        if name == "model":
+            app.add_typer(module.app, name=name)
+        else:
+            app.command()(getattr(module, name))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"fraud-worker {version('fraud-worker')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    """Holds the options that stand before a command."""
+
+
+def main() -> None:
+    """Run a command. Exit with 2 on a `SetupError`, and quietly on Ctrl-C or a closed pipe."""
+    try:
+        app(prog_name="fraud-worker")
+    except SetupError as error:
+        print(printable(str(error)), file=sys.stderr)
+        sys.exit(2)

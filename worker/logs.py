@@ -1,0 +1,52 @@
+"""Logs go to standard error: one JSON object a line, or readable text on a terminal."""
+
+import logging
+import sys
+from typing import Any
+
+import structlog
+from structlog.typing import EventDict, Processor
+
+
+def start_logging(level: int = logging.INFO) -> None:
+    """Send structlog's records, and other libraries' warnings, through one renderer."""
+    stamps: list[Processor] = [
+        structlog.stdlib.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso", utc=True),
+        # A plain traceback, since local variables can hold card numbers and secrets.
+        structlog.processors.format_exc_info,
+    ]
+    renderer = _renderer()
+    structlog.configure(
+        processors=[*stamps, *renderer],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
+    )
+    bare = structlog.stdlib.ProcessorFormatter.remove_processors_meta
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(processors=[bare, *renderer], foreign_pre_chain=stamps)
+    )
+    logging.basicConfig(level=max(level, logging.WARNING), handlers=[handler], force=True)
+
+
+def _renderer() -> list[Processor]:
+    if not sys.stderr.isatty():
+        return [structlog.processors.JSONRenderer(default=_plain)]
+    plain_traceback = structlog.dev.plain_traceback
+    return [
+        _without_control_codes,
+        structlog.dev.ConsoleRenderer(exception_formatter=plain_traceback),
+    ]
+
+
+def _plain(value: Any) -> object:
+    """numpy's numbers and arrays as JSON's own; anything else as text."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _without_control_codes(_logger: object, _level: str, fields: EventDict) -> EventDict:
+    for key, value in fields.items():
+        if key != "exception" and isinstance(value, str) and not value.isprintable():
+            fields[key] = ascii(value)[1:-1]
+    return fields
