@@ -1,0 +1,7 @@
+"""Real Apache Kafka and Redis on free loopback ports, for tests and benchmarks."""
+
+from tests.servers.kafka import Kafka, KafkaServer
+from tests.servers.process import Server, free_port
+from tests.servers.redis import Redis, RedisServer
+
+__all__ = ["Kafka", "KafkaServer", "Redis", "RedisServer", "Server", "free_port"]

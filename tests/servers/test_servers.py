@@ -1,0 +1,42 @@
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import redis
+
+from tests.servers import RedisServer
+
+OWNER = """
+import time
+from tests.servers import RedisServer
+server = RedisServer().start()
+print(server.url, server.folder, flush=True)
+time.sleep(60)
+"""
+
+
+def test_redis_keeps_its_data_and_port_over_a_crash():
+    with RedisServer() as server:
+        redis.Redis.from_url(server.url).set("key", "kept")
+        server.restart()
+        assert redis.Redis.from_url(server.url).get("key") == b"kept"
+
+
+def test_a_server_that_cannot_start_shows_its_log():
+    with pytest.raises(RuntimeError, match="no-such-option"), RedisServer("--no-such-option"):
+        pass
+
+
+def test_a_server_ends_when_its_owner_is_killed():
+    root = Path(__file__).parents[2]
+    with subprocess.Popen([sys.executable, "-c", OWNER], cwd=root, stdout=subprocess.PIPE) as owner:
+        url, folder = map(os.fsdecode, owner.stdout.readline().split())
+        assert redis.Redis.from_url(url).ping()
+        owner.kill()
+    while Path(folder).exists():
+        time.sleep(0.02)
+    with pytest.raises(redis.ConnectionError):
+        redis.Redis.from_url(url).ping()
