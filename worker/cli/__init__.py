@@ -22,7 +22,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # Local variables can hold card numbers and secrets.
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for name in ("demo", "run", "backtest", "check", "send", "alerts", "feedback", "model", "rekey"):
+for name in (
+    "demo",
+    "run",
+    "backtest",
+    "check",
+    "send",
+    "alerts",
+    "feedback",
+    "model",
+    "rekey",
+    "reset",
+    "simulate",
+):
     if importlib.util.find_spec(f"worker.cli.{name}"):
         module = importlib.import_module(f"worker.cli.{name}")
         if name == "model":
