@@ -3,9 +3,10 @@
 import numpy as np
 
 from worker.arrays import Floats, Ints, Keys
+from worker.forest.plan import Reals
 from worker.forest.splitting import NODE, grow_trees
 from worker.forest.threads import run_all
-from worker.forest.trees import Reals, Trees
+from worker.forest.trees import Trees
 
 ROWS_PER_CALL = 2**17
 """Room is set aside for two nodes a sampled row, so large samples grow a few trees at a time."""
@@ -38,7 +39,8 @@ def grow(
     rows = np.ascontiguousarray(rows)
     sample_size = min(sample_size, len(rows))
     features = min(features or rows.shape[1], rows.shape[1])
-    seeds = np.random.SeedSequence(seed % 2**64).generate_state(first_tree + trees, np.uint64)
+    source = np.random.SeedSequence(seed % 2**64)
+    seeds: Keys = np.asarray(source.generate_state(first_tree + trees, np.uint64), np.uint64)
     per_call = max(1, min(ROWS_PER_CALL // sample_size, -(-trees // threads)))
 
     def grow_from(begin: int) -> Trees:

@@ -6,14 +6,10 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from worker.arrays import Arrays, Floats
-from worker.forest import walk
-
-Reals = NDArray[np.floating[Any]]
-"""float32 or float64. Kernels are compiled for each when it is first met."""
-Indexes = NDArray[np.uint32]
+from worker.forest.plan import Indexes, Plan, Reals, make_plan
+from worker.forest.scoring import sum_leaves, sum_moves
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +38,8 @@ class Trees:
 
         The sum runs in tree order, so a row's result does not depend on its batch.
         """
-        rows = self._checked(rows)
         totals = np.zeros(len(rows))
-        walk.add_leaves(rows, *self._nodes, totals)
+        sum_leaves(self._checked(rows), self.plan, totals)
         return totals
 
     def contributions(self, rows: Reals) -> Floats:
@@ -52,9 +47,8 @@ class Trees:
 
         A row's contributions add up to its total less the values of the roots.
         """
-        rows = self._checked(rows)
         moves = np.zeros(rows.shape)
-        walk.add_moves(rows, *self._nodes, moves)
+        sum_moves(self._checked(rows), self.plan, self.value, moves)
         return moves
 
     def first(self, count: int) -> Self:
@@ -82,19 +76,22 @@ class Trees:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
-        # numba would compile every kernel again for read-only or unaligned arrays.
-        return cls(*(np.require(arrays[field.name], requirements="CAW") for field in fields(cls)))
+        # Copies, because numba would compile every kernel again for read-only arrays.
+        return cls(*(np.array(arrays[field.name]) for field in fields(cls)))
 
-    @property
-    def _nodes(self) -> walk.Nodes:
-        return self.size, self.height, self.feature, self.threshold, self.left, self.value
+    @cached_property
+    def plan(self) -> Plan:
+        height = int(self.height.max(initial=0))
+        return make_plan(self.size, height, self.feature, self.threshold, self.left, self.value)
 
     @cached_property
     def _inputs(self) -> int:
         return int(self.feature.max(initial=0)) + 1
 
     def _checked(self, rows: Reals) -> Reals:
-        """Kernels test no bounds."""
+        """Kernels test neither bounds nor types."""
         if rows.ndim != 2 or rows.shape[1] < self._inputs:
             raise ValueError(f"The trees read {self._inputs} inputs; got shape {rows.shape}.")
+        if rows.dtype != self.threshold.dtype:
+            raise TypeError(f"The trees read {self.threshold.dtype} rows; got {rows.dtype}.")
         return np.ascontiguousarray(rows)
