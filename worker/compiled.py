@@ -1,6 +1,7 @@
 """The one way that this package compiles a function."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
@@ -14,7 +15,11 @@ def kernel(function: F) -> F:
     numba notices an edit only in the kernel's own file. After changing a kernel that another
     file's kernel calls, delete the `__pycache__` folders.
     """
-    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    jit = partial(numba.njit, function, nogil=True, error_model="numpy")
+    try:
+        return cast(F, jit(cache=True))
+    except RuntimeError:  # No folder is writable, so each start compiles anew.
+        return cast(F, jit())
 
 
 def inlined(function: F) -> F:

@@ -30,7 +30,7 @@ class Category(NamedTuple):
 
 def _columns(rows: list[Any]) -> Any:
     """Named tuples as a table whose columns are attributes."""
-    return np.rec.fromrecords(rows, names=rows[0]._fields)  # type: ignore[call-overload]
+    return np.rec.fromrecords(rows, names=rows[0]._fields)
 
 
 CITIES = _columns(

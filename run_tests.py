@@ -1,0 +1,122 @@
+"""Set up whatever the tests need, and run them. Needs only Python 3.11 or later, and pip.
+
+    python3 run_tests.py [pytest's arguments]
+    python3 run_tests.py --set-up-only
+
+Python packages go into .venv. Missing programs come from the system's package manager.
+"""
+
+import ctypes.util
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / "bin" / "python"
+PINS = ROOT / "requirements" / "test.txt"
+BREW_JAVA = ["/opt/homebrew/opt/openjdk/bin", "/usr/local/opt/openjdk/bin"]
+
+
+def has_java():
+    if not shutil.which("java"):
+        return False
+    said = subprocess.run(["java", "-version"], capture_output=True, text=True).stderr
+    version = re.search(r'version "(\d+)', said)
+    return bool(version) and int(version[1]) >= 17
+
+
+def has_openmp():
+    brewed = any(Path(path).parents[1].joinpath("libomp").exists() for path in BREW_JAVA)
+    return brewed or bool(ctypes.util.find_library("gomp"))
+
+
+def has_program(*names):
+    return lambda: any(map(shutil.which, names))
+
+
+INSTALL = {
+    "apt-get": ["apt-get", "install", "-y", "--no-install-recommends"],
+    "dnf": ["dnf", "install", "-y"],
+    "brew": ["brew", "install"],
+}
+# How to tell that each is present, then its package for each manager above, in that order.
+NEEDED = {
+    "Java 17 or later": (has_java, "default-jre-headless", "java-21-openjdk-headless", "openjdk"),
+    "Maven": (has_program("mvn"), "maven", "maven", "maven"),
+    "Redis": (has_program("redis-server"), "redis-server", "redis", "redis"),
+    "OpenMP": (has_openmp, "libgomp1", "libgomp", "libomp"),
+}
+# No server test needs these, so the run goes on where one can't be installed.
+WANTED = {
+    "Chromium": (has_program("chromium", "chromium-browser"), "chromium", "chromium", "chromium"),
+}
+
+
+def run(*command):
+    command = [str(part) for part in command]
+    print("+", shlex.join(command), flush=True)
+    return subprocess.run(command, cwd=ROOT).returncode == 0
+
+
+def missing(programs):
+    return [name for name, (is_present, *_) in programs.items() if not is_present()]
+
+
+def install_programs(programs):
+    """Install those that are missing, and return the names of those that still are."""
+    names = missing(programs)
+    manager = next(filter(shutil.which, INSTALL), None)
+    if not (names and manager):
+        return names
+    print(f"The tests need {', '.join(names)}. Installing with {manager}.", flush=True)
+    packages = [programs[name][1 + list(INSTALL).index(manager)] for name in names]
+    as_root = ["sudo"] if os.geteuid() and manager != "brew" and shutil.which("sudo") else []
+    if manager == "apt-get":
+        as_root += ["env", "DEBIAN_FRONTEND=noninteractive"]
+        run(*as_root, "apt-get", "update", "-qq")
+    run(*as_root, *INSTALL[manager], *packages)
+    return missing(programs)
+
+
+def install_packages():
+    """Make .venv anew if Python, the pins, the project's metadata or its place has changed."""
+    inputs = [sys.version, str(ROOT), PINS.read_text(), (ROOT / "pyproject.toml").read_text()]
+    state, stamp = hashlib.sha256("".join(inputs).encode()).hexdigest(), VENV / "set-up-for"
+    if stamp.exists() and stamp.read_text() == state:
+        return
+    print(f"Installing the pinned Python packages into {VENV}.", flush=True)
+    # Debian's Python can't put pip into an environment, so this Python's own pip does the work.
+    venv.create(VENV, clear=True, symlinks=True)
+    pip = [sys.executable, "-m", "pip", "--python", PYTHON, "--disable-pip-version-check"]
+    install = [*pip, "install", "--quiet"]
+    if not (run(*install, "-r", PINS) and run(*install, "--no-build-isolation", "-e", ".")):
+        sys.exit("pip could not install the Python packages: its message above says why.")
+    stamp.write_text(state)
+
+
+def main(arguments):
+    if sys.version_info < (3, 11) or os.name != "posix":
+        sys.exit("The tests need Python 3.11 or later on Linux or macOS. On Windows, use WSL.")
+    # Homebrew leaves its Java off the PATH.
+    os.environ["PATH"] = os.pathsep.join([*filter(os.path.isdir, BREW_JAVA), os.environ["PATH"]])
+    if names := install_programs(NEEDED):
+        sys.exit(f"Can't install {', '.join(names)} here. Install by hand, then run this again.")
+    if names := install_programs(WANTED):
+        print(f"Going on without {', '.join(names)}: the tests that need it will be skipped.")
+    install_packages()
+    if arguments != ["--set-up-only"]:
+        os.environ["PATH"] = os.pathsep.join([str(PYTHON.parent), os.environ["PATH"]])
+        os.chdir(ROOT)
+        sys.stdout.flush()
+        os.execv(PYTHON, [PYTHON, "-m", "pytest", *arguments])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
