@@ -16,7 +16,8 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 FIT = """
 import worker
 rows = [[float(number % 7)] for number in range(200)] + [[1000.0]]
-print(worker.__file__, worker.IsolationForest(random_state=0).fit(rows).anomaly_score(rows).argmax())
+forest = worker.IsolationForest(random_state=0).fit(rows)
+print(worker.__file__, forest.anomaly_score(rows).argmax())
 """
 
 

@@ -5,6 +5,7 @@
 
 import importlib
 import importlib.util
+import os
 import sys
 from typing import Annotated
 
@@ -68,3 +69,13 @@ def main() -> None:
     except SetupError as error:
         print(printable(str(error)), file=sys.stderr)
         sys.exit(2)
+    finally:
+        _flush()
+
+
+def _flush() -> None:
+    """Python complains if it finds the pipe closed in its own last flush."""
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,15 +1,19 @@
 """Terminal output. Text from events is shown as text: never as markup or control codes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from textwrap import wrap
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rich.console import Console
+    from rich.console import Console, ConsoleOptions, RenderableType
     from rich.table import Table
     from rich.text import Text
 
-_ALERT_HEADS = ("time", "risk", "card", "amount", "case", "why")
-_ALERT_WIDTHS = (19, 4, 14, 14, 9)
+_ALERT_HEADS = ("time (UTC)", "risk", "card", "amount", "case")
+_ALERT_SLOTS = ("{:19}  ", "{:>4}  ", "{:20}  ", "{:>15}  ", "{:9}  ")
+_ALERT_HEADER = "".join(map(str.format, _ALERT_SLOTS, _ALERT_HEADS))
+_WIDE_SCREEN = 140
 
 
 def printable(text: object) -> str:
@@ -23,41 +27,58 @@ def console(*, stderr: bool = False) -> "Console":
 
     out = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not out.is_terminal:
-        out.width = 160
+        out.width = 1000  # A file or a pipe has no edge to wrap at.
     return out
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> "Table":
     """A plain table of any values. A head that starts with ">" aligns its column to the right."""
     from rich.table import Table
+    from rich.text import Text
 
-    shown = Table(box=None, pad_edge=False, title=title, title_justify="left", title_style="bold")
+    heading = Text(printable(title), "bold")
+    shown = Table(box=None, pad_edge=False, title=heading, title_justify="left")
     for head in heads:
         side: Any = "right" if head.startswith(">") else "left"
-        shown.add_column(head.removeprefix(">"), justify=side, overflow="fold")
+        shown.add_column(Text(printable(head.removeprefix(">"))), justify=side, overflow="fold")
     for row in rows:
-        shown.add_row(*("" if cell is None else printable(cell) for cell in row))
+        shown.add_row(*("" if cell is None else Text(printable(cell)) for cell in row))
     return shown
 
 
-def alert_table(alerts: Iterable[Mapping[str, Any]], *, header: bool = True) -> "Table":
+def alert_table(alerts: Iterable[Mapping[str, Any]], *, header: bool = True) -> "RenderableType":
     """Alerts, as decoded from JSON. The columns are fixed, so successive tables line up.
 
-    A star marks an alert that opens its case.
+    A star marks an alert that opens its case. On a narrow screen the reasons go under the alert.
     """
-    from rich.table import Table
-
-    shown = Table(box=None, pad_edge=False, expand=True, show_header=header)
-    for head, width in zip(_ALERT_HEADS, _ALERT_WIDTHS, strict=False):
-        side: Any = "right" if head in ("risk", "amount") else "left"
-        shown.add_column(head, width=width, justify=side, overflow="fold")
-    shown.add_column(_ALERT_HEADS[-1], ratio=1, overflow="fold")
-    for alert in alerts:
-        shown.add_row(*_alert_cells(alert))
-    return shown
+    return _AlertTable(list(alerts), header)
 
 
-def _alert_cells(alert: Mapping[str, Any]) -> list["Text"]:
+@dataclass(frozen=True)
+class _AlertTable:
+    alerts: list[Mapping[str, Any]]
+    header: bool
+
+    def __rich_console__(self, out: "Console", options: "ConsoleOptions") -> Iterator["Text"]:
+        from rich.text import Text
+
+        beside = options.max_width >= _WIDE_SCREEN
+        if self.header:
+            yield Text(_ALERT_HEADER + ("why" if beside else ""), "bold")
+        for alert in self.alerts:
+            line = _alert_line(alert)
+            indent = len(_ALERT_HEADER) if beside else 4
+            reasons = [printable(reason["text"]) for reason in alert["reasons"]]
+            if beside and not out.is_terminal:  # One line an alert suits grep.
+                yield line + "; ".join(reasons)
+                continue
+            width = max(options.max_width - indent, 10)
+            parts = [part for why in reasons for part in wrap(why, width, subsequent_indent="  ")]
+            yield line + (parts.pop(0) if beside and parts else "")
+            yield from (Text(" " * indent + part) for part in parts)
+
+
+def _alert_line(alert: Mapping[str, Any]) -> "Text":
     from rich.text import Text
 
     event, risk = alert["event"], alert["risk"]
@@ -65,9 +86,9 @@ def _alert_cells(alert: Mapping[str, Any]) -> list["Text"]:
     cells = [
         (str(event.get("time") or "")[:19].replace("T", " "), "dim"),
         ("" if risk is None else f"{risk:.1f}", "bold red" if (risk or 0) >= 4 else "yellow"),
-        (event.get("card") or event.get("id") or "", ""),
-        (f"{amount} {event.get('currency') or ''}".strip(), ""),
+        (event.get("card") or event.get("id") or "", "cyan"),
+        (f"{amount} {event.get('currency') or ''}".strip(), "bold"),
         (alert["case_id"][:8] + ("*" if alert["opens_case"] else ""), "dim"),
-        ("; ".join(reason["text"] for reason in alert["reasons"]), ""),
     ]
-    return [Text(printable(text), style) for text, style in cells]
+    slots = zip(_ALERT_SLOTS, cells, strict=True)
+    return Text.assemble(*((slot.format(printable(text)), style) for slot, (text, style) in slots))
