@@ -1,7 +1,184 @@
 """How a record or a row maps to an event."""
 
+import re
+from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FilePath,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
+
 from worker.settings.section import Section
+
+MAX_FEATURES = 512
+
+FIELDS = (
+    *("id", "time", "card", "amount", "currency", "merchant", "category", "country"),
+    *("channel", "approved", "bin", "lat", "lon"),
+)
+
+
+def _checked_path(path: str) -> str:
+    if re.search(r'["\x00-\x1f]|\\(?!\.)', path):
+        raise ValueError("a path can hold no quote, control code or lone backslash")
+    return path.strip()
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else (value,)
+
+
+Scalar = bool | int | str
+Path = Annotated[str, AfterValidator(_checked_path)]
+Conditions = dict[Path, Annotated[tuple[Scalar, ...], BeforeValidator(_listed)]]
+Coded = Literal["approved", "category", "channel", "country", "currency", "label"]
+Named = Literal["id", "card", "merchant"]
 
 
 class InputSettings(Section):
-    features: tuple[str, ...] | None = None
+    id: Path | tuple[Path, ...] = Field(
+        default="id", description="The event's id, or a list of paths that make it up together."
+    )
+    time: Path | tuple[Path, ...] = Field(
+        default="time", description="When it happened, or a list of the date and the time of day."
+    )
+    card: Path | tuple[Path, ...] = Field(default="card", description="The card's token or number.")
+    amount: Path = Field(default="amount", description="The amount; negative for a refund.")
+    currency: Path = Field(default="currency", description="An ISO 4217 code or number.")
+    merchant: Path | tuple[Path, ...] = Field(default="merchant", description="The merchant.")
+    category: Path = Field(default="category", description="The merchant's category.")
+    country: Path = Field(default="country", description="The merchant's country.")
+    channel: Path = Field(default="channel", description="How the card was used, such as online.")
+    approved: Path = Field(default="approved", description="Whether it was approved.")
+    bin: Path = Field(default="bin", description="The card's first six or eight digits.")
+    lat: Path = Field(default="lat", description="The merchant's latitude, in degrees.")
+    lon: Path = Field(default="lon", description="The merchant's longitude, in degrees.")
+    features: tuple[Path, ...] | None = Field(
+        default=None,
+        max_length=MAX_FEATURES,
+        description="Your own numeric inputs. Unset: the numbers in the `features` object.",
+    )
+    label: Path = Field(default="label", description="In files, whether the event was fraud.")
+
+    format: Literal["json", "avro", "protobuf", "json-schema"] = Field(
+        default="json", description="How a record's value is encoded."
+    )
+    function: str | None = Field(
+        default=None,
+        pattern=r"^.+:\w+$",
+        description="Your own decoding function, as `module:name` or `file.py:name`.",
+    )
+    registry_url: SecretStr | None = Field(default=None, description="The Schema Registry.")
+    registry: dict[str, str | int | float | bool] = Field(
+        default={}, repr=False, description="Passed as is to the Schema Registry client."
+    )
+    events: Path = Field(
+        default="", description="Where in a record the event or the list of events stands."
+    )
+    envelope: Literal["debezium"] | None = Field(
+        default=None, description="Read the new rows of a change stream."
+    )
+    keep: Conditions = Field(default={}, description="Skip an event unless all of these match.")
+    skip: Conditions = Field(default={}, description="Skip an event if any of these matches.")
+    values: dict[Coded, dict[str, Scalar]] = Field(
+        default={}, description='For each coded field, your values and ours; "*" is any other.'
+    )
+
+    amount_unit: Literal["major", "minor"] = Field(
+        default="major", description="Whether amounts are in, say, dollars or cents."
+    )
+    minor_digits: dict[str, Annotated[int, Field(ge=0, le=18)]] = Field(
+        default={}, description="Decimal places of currencies where yours differ from ISO 4217."
+    )
+    amount_scale: int | None = Field(
+        default=None, ge=0, le=38, description="Decimal places of a base64 or binary decimal."
+    )
+    purchases: Literal["positive", "negative"] = Field(
+        default="positive", description="The sign that a purchase's amount has."
+    )
+    refunds: Conditions = Field(
+        default={}, description="An event is a refund, whatever its sign, if any of these matches."
+    )
+    time_unit: Literal["s", "ms", "us", "ns", "excel"] | None = Field(
+        default=None, description="The unit of a numeric time. Unset: told from its size."
+    )
+    time_format: str | None = Field(
+        default=None, description="A `strptime` format, for times that are not ISO 8601."
+    )
+    time_zone: str = Field(default="UTC", description="The zone of times that name none.")
+
+    card_secret: SecretStr | None = Field(
+        default=None, description="The key that turns card numbers into names."
+    )
+    card_secret_file: FilePath | None = Field(
+        default=None, description="A file that holds that key."
+    )
+    tokens: Annotated[tuple[Named, ...], BeforeValidator(_listed)] = Field(
+        default=(), description="Fields whose long numbers are not card numbers."
+    )
+
+    encoding: str = Field(default="utf-8", description="The encoding of CSV files.")
+    separator: str | None = Field(
+        default=None, min_length=1, max_length=1, description="The CSV separator. Unset: found."
+    )
+    decimal: Literal[".", ","] | None = Field(
+        default=None, description="The decimal mark in files. Unset: found."
+    )
+    day_first: bool | None = Field(
+        default=None, description="Whether 01/02/2024 in a file is in February. Unset: found."
+    )
+
+    @field_validator("time_zone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError('name a zone such as "UTC" or "Europe/London"') from None
+        return name
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "".encode(name)
+        except LookupError:
+            raise ValueError('name an encoding such as "cp1252" or "utf-16"') from None
+        return name
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.format != "json" and self.registry_url is None:
+            raise ValueError(f"the format {self.format} needs registry_url")
+        if self.function and (self.format != "json" or self.events or self.envelope):
+            raise ValueError("function takes the place of format, events and envelope")
+        if self.events and self.envelope:
+            raise ValueError("set only one of events and envelope")
+        if self.card_secret and self.card_secret_file:
+            raise ValueError("set only one of card_secret and card_secret_file")
+        if self.features and (len(set(self.features)) < len(self.features) or "" in self.features):
+            raise ValueError("features names a path twice, or an empty one")
+        if self.label and self.label in self.paths():
+            raise ValueError("the label can't also be an input")
+        return self
+
+    def parts(self, field: str) -> tuple[str, ...]:
+        """The paths that make up one of our fields. There are none if it is set to ""."""
+        mapped = getattr(self, field)
+        return tuple(filter(None, (mapped,) if isinstance(mapped, str) else mapped))
+
+    def is_mapped(self, field: str) -> bool:
+        """Whether the user named a place for the field, which the input must then have."""
+        return field in self.model_fields_set and bool(self.parts(field))
+
+    def paths(self) -> tuple[str, ...]:
+        """Every path that is read to make an event, once each."""
+        fields = (path for field in FIELDS for path in self.parts(field))
+        conditions = (*self.keep, *self.skip, *self.refunds)
+        return tuple(dict.fromkeys((*fields, *(self.features or ()), *conditions)))

@@ -1,0 +1,63 @@
+"""Kafka records in, events out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from worker.arrays import Floats, Ints
+from worker.events.cards import CardNames
+from worker.events.formats import Format, Message, RegistryUnavailable, arrival_s
+from worker.events.formats.plain_json import PlainJson
+from worker.events.limits import beyond_limits
+from worker.events.mapping import Mapping, RawEvents
+from worker.events.outcomes import Decoded, Places, Rejection, Sieve
+from worker.events.shape import Shape
+from worker.settings.input import InputSettings
+
+__all__ = ["Decoded", "Decoder", "RegistryUnavailable", "Rejection"]
+
+
+class Decoder:
+    """Accounts for every record as events, skips or rejections. Use it from one thread.
+
+    `extra` names paths to read beside the mapping's, such as a label's.
+    """
+
+    def __init__(
+        self, settings: InputSettings, cards: CardNames, extra: tuple[str, ...] = ()
+    ) -> None:
+        self.mapping = Mapping(settings, cards)
+        self._shape = Shape(settings, extra)
+        self._format = _format_for(settings, self._shape)
+        self._as_json = settings.format in ("json", "json-schema") and not settings.function
+
+    def decode(
+        self,
+        values: list[bytes | None],
+        partition: Ints,
+        offset: Ints,
+        messages: Sequence[Message],
+    ) -> Decoded:
+        """Raises `SetupError` or `RegistryUnavailable`, and nothing because of a bad record."""
+        places = Places(partition, offset, np.zeros(len(values), np.int64), partition)
+        return self.mapping.apply(self.read(values, places, messages))
+
+    def read(
+        self, values: list[bytes | None], places: Places, messages: Sequence[Message]
+    ) -> RawEvents:
+        """The first half of `decode`: the raw values at the mapped paths."""
+
+        def arrival(rows: Ints) -> Floats:
+            return np.array([arrival_s(messages[row]) for row in rows.tolist()], np.float64)
+
+        sieve = Sieve()
+        if refused := beyond_limits(values, as_json=self._as_json):
+            sieve.dropped.update(refused)
+            values = [None if row in refused else value for row, value in enumerate(values)]
+        return self._shape.spread(
+            self._format.read(values, messages, sieve), places, sieve, arrival
+        )
+
+
+def _format_for(settings: InputSettings, shape: Shape) -> Format:
+    return PlainJson(shape)

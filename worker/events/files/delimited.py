@@ -1,0 +1,97 @@
+"""CSV and its relatives, as frames of text."""
+
+import csv
+import io
+from collections.abc import Collection, Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from worker.errors import SetupError
+from worker.events.files.headers import find_header
+from worker.events.files.opening import TextFile, open_text
+from worker.events.limits import MAX_RECORD_BYTES
+from worker.settings.input import InputSettings
+
+OVERFLOW = "overflow"
+"""A column that is null unless the row has more cells than the header."""
+
+_HEAD_LINES = 200
+_MAX_COLUMNS = 16384
+_LARGEST_BLOCK = 2**24
+
+
+class DelimitedFile:
+    """Its frames have a column "0", "1"... for each name, and `OVERFLOW`."""
+
+    def __init__(self, path: Path, settings: InputSettings, wanted: Collection[str]) -> None:
+        self.path, self._settings = path, settings
+        with open_text(path, settings) as file:
+            head = list(
+                islice(iter(lambda: file.stream.readline(MAX_RECORD_BYTES), ""), _HEAD_LINES)
+            )
+        if max(map(len, head), default=0) >= MAX_RECORD_BYTES:
+            raise self._too_long()
+        self._header = find_header(head, settings.separator, wanted)
+        self._line_size = sum(map(len, head)) // max(len(head), 1) + 1
+        self.names, self.separator = self._header.names, self._header.separator
+        if len(self.names) > _MAX_COLUMNS:
+            raise SetupError(f"{path} has over {_MAX_COLUMNS:,} columns.")
+        self._schema = dict.fromkeys([*map(str, range(len(self.names))), OVERFLOW], pl.String())
+
+    def frames(self, columns: Collection[int], rows: int) -> Iterator[tuple[pl.DataFrame, float]]:
+        """About `rows` at a time, with the share of the file that has been read.
+
+        Every column comes, since a subtotal may be marked in any.
+        """
+        with open_text(self.path, self._settings) as file:
+            for _ in range(self._header.lines):
+                file.stream.readline()
+            while text := file.block(min(rows * self._line_size, _LARGEST_BLOCK)):
+                if len(text) - text.rfind("\n", 0, -1) > MAX_RECORD_BYTES:
+                    raise self._too_long()
+                data = text.encode()
+                tidy = self.separator.isascii() and _quotes_are_regular(data, ord(self.separator))
+                yield (
+                    (self._parse(data) if tidy else self._parse_loosely(text, file)),
+                    file.share_read,
+                )
+
+    def _parse(self, data: bytes) -> pl.DataFrame:
+        header = self.separator.join(self._schema).encode() + b"\n"
+        return pl.read_csv(
+            header + data, separator=self.separator, schema=self._schema, truncate_ragged_lines=True
+        )
+
+    def _parse_loosely(self, text: str, file: TextFile) -> pl.DataFrame:
+        """For a quote inside a bare cell, or a quoted cell that runs on into the next block."""
+        lines = io.StringIO(text).readlines()
+        # The last line is what an unclosed quote would swallow.
+        source = chain(lines, iter(lambda: file.stream.readline(MAX_RECORD_BYTES), ""), ["\0"])
+        reader = csv.reader(source, delimiter=self.separator, skipinitialspace=True)
+        width, rows = len(self.names), []
+        try:
+            while reader.line_num < len(lines):
+                row = next(reader)
+                if row and row[-1].endswith("\0"):
+                    raise csv.Error
+                cells = [*row[:width], *[""] * (width - len(row)), "".join(row[width:])]
+                rows.append([cell or None for cell in cells])
+        except csv.Error:
+            raise SetupError(f"{self.path} has a quote that is never closed.") from None
+        return pl.DataFrame(rows, self._schema, orient="row")
+
+    def _too_long(self) -> SetupError:
+        return SetupError(f"{self.path} has a line of over {MAX_RECORD_BYTES:,} characters.")
+
+
+def _quotes_are_regular(data: bytes, separator: int) -> bool:
+    """Whether quotes only ever enclose whole cells, as polars requires."""
+    if b'"' not in data:
+        return True
+    text = np.frombuffer(b"\n" + data + b"\n", np.uint8)
+    quotes = (text == ord('"')).nonzero()[0]
+    outside = np.concatenate([text[quotes[::2] - 1], text[quotes[1::2] + 1]])
+    return len(quotes) % 2 == 0 and bool(np.isin(outside, [separator, *b'\n"']).all())

@@ -1,0 +1,71 @@
+"""Finding a table's header among title rows, and the column that a path names."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from worker.errors import SetupError
+from worker.events.paths import TOP, alternatives, steps_of
+
+_SEPARATORS = ",;\t|"
+
+
+def folded(name: str) -> str:
+    """A column's name without the differences that people don't mean: case and spacing."""
+    return re.sub(r"[\s_-]+", "_", name.strip().strip('"').strip()).casefold()
+
+
+def column_names(path: str) -> list[str]:
+    """The columns that a path in the settings may name, best first."""
+    choices = (steps_of(choice) for choice in alternatives(path))
+    return [".".join(steps[steps[0] == TOP and len(steps) > 1 :]) for steps in choices]
+
+
+def find_column(file: Path, names: Sequence[str], wanted: str) -> int | None:
+    """The place of the one column with that name, exactly or else when both are folded."""
+    found = [at for at, name in enumerate(names) if name == wanted]
+    found = found or [at for at, name in enumerate(names) if folded(name) == folded(wanted)]
+    if len(found) > 1:
+        raise SetupError(f"{file} has {len(found)} columns named {wanted}: rename all but one.")
+    return found[0] if found else None
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    names: list[str]
+    separator: str
+    lines: int
+    """How many of the file's lines come before its data."""
+
+
+def find_header(lines: list[str], separator: str | None, wanted: Collection[str]) -> Header:
+    """The row that has most of the wanted names, or else the first that is as wide as the data."""
+    hint = re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE) if lines else None
+    separators = separator or (hint[1] if hint else _SEPARATORS)
+    names = set(map(folded, wanted))
+    candidates = [found for choice in separators for found in _candidates(lines, choice, names)]
+    return max(candidates, key=lambda found: found[0])[1] if candidates else Header([], ",", 0)
+
+
+def _candidates(
+    lines: list[str], separator: str, wanted: set[str]
+) -> list[tuple[tuple[int, ...], Header]]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows = []
+    try:
+        for row in reader:
+            rows.append(([cell.strip() for cell in row], reader.line_num))
+    except csv.Error:
+        pass  # The rows before the fault will do.
+    rows = [(row, line) for row, line in rows if any(row)]
+    widths = Counter(len(row) for row, _ in rows)
+    candidates = []
+    for row, line in rows:
+        known = len(wanted.intersection(map(folded, row)))
+        filled = 2 * sum(map(bool, row)) > len(row) > 1
+        rank = (known, filled, widths[len(row)], len(row), -line)
+        candidates.append((rank, Header(row, separator, line)))
+    return candidates

@@ -1,0 +1,85 @@
+"""Opening a file, compressed or not, and telling what it holds."""
+
+import io
+import lzma
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from xopen import xopen
+
+from worker.errors import SetupError
+from worker.events.limits import MAX_RECORD_BYTES
+from worker.settings.input import InputSettings
+
+Kind = Literal["parquet", "lines", "delimited"]
+
+_BROKEN = (OSError, EOFError, zlib.error, lzma.LZMAError)
+
+
+class TextFile:
+    """A file's text, in blocks of whole lines."""
+
+    def __init__(self, path: Path, raw: io.BufferedReader, stream: io.TextIOWrapper) -> None:
+        self.stream, self._raw, self._size = stream, raw, max(path.stat().st_size, 1)
+
+    @property
+    def share_read(self) -> float:
+        return min(self._raw.tell() / self._size, 1.0)
+
+    def block(self, size: int) -> str:
+        """At least `size` characters, or the rest. A line far past the limit is cut short."""
+        text = self.stream.read(size) + (tail := self.stream.readline(MAX_RECORD_BYTES + 1))
+        while tail and not tail.endswith("\n"):
+            tail = self.stream.readline(MAX_RECORD_BYTES)
+        return text
+
+
+@contextmanager
+def open_text(path: Path, settings: InputSettings, errors: str = "strict") -> Iterator[TextFile]:
+    """Raises `SetupError` where the file can't be opened, unpacked or decoded."""
+    utf8 = settings.encoding.lower().replace("_", "-") in ("utf-8", "utf8")
+    encoding = "utf-8-sig" if utf8 else settings.encoding
+    try:
+        with path.open("rb") as raw, xopen(raw, "rb", threads=0) as plain:
+            yield TextFile(path, raw, io.TextIOWrapper(plain, encoding, errors))
+    except UnicodeError:
+        raise wrong_encoding(path, settings) from None
+    except Exception as error:
+        # Each decompressor that xopen may choose has an error class of its own.
+        if isinstance(error, _BROKEN) or type(error).__name__ in (
+            "ZstdError",
+            "IsalError",
+            "error",
+        ):
+            reason = getattr(error, "strerror", None) or "it is cut short or damaged"
+            raise SetupError(f"Can't read {path}: {reason}.") from None
+        raise
+
+
+def wrong_encoding(path: Path, settings: InputSettings) -> SetupError:
+    return SetupError(
+        f"{path} is not {settings.encoding} text: set input.encoding, such as "
+        '"cp1252" or "utf-16", or save it as UTF-8.'
+    )
+
+
+def kind_of(path: Path, settings: InputSettings) -> Kind:
+    if path.exists() and not path.is_file():
+        raise SetupError(f"{path} is not a regular file: name the files themselves.")
+    with open_text(path, settings, "replace") as file:
+        magic = file.stream.buffer.peek(4)[:4]  # type: ignore[attr-defined]
+        if magic == b"PAR1":
+            return "parquet"
+        if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+            raise SetupError(f"{path} is a workbook or a zip archive: save or unpack it as CSV.")
+        head = file.stream.read(256).lstrip()
+    if "\0" in head[:8]:
+        raise wrong_encoding(path, settings)
+    if not head:
+        raise SetupError(f"{path} is empty.")
+    suffixes = {suffix.lower() for suffix in path.suffixes}
+    as_json = head[0] == "{" or suffixes & {".json", ".jsonl", ".ndjson"}
+    return "lines" if as_json or (settings.function and ".csv" not in suffixes) else "delimited"

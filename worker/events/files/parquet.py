@@ -1,0 +1,52 @@
+"""Parquet, a few row groups at a time."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+
+from worker.errors import SetupError
+
+
+class ParquetFile:
+    """Its frames have a column "0", "1"... for each name. A struct's fields have dotted names."""
+
+    separator = ","
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._reading():
+            self._scan = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
+            leaves = list(_leaves(self._scan.collect_schema(), "", None))
+            self._rows: int = self._scan.select(pl.len()).collect().item()
+        self.names = [name for name, _ in leaves]
+        self._columns = [column for _, column in leaves]
+
+    def frames(self, columns: Collection[int], rows: int) -> Iterator[tuple[pl.DataFrame, float]]:
+        """`rows` at a time, with the share of the file that has been read."""
+        chosen = self._scan.select(self._columns[at].alias(str(at)) for at in sorted(columns))
+        done = 0
+        with self._reading():
+            for frame in chosen.collect_batches(chunk_size=rows):
+                done += frame.height
+                yield frame, done / max(self._rows, 1)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+            raise SetupError(f"Can't read {self.path}: it is cut short or damaged.") from None
+
+
+def _leaves(
+    schema: Mapping[str, object], prefix: str, parent: pl.Expr | None
+) -> Iterator[tuple[str, pl.Expr]]:
+    for at, (name, dtype) in enumerate(schema.items()):
+        # By place, since polars takes some names for patterns.
+        column = pl.nth(at) if parent is None else parent.struct[at]
+        if isinstance(dtype, pl.Struct):
+            yield from _leaves(dtype.to_schema(), f"{prefix}{name}.", column)
+        else:
+            yield prefix + name, column

@@ -1,0 +1,53 @@
+"""A polars column as cells."""
+
+import numpy as np
+import polars as pl
+
+from worker.arrays import Ints
+from worker.events.cells import Cells
+from worker.events.packing import (
+    BOOLEAN,
+    FLOAT,
+    INSTANT,
+    INTEGER,
+    SIZE_BITS,
+    SIZE_MASK,
+    TEXT,
+    WALL_TIME,
+)
+
+
+def cells_of(column: pl.Series) -> Cells:
+    dtype, buffer = column.dtype, b""
+    if dtype == pl.String:
+        kind, (value, buffer) = TEXT, _spans(column)
+    elif dtype.is_float():
+        kind, value = FLOAT, _array(column.cast(pl.Float64).fill_null(0)).view(np.int64)
+    elif isinstance(dtype, pl.Datetime):
+        kind = INSTANT if dtype.time_zone else WALL_TIME
+        value = _array(column.dt.epoch("us").fill_null(0))
+    elif dtype in (pl.UInt64, pl.Int128) or not (dtype.is_integer() or dtype == pl.Boolean):
+        return _other(column)
+    else:
+        kind = BOOLEAN if dtype == pl.Boolean else INTEGER
+        value = _array(column.cast(pl.Int64).fill_null(0))
+    kinds = np.full(len(column), kind, np.uint8)
+    if column.has_nulls():
+        kinds *= column.is_not_null().to_numpy()
+    return Cells(kinds, value, buffer, 1 << kind)
+
+
+def _array(column: pl.Series) -> Ints:
+    return column.to_numpy(writable=True)
+
+
+def _spans(column: pl.Series) -> tuple[Ints, bytes]:
+    sizes = _array(column.str.len_bytes().fill_null(0).cast(pl.Int64))
+    starts = sizes.cumsum() - sizes
+    return starts << SIZE_BITS | sizes.clip(max=SIZE_MASK), column.str.join().cast(pl.Binary).item()
+
+
+def _other(column: pl.Series) -> Cells:
+    if column.dtype.is_integer() or column.dtype.is_decimal():
+        return cells_of(column.cast(pl.String))
+    return Cells.of(column.to_list())

@@ -1,0 +1,148 @@
+"""Any file as raw events, numbered as the topic that `send` fills from it would number them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from worker.errors import SetupError
+from worker.events.cards import CardNames, card_number_of
+from worker.events.decoder import Decoder
+from worker.events.files.conventions import Role
+from worker.events.files.lines import read_lines
+from worker.events.files.opening import kind_of
+from worker.events.files.tables import FEATURE_PREFIX, Rows, TableFile
+from worker.events.limits import MAX_FEATURES
+from worker.events.mapping import RawEvents
+from worker.events.outcomes import Places, Sieve, Unusable
+from worker.events.packing import ABSENT
+from worker.settings.input import FIELDS, InputSettings
+
+_RAGGED = Unusable("ragged_row", "The row has more cells than the header: check its quotes.")
+_ROLES: dict[str, Role] = {"time": "time", "amount": "number", "lat": "number", "lon": "number"}
+_ROLES |= {"id": "name", "card": "name", "merchant": "name"}
+
+
+@dataclass(frozen=True, slots=True)
+class RawChunk:
+    raw: RawEvents
+    first_row: int
+    rows: int
+    """How many rows or lines. One line may hold several events."""
+    lines: list[bytes | None] | None
+    skipped: Counter[str]
+    share_read: float
+
+
+class _Line(NamedTuple):
+    """Stands in for a Kafka message. Lines without a time are a second apart, from 1970."""
+
+    second: int
+
+    def timestamp(self) -> tuple[int, int]:
+        return 1, self.second * 1000
+
+    def headers(self) -> None:
+        return None
+
+
+class FileSource:
+    """Reads files one after another. A row without a time takes its place among them all."""
+
+    def __init__(self, settings: InputSettings, cards: CardNames, *, labels: bool) -> None:
+        self._settings = settings
+        self._label = settings.parts("label") if labels else ()
+        self.decoder = Decoder(settings.model_copy(update={"format": "json"}), cards, self._label)
+        self._files = self._rows = 0
+
+    def read(self, path: Path, chunk_rows: int) -> Iterator[RawChunk]:
+        kind = kind_of(path, self._settings)
+        if kind == "lines":
+            yield from self._from_lines(path, chunk_rows)
+        else:
+            yield from self._from_table(self.open_table(path, kind == "parquet"), chunk_rows)
+        self._files += 1
+
+    def open_table(self, path: Path, parquet: bool) -> TableFile:
+        """Raises `SetupError` unless the file has the columns that the settings name."""
+        settings = self._settings
+        roles: dict[str, Role] = dict.fromkeys((*settings.paths(), *self._label), "code")
+        roles |= dict.fromkeys(settings.features or (), "number")
+        roles |= {it: role for name, role in _ROLES.items() for it in settings.parts(name)}
+        if settings.amount_scale is not None and settings.amount:
+            roles[settings.amount] = "code"
+        file = TableFile(path, settings, roles, parquet=parquet)
+        features = file.add_open_features() if settings.features is None else settings.features
+        for setting, wanted in _required(settings, labels=bool(self._label)):
+            if wanted not in file.found:
+                raise _no_column(path, file.names, setting, wanted)
+        if not features and settings.amount not in file.found:
+            raise _no_column(path, file.names, "amount or input.features", "amount")
+        if len(features) > MAX_FEATURES:
+            raise SetupError(
+                f"{path} has over {MAX_FEATURES} features: list some in input.features."
+            )
+        return file
+
+    def _places(self, first: int, count: int) -> Places:
+        zeros = np.zeros(count, np.int64)
+        return Places(zeros, np.arange(first, first + count), zeros.copy(), zeros + self._files)
+
+    def _from_lines(self, path: Path, chunk_rows: int) -> Iterator[RawChunk]:
+        first = 0
+        for lines, blank, share_read in read_lines(path, self._settings, chunk_rows):
+            seconds = range(self._rows, self._rows + len(lines))
+            raw = self.decoder.read(lines, self._places(first, len(lines)), _Lines(seconds))  # type: ignore[arg-type]
+            yield RawChunk(raw, first, len(lines), lines, +Counter(blank_row=blank), share_read)
+            first, self._rows = first + len(lines), seconds.stop
+
+    def _from_table(self, file: TableFile, chunk_rows: int) -> Iterator[RawChunk]:
+        first = 0
+        timed = any(path in file.found for path in self._settings.parts("time"))
+        for rows in file.rows(chunk_rows):
+            raw = self._raw(rows, first, np.nan if timed else self._rows)
+            yield RawChunk(raw, first, rows.count, None, rows.skipped, rows.share_read)
+            first, self._rows = first + rows.count, self._rows + rows.count
+
+    def _raw(self, rows: Rows, first: int, start_s: float) -> RawEvents:
+        sieve = Sieve()
+        if rows.ragged is not None:
+            sieve.drop(rows.ragged, _RAGGED)
+        raw = RawEvents(rows.table, self._places(first, rows.count), sieve, lambda at: at + start_s)
+        if self._settings.features is None:
+            for path in sorted(rows.table):
+                if path.startswith(FEATURE_PREFIX) and (rows.table[path].kind != ABSENT).any():
+                    raw.features[path.removeprefix(FEATURE_PREFIX)] = rows.table[path]
+        return raw
+
+
+@dataclass(frozen=True, slots=True)
+class _Lines:
+    seconds: range
+
+    def __getitem__(self, row: int) -> _Line:
+        return _Line(self.seconds[row])
+
+
+def _required(settings: InputSettings, *, labels: bool) -> Iterator[tuple[str, str]]:
+    for name in (*FIELDS, "label") if labels else FIELDS:
+        if settings.is_mapped(name):
+            yield from ((name, path) for path in settings.parts(name))
+    for name in ("features", "keep", "skip", "refunds"):
+        yield from ((name, path) for path in getattr(settings, name) or ())
+
+
+def _no_column(path: Path, names: list[str], setting: str, wanted: str) -> SetupError:
+    # A file without a header has data for names.
+    if any(card_number_of(name) or name.replace(".", "", 1).isdigit() for name in names):
+        return SetupError(f"{path} has no header with the column {wanted}: add one.")
+    shown = get_close_matches(wanted, names, 3, 0.75) or names[:12]
+    listed = ", ".join(name[:40] for name in shown) + (", ..." if len(shown) < len(names) else "")
+    return SetupError(
+        f"{path} has no column {wanted}: set input.{setting}. It has {listed}. "
+        "`fraud-worker check FILE` proposes a mapping."
+    )

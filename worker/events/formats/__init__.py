@@ -1,0 +1,34 @@
+"""The encodings of a record's value. Each turns bytes into the structs of a `Shape`."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from worker.events.outcomes import Sieve, Skip
+
+TOMBSTONE = Skip("tombstone")
+
+
+class RegistryUnavailable(Exception):
+    """Wait, and decode the same records again. None of them is at fault."""
+
+
+class Message(Protocol):
+    """The parts of a Kafka message, other than its value, that decoding may need."""
+
+    def timestamp(self) -> tuple[int, int]: ...
+
+    def headers(self) -> Any: ...
+
+
+class Format(Protocol):
+    def read(
+        self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
+    ) -> list[Any]:
+        """One record for each value. It is None for a value that this puts in the sieve."""
+        ...
+
+
+def arrival_s(message: Message) -> float | None:
+    """The message's Kafka timestamp, if it has one that can be a date."""
+    kind, milliseconds = message.timestamp()
+    return milliseconds / 1000 if kind and 0 <= milliseconds < 2**47 else None

@@ -1,0 +1,56 @@
+"""JSON. Each record is parsed by itself, so that a broken one can't affect the next."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from worker.events.formats import TOMBSTONE, Message
+from worker.events.limits import TOO_DEEP
+from worker.events.outcomes import Sieve, Skip, Unusable
+from worker.events.shape import Shape
+
+_FRAMED = Unusable("not_json", "The record starts as a Schema Registry one: set input.format.")
+_NOT_UTF8 = Unusable("not_json", "The record is not UTF-8.")
+
+
+class PlainJson:
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+        self._decode = msgspec.json.Decoder(shape.type).decode
+
+    def read(
+        self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
+    ) -> list[Any]:
+        records: list[Any] = []
+        decoding = map(self._decode, values)  # type: ignore[arg-type]
+        while len(records) < len(values):
+            try:
+                # What was decoded before an error stays, and the iterator goes on after it.
+                records.extend(decoding)
+            except (msgspec.DecodeError, TypeError, UnicodeError, RecursionError):
+                try:
+                    records.append(self._shape.project(parse_leniently(values[len(records)])))
+                except (Unusable, Skip) as why:
+                    sieve.drop_row(len(records), why)
+                    records.append(None)
+        return records
+
+
+def parse_leniently(value: bytes | None) -> Any:
+    """The standard library also takes NaN, Infinity and 1e999, which can then be named."""
+    try:
+        parsed = json.loads(value.decode("utf-8-sig")) if value else None
+    except UnicodeDecodeError:
+        raise (_FRAMED if value and value[0] == 0 else _NOT_UTF8) from None
+    except json.JSONDecodeError as error:
+        detail = f"The record is not JSON: the fault is at character {error.pos}."
+        raise (_FRAMED if error.doc[:1] == "\0" else Unusable("not_json", detail)) from None
+    except RecursionError:
+        raise TOO_DEEP from None
+    except ValueError:
+        raise Unusable("too_long", "The record has a number of thousands of digits.") from None
+    if parsed is None:
+        raise TOMBSTONE
+    return parsed

@@ -1,0 +1,110 @@
+"""Amounts, positions and features: from raw cells to doubles that are safe to learn from."""
+
+import base64
+import binascii
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from worker.arrays import Floats, Ints
+from worker.compiled import kernel
+from worker.events.cards import card_number_in
+from worker.events.cells import Cells
+from worker.events.outcomes import Sieve, Unusable
+from worker.events.packing import ABSENT, BOOLEAN, FLOAT, INTEGER, Bytes
+
+LARGEST = float(np.finfo(np.float32).max)
+"""The forest works in single precision."""
+
+_SHORTEST_CARD_NUMBER = 1e12
+
+
+@kernel
+def plain_numbers(kind: Bytes, value: Ints, limit: float, booleans: bool) -> tuple[Floats, Ints]:
+    """Numeric cells as doubles and absent ones as NaN, and the rows that are not done with.
+
+    Those are the cells of any other kind, and the numbers that are not within ±`limit`.
+    """
+    numbers, left = np.empty(len(kind)), np.empty(len(kind), np.int64)
+    floats = value.view(np.float64)
+    count = 0
+    for row in range(len(kind)):
+        whole = kind[row] == INTEGER or (booleans and kind[row] == BOOLEAN)
+        numbers[row] = floats[row] if kind[row] == FLOAT else value[row] if whole else np.nan
+        if kind[row] != ABSENT and not abs(numbers[row]) <= limit:
+            left[count] = row
+            count += 1
+    return numbers, left[:count]
+
+
+def as_number(value: Any) -> float | None:
+    """A raw value as a number, or None for blank text. Raises `ValueError` if it is neither."""
+    if isinstance(value, str):
+        if "_" in value:
+            raise ValueError
+        return float(value) if value.strip() else None
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ValueError
+    return float(value)
+
+
+def decimal_reader(scale: int | None) -> Callable[[Any], float | None]:
+    """`as_number` for amounts, which Kafka Connect writes as the base64 of an unscaled integer."""
+
+    def read(value: Any) -> float | None:
+        digits = scale
+        if isinstance(value, dict) and value.keys() == {"scale", "value"}:
+            digits, value = value["scale"], value["value"]
+        if digits is None or not isinstance(value, str | bytes) or not value:
+            return as_number(value)
+        if not isinstance(digits, int) or abs(digits) > 38 or len(value) > 64:
+            raise ValueError
+        try:
+            raw = value if isinstance(value, bytes) else base64.b64decode(value, validate=True)
+        except binascii.Error:
+            return as_number(value)
+        return float(int.from_bytes(raw, signed=True) / 10**digits)
+
+    return read
+
+
+def read_numbers(
+    cells: Cells,
+    name: str,
+    cause: str,
+    sieve: Sieve,
+    *,
+    limit: float = LARGEST,
+    parse: Callable[[Any], float | None] = as_number,
+) -> Floats:
+    """The cells as doubles, NaN where absent. A row with anything but a fit number is dropped."""
+    ordinary = min(limit, _SHORTEST_CARD_NUMBER)
+    numbers, left = plain_numbers(cells.kind, cells.value, ordinary, cause == "bad_feature")
+    if not len(left):
+        return numbers
+    values = cells.take(left).tolist()
+    parsed = []
+    for row, value in zip(left.tolist(), values, strict=True):
+        try:
+            number = parse(value)
+        except ValueError:
+            number, fault = None, "is not a number"
+        else:
+            fault = (
+                "" if number is None or abs(number) <= ordinary else _fault(number, value, limit)
+            )
+        if fault:
+            sieve.dropped.setdefault(row, Unusable(cause, f"{name} {fault}."))
+        parsed.append(np.nan if fault or number is None else number)
+    numbers[left] = parsed
+    return numbers
+
+
+def _fault(number: float, raw: Any, limit: float) -> str:
+    if not np.isfinite(number):
+        return "is NaN" if np.isnan(number) else "is infinite"
+    if abs(number) > limit:
+        return f"is beyond ±{limit:.3g}"
+    digits = f"{abs(number):.0f}" if isinstance(raw, float) else str(raw)
+    return "is a card number" if number.is_integer() and card_number_in(digits) else ""

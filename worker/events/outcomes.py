@@ -1,0 +1,87 @@
+"""What becomes of each record: an event, a skip or a rejection."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from worker.arrays import Bools, Ints
+from worker.errors import MalformedEvent
+from worker.events.batch import EventBatch
+
+
+class Unusable(MalformedEvent):
+    """A `MalformedEvent` with a code for its cause."""
+
+    def __init__(self, cause: str, detail: str) -> None:
+        super().__init__(detail)
+        self.cause = cause
+
+
+class Skip(Exception):
+    """Count the record under this cause, and go on."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rejection:
+    partition: int
+    offset: int
+    cause: str
+    """One of a fixed set of codes."""
+    detail: str
+    """A sentence that quotes no payload."""
+
+
+@dataclass(frozen=True, slots=True)
+class Decoded:
+    events: EventBatch
+    rejected: list[Rejection]
+    skipped: Counter[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Places:
+    """Where each would-be event came from."""
+
+    partition: Ints
+    offset: Ints
+    index: Ints
+    """The event's place in its record, from 0."""
+    origin: Ints
+    """The partition, or for files the file's number. It begins the id of an event without one."""
+
+
+@dataclass(slots=True)
+class Sieve:
+    """The rows that have dropped out so far. The first cause given for a row stands."""
+
+    dropped: dict[int, Unusable | Skip] = field(default_factory=dict)
+
+    def drop(self, rows: Bools | Ints, why: Unusable | Skip) -> None:
+        for row in (rows.nonzero()[0] if rows.dtype == np.bool_ else rows).tolist():
+            self.dropped.setdefault(row, why)
+
+    def drop_row(self, row: int, why: Unusable | Skip) -> None:
+        # A traceback would keep the payload alive, and grow each time that a constant is raised.
+        why.__context__ = None
+        self.dropped.setdefault(row, why.with_traceback(None))
+
+    def kept(self, count: int) -> Bools:
+        kept = np.ones(count, np.bool_)
+        kept[list(self.dropped)] = False
+        return kept
+
+    def sift(self, events: EventBatch, places: Places) -> Decoded:
+        """Take the dropped rows out of a batch, and account for them."""
+        rejected: list[Rejection] = []
+        skipped: Counter[str] = Counter()
+        for row, why in sorted(self.dropped.items()):
+            if isinstance(why, Skip):
+                skipped[str(why)] += 1
+                continue
+            detail = f"Event {places.index[row]}: {why}" if places.index[row] else str(why)
+            place = int(places.partition[row]), int(places.offset[row])
+            rejected.append(Rejection(*place, why.cause, detail))
+        if self.dropped:
+            events = events.take(self.kept(len(events)).nonzero()[0])
+        return Decoded(events, rejected, skipped)

@@ -1,0 +1,115 @@
+"""Where the mapped values stand in a record: at its top, in a list of events, or in an envelope."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from worker.arrays import Floats, Ints
+from worker.events.cells import Cells, Table
+from worker.events.debezium import OPERATION, Changes
+from worker.events.features import OPEN_FEATURES, OpenFeatures
+from worker.events.layout import Layout
+from worker.events.limits import MAX_EVENTS, TOO_MANY_EVENTS
+from worker.events.mapping import RawEvents
+from worker.events.outcomes import Places, Sieve, Skip, Unusable
+from worker.events.paths import Steps, list_steps, routes
+from worker.settings.input import InputSettings
+
+_NO_EVENTS = Skip("no_events")
+_NOT_AN_OBJECT = Unusable("not_an_object", "The event is not an object: check input.events.")
+_NOTHING_THERE = Unusable("no_event", "The record has nothing at input.events.")
+
+
+class Shape:
+    """Turns records of `self.type` into raw events. `extra` paths are read beside the mapping's."""
+
+    def __init__(
+        self, settings: InputSettings, extra: tuple[str, ...] = (), *, sparse: bool = False
+    ) -> None:
+        self._changes = Changes() if settings.envelope else None
+        self._open = OpenFeatures() if settings.features is None and not self._changes else None
+        paths = (*settings.paths(), *extra, *([OPERATION] if self._changes else []))
+        self._routes = {path: routes(path, settings) for path in paths}
+        every = [route for choices in self._routes.values() for route in choices]
+        outer = [steps for from_top, steps in every if from_top]
+        inner = [steps for from_top, steps in every if not from_top]
+        self._list = list_steps(settings) if settings.events or settings.function else None
+        features = [(OPEN_FEATURES,)] if self._open else []
+        if self._list is None:
+            self._record = self.event = Layout(outer + features, sparse=sparse)
+        else:
+            self.event = Layout(inner + features, sparse=sparse)
+            event = self.event.type
+            outer = [self._list, *outer] if self._list else []
+            self._record = Layout(outer, {self._list: event | list[event] | None}, sparse=sparse)  # type: ignore[valid-type]
+        self.type = self._record.type
+
+    def project(self, value: Any) -> Any:
+        """The slow way to a record of `self.type`, for a value that the type doesn't fit."""
+        record = self._record.project(value)
+        if record is None or (self._list is None and not isinstance(value, dict)):
+            raise _NOT_AN_OBJECT
+        if self._list is None:
+            return record
+        events = self._record.detach([record], self._list)[0]
+        if events is None:
+            return record
+        listed = events if isinstance(events, list | tuple) else [events]
+        projected = [self.event.project(it) if isinstance(it, dict) else None for it in listed]
+        return self._record.attach(record, self._list, projected)
+
+    def spread(
+        self, records: list[Any], places: Places, sieve: Sieve, arrival: Callable[[Ints], Floats]
+    ) -> RawEvents:
+        """One row for each event. A record that is None, being in the sieve, has one row too."""
+        events, owner = records, None
+        if self._list is not None:
+            events, owner, places, sieve = _flatten(
+                self._record.detach(records, self._list), places, sieve
+            )
+        features: Table = {}
+        if self._open:
+            objects = self.event.detach(events, (OPEN_FEATURES,))
+            if objects.count(None) < len(objects):
+                features = self._open.columns(objects, sieve)
+        table = self._table(records, events, owner)
+        at = arrival if owner is None else lambda rows: arrival(owner[rows])
+        quiet = self._changes.sort(table, len(events), sieve) if self._changes else None
+        return RawEvents(table, places, sieve, at, features, quiet)
+
+    def _table(self, records: list[Any], events: list[Any], owner: Ints | None) -> Table:
+        inner = outer = self.event.columns(events)
+        if self._list is not None:
+            outer = self._record.columns(records) if self._list else {}
+        if owner is not None:
+            outer = {steps: cells.take(owner) for steps, cells in outer.items()}
+        found: tuple[dict[Steps, Cells], ...] = (inner, outer)
+        table = {}
+        for path, choices in self._routes.items():
+            if cells := [found[top][steps] for top, steps in choices if steps in found[top]]:
+                table[path] = reduce(Cells.otherwise, cells)
+        return table
+
+
+def _flatten(
+    contents: list[Any], places: Places, sieve: Sieve
+) -> tuple[list[Any], Ints | None, Places, Sieve]:
+    """The events, each one's record unless all have one each, and their places and sieve."""
+    if not {list, type(None)} & set(map(type, contents)):
+        return contents, None, places, sieve
+    lists = [it if type(it) is list else [it] for it in contents]
+    sizes = np.fromiter(map(len, lists), np.int64, len(lists))
+    for row in ((sizes == 0) | (sizes > MAX_EVENTS)).nonzero()[0].tolist():
+        sieve.dropped.setdefault(row, TOO_MANY_EVENTS if lists[row] else _NO_EVENTS)
+        lists[row], sizes[row] = [None], 1
+    events = [event for listed in lists for event in listed]
+    owner, first = np.repeat(np.arange(len(lists)), sizes), sizes.cumsum() - sizes
+    spread = Sieve({int(first[row]): why for row, why in sieve.dropped.items()})
+    for row in [row for row, event in enumerate(events) if event is None]:
+        missing = contents[owner[row]] is None
+        spread.dropped.setdefault(row, _NOTHING_THERE if missing else _NOT_AN_OBJECT)
+    index = np.arange(len(events)) - first[owner]
+    places = Places(places.partition[owner], places.offset[owner], index, places.origin[owner])
+    return events, owner, places, spread
