@@ -1,0 +1,52 @@
+"""Scores to risk: −log10 of the share of a sample that scores at least as high."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from worker.arrays import Arrays, Floats
+
+_KNOTS = 48
+_TAIL_ROWS = 25
+_PRIOR_ROWS = 2
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Quantiles of the sample, then an exponential tail, so that extremes never tie.
+
+    Tied scores share their middle rank: a few are flagged together, and a crowd is not flagged.
+    """
+
+    scores: Floats
+    risks: Floats
+    tail_scale: float
+
+    @classmethod
+    def fit(cls, sample: Floats, usual_tail_scale: float) -> Self:
+        """`usual_tail_scale` stands in where the top of the sample is all ties."""
+        ordered = np.sort(sample)
+        count = len(ordered)
+        # The tail starts above any large group of ties.
+        distinct = count - np.searchsorted(ordered, ordered[-min(2 * _TAIL_ROWS, count)], "right")
+        tail_rows = int(np.clip(distinct, 1, _TAIL_ROWS))
+        ranks = np.geomspace(count, tail_rows, _KNOTS).round().astype(np.int64)
+        scores = np.unique(ordered[count - ranks])
+        below = np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")
+        excess = ordered[-tail_rows:] - scores[-1]
+        scale = (excess.sum() + _PRIOR_ROWS * usual_tail_scale) / (tail_rows - 1 + _PRIOR_ROWS)
+        return cls(scores, -np.log10(1 - below / (2 * count)), float(scale))
+
+    def risk(self, scores: Floats) -> Floats:
+        beyond = np.maximum(scores - self.scores[-1], 0) / (self.tail_scale * math.log(10))
+        risk: Floats = np.interp(scores, self.scores, self.risks) + beyond
+        return risk
+
+    def to_arrays(self) -> Arrays:
+        return {"scores": self.scores, "risks": self.risks, "tail": np.array([self.tail_scale])}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        return cls(arrays["scores"], arrays["risks"], float(arrays["tail"][0]))

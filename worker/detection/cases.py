@@ -1,0 +1,112 @@
+"""Grouping alerts into cases: one for a card until it is quiet, one for an attack on many cards."""
+
+from typing import Any
+
+import numpy as np
+
+from worker.arrays import Bools, Floats, Floats32, Ints, Keys, Records
+from worker.compiled import inlined, kernel
+from worker.detection.features import F
+from worker.detection.rows import Rows
+from worker.detection.table import ABSENT, Table, paired, record
+from worker.detection.units import DAY, WEEK
+
+_CASE = record(
+    ("case", "u8"),
+    ("last_time", "f8"),
+    ("alerts", "i8"),
+    ("cleared_until", "f8"),
+    ("cleared_risk", "f8"),
+)
+_CARD, _MERCHANT, _BIN = range(3)
+_ROLES = np.arange(3, dtype=np.uint64) << np.uint64(40)
+
+_ATTACK_BURST = 1.5
+"""From this burst on, a flagged event is part of an attack. It takes two cards to reach it."""
+_MERCHANTS_PART = 0.7
+_CLEARED_S = WEEK
+_CLEARLY_WORSE = 1.0
+
+
+class Cases:
+    def __init__(self, limit: int, gap_s: float) -> None:
+        self._gap_s = gap_s
+        self.table = Table(_CASE, limit, idle_s=gap_s + _CLEARED_S)
+
+    def file(self, rows: Rows, bins: Keys, now: Floats) -> tuple[Keys, Bools, Ints]:
+        """For each flagged event: its case, whether it opens it, and the alerts before it there."""
+        cases, earlier = np.zeros(len(rows), np.uint64), np.zeros(len(rows), np.int64)
+        flagged = np.flatnonzero(rows.notes["flagged"])
+        if len(flagged):
+            notes, derived = rows.notes.take(flagged), rows.derived[flagged]
+            keys = paired(
+                np.column_stack((notes["card"], notes["merchant"], bins[flagged])), _ROLES
+            )
+            slots = self.table.slots(keys.ravel(), now[flagged].repeat(3)).reshape(-1, 3)
+            filed = _file(self.table.records, slots, notes, derived, self._gap_s)
+            cases[flagged], earlier[flagged] = filed
+        return cases, rows.notes["flagged"] & (earlier == 0), earlier
+
+    def hear_verdicts(self, rows: Rows, now: float) -> None:
+        """Close the cases of cards whose flagged event was cleared; confirmed fraud undoes that."""
+        notes = rows.notes[rows.notes["flagged"]]
+        slots = self.table.find(paired(notes["card"], _ROLES[_CARD]))
+        for note, slot in zip(notes[slots != ABSENT], slots[slots != ABSENT], strict=True):
+            case = self.table.records[slot]
+            earlier = case["cleared_risk"] if case["cleared_until"] > now else 0.0
+            case["touched"] = now
+            case["cleared_until"] = 0 if note["fraud"] else max(now, note["time"]) + _CLEARED_S
+            case["cleared_risk"] = np.fmax(earlier, note["risk"])
+
+
+@inlined
+def _under_attack(row: Floats32) -> int:
+    """The entity whose case the event belongs in.
+
+    Partitions must agree, so of a merchant and a BIN that both burst, the merchant is chosen
+    when it accounts for most of the BIN's cards.
+    """
+    merchant, bin_ = row[F.merchant_burst] >= _ATTACK_BURST, row[F.bin_burst] >= _ATTACK_BURST
+    if merchant and not (bin_ and row[F.merchant_burst] < _MERCHANTS_PART * row[F.bin_burst]):
+        return _MERCHANT
+    return _BIN if bin_ else _CARD
+
+
+@inlined
+def _is_open(case: Any, note: Any, gap_s: float) -> bool:
+    if note["time"] < case["cleared_until"]:
+        return not note["risk"] >= case["cleared_risk"] + _CLEARLY_WORSE
+    return bool(case["case"] != 0 and note["time"] - case["last_time"] <= gap_s)
+
+
+@inlined
+def _attack_id(entity: np.uint64, time: float) -> np.uint64:
+    """From the entity and the day alone, so that every partition comes to the same one."""
+    day = np.uint64(np.int64(time // DAY)) * np.uint64(0x9E3779B97F4A7C15)
+    return (entity + day) | np.uint64(1)
+
+
+@kernel
+def _file(
+    cases: Records, slots: Ints, notes: Records, derived: Floats32, gap_s: float
+) -> tuple[Keys, Ints]:
+    ids, earlier = np.empty(len(notes), np.uint64), np.zeros(len(notes), np.int64)
+    for i in range(len(notes)):
+        note, owner = notes[i], _under_attack(derived[i])
+        ids[i] = note["id"]
+        if slots[i, owner] == ABSENT:
+            continue
+        case = cases[slots[i, owner]]
+        if not _is_open(case, note, gap_s):
+            case["case"] = ids[i] if owner == _CARD else _attack_id(case["key"], note["time"])
+            case["alerts"], case["cleared_until"], case["last_time"] = 0, 0, -np.inf
+        ids[i], earlier[i] = case["case"], case["alerts"]
+        case["alerts"] += 1
+        # A misdated event mustn't hold its case open for ever.
+        case["last_time"] = max(case["last_time"], min(note["time"], case["touched"] + WEEK))
+        if owner != _CARD and slots[i, _CARD] != ABSENT:
+            card = cases[slots[i, _CARD]]
+            if not _is_open(card, note, gap_s):
+                card["case"], card["alerts"] = case["case"], case["alerts"]
+                card["last_time"] = case["last_time"]
+    return ids, earlier

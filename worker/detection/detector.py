@@ -1,0 +1,187 @@
+"""The detector that `run` and `backtest` both drive. Call one from a single thread."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from worker.arrays import Arrays, Bools, Floats, Ints, Keys
+from worker.detection import guard
+from worker.detection.assessment import Assessment
+from worker.detection.decision import Policy
+from worker.detection.evidence import Evidence
+from worker.detection.features import F
+from worker.detection.fraud_history import forget_fraud_history
+from worker.detection.labels import Label, LabelBook
+from worker.detection.model import Judgement, Model, iso_time
+from worker.detection.notice import Notice
+from worker.detection.partition import LARGEST_PIECE, PartitionState
+from worker.detection.reservoir import SLICES
+from worker.detection.rows import DECIMALS, Rows
+from worker.detection.schedule import Schedule
+from worker.events.batch import EventBatch
+from worker.settings import Settings
+
+__all__ = ["Assessment", "Detector"]
+
+_ALERTS_LEARNED_OF_A_CASE = 2
+_EXTREME_RISK = 4.0
+
+
+class Detector:
+    def __init__(self, settings: Settings, partition_count: int = 1) -> None:
+        self.partition_count = partition_count
+        self.partitions: dict[int, PartitionState] = {}
+        self.labels = LabelBook(settings.history.labels)
+        self.model: Model | None = None
+        self.threshold = math.nan
+        self._settings = settings
+        self._policy = Policy(settings)
+        self._slice_s = settings.forest.window / SLICES
+        self._schedule = Schedule(self._slice_s)
+        self._notices: list[Notice] = []
+        self._announced: set[int] = set()
+
+    def adopt(self, partition: int, state: PartitionState | None = None) -> None:
+        self.partitions[partition] = state or PartitionState(self._settings, self.partition_count)
+        if state is not None:
+            self._announced.update(guard.surges([state.window]).tolist())
+            self._join(self.labels.ids, [state])
+            self._review()
+
+    def release(self, partition: int) -> None:
+        self.partitions.pop(partition, None)
+
+    def snapshot(self, partition: int) -> Arrays:
+        return self.partitions[partition].to_arrays()
+
+    def evidence(self, partition: int) -> Evidence:
+        return self.partitions[partition].evidence(self.labels)
+
+    def use(self, model: Model) -> None:
+        self.model, self.threshold = model, model.threshold(self._settings.alerts)
+        self._schedule.restart()
+        if not model.suits(self._settings):
+            self._schedule.hurry()
+            self._schedule.until_review = 1
+
+    def refit_due(self) -> bool:
+        """Stays true until `use` or `skip_refit`."""
+        return self._schedule.due
+
+    def refit_overdue(self) -> bool:
+        """Whether scoring should wait for the fit."""
+        return self._schedule.overdue or (self._schedule.due and self.model is None)
+
+    def skip_refit(self) -> None:
+        self._schedule.restart()
+
+    def take_notices(self) -> list[Notice]:
+        notices, self._notices = self._notices, []
+        return notices
+
+    def pieces(self, batch: EventBatch) -> Iterator[EventBatch]:
+        """Cut a batch wherever a refit may fall due. Assess each piece before taking the next."""
+        start = 0
+        while start < len(batch):
+            size = min(self._schedule.until_review, LARGEST_PIECE)
+            yield (
+                batch
+                if size >= len(batch) and not start
+                else batch.take(slice(start, start + size))
+            )
+            start += size
+
+    def assess(self, piece: EventBatch) -> Assessment:
+        """Judge events by the model that existed before they arrived, and learn from them."""
+        if (piece.partition == piece.partition[0]).all():
+            assessment = self._assess(piece)
+        else:
+            groups = [np.flatnonzero(piece.partition == at) for at in np.unique(piece.partition)]
+            parts = [(places, self._assess(piece.take(places))) for places in groups]
+            assessment = Assessment.merged(piece, parts)
+        if self._schedule.count(len(piece)):
+            self._review()
+        return assessment
+
+    def learn(self, labels: Sequence[Label]) -> Counter[str]:
+        """Counts each label as joined, unmatched, repeated, corrected or outdated."""
+        heard = [(label.id, self.labels.hear(label)) for label in labels]
+        ids = np.array(list(dict.fromkeys(label.id for label in labels)), np.uint64)
+        found = self._join(ids, list(self.partitions.values()))
+        new = {True: "joined", False: "unmatched"}
+        return Counter(new[key in found] if word == "new" else word for key, word in heard)
+
+    def merge_labels(self, arrays: Arrays) -> bool:
+        """Take in the book that other workers share. True if it lacks something that we know."""
+        version = self.labels.version
+        ahead = self.labels.merge(arrays)
+        if self.labels.version == version:
+            return ahead
+        version = self.labels.version
+        self._join(self.labels.ids, list(self.partitions.values()))
+        return ahead or self.labels.version != version
+
+    def _assess(self, batch: EventBatch) -> Assessment:
+        state = self.partitions[int(batch.partition[0])]
+        kept = state.admit(batch.id)
+        events = batch if kept.all() else batch.take(kept)
+        now = state.advance(events.time)
+        rows, card_slots = state.profiles.observe(events, now)
+        self.labels.describe(events, rows)
+        judgement = self._judge(state, rows, card_slots)
+        decision = self._policy.decide(events, rows, judgement, self.threshold)
+        notes = rows.notes
+        notes["risk"], notes["unaided_risk"] = judgement.risk, judgement.unaided_risk
+        notes["flagged"], notes["suppressed"] = decision.flagged, decision.suppressed
+        notes["threshold"] = self.threshold
+        case, opens_case, earlier_alerts = state.cases.file(rows, events.bin, now)
+        # One long attack would otherwise fill the top of the sample, and set the threshold.
+        teachable = (earlier_alerts < _ALERTS_LEARNED_OF_A_CASE) | (
+            notes["unaided_risk"] < _EXTREME_RISK
+        )
+        state.keep(rows, now, opens_case, teachable)
+        if len(self.labels):
+            self._join_early_labels(state, rows, self.labels.holds(events.id))
+        verdicts = (*judgement, *decision, case, opens_case)
+        return Assessment(events, kept, rows, self.model, self.threshold, *verdicts)
+
+    def _judge(self, state: PartitionState, rows: Rows, card_slots: Ints) -> Judgement:
+        if self.model is None:
+            unknown: Floats = np.full(len(rows), np.nan)
+            return Judgement(unknown, unknown, unknown)
+        scores, event_risk = self.model.isolation.score(rows)
+        rows.derived[:, F.event_risk] = event_risk.round(DECIMALS)
+        state.profiles.remember(rows, card_slots, event_risk)
+        return self.model.conclude(rows, scores, event_risk)
+
+    def _join(self, ids: Keys, states: Sequence[PartitionState]) -> set[int]:
+        """Bring labels to their events. Returns the ids that were found."""
+        found: set[int] = set()
+        for state in states:
+            if len(rows := state.recall(ids)):
+                found.update(rows.notes["id"].tolist())
+                self._label(state, rows)
+        return found
+
+    def _join_early_labels(self, state: PartitionState, rows: Rows, labelled: Bools) -> None:
+        if labelled.any():
+            rows = rows.take(labelled)
+            # The label came first, so the event's own fraud may be in its history.
+            forget_fraud_history(rows.derived)
+            self._label(state, rows)
+
+    def _label(self, state: PartitionState, rows: Rows) -> None:
+        self.labels.locate(rows)
+        state.cases.hear_verdicts(state.examples.label(rows, self.labels, state.time), state.time)
+        self._schedule.review_labels(self.partitions.values(), self.model)
+
+    def _review(self) -> None:
+        states = list(self.partitions.values())
+        self._schedule.review(states, self.model, len(states) / self.partition_count)
+        self._schedule.review_labels(states, self.model)
+        surges = set(guard.surges([state.window for state in states]).tolist())
+        for surge in sorted(surges - self._announced):
+            self._notices.append(Notice("surge", {"since": iso_time(surge * self._slice_s)}))
+        self._announced = surges

@@ -1,0 +1,240 @@
+"""Every built-in feature: its name, meaning, use and reason. A feature is NaN where the input
+lacks the fields for it, or the entity has no history yet.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, IntEnum, auto
+
+
+class Use(Enum):
+    FOREST = auto()
+    """An input of the forest. Values far beyond the sample's range add risk too."""
+    WATCHED = auto()
+    """Adds risk only when beyond the usual range, so it doesn't dilute the forest."""
+    RANKER = auto()
+    """For the ranker alone, which also sees the two kinds above."""
+
+
+@dataclass(frozen=True)
+class Feature:
+    """`reason` is a format string. It may use any feature's name, `value` for this one's, `money`
+    for the amount with its currency, `usual`, `one_in` for e to the value, and `yes_or_no` in any
+    two words.
+    """
+
+    name: str
+    use: Use
+    meaning: str
+    reason: str
+    spread: float = 1.0
+    """The least spread assumed, so that a quiet sample doesn't magnify noise."""
+    calm: float = 0.0
+    """Values up to this never count as out of range."""
+    usual_from: str = ""
+    """The feature that this one compares with its usual value: `amount`, or a count."""
+    about: str = ""
+    """Of features that are about the same thing, an alert gives only one as a reason."""
+
+    @property
+    def subject(self) -> str:
+        return self.about or self.name
+
+
+def _amount_against(name: str, whose: str, reason: str, about: str = "amount") -> Feature:
+    meaning = f"The amount as a multiple of the usual one in its currency {whose}"
+    return Feature(name, Use.FOREST, meaning, reason, spread=0.25, usual_from="amount", about=about)
+
+
+def _burst(name: str, count: str, counted: str, calm: float) -> tuple[Feature, Feature]:
+    reason = f"{{{count}:.0f}} {counted}"
+    about = name.split("_burst")[0] + "_burst"
+    return (
+        Feature(count, Use.RANKER, f"The number of {counted}", reason, about=about),
+        Feature(
+            name,
+            Use.WATCHED,
+            f"How far `{count}` is above twice its usual, in standard deviations",
+            reason + ", against a usual {usual:.1f}",
+            spread=0.5,
+            calm=calm,
+            usual_from=count,
+            about=about,
+        ),
+    )
+
+
+def _rarity(name: str, what: str) -> Feature:
+    return Feature(
+        name,
+        Use.FOREST,
+        f"ln of the card's events over those {what}",
+        f"About 1 in {{one_in:,.0f}} of this card's events is {what}",
+        calm=10,
+    )
+
+
+def _pace(name: str, what: str, span: str) -> Feature:
+    return Feature(
+        name,
+        Use.RANKER,
+        f"The card's {what} over about a {span}, as a multiple of its usual",
+        f"This card's {what} over the last {span} is {{value:.1f}} times its usual",
+    )
+
+
+def _fraud_history(entity: str) -> tuple[Feature, ...]:
+    known = f"confirmed fraud on this {entity}"
+    return (
+        Feature(
+            f"{entity}_frauds",
+            Use.RANKER,
+            f"Confirmed frauds on the {entity}, fading over two weeks",
+            f"Recent {known} counts {{value:.1f}}",
+            about=known,
+        ),
+        Feature(
+            f"{entity}_quiet_frauds",
+            Use.RANKER,
+            "Those of them that looked ordinary when they were scored",
+            f"Recent {known} that looked ordinary counts {{value:.1f}}",
+            about=known,
+        ),
+        Feature(
+            f"{entity}_last_fraud_days",
+            Use.RANKER,
+            f"Days since the {entity}'s latest confirmed fraud",
+            f"The latest {known} was {{value:.1f}} days ago",
+            about=known,
+        ),
+        Feature(
+            f"{entity}_first_fraud_days",
+            Use.RANKER,
+            f"Days since the {entity}'s latest run of confirmed frauds began",
+            f"A run of {known} began {{value:.1f}} days ago",
+            about=known,
+        ),
+    )
+
+
+FEATURES = (
+    _amount_against(
+        "amount_vs_all", "overall", "{money} is {value:,.1f} times the usual amount of {usual:,.2f}"
+    ),
+    _amount_against(
+        "amount_vs_card",
+        "on the card",
+        "{money} is {value:,.1f} times this card's usual {usual:,.2f}",
+        "card_amount",
+    ),
+    _amount_against(
+        "amount_vs_merchant",
+        "at the merchant",
+        "{money} is {value:,.1f} times the {usual:,.2f} expected at this merchant",
+    ),
+    _amount_against(
+        "amount_vs_category",
+        "in the category",
+        "{money} is {value:,.1f} times the {usual:,.2f} expected in this category",
+    ),
+    Feature(
+        "amount_deviation",
+        Use.FOREST,
+        "Standard deviations by which ln(amount) is above the card's mean",
+        "{money} is {value:.1f} standard deviations from this card's usual amounts",
+        about="card_amount",
+    ),
+    Feature(
+        "card_day_amounts",
+        Use.FOREST,
+        "The card's mean purchase over about a day, as a multiple of its usual",
+        "This card's purchases over the last day average {value:.1f} times its usual amount",
+        spread=0.25,
+    ),
+    _rarity("hour_rarity", "at this time of day"),
+    _rarity("category_rarity", "in this category"),
+    _rarity("country_rarity", "in this country"),
+    Feature(
+        "card_declines",
+        Use.WATCHED,
+        "Declines on the card over about an hour",
+        "{value:.0f} declines on this card within about an hour",
+        calm=3,
+    ),
+    Feature(
+        "card_tiny_amounts",
+        Use.WATCHED,
+        "Amounts under a tenth of the usual on the card, over about an hour",
+        "{value:.0f} tiny amounts on this card within about an hour",
+        calm=3,
+    ),
+    *_burst("card_burst_5m", "card_events_5m", "events on this card within about 5 minutes", 1.5),
+    *_burst("card_burst_1h", "card_events_1h", "events on this card within about an hour", 2.5),
+    *_burst(
+        "merchant_burst",
+        "merchant_cards",
+        "cards like this one at this merchant within about half an hour",
+        3.5,
+    ),
+    *_burst(
+        "bin_burst", "bin_cards", "cards like this one from this BIN within about half an hour", 3.5
+    ),
+    Feature(
+        "travel_speed",
+        Use.WATCHED,
+        "km/h needed to come from the card's last card-present event",
+        "Coming from where this card was last presented takes {value:,.0f} km/h",
+        spread=100,
+        calm=700,
+    ),
+    _pace("card_day_events", "activity", "day"),
+    _pace("card_week_events", "activity", "week"),
+    _pace("card_day_spend", "spending", "day"),
+    _pace("card_week_spend", "spending", "week"),
+    Feature(
+        "card_gap_s",
+        Use.RANKER,
+        "Seconds since the card's last event",
+        "{value:,.0f} seconds since this card's last event",
+    ),
+    Feature(
+        "new_merchant",
+        Use.RANKER,
+        "1 if the merchant is not among the card's last 16",
+        "This merchant is {new_or_familiar} to this card",
+    ),
+    Feature(
+        "category_size",
+        Use.RANKER,
+        "The category's usual amount as a multiple of the overall one",
+        "Amounts in this category are usually {value:.1f} times the overall usual",
+    ),
+    Feature(
+        "merchant_volume",
+        Use.RANKER,
+        "The merchant's purchases in this partition and currency over about a month",
+        "This merchant has had about {value:,.0f} recent purchases in this partition",
+    ),
+    Feature("hour", Use.RANKER, "The hour of the day, in UTC", "The hour is {value:.0f} UTC"),
+    Feature("declined", Use.RANKER, "1 if declined", "The payment was {declined_or_approved}"),
+    Feature("remote", Use.RANKER, "1 if the card was absent", "The card was {absent_or_present}"),
+    Feature(
+        "event_risk",
+        Use.RANKER,
+        "The forest's risk for this event alone, with what is out of range added",
+        "The forest alone gives this event a risk of {value:.1f}",
+    ),
+    Feature(
+        "card_memory",
+        Use.RANKER,
+        "The card's earlier `event_risk` above the ordinary, fading over three days",
+        "This card's other recent events were unusual too: their risk adds up to {value:.1f}, "
+        "against 0 for most cards",
+    ),
+    *_fraud_history("card"),
+    *_fraud_history("merchant"),
+)
+
+BY_NAME = {feature.name: feature for feature in FEATURES}
+NAMES = tuple(BY_NAME)
+F = IntEnum("F", NAMES, start=0)  # type: ignore[misc]
+"""Each feature's column, for kernels: `derived[row, F.amount_vs_card]`."""

@@ -1,0 +1,103 @@
+"""The model that needs no labels: an isolation forest, what is out of range, and card memory."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from worker.arrays import Arrays, Floats, Floats32
+from worker.detection.calibration import Calibration
+from worker.detection.features import FEATURES, F, Use
+from worker.detection.plain import nest, unnest
+from worker.detection.profiles.memory import lift
+from worker.detection.rows import Rows
+from worker.detection.scaling import Scaling
+from worker.forest.grow import expected_path, grow
+from worker.forest.trees import Trees
+from worker.settings.detection import ForestSettings
+
+_BUILT_IN = tuple(feature.name for feature in FEATURES if feature.use is not Use.RANKER)
+_SCORE_TAIL = 0.02
+_RISK_TAIL = 1 / math.log(10)
+
+
+@dataclass(frozen=True)
+class Isolation:
+    scaling: Scaling
+    trees: Trees
+    sample_size: int
+    forest_risk: Calibration
+    """Of the anomaly score."""
+    whole_risk: Calibration
+    """Of the event's risk with its card's memory added."""
+
+    @classmethod
+    def fit(cls, sample: Rows, settings: ForestSettings, seed: int) -> Self:
+        """`sample` is in random order. Trees grow on its head, and all of it calibrates."""
+        names = (*_BUILT_IN, *sorted(sample.given_names[1:]))
+        scaling = Scaling.fit(sample.matrix(names), names)
+        inputs, added = scaling.apply(sample.matrix(scaling.names))
+        pool = inputs[: settings.reservoir_size or settings.trees * settings.sample_size]
+        size = min(settings.sample_size, len(pool))
+        # Splits are uniform on an asinh scale, where one huge value doesn't use them all up.
+        trees = grow(np.arcsinh(pool), trees=settings.trees, sample_size=size, seed=seed)
+        trees = replace(trees, threshold=np.sinh(trees.threshold))
+        scores = _anomaly_scores(trees, size, inputs)
+        forest_risk = Calibration.fit(scores, _SCORE_TAIL)
+        whole = _with_memory(forest_risk.risk(scores) + added, sample)
+        return cls(scaling, trees, size, forest_risk, Calibration.fit(whole, _RISK_TAIL))
+
+    def score(self, rows: Rows) -> tuple[Floats, Floats]:
+        """The paper's anomaly score, and the risk of each event on its own."""
+        inputs, added = self.scaling.apply(rows.matrix(self.scaling.names))
+        scores = _anomaly_scores(self.trees, self.sample_size, inputs)
+        return scores, self.forest_risk.risk(scores) + added
+
+    def risk(self, rows: Rows, event_risk: Floats) -> Floats:
+        return self.whole_risk.risk(_with_memory(event_risk, rows))
+
+    def attribute(self, rows: Rows, scores: Floats) -> tuple[tuple[str, ...], Floats]:
+        """Features, and (rows, features): how much of each row's risk is owed to each.
+
+        The forest's part is shared out by how far splits on each input shortened the paths.
+        """
+        values = rows.matrix(self.scaling.names)
+        inputs, added = self.scaling.apply(values)
+        forest_risk = self.forest_risk.risk(scores)
+        shortened = np.maximum(-self.trees.contributions(inputs), 0)[:, : self.scaling.inputs]
+        shares = shortened / np.maximum(shortened.sum(axis=1, keepdims=True), 1e-9)
+        owed = self.scaling.out_of_range(values)
+        owed[:, : self.scaling.inputs] += shares * forest_risk[:, None]
+        memory = lift(forest_risk + added, _memory(rows))
+        return (*self.scaling.names, "card_memory"), np.column_stack((owed, memory))
+
+    def to_arrays(self) -> Arrays:
+        return {"sample_size": np.array([self.sample_size])} | nest(
+            scaling=self.scaling.to_arrays(),
+            trees=self.trees.to_arrays(),
+            forest_risk=self.forest_risk.to_arrays(),
+            whole_risk=self.whole_risk.to_arrays(),
+        )
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        return cls(
+            Scaling.from_arrays(unnest(arrays, "scaling")),
+            Trees.from_arrays(unnest(arrays, "trees")),
+            int(arrays["sample_size"][0]),
+            Calibration.from_arrays(unnest(arrays, "forest_risk")),
+            Calibration.from_arrays(unnest(arrays, "whole_risk")),
+        )
+
+
+def _anomaly_scores(trees: Trees, sample_size: int, inputs: Floats32) -> Floats:
+    return np.exp2(trees.total(inputs) / (-len(trees) * expected_path(sample_size)))
+
+
+def _memory(rows: Rows) -> Floats32:
+    return rows.derived[:, F.card_memory].copy()
+
+
+def _with_memory(event_risk: Floats, rows: Rows) -> Floats:
+    return event_risk + lift(event_risk, _memory(rows))

@@ -1,0 +1,186 @@
+"""The deployment's book of labels: the latest word on each event, and the fraud histories."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from worker.arrays import Arrays, Bools, Keys
+from worker.detection.features import F
+from worker.detection.fraud_history import FraudHistory
+from worker.detection.rows import Rows
+from worker.detection.table import ABSENT, Table, record
+from worker.events.batch import EventBatch
+
+_RECENT_VERDICTS = 500
+_QUIET_RISK = 2.0
+_KEPT_WHEN_FULL = 0.9
+
+
+class Label(NamedTuple):
+    """Ids are keys, as in an EventBatch. 0 stands for unknown."""
+
+    id: int
+    fraud: bool
+    chargeback: bool
+    known_at: float
+    card: int = 0
+    merchant: int = 0
+
+
+class Entry(NamedTuple):
+    """A label, with what is known of its event. `time` is NaN until the event is found."""
+
+    id: int
+    known_at: float
+    fraud: bool
+    chargeback: bool
+    card: int
+    merchant: int
+    time: float = math.nan
+    quiet: bool = False
+    """The event looked ordinary when it was scored."""
+    flagged: bool = False
+
+    @property
+    def joined(self) -> bool:
+        return not math.isnan(self.time)
+
+
+# The table's key is the id, and it drops entries in the order in which they became known.
+_ENTRY = record(*zip(Entry._fields[2:], ("?", "?", "u8", "u8", "f8", "?", "?"), strict=True))
+
+
+class LabelBook:
+    """Holds the latest `limit` labels. Books merge, in any order, to the same contents."""
+
+    def __init__(self, limit: int) -> None:
+        self.version = 0
+        self._limit = limit
+        self._reset()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @property
+    def ids(self) -> Keys:
+        return self._entries.used["key"].copy()
+
+    def get(self, event_id: int) -> Entry | None:
+        slot = self._entries.find(np.array([event_id], np.uint64))[0]
+        return None if slot == ABSENT else Entry(*self._entries.records[slot].item())
+
+    def holds(self, ids: Keys) -> Bools:
+        held: Bools = self._entries.find(ids) != ABSENT
+        return held
+
+    def confirms(self, ids: Keys) -> Bools:
+        """Which of these events are known to be fraud."""
+        return self._marked("fraud", ids)
+
+    def from_chargeback(self, ids: Keys) -> Bools:
+        return self._marked("chargeback", ids)
+
+    def hear(self, label: Label) -> str:
+        """Take in a label. Says whether it was new, repeated, corrected or outdated."""
+        word = Entry(label.id, label.known_at, label.fraud, label.chargeback, *label[4:])
+        held = self.get(label.id)
+        self._replace(held, _combined(held, word))
+        if held is None:
+            return "new"
+        if held.fraud == label.fraud:
+            return "repeated"
+        return "corrected" if label.known_at >= held.known_at else "outdated"
+
+    def locate(self, rows: Rows) -> None:
+        """Note the card, merchant and time of events that have labels."""
+        for note, risk in zip(rows.notes, rows.derived[:, F.event_risk].tolist(), strict=True):
+            if (held := self.get(int(note["id"]))) and not held.joined:
+                facts = {
+                    name: note[name].item() for name in ("card", "merchant", "time", "flagged")
+                }
+                self._replace(held, held._replace(**facts, quiet=risk < _QUIET_RISK))
+
+    def describe(self, batch: EventBatch, rows: Rows) -> None:
+        self._cards.describe(batch.card, batch.time, rows.derived)
+        self._merchants.describe(batch.merchant, batch.time, rows.derived)
+
+    def precision(self) -> float | None:
+        """The share of fraud among the latest analysts' verdicts on flagged events."""
+        entries = self._entries.used
+        verdicts = entries[entries["flagged"] & ~entries["chargeback"]]
+        latest = verdicts["fraud"][np.argsort(verdicts["touched"])[-_RECENT_VERDICTS:]]
+        return float(latest.mean()) if len(latest) else None
+
+    def to_arrays(self) -> Arrays:
+        return {"entries": self._entries.copy()}
+
+    def merge(self, arrays: Arrays) -> bool:
+        """Take in another book. True if this one now holds something that the other lacks."""
+        theirs = arrays["entries"]
+        for fields in theirs[self._differing(arrays)].tolist():
+            held = self.get(fields[0])
+            # On a tie the word that was heard first-hand stands.
+            self._replace(held, _combined(Entry(*fields), held) if held else Entry(*fields))
+        held_by_both = self.holds(theirs["key"].copy())
+        differing = self._differing(arrays) & held_by_both
+        return bool(differing.any() or np.count_nonzero(held_by_both) < len(self))
+
+    def _marked(self, field: str, ids: Keys) -> Bools:
+        slots = self._entries.find(ids)
+        marked: Bools = (slots != ABSENT) & self._entries.records[field][slots]
+        return marked
+
+    def _differing(self, arrays: Arrays) -> Bools:
+        theirs = arrays["entries"]
+        slots = self._entries.find(theirs["key"].copy())
+        ours = self._entries.records[slots]
+        differing: Bools = (slots == ABSENT) | (np.isnan(ours["time"]) != np.isnan(theirs["time"]))
+        for field in ("touched", "fraud", "card", "merchant"):
+            differing |= ours[field] != theirs[field]
+        return differing
+
+    def _replace(self, held: Entry | None, entry: Entry) -> None:
+        if held and held[:6] == entry[:6] and held.joined == entry.joined:
+            return
+        if held and held.fraud:
+            self._cards.remove(held.card, held.id)
+            self._merchants.remove(held.merchant, held.id)
+        if entry.fraud:
+            time = entry.time if entry.joined else entry.known_at
+            self._cards.add(entry.card, entry.id, time, entry.quiet)
+            self._merchants.add(entry.merchant, entry.id, time, entry.quiet)
+        slot = self._entries.slots(np.array([entry.id], np.uint64), np.zeros(1))[0]
+        self._entries.records[slot] = entry
+        self.version += 1
+        if len(self) > self._limit:
+            self._drop_oldest()
+
+    def _drop_oldest(self) -> None:
+        entries = np.sort(self._entries.used, order=["touched", "key"])
+        self._reset()
+        for fields in entries[-int(self._limit * _KEPT_WHEN_FULL) :].tolist():
+            self._replace(None, Entry(*fields))
+
+    def _reset(self) -> None:
+        self._entries = Table(_ENTRY, self._limit + 1)
+        self._cards = FraudHistory(F.card_frauds, self._limit)
+        self._merchants = FraudHistory(F.merchant_frauds, self._limit)
+
+
+def _combined(first: Entry | None, second: Entry) -> Entry:
+    """The later word, or on a tie the second, with the best that either knows of the event."""
+    if first is None:
+        return second
+    word = second if second.known_at >= first.known_at else first
+    event, other = (first, second) if first.joined or not second.joined else (second, first)
+    return event._replace(
+        known_at=word.known_at,
+        fraud=word.fraud,
+        # A chargeback that agrees with an analyst leaves it an analyst's verdict.
+        chargeback=word.chargeback
+        if first.fraud != second.fraud
+        else first.chargeback and second.chargeback,
+        card=event.card or other.card,
+        merchant=event.merchant or other.merchant,
+    )

@@ -1,0 +1,112 @@
+"""Learning from labels: when to try a ranker, what it learns from, and what becomes of it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from worker.detection.evidence import Evidence, LabelCounts
+from worker.detection.gate import Lessons, examine
+from worker.detection.model import Model, Trial
+from worker.detection.notice import Notice
+from worker.detection.ranker import Booster, Ranker
+from worker.detection.rows import Rows, joined
+from worker.detection.units import WEEK
+
+LEAST_FRAUDS = 6
+_MOST_FRAUDS = 4000
+_MOST_CLEARED = 8000
+_MOST_BACKGROUND = 16_000
+_LEAST_BACKGROUND = 200
+_GROWTH = 0.1
+
+
+class Learned(NamedTuple):
+    ranker: Ranker | None
+    trial: Trial | None
+    notices: list[Notice]
+
+
+def trial_due(counts: LabelCounts, trial: Trial | None, now: float) -> bool:
+    """Whether these partitions have joined enough labels since the last trial."""
+    before = trial.label_counts if trial else {}
+    frauds, labels = np.sum([(0, 0), *counts.values()], axis=0)
+    old_frauds, old_labels = np.sum([(0, 0), *(before.get(key, (0, 0)) for key in counts)], axis=0)
+    if trial and labels != old_labels and now - trial.time >= WEEK:
+        return True
+    more_frauds = frauds - old_frauds >= max(_GROWTH * min(old_frauds, _MOST_FRAUDS), 1)
+    more_labels = labels - old_labels >= max(3 * _GROWTH * min(old_labels, _MOST_CLEARED), 20)
+    return bool(more_frauds or (trial and more_labels))
+
+
+def ranker_due(evidence: Sequence[Evidence], previous: Model | None) -> bool:
+    """Whether `train` would try a new ranker."""
+    frauds = sum(np.count_nonzero(part.examples.notes["fraud"]) for part in evidence)
+    counts, trial = _label_counts(evidence), previous.facts.trial if previous else None
+    # Corrections can take away the frauds that a live ranker rests on.
+    corrected = trial is not None and bool(counts.keys() & trial.label_counts.keys())
+    now = max(part.time for part in evidence)
+    return (frauds >= LEAST_FRAUDS or corrected) and trial_due(counts, trial, now)
+
+
+def learn(
+    evidence: Sequence[Evidence], sample: Rows, previous: Model | None, may_train: bool, seed: int
+) -> Learned:
+    """Try a new ranker if one is due. Otherwise calibrate the live one on the new sample."""
+    live, trial = (previous.ranker, previous.facts.trial) if previous else (None, None)
+    due = may_train and ranker_due(evidence, previous)
+    if not due and live is None:
+        return Learned(None, trial, [])
+    lessons = _lessons(evidence, sample)
+    if min(len(lessons.background), len(lessons.ordinary)) < _LEAST_BACKGROUND:
+        return Learned(live, trial, [])
+    if live is not None and not due:
+        return Learned(Ranker.calibrated(live.booster, lessons.ordinary), trial, [])
+    frauds = int(np.count_nonzero(lessons.examples.notes["fraud"]))
+    passed, reason = False, "too few confirmed frauds"
+    if frauds >= LEAST_FRAUDS:
+        passed, reason = examine(lessons, live is not None, seed)
+    ranker = None
+    if passed:
+        booster = Booster.fit(joined([lessons.examples, lessons.background]), seed)
+        ranker = Ranker.calibrated(booster, lessons.ordinary)
+    notice = Notice(_EVENTS[live is not None, passed], {"reason": reason, "frauds": frauds})
+    return Learned(ranker, _next_trial(evidence, trial, reason), [notice])
+
+
+_EVENTS = {
+    (False, True): "ranker_live",
+    (True, True): "ranker_retrained",
+    (True, False): "ranker_stepped_down",
+    (False, False): "ranker_held_back",
+}
+
+
+def _label_counts(evidence: Sequence[Evidence]) -> LabelCounts:
+    return {key: counts for part in evidence for key, counts in part.label_counts.items()}
+
+
+def _next_trial(evidence: Sequence[Evidence], last: Trial | None, verdict: str) -> Trial:
+    # Another worker's saved evidence may be older than what the last trial saw of it.
+    before = last.label_counts if last else {}
+    counts = {key: max(now, before.get(key, now)) for key, now in _label_counts(evidence).items()}
+    return Trial(max(part.time for part in evidence), counts, verdict)
+
+
+def _lessons(evidence: Sequence[Evidence], sample: Rows) -> Lessons:
+    examples = joined([part.examples for part in evidence])
+    latest = np.argsort(-examples.notes["time"], kind="stable")
+    fraud = examples.notes["fraud"][latest]
+    chosen = np.concatenate((latest[fraud][:_MOST_FRAUDS], latest[~fraud][:_MOST_CLEARED]))
+    examples = examples.take(chosen).with_given(sample.given_names)
+    # Rows younger than the usual chargeback may be frauds that nobody has reported yet.
+    delays = examples.notes["label_delay_s"]
+    times = sample.notes["time"]
+    usable = ~np.isnan(sample.notes["unaided_risk"])
+    if delays.any():
+        mature_by = max(part.time for part in evidence) - np.median(delays[delays > 0])
+        usable &= times <= max(mature_by, np.median(times))
+    for_training = sample.notes["id"] >> np.uint64(8) & np.uint64(1) == 1
+    unlabelled = ~np.isin(sample.notes["id"], examples.notes["id"])
+    background = np.flatnonzero(usable & for_training & unlabelled)[:_MOST_BACKGROUND]
+    return Lessons(examples, sample.take(background), sample.take(usable & ~for_training))

@@ -1,0 +1,87 @@
+"""A bounded memory of events by id, which forgets the oldest first."""
+
+import numpy as np
+
+from worker.arrays import Arrays, Bools, Ints, Keys
+from worker.compiled import inlined, kernel
+from worker.detection.rows import Rows
+from worker.detection.table import ABSENT
+
+
+class Ledger:
+    """A ring of rows. Events are numbered from 1 as they come, and each links to the last one
+    with the same hash, so forgetting takes no work: a number that is too old ends the chain.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self.rows = Rows.zeros(capacity)
+        self._links = np.zeros((capacity, 2), np.uint64)  # The id, and the earlier number.
+        self._latest = np.zeros(2 << capacity.bit_length(), np.int64)
+        self._count = 0
+
+    def __len__(self) -> int:
+        return min(self._count, len(self.rows))
+
+    def find(self, ids: Keys) -> Ints:
+        """Each id's place in `rows`, or ABSENT."""
+        return _find(self._latest, self._links, self._count, ids)
+
+    def reserve(self, ids: Keys, wanted: Bools) -> Ints:
+        """Give a place to each wanted id that has none yet, and ABSENT to the others."""
+        places, self._count = _reserve(self._latest, self._links, self._count, ids, wanted)
+        return places
+
+    def fill_latest(self, rows: Rows) -> None:
+        """Write the rows of the ids that were last reserved."""
+        self.rows = self.rows.written(self._latest_places(len(rows)), rows)
+
+    def add(self, rows: Rows) -> None:
+        fresh = self.reserve(rows.notes["id"].copy(), np.ones(len(rows), bool)) != ABSENT
+        self.fill_latest(rows if fresh.all() else rows.take(fresh))
+
+    def oldest_first(self) -> Rows:
+        """A copy."""
+        return self.rows.take(self._latest_places(len(self)))
+
+    def to_arrays(self) -> Arrays:
+        return self.oldest_first().to_arrays()
+
+    def _latest_places(self, count: int) -> Ints:
+        return np.arange(self._count - count, self._count) % len(self.rows)
+
+
+@inlined
+def _bucket(latest: Ints, key: np.uint64) -> int:
+    return int(np.int64(key >> np.uint64(20)) & (len(latest) - 1))
+
+
+@inlined
+def _place_of(latest: Ints, links: Keys, count: int, key: np.uint64) -> int:
+    number = latest[_bucket(latest, key)]
+    while number > max(count - len(links), 0):
+        place = (number - 1) % len(links)
+        if links[place, 0] == key:
+            return int(place)
+        number = np.int64(links[place, 1])
+    return ABSENT
+
+
+@kernel
+def _find(latest: Ints, links: Keys, count: int, ids: Keys) -> Ints:
+    places = np.empty(len(ids), np.int64)
+    for i, key in enumerate(ids):
+        places[i] = _place_of(latest, links, count, key) if count else ABSENT
+    return places
+
+
+@kernel
+def _reserve(latest: Ints, links: Keys, count: int, ids: Keys, wanted: Bools) -> tuple[Ints, int]:
+    places = np.empty(len(ids), np.int64)
+    for i, key in enumerate(ids):
+        places[i] = ABSENT
+        if wanted[i] and _place_of(latest, links, count, key) == ABSENT:
+            place = places[i] = count % len(links)
+            count += 1
+            links[place, 0], links[place, 1] = key, latest[_bucket(latest, key)]
+            latest[_bucket(latest, key)] = count
+    return places, count

@@ -1,0 +1,148 @@
+"""Everything that one partition remembers."""
+
+from typing import Self
+
+import numpy as np
+
+from worker.arrays import Arrays, Bools, Floats, Keys, Records
+from worker.detection import tally
+from worker.detection.cases import Cases
+from worker.detection.clock import CLOCK, advance
+from worker.detection.evidence import Evidence, LabelCounts
+from worker.detection.examples import Examples
+from worker.detection.labels import LabelBook
+from worker.detection.ledger import Ledger
+from worker.detection.plain import nest, unnest
+from worker.detection.profiles import Profiles
+from worker.detection.reservoir import SLICES, Reservoir, priorities
+from worker.detection.rows import Rows, joined
+from worker.detection.sample import sample_size
+from worker.detection.table import ABSENT
+from worker.settings import Settings
+
+LARGEST_PIECE = 8192
+"""No more events than this are assessed at once, and a ledger has room for at least as many."""
+_EXAMPLES = 20_000
+
+
+class PartitionState:
+    def __init__(self, settings: Settings, partition_count: int) -> None:
+        def share(bound: int) -> int:
+            return max(bound // partition_count, min(bound, LARGEST_PIECE))
+
+        history, size = settings.history, sample_size(settings)
+        self._seed = settings.seed
+        self._slice_s = settings.forest.window / SLICES
+        self._clock = np.zeros(1, CLOCK)
+        self._tally = tally.new_tally()
+        # Twice its share, since the busiest partition sets how thinly all are sampled.
+        self._reservoir = Reservoir(min(2 * size // partition_count, size))
+        self.profiles = Profiles(share(history.max_cards), history.idle_expiry)
+        self.cases = Cases(share(history.max_cards), settings.alerts.case_gap)
+        self.recent = Ledger(share(history.recent_events))
+        self.flagged = Ledger(share(history.flagged_events))
+        self.examples = Examples(share(_EXAMPLES))
+
+    @property
+    def events(self) -> int:
+        """How many the partition has ever taken in."""
+        return int(self._clock["events"][0])
+
+    @property
+    def time(self) -> float:
+        return float(self._clock["now"][0])
+
+    @property
+    def window(self) -> tally.Window:
+        return tally.Window.of(self._tally, self._slice)
+
+    @property
+    def label_counts(self) -> LabelCounts:
+        return self.examples.counts
+
+    @property
+    def _slice(self) -> int:
+        return int(self.time // self._slice_s)
+
+    def admit(self, ids: Keys) -> Bools:
+        """Which ids are new. They hold their places in the ledger until `keep` fills them."""
+        if not self.events:
+            self.examples.origin = int(ids[0])
+        fresh: Bools = self.recent.reserve(ids, self.flagged.find(ids) == ABSENT) != ABSENT
+        return fresh
+
+    def advance(self, times: Floats) -> Floats:
+        """The clock's reading at each of these events."""
+        return advance(self._clock, times)
+
+    def keep(self, rows: Rows, now: Floats, opens_case: Bools, teachable: Bools) -> None:
+        """Remember the events last admitted, once they are judged."""
+        notes = rows.notes
+        notes["slice"] = now // self._slice_s
+        notes["priority"] = priorities(notes["id"], self._seed)
+        self.recent.fill_latest(rows)
+        if notes["flagged"].any():
+            self.flagged.add(rows.take(notes["flagged"]))
+        tally.count(self._tally, notes, opens_case)
+        self._reservoir.offer(rows, teachable, self._slice)
+
+    def recall(self, ids: Keys) -> Rows:
+        """The rows of those of these events that are still remembered, as they were scored."""
+        found = []
+        for ledger in (self.examples.ledger, self.flagged, self.recent):
+            places = ledger.find(ids)
+            if (places != ABSENT).any():
+                found.append(ledger.rows.take(places[places != ABSENT]))
+                ids = ids[places == ABSENT]
+        return joined(found)
+
+    def evidence(self, labels: LabelBook) -> Evidence:
+        sample = self._reservoir.rows
+        return Evidence(
+            reservoir=sample,
+            fraud=labels.confirms(sample.notes["id"].copy()),
+            size=self._reservoir.size,
+            tally=self._tally.copy(),
+            examples=self.examples.ledger.oldest_first(),
+            label_counts=self.label_counts,
+            now=self._slice,
+            time=self.time,
+        )
+
+    def to_arrays(self) -> Arrays:
+        """A copy that later events don't change."""
+        return {
+            "clock": self._clock.copy(),
+            "slice_s": np.array([self._slice_s]),
+            "tally": self._tally.copy(),
+            "cases": self.cases.table.copy(),
+        } | nest(
+            profiles=self.profiles.to_arrays(),
+            reservoir=self._reservoir.rows.to_arrays(),
+            recent=self.recent.to_arrays(),
+            flagged=self.flagged.to_arrays(),
+            examples=self.examples.to_arrays(),
+        )
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, settings: Settings, partition_count: int) -> Self:
+        """Today's settings apply to what is restored, whatever they were when it was saved."""
+        state = cls(settings, partition_count)
+        state._clock[:] = arrays["clock"]
+        state.profiles.load(unnest(arrays, "profiles"))
+        state.cases.table.load(arrays["cases"])
+        state.recent.add(Rows.from_arrays(unnest(arrays, "recent")))
+        state.flagged.add(Rows.from_arrays(unnest(arrays, "flagged")))
+        state.examples.load(unnest(arrays, "examples"))
+        sample = Rows.from_arrays(unnest(arrays, "reservoir"))
+        state._restore_window(sample, arrays["tally"], float(arrays["slice_s"][0]))
+        return state
+
+    def _restore_window(self, sample: Rows, counts: Records, saved_slice_s: float) -> None:
+        if saved_slice_s == self._slice_s:
+            self._tally[:] = counts
+        else:
+            sample = sample.take(np.arange(len(sample)))
+            sample.notes["slice"] = sample.notes["slice"] * saved_slice_s // self._slice_s
+            self._tally = tally.resliced(counts, saved_slice_s / self._slice_s)
+        self._reservoir.offer(sample, np.ones(len(sample), bool), self._slice)

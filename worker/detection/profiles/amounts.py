@@ -1,0 +1,107 @@
+"""Usual amounts: overall and for each card, merchant and category, always within one currency.
+
+A usual amount is a geometric mean that fades over a month, which one huge payment barely moves.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from worker.arrays import Floats, Floats32, Ints, Records
+from worker.compiled import inlined, kernel
+from worker.detection.features import F
+from worker.detection.rows import rounded
+from worker.detection.table import ABSENT, record
+from worker.detection.units import MONTH
+
+USUAL = record(("faded_at", "f8"), ("weight", "f8"), ("log_mean", "f8"), ("log_variance", "f8"))
+
+_KNOWN = 1.5
+"""The weight from which a profile says anything: two recent purchases."""
+_PRIOR_WEIGHT = 3.0
+_PRIOR_VARIANCE = 1.0
+_LEAST_VARIANCE = 0.04
+_CLIP_DEVIATIONS = 2.5
+_BIG_SPENDER = math.log(2)
+
+
+@inlined
+def _deviation(usual: Any) -> float:
+    """The standard deviation of ln(amount), kept wide while there are few purchases."""
+    pooled = usual["weight"] * usual["log_variance"] + _PRIOR_WEIGHT * _PRIOR_VARIANCE
+    return math.sqrt(max(pooled / (usual["weight"] + _PRIOR_WEIGHT), _LEAST_VARIANCE))
+
+
+@inlined
+def _level(usual: Any, overall: float) -> float:
+    """ln of the usual amount. A few small purchases are not yet proof of a small spender."""
+    shortfall = max(overall - usual["log_mean"], 0.0)
+    return float(usual["log_mean"] + shortfall / (usual["weight"] + 1))
+
+
+@kernel
+def _learn(usuals: Records, slot: int, log_amount: float, now: float) -> None:
+    usual = usuals[slot]
+    if now > usual["faded_at"]:
+        usual["weight"] *= math.exp((usual["faded_at"] - now) / MONTH)
+    usual["faded_at"] = now
+    if usual["weight"] == 0:
+        usual["log_mean"] = log_amount
+    # Clipped, so that fraud doesn't teach the profile.
+    reach = _CLIP_DEVIATIONS * _deviation(usual)
+    step = min(max(log_amount - usual["log_mean"], -reach), reach)
+    usual["weight"] += 1
+    share = 1 / usual["weight"]
+    usual["log_mean"] += share * step
+    usual["log_variance"] = (1 - share) * (usual["log_variance"] + share * step * step)
+
+
+@kernel
+def observe_amounts(
+    cards: Records,
+    groups: Records,
+    card_slots: Ints,
+    group_slots: Ints,
+    amounts: Floats,
+    approved: Floats,
+    now: Floats,
+    derived: Floats32,
+) -> None:
+    """Compare each purchase with its usuals, then add it to them.
+
+    `group_slots` is (events, 3): the currency's, the merchant's and the category's. Refunds are
+    not compared. Declined and zero amounts are compared but not learned.
+    """
+    for i, amount in enumerate(amounts):
+        if not amount >= 0:
+            continue
+        log_amount = math.log(max(amount, 1e-4))
+        card, merchant, category = card_slots[i], group_slots[i, 1], group_slots[i, 2]
+        overall = groups[group_slots[i, 0]]["log_mean"]
+        allowance = 0.0
+        if card != ABSENT and cards[card]["weight"] > _KNOWN:
+            excess = log_amount - _level(cards[card], overall)
+            derived[i, F.amount_vs_card] = rounded(math.exp(excess))
+            derived[i, F.amount_deviation] = rounded(excess / _deviation(cards[card]))
+            # What is routine for a big spender isn't large at a merchant either.
+            allowance = max(cards[card]["log_mean"] - overall - _BIG_SPENDER, 0.0)
+        if groups[group_slots[i, 0]]["weight"] > _KNOWN:
+            derived[i, F.amount_vs_all] = rounded(math.exp(log_amount - overall))
+        if merchant != ABSENT and groups[merchant]["weight"] > _KNOWN:
+            level = max(
+                _level(groups[merchant], overall), overall + allowance if allowance else -99
+            )
+            derived[i, F.amount_vs_merchant] = rounded(math.exp(log_amount - level))
+            derived[i, F.merchant_volume] = np.rint(groups[merchant]["weight"])
+        if category != ABSENT and groups[category]["weight"] > _KNOWN:
+            level = _level(groups[category], overall)
+            derived[i, F.category_size] = rounded(math.exp(level - overall))
+            level = max(level, overall + allowance if allowance else -99)
+            derived[i, F.amount_vs_category] = rounded(math.exp(log_amount - level))
+        if amount > 0 and approved[i] != 0:
+            if card != ABSENT:
+                _learn(cards, card, log_amount, now[i])
+            for group in range(3):
+                if group_slots[i, group] != ABSENT:
+                    _learn(groups, group_slots[i, group], log_amount, now[i])

@@ -1,0 +1,41 @@
+"""The card's own recent risk: a stolen card is rarely used only once."""
+
+import math
+
+import numpy as np
+
+from worker.arrays import Floats, Floats32, Ints, Records
+from worker.compiled import kernel
+from worker.detection.features import F
+from worker.detection.rows import rounded
+from worker.detection.table import ABSENT
+from worker.detection.units import DAY
+
+ORDINARY_RISK = 1.3
+"""One event in twenty is above this, and only what is above it is remembered."""
+_MOST_FROM_ONE_EVENT = 3.0
+_SPAN_S = 3 * DAY
+
+
+@kernel
+def remember(cards: Records, slots: Ints, event_risk: Floats, derived: Floats32) -> None:
+    """Describe each card's memory before its event, then add the event's risk to it."""
+    for i, risk in enumerate(event_risk):
+        if slots[i] == ABSENT:
+            continue
+        card = cards[slots[i]]
+        if derived[i, F.card_gap_s] > 0 and card["memory"] > 0:
+            card["memory"] *= math.exp(-derived[i, F.card_gap_s] / _SPAN_S)
+        derived[i, F.card_memory] = rounded(card["memory"])
+        if risk > ORDINARY_RISK:
+            card["memory"] += min(risk - ORDINARY_RISK, _MOST_FROM_ONE_EVENT)
+
+
+@kernel
+def lift(event_risk: Floats, memory: Floats32) -> Floats:
+    """What memory adds to each event's risk. It adds little to an event that looks ordinary."""
+    added = np.zeros(len(event_risk))
+    for i, risk in enumerate(event_risk):
+        if memory[i] > 0:
+            added[i] = min(math.log1p(2.3 * memory[i]), 2.0) * min(risk / ORDINARY_RISK, 1.0)
+    return added

@@ -1,0 +1,139 @@
+"""A card's velocity and spending, from minutes to weeks, against its own usual."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from worker.arrays import Floats, Floats32, Ints, Records
+from worker.compiled import inlined, kernel
+from worker.detection.clock import LEAP_S
+from worker.detection.features import F
+from worker.detection.profiles.surprise import surprise
+from worker.detection.rows import rounded
+from worker.detection.table import ABSENT
+from worker.detection.units import DAY, HOUR, MINUTE, MONTH, WEEK
+
+_TINY = 0.1
+_LARGEST_MULTIPLE = 50.0
+_LARGEST_BURST = 30.0
+"""Bursts level off here, so that a card which is always this busy ties with its own sample."""
+
+
+@inlined
+def _fading(elapsed_s: float, span_s: float) -> float:
+    return math.exp(-elapsed_s / span_s) if elapsed_s < 20 * span_s else 0.0
+
+
+@inlined
+def _peak(peak: float, count: float, ended: bool, fading: float) -> float:
+    """The card's largest finished burst. One burst can no more than double it."""
+    return max(peak * fading, min(count, 2 * max(peak, 1.0))) if ended else peak
+
+
+@inlined
+def _age(card: Any, elapsed_s: float) -> None:
+    hour, day = _fading(elapsed_s, HOUR), _fading(elapsed_s, DAY)
+    week, month = _fading(elapsed_s, WEEK), _fading(elapsed_s, MONTH)
+    card["peak_5m"] = _peak(card["peak_5m"], card["events_5m"], elapsed_s > 5 * MINUTE, month)
+    card["peak_1h"] = _peak(card["peak_1h"], card["events_1h"], elapsed_s > HOUR, month)
+    card["age_s"] += elapsed_s
+    card["events_5m"] *= _fading(elapsed_s, 5 * MINUTE)
+    card["events_1h"] *= hour
+    card["declines_1h"] *= hour
+    card["tiny_1h"] *= hour
+    card["events_day"] *= day
+    card["purchases_day"] *= day
+    card["spend_day"] *= day
+    card["events_week"] *= week
+    card["spend_week"] *= week
+    card["events_month"] *= month
+    card["spend_month"] *= month
+
+
+@inlined
+def _count(card: Any, late_s: float, declined: bool, tiny: bool, multiple: float) -> None:
+    """Add an event, faded by how late it is. `multiple` is NaN unless it is a purchase."""
+    five_minutes = hour = day = week = month = 1.0
+    if late_s > 0:
+        five_minutes, hour = _fading(late_s, 5 * MINUTE), _fading(late_s, HOUR)
+        day, week, month = _fading(late_s, DAY), _fading(late_s, WEEK), _fading(late_s, MONTH)
+    card["events_5m"] += five_minutes
+    card["events_1h"] += hour
+    card["declines_1h"] += hour * declined
+    card["tiny_1h"] += hour * tiny
+    card["events_day"] += day
+    card["events_week"] += week
+    card["events_month"] += month
+    if multiple > 0:
+        multiple = min(multiple, _LARGEST_MULTIPLE)
+        card["purchases_day"] += day
+        card["spend_day"] += day * multiple
+        card["spend_week"] += week * multiple
+        card["spend_month"] += month * multiple
+
+
+@inlined
+def _exposure(age_s: float, span_s: float) -> float:
+    """What a fading count reaches at one event a second, on a card of this age."""
+    return span_s * (1 - _fading(max(age_s, DAY), span_s))
+
+
+@inlined
+def _burst(count: float, peak: float, steady: float) -> float:
+    return rounded(min(surprise(count, max(peak / 2, steady, 0.5)), _LARGEST_BURST))
+
+
+@inlined
+def _describe(card: Any, row: Floats32) -> None:
+    month = _exposure(card["age_s"], MONTH)
+    day, week = _exposure(card["age_s"], DAY) / month, _exposure(card["age_s"], WEEK) / month
+    rate = card["events_month"] / month
+    row[F.card_events_5m] = rounded(card["events_5m"])
+    row[F.card_events_1h] = rounded(card["events_1h"])
+    row[F.card_burst_5m] = _burst(card["events_5m"], card["peak_5m"], rate * 5 * MINUTE)
+    row[F.card_burst_1h] = _burst(card["events_1h"], card["peak_1h"], rate * HOUR)
+    row[F.card_tiny_amounts] = rounded(card["tiny_1h"])
+    row[F.card_day_events] = rounded(card["events_day"] / (card["events_month"] * day + 1))
+    row[F.card_week_events] = rounded(card["events_week"] / (card["events_month"] * week + 1))
+    if card["spend_month"] > 0:
+        row[F.card_day_amounts] = rounded((card["spend_day"] + 1) / (card["purchases_day"] + 1))
+        row[F.card_day_spend] = rounded(card["spend_day"] / (card["spend_month"] * day + 1))
+        row[F.card_week_spend] = rounded(card["spend_week"] / (card["spend_month"] * week + 1))
+
+
+@kernel
+def observe_pace(
+    cards: Records,
+    slots: Ints,
+    times: Floats,
+    now: Floats,
+    amounts: Floats,
+    approved: Floats,
+    derived: Floats32,
+) -> None:
+    """Count each event on its card, and describe the card with it. Follows `observe_amounts`.
+
+    Refunds and misdated events are not counted. An event over an hour late is counted, but isn't
+    judged by what came after it.
+    """
+    for i, time in enumerate(times):
+        if slots[i] == ABSENT or amounts[i] < 0 or time > now[i] + LEAP_S:
+            continue
+        card, row = cards[slots[i]], derived[i]
+        was_misdated = card["last_time"] > time + DAY and time >= now[i]
+        if card["events_month"] == 0 or was_misdated:
+            card["last_time"] = time
+        else:
+            row[F.card_gap_s] = np.rint(time - card["last_time"])
+        if time > card["last_time"]:
+            _age(card, time - card["last_time"])
+            card["last_time"] = time
+        declined, late_s = approved[i] == 0, card["last_time"] - time
+        multiple = np.nan if declined else row[F.amount_vs_card]
+        tiny = row[F.amount_vs_all] < _TINY and not row[F.amount_vs_card] > 0.5
+        _count(card, late_s, declined, tiny, multiple)
+        if late_s <= HOUR:
+            _describe(card, row)
+            if not np.isnan(approved[i]):
+                row[F.card_declines] = rounded(card["declines_1h"])

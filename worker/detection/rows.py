@@ -1,0 +1,186 @@
+"""Events as the models see them: what is scored, sampled, remembered and trained on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+
+from worker.arrays import Arrays, Bools, Floats, Floats32, Ints, Records
+from worker.compiled import inlined, kernel
+from worker.detection.features import BY_NAME, NAMES
+from worker.events.batch import EventBatch
+
+NOTE = np.dtype(
+    [
+        ("id", "u8"),
+        ("card", "u8"),
+        ("merchant", "u8"),
+        ("time", "f8"),
+        ("slice", "i8"),  # Of the partition's clock when the event arrived.
+        ("priority", "f8"),  # Uniform on [0, 1); the reservoir keeps the smallest.
+        ("risk", "f4"),
+        ("unaided_risk", "f4"),
+        ("threshold", "f4"),
+        ("label_delay_s", "f4"),  # Of a chargeback; otherwise 0.
+        ("flagged", "?"),
+        ("suppressed", "?"),
+        ("fraud", "?"),
+    ],
+    align=True,
+)
+DECIMALS = 3
+"""Built-in features are rounded, so that an alert can print them both briefly and exactly."""
+
+
+@inlined
+def rounded(value: float) -> float:
+    return float(np.rint(min(value, 1e30) * 10**DECIMALS) / 10**DECIMALS)
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """Features are found by name, so rows from before a change of inputs are never misread."""
+
+    notes: Records
+    derived: Floats32
+    """(rows, built-in features)."""
+    given: Floats
+    """(rows, len(given_names)): the amount and the user's features, at full precision."""
+    given_names: tuple[str, ...]
+
+    @classmethod
+    def zeros(cls, count: int = 0, given_names: tuple[str, ...] = ("amount",)) -> Self:
+        derived = np.zeros((count, len(NAMES)), np.float32)
+        return cls(np.zeros(count, NOTE), derived, np.zeros((count, len(given_names))), given_names)
+
+    @classmethod
+    def of(cls, batch: EventBatch) -> Self:
+        """Rows whose built-in features are yet to be worked out."""
+        notes = np.zeros(len(batch), NOTE)
+        for field in ("id", "card", "merchant", "time"):
+            notes[field] = getattr(batch, field)
+        derived = np.full((len(batch), len(NAMES)), np.nan, np.float32)
+        given = np.column_stack((batch.amount, batch.features))
+        return cls(notes, derived, given, given_names(batch.feature_names))
+
+    @classmethod
+    def from_matrix(cls, values: Floats, names: tuple[str, ...]) -> Self:
+        """The inverse of `matrix`."""
+        own = _union(("amount",), tuple(name for name in names if name not in BY_NAME))
+        derived = _pick(values, names, NAMES).astype(np.float32)
+        return cls(np.zeros(len(values), NOTE), derived, _pick(values, names, own), own)
+
+    def __len__(self) -> int:
+        return len(self.notes)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return NAMES + self.given_names
+
+    def matrix(self, names: tuple[str, ...]) -> Floats:
+        """(rows, len(names)). A name that these rows lack is NaN."""
+        return _gather(self.derived, self.given, _positions(self.names, names))
+
+    def shown(self, names: tuple[str, ...]) -> Floats:
+        """As `matrix`, with built-in features as the short decimals that they were rounded to."""
+        values, built_in = self.matrix(names), np.array([name in BY_NAME for name in names], bool)
+        return np.where(built_in, values.round(DECIMALS), values)
+
+    def head(self, count: int) -> Self:
+        """The first rows, sharing memory."""
+        parts = self.notes[:count], self.derived[:count], self.given[:count]
+        return type(self)(*parts, self.given_names)
+
+    def take(self, chosen: Ints | Bools) -> Self:
+        at = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+        parts = self.notes.take(at), self.derived.take(at, 0), self.given.take(at, 0)
+        return type(self)(*parts, self.given_names)
+
+    def with_given(self, names: tuple[str, ...]) -> Self:
+        if names == self.given_names:
+            return self
+        return replace(self, given=_pick(self.given, self.given_names, names), given_names=names)
+
+    def written(self, slots: Ints, rows: "Rows") -> Self:
+        """Overwrite some rows in place. The result has any columns that `rows` brings too."""
+        target = self.with_given(_union(self.given_names, rows.given_names))
+        rows = rows.with_given(target.given_names)
+        _scatter(_words(target.notes), _words(rows.notes), slots)
+        _scatter(_words(target.derived), _words(rows.derived), slots)
+        _scatter(_words(target.given), _words(rows.given), slots)
+        return target
+
+    def to_arrays(self) -> Arrays:
+        names = np.array(self.names)
+        return {"notes": self.notes, "derived": self.derived, "given": self.given, "names": names}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        derived, names = arrays["derived"], tuple(arrays["names"].tolist())
+        built_in, given = names[: derived.shape[1]], names[derived.shape[1] :]
+        if built_in != NAMES:
+            derived = _pick(derived, built_in, NAMES).astype(np.float32)
+        return cls(arrays["notes"], derived, arrays["given"], given)
+
+
+MAX_GIVEN = 1024
+"""Stored rows take on no more columns than this, however many names events bring."""
+
+
+def joined(parts: Sequence[Rows]) -> Rows:
+    if len(parts) == 1:
+        return parts[0]
+    rows, start = Rows.zeros(sum(map(len, parts))), 0
+    for part in parts:
+        rows = rows.written(np.arange(start, start + len(part)), part)
+        start += len(part)
+    return rows
+
+
+@lru_cache(maxsize=256)
+def given_names(feature_names: tuple[str, ...]) -> tuple[str, ...]:
+    """The columns for the amount and a user's features. A taken name gets a prefix."""
+    taken = {*BY_NAME, "amount"}
+    return ("amount", *(f"features.{name}" if name in taken else name for name in feature_names))
+
+
+@lru_cache(maxsize=256)
+def _union(names: tuple[str, ...], more: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names + more))[:MAX_GIVEN]
+
+
+@lru_cache(maxsize=256)
+def _positions(held: tuple[str, ...], wanted: tuple[str, ...]) -> Ints:
+    position = {name: column for column, name in enumerate(held)}
+    return np.array([position.get(name, -1) for name in wanted], np.int64)
+
+
+def _pick(values: Floats, held: tuple[str, ...], wanted: tuple[str, ...]) -> Floats:
+    nothing = np.empty((len(values), 0), np.float32)
+    return _gather(nothing, np.ascontiguousarray(values, np.float64), _positions(held, wanted))
+
+
+def _words(array: Records) -> Records:
+    return (array[:, None] if array.ndim == 1 else array).view(np.uint32)
+
+
+@kernel
+def _gather(derived: Floats32, given: Floats, positions: Ints) -> Floats:
+    values = np.empty((len(given), len(positions)))
+    built_in = derived.shape[1]
+    for row in range(len(given)):
+        for column, position in enumerate(positions):
+            if position >= built_in:
+                values[row, column] = given[row, position - built_in]
+            else:
+                values[row, column] = derived[row, position] if position >= 0 else np.nan
+    return values
+
+
+@kernel
+def _scatter(target: Records, source: Records, slots: Ints) -> None:
+    for row, slot in enumerate(slots):
+        for word in range(source.shape[1]):
+            target[np.uint64(slot), np.uint64(word)] = source[np.uint64(row), np.uint64(word)]

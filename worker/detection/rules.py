@@ -1,0 +1,75 @@
+"""The rules in the settings, as tests on a batch's columns."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from worker.arrays import Bools, Floats
+from worker.detection.features import BY_NAME
+from worker.detection.rows import Rows, given_names
+from worker.errors import SetupError
+from worker.events.batch import KEYED_FIELDS, EventBatch
+from worker.events.keys import field_key
+from worker.settings import Settings
+from worker.settings.detection import Range, Rule
+
+Condition = Callable[[EventBatch, Rows], Bools]
+
+_NUMBER_FIELDS = ("amount", "approved", "lat", "lon")
+_BOUNDS = {
+    "above": operator.gt,
+    "at_least": operator.ge,
+    "below": operator.lt,
+    "at_most": operator.le,
+}
+_USERS_FEATURE = "features."
+
+
+class Rules:
+    def __init__(self, settings: Settings) -> None:
+        self._conditions = [
+            [_condition(rule, name, wanted, settings) for name, wanted in rule.when.items()]
+            for rule in settings.alerts.rules
+        ]
+        self.flags = np.array([rule.action == "flag" for rule in settings.alerts.rules], bool)
+
+    def matches(self, batch: EventBatch, rows: Rows) -> Bools:
+        """(events, rules). A condition on something that the event lacks doesn't hold."""
+        matched = np.ones((len(batch), len(self._conditions)), bool)
+        for rule, conditions in enumerate(self._conditions):
+            for holds in conditions:
+                matched[:, rule] &= holds(batch, rows)
+        return matched
+
+
+def _condition(rule: Rule, name: str, wanted: Any, settings: Settings) -> Condition:
+    choices = wanted if isinstance(wanted, list) else [wanted]
+    if name in KEYED_FIELDS:
+        if isinstance(wanted, Range | bool | float):
+            raise SetupError(f'Rule "{rule.name}": compare {name} with a text or a list of texts.')
+        keys = np.array([field_key(name, choice) for choice in choices], np.uint64)
+        return lambda batch, _: np.isin(getattr(batch, name), keys)
+    if any(isinstance(choice, str) for choice in choices):
+        raise SetupError(f'Rule "{rule.name}": compare {name} with a number, as {{ above = 5 }}.')
+    column = _column(rule, name, settings)
+    if not isinstance(wanted, Range):
+        return lambda batch, rows: np.isin(column(batch, rows), choices)
+    bounds = [(_BOUNDS[side], at) for side, at in wanted.model_dump(exclude_none=True).items()]
+    return lambda batch, rows: np.all([holds(column(batch, rows), at) for holds, at in bounds], 0)
+
+
+def _column(rule: Rule, name: str, settings: Settings) -> Callable[[EventBatch, Rows], Floats]:
+    if name in _NUMBER_FIELDS:
+        return lambda batch, _: getattr(batch, name)
+    if name in BY_NAME:
+        return lambda _, rows: rows.shown((name,))[:, 0]
+    own = name.removeprefix(_USERS_FEATURE)
+    listed = settings.input.features
+    if own not in listed if listed is not None else own == name:
+        raise SetupError(
+            f'Rule "{rule.name}": {name} is no field or feature. '
+            f'Write one of your own features as "{_USERS_FEATURE}NAME".'
+        )
+    return lambda _, rows: rows.shown(given_names((own,))[1:])[:, 0]

@@ -1,0 +1,51 @@
+"""Merging partitions' reservoirs into the sample that a model is fitted to."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from worker.arrays import Ints
+from worker.detection.evidence import Evidence
+from worker.detection.reservoir import in_window
+from worker.detection.rows import Rows, given_names, joined
+from worker.detection.scaling import LEAST_VALUES
+from worker.settings import Settings
+
+CALIBRATION_ROWS = 25_600
+"""Risk is calibrated on this many rows, however few the trees need."""
+
+
+def sample_size(settings: Settings) -> int:
+    forest = settings.forest
+    return max(forest.reservoir_size or forest.trees * forest.sample_size, CALIBRATION_ROWS)
+
+
+def draw(evidence: Sequence[Evidence], since: int, held: Ints, settings: Settings) -> Rows:
+    """A uniform sample from slice `since` on, less held slices and known fraud, in random order."""
+    cutoff = min(part.cutoff(since) for part in evidence)
+    parts = []
+    for part in evidence:
+        notes = part.reservoir.notes
+        chosen = np.flatnonzero((notes["priority"] < cutoff) & ~part.fraud)
+        notes = notes.take(chosen)
+        wanted = in_window(notes, part.now) & (notes["slice"] >= since)
+        parts.append(part.reservoir.take(chosen[wanted & ~np.isin(notes["slice"], held)]))
+    rows = joined(parts)
+    rows = rows.take(np.argsort(rows.notes["priority"])[: sample_size(settings)])
+    if settings.input.features is not None:
+        rows = rows.with_given(given_names(settings.input.features))
+    _fill_in_new_features(rows)
+    return rows
+
+
+def _fill_in_new_features(rows: Rows) -> None:
+    """Give rows from before a feature existed the values of later rows.
+
+    Left empty they would make every event that has the feature look rare.
+    """
+    for column in np.flatnonzero(np.isnan(rows.given).any(axis=0)):
+        values = rows.given[:, column]
+        present = ~np.isnan(values)
+        if np.count_nonzero(present) >= LEAST_VALUES:
+            before = rows.notes["time"] < rows.notes["time"][present].min()
+            values[before & ~present] = np.resize(values[present], np.count_nonzero(before))

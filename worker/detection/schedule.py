@@ -1,0 +1,82 @@
+"""When to refit. It depends on counts of events and on event time alone, never on batch sizes."""
+
+from collections.abc import Collection
+
+from worker.detection import guard
+from worker.detection.learning import trial_due
+from worker.detection.model import Model
+from worker.detection.partition import PartitionState
+from worker.detection.reservoir import SLICES_A_DAY
+from worker.detection.training import LEAST_ROWS
+
+WARM_UP_EVENTS = 1000
+_SLOW_WARM_UP_EVENTS = 256
+"""Enough for a first model once they span a day."""
+_LEAST_FRESH = 512
+_FRESH_SHARE = 0.1
+"""A refit is due when this share of the window is new since the last one."""
+_REVIEWS_A_REFIT = 8
+_LONGEST_REVIEW = 16_384
+_OVERDUE = 10
+_STALE_SLICES = 3 * SLICES_A_DAY
+_HURRIED_REFITS = 4
+
+
+class Schedule:
+    def __init__(self, slice_s: float) -> None:
+        self.due = False
+        self.until_review = 1
+        self._slice_s = slice_s
+        self._fresh = 0
+        self._interval = _LEAST_FRESH
+        self._hurried = 0
+
+    @property
+    def overdue(self) -> bool:
+        return self.due and self._fresh >= _OVERDUE * self._interval
+
+    def count(self, events: int) -> bool:
+        """True when it is time for a review."""
+        self._fresh += events
+        self.until_review -= events
+        return self.until_review <= 0
+
+    def hurry(self) -> None:
+        """Refit at each of the next few reviews, until a new feature is well sampled."""
+        self._hurried = _HURRIED_REFITS
+
+    def restart(self) -> None:
+        self.due, self._fresh, self.until_review = False, 0, LEAST_ROWS
+        self._hurried = max(self._hurried - 1, 0)
+
+    def review(self, states: Collection[PartitionState], model: Model | None, share: float) -> None:
+        """`share` is the part of the deployment's partitions that `states` are."""
+        if model is None:
+            self._review_warm_up(states)
+            return
+        facts, windows = model.facts, [state.window for state in states]
+        own = sum(window.events_since(facts.changed_at - SLICES_A_DAY) for window in windows)
+        # A model from a backtest isn't replaced by one fitted to the first few live events.
+        events = max(own - self._fresh, facts.window_events * share)
+        self._interval = max(int(_FRESH_SHARE * events), _LEAST_FRESH)
+        self.until_review = min(max(self._interval // _REVIEWS_A_REFIT, 64), _LONGEST_REVIEW)
+        age_s = max(state.time for state in states) - facts.trained_through
+        self.due |= (
+            self._fresh >= self._interval
+            or (self._hurried > 0 and self._fresh >= self.until_review)
+            or (age_s >= _STALE_SLICES * self._slice_s and own >= min(facts.sample_rows, events))
+            or guard.has_shifted(windows, facts.changed_at)
+        )
+
+    def review_labels(self, states: Collection[PartitionState], model: Model | None) -> None:
+        counts = {key: counts for state in states for key, counts in state.label_counts.items()}
+        if model is not None and counts:
+            self.due |= trial_due(counts, model.facts.trial, max(state.time for state in states))
+
+    def _review_warm_up(self, states: Collection[PartitionState]) -> None:
+        tallies = [state.window.tally for state in states]
+        events = sum(int(tally["events"].sum()) for tally in tallies)
+        spans = [tally["slice"].max() - tally["slice"].min() for tally in tallies if len(tally)]
+        is_slow = events >= _SLOW_WARM_UP_EVENTS and max(spans) >= SLICES_A_DAY
+        self.due |= is_slow or events >= WARM_UP_EVENTS
+        self.until_review = min(WARM_UP_EVENTS - events, 64) if events < WARM_UP_EVENTS else 64

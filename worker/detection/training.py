@@ -1,0 +1,90 @@
+"""Fitting the next model. This is a pure function of the evidence, so any thread can run it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from worker.detection import guard
+from worker.detection.evidence import Evidence
+from worker.detection.isolation import Isolation
+from worker.detection.learning import learn, ranker_due
+from worker.detection.model import Facts, Model, iso_time, recipe
+from worker.detection.notice import Notice
+from worker.detection.reservoir import SLICES, SLICES_A_DAY
+from worker.detection.sample import draw
+from worker.detection.units import DAY
+from worker.settings import Settings
+
+__all__ = ["Training", "ranker_due", "train"]
+
+LEAST_ROWS = 128
+_PRIOR_CASES = 10
+
+
+class Training(NamedTuple):
+    model: Model | None
+    """None when there is too little to fit to; a notice says so."""
+    notices: list[Notice]
+
+
+def train(
+    evidence: Sequence[Evidence], previous: Model | None, settings: Settings, *, ranker: bool = True
+) -> Training:
+    """With `ranker=False`, a live ranker is calibrated again but no new one is tried."""
+    evidence = [part for part in evidence if len(part.window.tally)]
+    if not evidence:
+        return Training(None, [_too_few(0)])
+    if previous is not None and not previous.suits(settings):
+        previous = None
+    changed_at, notices = _last_change(evidence, previous)
+    since = changed_at - SLICES_A_DAY
+    held = guard.held_slices([part.window for part in evidence], since)
+    sample = draw(evidence, since, held, settings)
+    if len(sample) < LEAST_ROWS:
+        return Training(None, [_too_few(len(sample))])
+    events = sum(int(part.window.tally["events"].sum()) for part in evidence)
+    seed = (settings.seed * 1_000_003 + events) % 2**32
+    learned = learn(evidence, sample, previous, ranker, seed)
+    facts = Facts(
+        recipe=recipe(settings),
+        trained_through=max(part.time for part in evidence),
+        sample_rows=len(sample),
+        window_events=sum(part.window.events_since(since) for part in evidence),
+        events_per_day=sum(_events_per_day(part, settings) for part in evidence),
+        alerts_per_case=_alerts_per_case(evidence, held.tolist()),
+        held_slices=len(held),
+        changed_at=changed_at,
+        trial=learned.trial,
+    )
+    model = Model(Isolation.fit(sample, settings.forest, seed), learned.ranker, facts)
+    return Training(model, notices + learned.notices)
+
+
+def _too_few(rows: int) -> Notice:
+    return Notice("refit_waits_for_rows", {"rows": rows, "needed": LEAST_ROWS})
+
+
+def _last_change(evidence: Sequence[Evidence], previous: Model | None) -> tuple[int, list[Notice]]:
+    newest = max(evidence, key=lambda part: part.now)
+    changed_at = previous.facts.changed_at if previous else guard.NEVER
+    if changed_at > newest.now:
+        changed_at = guard.NEVER
+    if guard.has_shifted([part.window for part in evidence], changed_at):
+        return newest.now, [Notice("lasting_change_learned", {"at": iso_time(newest.time)})]
+    return changed_at, []
+
+
+def _events_per_day(part: Evidence, settings: Settings) -> float:
+    tally = part.window.tally
+    span_s = (np.ptp(tally["slice"]) + 1) * settings.forest.window / SLICES
+    if len(tally) < SLICES_A_DAY / 2 and len(part.reservoir):
+        # Whole slices are too coarse a measure of a young window.
+        span_s = max(np.ptp(np.quantile(part.reservoir.notes["time"], [0.05, 0.95])) / 0.9, 1.0)
+    return float(tally["events"].sum() * DAY / span_s)
+
+
+def _alerts_per_case(evidence: Sequence[Evidence], held: list[int]) -> float:
+    tally = np.concatenate([part.window.tally for part in evidence])
+    calm = tally[~np.isin(tally["slice"], held)]
+    return float((calm["alerts"].sum() + _PRIOR_CASES) / (calm["cases"].sum() + _PRIOR_CASES))
