@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from worker.arrays import Floats
 from worker.backtest.chunk import Chunk
 from worker.backtest.feedback import Feedback, PendingLabels
+from worker.detection.assessment import Assessment
 from worker.detection.detector import Detector
 from worker.detection.model import Model
 from worker.detection.training import train
 from worker.settings import Settings
-
-from worker.detection.detector import Assessment  # isort: skip
 
 
 @dataclass(frozen=True, slots=True)

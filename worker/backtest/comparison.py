@@ -1,0 +1,101 @@
+"""The detector beside its baselines: the same events, and the same number of alerts."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import polars as pl
+
+from worker.arrays import Floats
+from worker.backtest.daily import DailyChecks, days, whole_days
+from worker.backtest.ranking import Ranking
+
+Figures = dict[str, float | None]
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole else None
+
+
+def catch(frauds: pl.DataFrame, caught: Floats, alerts: int) -> Figures:
+    """What `alerts` alerts achieve, given each fraud's chance of being among them."""
+    hits = float(caught.sum())
+    return {
+        "precision": ratio(hits, alerts),
+        "recall": ratio(hits, len(frauds)),
+        "fraud_value_caught": _value_share(frauds, caught),
+        "false_alerts_per_fraud": ratio(alerts - hits, hits),
+    }
+
+
+def _value_share(frauds: pl.DataFrame, caught: Floats) -> float | None:
+    """Amounts in different currencies can't be added, so their shares are averaged by count."""
+    value = frauds["amount"].fill_null(0).clip(lower_bound=0).to_numpy()
+    _, currency, counts = np.unique(frauds["currency"], return_inverse=True, return_counts=True)
+    total, won = np.bincount(currency, value), np.bincount(currency, value * caught)
+    valued = total > 0
+    return ratio((won[valued] / total[valued]) @ counts[valued], counts[valued].sum())
+
+
+class Comparison:
+    """Ranks labelled events by several scores at once. A missing score ranks last.
+
+    `columns` maps each contender's name to its column in `frauds` and in `judged`, which holds
+    every labelled event in replay order.
+    """
+
+    def __init__(
+        self,
+        columns: Mapping[str, str],
+        frauds: pl.DataFrame,
+        judged: Iterable[pl.DataFrame],
+        k: int,
+    ) -> None:
+        self.rankings = {name: Ranking(_scores(frauds, column)) for name, column in columns.items()}
+        self._checks = {name: DailyChecks(k) for name in (*columns, "random")}
+        self._frauds = frauds
+        self._events = 0
+        for frame in whole_days(judged):
+            self._add(frame, columns)
+
+    def figures(self, name: str, alerts: int) -> Figures:
+        """How the score does when its top `alerts` events are flagged."""
+        ranking = self.rankings[name]
+        return {
+            "average_precision": ranking.average_precision(),
+            "roc_auc": ranking.roc_auc(),
+            **catch(self._frauds, ranking.chances(alerts), alerts),
+            **self._daily(name),
+        }
+
+    def random(self, alerts: int) -> Figures:
+        """What flagging at random is expected to do."""
+        frauds = len(self._frauds)
+        return {
+            "average_precision": ratio(frauds, self._events) or None,
+            "roc_auc": 0.5 if 0 < frauds < self._events else None,
+            **catch(self._frauds, np.full(frauds, alerts / max(self._events, 1)), alerts),
+            **self._daily("random"),
+        }
+
+    def _daily(self, name: str) -> Figures:
+        checks = self._checks[name]
+        return {
+            "precision_at_k": checks.precision(),
+            "card_precision_at_k": checks.card_precision(),
+        }
+
+    def _add(self, frame: pl.DataFrame, columns: Mapping[str, str]) -> None:
+        self._events += len(frame)
+        fraud, cards = frame["fraud"].to_numpy(), frame["card_key"].to_numpy()
+        each_day = days(frame["clock"].to_numpy())
+        for day in each_day:
+            self._checks["random"].add_random_day(fraud[day], cards[day])
+        for name, column in columns.items():
+            scores = _scores(frame, column)
+            self.rankings[name].add(scores)
+            for day in each_day:
+                self._checks[name].add_day(scores[day], fraud[day], cards[day])
+
+
+def _scores(frame: pl.DataFrame, column: str) -> Floats:
+    return frame[column].fill_null(-np.inf).to_numpy()

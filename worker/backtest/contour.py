@@ -1,0 +1,105 @@
+"""A map of the final model's risk over the two features that matter most to its alerts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from worker.arrays import Floats
+from worker.backtest.replay import Step
+from worker.backtest.sample import Columns, RowSample, select
+from worker.detection.model import Model
+
+_GRID = 70
+_LABEL = "\0label"  # No feature has this name.
+_MIN_DISTINCT = 8
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A feature on a scale that is linear near zero and logarithmic beyond `unit`."""
+
+    name: str
+    unit: float
+    grid: Floats
+
+    @classmethod
+    def over(cls, name: str, usual: Floats, flagged: Floats) -> "Axis":
+        values = np.concatenate([usual, flagged])
+        values = values[np.isfinite(values)]
+        unit = float(np.quantile(np.abs(values[values != 0]), 0.25))
+        low, high = np.arcsinh(np.array([values.min(), values.max()]) / unit)
+        margin = (high - low) * 0.03
+        return cls(name, unit, np.linspace(low - margin, high + margin, _GRID))
+
+    def place(self, values: Floats) -> Floats:
+        return np.arcsinh(values / self.unit)
+
+    def values(self) -> Floats:
+        return np.sinh(self.grid) * self.unit
+
+
+@dataclass(frozen=True)
+class Contour:
+    x: Axis
+    y: Axis
+    risk: Floats
+    """(y, x), with every other feature at its median."""
+    ordinary: Floats
+    """(events, 2): the features' values for a sample of unflagged events."""
+    flagged: Floats
+    """(events, 3): the same for flagged events, then the label."""
+
+
+class Surveyor:
+    """Samples the replay's feature rows, and maps a model over them."""
+
+    def __init__(self) -> None:
+        self._ordinary = RowSample(1200)
+        self._flagged = RowSample(500)
+
+    def record(self, step: Step) -> None:
+        seen = step.assessment
+        if seen.model is None:
+            return
+        for sample, among in ((self._flagged, seen.flagged), (self._ordinary, ~seen.flagged)):
+            if len(chosen := np.flatnonzero(among & sample.wants(seen.events.id))):
+                features = seen.described.take(chosen).matrix(seen.columns)
+                rows = np.column_stack([features, step.labels[chosen]])
+                sample.offer(seen.events.id[chosen], rows, (*seen.columns, _LABEL))
+
+    def contour(self, model: Model) -> Contour | None:
+        """None unless two of the model's inputs vary enough to be drawn."""
+        sampled, sampled_columns = self._ordinary.rows()
+        if not len(sampled):
+            return None
+        columns = tuple(name for name in sampled_columns if name != _LABEL)
+        ordinary = select(sampled, sampled_columns, columns)
+        flagged, flagged_columns = self._flagged.rows()
+        if not len(flagged):
+            flagged, flagged_columns = ordinary[:0], columns
+        usual = np.ma.median(np.ma.masked_invalid(ordinary), axis=0).filled(np.nan)
+        suspects = select(flagged, flagged_columns, columns) if len(flagged) else ordinary
+        names = _most_telling(model, ordinary, suspects, usual, columns)
+        if len(names) < 2:
+            return None
+        plain = select(ordinary, columns, names)
+        points = select(flagged, flagged_columns, (*names, _LABEL))
+        x, y = (Axis.over(name, plain[:, i], points[:, i]) for i, name in enumerate(names))
+        grid = np.tile(usual, (_GRID**2, 1))
+        grid[:, columns.index(x.name)] = np.tile(x.values(), _GRID)
+        grid[:, columns.index(y.name)] = np.repeat(y.values(), _GRID)
+        return Contour(x, y, model.judge(grid, columns).risk.reshape(_GRID, _GRID), plain, points)
+
+
+def _most_telling(
+    model: Model, ordinary: Floats, suspects: Floats, usual: Floats, columns: Columns
+) -> Columns:
+    """The two inputs whose values in the suspects, each alone, make a usual event riskiest."""
+    lift = {}
+    for index, name in enumerate(columns):
+        values = ordinary[:, index]
+        if name in model.inputs and len(np.unique(values[np.isfinite(values)])) >= _MIN_DISTINCT:
+            rows = np.tile(usual, (len(suspects), 1))
+            rows[:, index] = suspects[:, index]
+            lift[name] = float(model.judge(rows, columns).risk.mean())
+    return tuple(sorted(lift, key=lambda name: -lift[name])[:2])

@@ -1,0 +1,58 @@
+"""Chunks as data frames, in which form they can be joined, sorted and kept on disk."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+import polars as pl
+
+from worker.arrays import Ints
+from worker.backtest.chunk import Chunk
+from worker.events.batch import KEYED_FIELDS, EventBatch
+
+_FEATURE = "feature:"
+_TEXT = "text:"
+_ARRAYS = tuple(
+    field.name
+    for field in fields(EventBatch)
+    if field.name not in ("features", "feature_names", "text", "text_row")
+)
+
+
+@dataclass(frozen=True, slots=True)
+class _FrameText:
+    frame: pl.DataFrame
+
+    def series(self, field: str, rows: Ints) -> pl.Series:
+        return self.frame[_TEXT + field].gather(rows)
+
+    def column(self, field: str, rows: Ints) -> list[str | None]:
+        return self.series(field, rows).to_list()
+
+
+def to_frame(chunk: Chunk) -> pl.DataFrame:
+    events = chunk.events
+    features = zip(events.feature_names, events.features.T, strict=True)
+    return pl.DataFrame(
+        {
+            "label": chunk.labels,
+            "clock": chunk.clock,
+            **{name: getattr(events, name) for name in _ARRAYS},
+            **{_TEXT + field: events.text.series(field, events.text_row) for field in KEYED_FIELDS},
+            **{_FEATURE + name: values for name, values in features},
+        }
+    )
+
+
+def from_frame(frame: pl.DataFrame) -> Chunk:
+    names = [name for name in frame.columns if name.startswith(_FEATURE)]
+    features = np.empty((len(frame), len(names)))
+    for index, name in enumerate(names):
+        features[:, index] = frame[name].to_numpy()
+    events = EventBatch(
+        **{name: frame[name].to_numpy(writable=True) for name in _ARRAYS},
+        features=features,
+        feature_names=tuple(name.removeprefix(_FEATURE) for name in names),
+        text_row=np.arange(len(frame)),
+        text=_FrameText(frame.select(_TEXT + field for field in KEYED_FIELDS)),
+    )
+    return Chunk(events, frame["label"].to_numpy(), frame["clock"].to_numpy())

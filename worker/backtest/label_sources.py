@@ -1,0 +1,135 @@
+"""Read labels from a file or a topic of their own."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from worker.backtest.bounds import Span
+from worker.backtest.intake import Fault, file_place, topic_place
+from worker.backtest.topic import TopicReader, places_of
+from worker.backtest.truth import Truth
+from worker.errors import SetupError
+from worker.events.cards import CardNames
+from worker.events.cells import Cells
+from worker.events.conditions import TruthReader
+from worker.events.decoder import Decoder
+from worker.events.files.conventions import Role
+from worker.events.files.opening import kind_of
+from worker.events.files.sources import FileSource
+from worker.events.files.tables import TableFile
+from worker.events.mapping import Mapping, RawEvents
+from worker.events.outcomes import Places, Sieve, Unusable
+from worker.events.terms import BatchText, TermReader
+from worker.kafka import require_topics
+from worker.settings import Settings
+from worker.settings.input import InputSettings
+
+_CHUNK_ROWS = 2**16
+_SCHEMA = pl.Schema({"id": pl.String, "key": pl.UInt64, "label": pl.Float64})
+_AS_FOR_EVENTS = {"values", "tokens", "encoding", "separator"}
+_NO_ID = Unusable("no_id", "The label has no id.")
+_NO_LABEL = Unusable("no_label", "The label says neither fraud nor genuine.")
+_RAGGED = Unusable("ragged_row", "The row has more cells than the header: check its quotes.")
+
+
+def truth_from_file(path: Path, settings: Settings, columns: Sequence[str] = ()) -> Truth:
+    """`columns` names the id and the label. With only the id, every row is a fraud."""
+    mapping = _file_mapping(settings.input, columns)
+    if (kind := kind_of(path, mapping)) == "lines":
+        source = FileSource(mapping, CardNames(mapping, may_number=True), labels=True)
+        records = (chunk.raw for chunk in source.read(path, _CHUNK_ROWS))
+    else:
+        records = _table_rows(path, mapping, parquet=kind == "parquet")
+    return _truth(records, mapping, lambda _, row: file_place(path, row))
+
+
+def truth_from_topic(topic: str, settings: Settings) -> Truth:
+    """The whole of a topic in the feedback format."""
+    mapping = InputSettings(label="fraud", tokens=settings.input.tokens)
+    decoder = Decoder(mapping, CardNames(mapping, may_number=True), ("fraud",))
+    partitions = require_topics(settings, topic)[topic]
+    with TopicReader(settings, topic, partitions, Span()) as reader:
+        records = (
+            decoder.read([record.value() for record in batch], places_of(batch, partition), batch)
+            for partition in range(partitions)
+            for batch in reader.batches(partition)
+        )
+        return _truth(records, mapping, partial(topic_place, topic))
+
+
+def _file_mapping(events: InputSettings, columns: Sequence[str]) -> InputSettings:
+    """Unless `columns` says otherwise, they are named as in the events or as in feedback."""
+    if columns[2:] or not all(map(str.strip, columns)):
+        raise SetupError("Write --label-columns as ID,LABEL, or as ID if every row is a fraud.")
+    ids = events.parts("id")
+    usual = (ids if ids[1:] else _any_of(*ids, "id"), _any_of(events.label, "label", "fraud"))
+    id_path, label = (*map(str.strip, columns), "")[:2] if columns else usual
+    shared = {name: getattr(events, name) for name in _AS_FOR_EVENTS}
+    return InputSettings().model_copy(update={**shared, "id": id_path, "label": label})
+
+
+def _any_of(*paths: str) -> str:
+    return " | ".join(dict.fromkeys(filter(None, paths)))
+
+
+def _table_rows(path: Path, mapping: InputSettings, *, parquet: bool) -> Iterator[RawEvents]:
+    roles: dict[str, Role] = dict.fromkeys(mapping.parts("id"), "name")
+    roles |= dict.fromkeys(mapping.parts("label"), "code")
+    file = TableFile(path, mapping, roles, parquet=parquet)
+    if missing := [wanted for wanted in roles if wanted not in file.found]:
+        raise SetupError(
+            f"{path} has no column {missing[0].replace(' | ', ' or ')}: give --label-columns "
+            "ID,LABEL, or --label-columns ID if every row is a fraud."
+        )
+    first = 0
+    for rows in file.rows(_CHUNK_ROWS):
+        zeros, sieve = np.zeros(rows.count, np.int64), Sieve()
+        if rows.ragged is not None:
+            sieve.drop(rows.ragged, _RAGGED)
+        places = Places(zeros, first + np.arange(rows.count), zeros, zeros)
+        yield RawEvents(rows.table, places, sieve, lambda at: np.full(len(at), np.nan))
+        first += rows.count
+
+
+def _truth(
+    records: Iterable[RawEvents], mapping: InputSettings, place: Callable[[int, int], str]
+) -> Truth:
+    reader = _LabelReader(mapping)
+    frames = [_SCHEMA.to_frame()]
+    faults: list[Fault] = []
+    for raw in filter(len, records):
+        frames.append(reader.read(raw))
+        for row, why in sorted(raw.sieve.dropped.items()):
+            if isinstance(why, Unusable):
+                where = place(raw.places.partition[row], raw.places.offset[row])
+                faults.append((where, why.cause, str(why)))
+    labels = pl.concat(frames)
+    if faults and labels.is_empty():
+        raise SetupError(f"No label could be read. {faults[0][0]}: {faults[0][2]}")
+    return Truth(labels, faults)
+
+
+class _LabelReader:
+    """Reads ids as the events' own are read, so that the two agree."""
+
+    def __init__(self, mapping: InputSettings) -> None:
+        cards = CardNames(mapping, may_number=True)
+        self._label = mapping.label
+        self._mapping = Mapping(mapping, cards)
+        self._ids = TermReader("id", mapping, cards)
+        self._truths = TruthReader("label", mapping)
+
+    def read(self, raw: RawEvents) -> pl.DataFrame:
+        absent = Cells.absent(len(raw))
+        ids = self._ids.read(self._mapping.cells_of("id", raw) or absent, raw.sieve)
+        labels = np.ones(len(raw))
+        if self._label:
+            labels = self._truths.read(raw.table.get(self._label) or absent, raw.sieve)
+        raw.sieve.drop(ids.keys == 0, _NO_ID)
+        raw.sieve.drop(np.isnan(labels), _NO_LABEL)
+        rows = np.flatnonzero(raw.sieve.kept(len(raw)))
+        texts = BatchText({"id": ids}, raw.places).series("id", rows) if len(rows) else []
+        return pl.DataFrame([texts, ids.keys[rows], labels[rows]], _SCHEMA, orient="col")

@@ -1,0 +1,97 @@
+"""Put events in the order of the replay's clock, in memory that doesn't grow with them."""
+
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from worker.arrays import Floats
+from worker.backtest.chunk import Chunk
+from worker.backtest.frames import from_frame
+
+_MARK_EVERY = 64
+_LOOK_AHEAD = 31
+
+
+class DiskSort:
+    """A stable sort of `to_frame` frames by their clock: sorted runs on disk, merged by range."""
+
+    def __init__(self, folder: Path, run_rows: int = 200_000) -> None:
+        self.rows = 0
+        self._folder = folder
+        self._run_rows = run_rows
+        self._waiting: list[pl.DataFrame] = []
+        self._written = 0
+        self._runs: list[Path] = []
+        self._marks: list[Floats] = []
+
+    def add(self, frame: pl.DataFrame) -> None:
+        self._waiting.append(frame)
+        self.rows += len(frame)
+        if self.rows - self._written >= self._run_rows:
+            self._write_run()
+
+    def chunks(self, chunk_rows: int) -> Iterator[Chunk]:
+        """Everything that was added, in order."""
+        self._write_run()
+        if not self._runs:
+            return
+        step = max(self._run_rows // _MARK_EVERY, 1)
+        edges = [-math.inf, *np.unique(np.sort(np.concatenate(self._marks))[step::step]), math.inf]
+        cuts = [
+            _read(run).select("clock").collect()["clock"].to_numpy().searchsorted(edges)
+            for run in self._runs
+        ]
+        for index in range(len(edges) - 1):
+            spans = (
+                (run, *cut[index : index + 2].tolist())
+                for run, cut in zip(self._runs, cuts, strict=True)
+            )
+            parts = [_read(run).slice(a, b - a).collect() for run, a, b in spans if a < b]
+            if parts:
+                yield from map(from_frame, _sorted(parts).iter_slices(chunk_rows))
+
+    def _write_run(self) -> None:
+        if self.rows > self._written:
+            run = _sorted(self._waiting)
+            self._runs.append(self._folder / f"run-{len(self._runs)}.arrow")
+            run.write_ipc(self._runs[-1], record_batch_size=4096)
+            self._marks.append(run["clock"].to_numpy()[::_MARK_EVERY].copy())
+        self._waiting, self._written = [], self.rows
+
+
+def _read(run: Path) -> pl.LazyFrame:
+    return pl.scan_ipc(run, glob=False)
+
+
+def _sorted(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    frame = pl.concat(frames, how="diagonal", rechunk=True)
+    return frame if frame["clock"].is_sorted() else frame.sort("clock", maintain_order=True)
+
+
+def with_steady_clock(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Give one partition's frames a clock that follows their times but never goes back.
+
+    Sorting by it keeps the partition's order. An event that is dated after most of those that
+    follow it doesn't move the clock, or one wrong date would hold up the whole partition.
+    """
+    held, reached = pl.DataFrame(), -math.inf
+    for frame in frames:
+        held = pl.concat([held, frame], how="diagonal")
+        if (ready := len(held) - _LOOK_AHEAD) > 0:
+            clock = _steady(held["time"], reached)[:ready]
+            yield held[:ready].with_columns(clock=clock)
+            held, reached = held[ready:], clock[-1]
+    if len(held):
+        yield held.with_columns(clock=_steady(held["time"], reached))
+
+
+def _steady(times: pl.Series, reached: float) -> Floats:
+    if not times.is_sorted():
+        backwards = times.reverse()
+        typical = backwards.rolling_median(_LOOK_AHEAD, min_samples=1)
+        earliest = backwards.rolling_min(_LOOK_AHEAD, min_samples=1)
+        times = backwards.zip_with(backwards <= typical, earliest).reverse()
+    return np.maximum(np.maximum.accumulate(times.to_numpy()), reached)

@@ -1,0 +1,50 @@
+"""Labels that come apart from their events, and are joined to them by id."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from worker.backtest.chunk import Chunk
+from worker.backtest.intake import Fault, Intake
+from worker.backtest.tables import append_csv
+
+
+class Truth:
+    """`labels` has the columns id, key and label, oldest first. The last word on an id stands."""
+
+    COUNTS = ("unmatched", "repeated", "corrected", "rejected")
+
+    def __init__(self, labels: pl.DataFrame, faults: list[Fault]) -> None:
+        ordered = labels.with_row_index("row").sort("key", maintain_order=True)
+        same_id = pl.col("key") == pl.col("key").shift(-1)
+        changed = pl.col("label") != pl.col("label").shift(-1)
+        self._labels = ordered.filter(~same_id.fill_null(False))
+        self._corrected = ordered.filter(same_id & changed)["key"].n_unique()
+        self._repeated = len(ordered.filter(same_id & ~changed))
+        self._faults = faults
+        self._keys = self._labels["key"].to_numpy()
+        self._values = self._labels["label"].to_numpy()
+        self._matched = np.zeros(len(self._keys), np.bool_)
+
+    def label(self, chunk: Chunk) -> Chunk:
+        labels = np.full(len(chunk), np.nan)
+        if len(self._keys):
+            # Searching in order is several times faster in a table larger than the cache.
+            rows = np.argsort(chunk.events.id)
+            keys = chunk.events.id[rows]
+            places = self._keys.searchsorted(keys).clip(max=len(self._keys) - 1)
+            found = self._keys[places] == keys
+            labels[rows[found]] = self._values[places[found]]
+            self._matched[places[found]] = True
+        return replace(chunk, labels=labels)
+
+    def account(self, intake: Intake) -> dict[str, int]:
+        """After the replay: list the labels that were of no use, and give `COUNTS`."""
+        intake.list_faults(self._faults)
+        unmatched = self._labels.filter(~self._matched).sort("row")
+        if len(unmatched):
+            listing = unmatched.lazy().select("id", fraud=pl.col("label") == 1)
+            append_csv(listing, intake.folder / "unmatched.csv")
+        counts = (len(unmatched), self._repeated, self._corrected, len(self._faults))
+        return dict(zip(self.COUNTS, counts, strict=True))

@@ -1,0 +1,243 @@
+"""`fraud-worker backtest`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from worker.cli.display import alert_table, console, printable, table
+from worker.cli.options import ConfigOption, KafkaOption, RedisOption, SetOption, settings_from
+from worker.errors import SetupError
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from worker.backtest.feedback import Feedback
+    from worker.backtest.intake import Progress
+    from worker.backtest.report import Findings
+    from worker.backtest.sources import Source
+    from worker.backtest.truth import Truth
+    from worker.detection.model import Model
+    from worker.settings import Settings
+    from worker.store.models import Models
+
+
+def _option(name: str, metavar: str | None, text: str, **more: Any) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, **more)
+
+
+Files = Annotated[
+    list[Path] | None, typer.Argument(metavar="[FILE]...", help="Parquet, CSV or JSON Lines.")
+]
+Topic = Annotated[str | None, _option("--topic", "NAME", "Replay a topic in place of files.")]
+Out = Annotated[Path, _option("--out", "DIR", "The folder for the report and other outputs.")]
+Start = Annotated[str | None, _option("--from", "WHEN", "Start at an event time or an offset.")]
+Stop = Annotated[str | None, _option("--to", "WHEN", "Stop before an event time or an offset.")]
+ScoreFrom = Annotated[
+    str | None, _option("--score-from", "WHEN", "Measure from a time, or after 30d or 25%.")
+]
+Labels = Annotated[Path | None, _option("--labels", "FILE", "A file of ids and their labels.")]
+LabelColumns = Annotated[
+    str | None,
+    _option("--label-columns", "ID[,LABEL]", "Its columns. With ID alone, every row is a fraud."),
+]
+LabelsTopic = Annotated[
+    str | None, _option("--labels-topic", "NAME", "A topic of labels in the feedback format.")
+]
+Mode = Annotated[
+    Literal["none", "verdicts", "chargebacks", "all"],
+    _option("--feedback", None, "Which labels the detector learns from, each after its delay."),
+]
+VerdictDelay = Annotated[str, _option("--verdict-delay", "TIME", "From an alert to its verdict.")]
+ChargebackDelay = Annotated[
+    str, _option("--chargeback-delay", "TIME", "From a fraud to its chargeback.")
+]
+TopK = Annotated[int, _option("--top-k", "K", "The k of precision@k.", min=1)]
+Csv = Annotated[bool, _option("--csv", None, "Also write the scores as CSV.")]
+Pinned = Annotated[
+    str | None, _option("--model", "NAME", "Never refit: use this stored model, or `serving`.")
+]
+Publish = Annotated[bool, _option("--publish", None, "Hand the last model to the deployment.")]
+Seed = Annotated[int | None, _option("--seed", "N", "Sets seed.")]
+
+
+def backtest(
+    files: Files = None,
+    topic: Topic = None,
+    out: Out = Path("backtest"),
+    start: Start = None,
+    stop: Stop = None,
+    score_from: ScoreFrom = None,
+    labels: Labels = None,
+    label_columns: LabelColumns = None,
+    labels_topic: LabelsTopic = None,
+    feedback: Mode = "none",
+    verdict_delay: VerdictDelay = "30m",
+    chargeback_delay: ChargebackDelay = "7d",
+    top_k: TopK = 100,
+    csv: Csv = False,
+    model: Pinned = None,
+    publish: Publish = False,
+    seed: Seed = None,
+    config: ConfigOption = None,
+    sets: SetOption = None,
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
+) -> None:
+    """Replay history, and report what would have been caught."""
+    settings = settings_from(config, sets, {"seed": seed}, kafka=kafka, redis=redis)
+
+    from worker.backtest.bounds import RunIn
+    from worker.backtest.outputs import protect
+    from worker.backtest.run import Plan, run_backtest
+
+    protect([*(files or ()), *([labels] if labels else ())], out)
+    # Redis is tried first, so that a long replay isn't wasted on a wrong address.
+    models = _models(settings) if publish or model else None
+    plan = Plan(
+        feedback=_feedback(feedback, verdict_delay, chargeback_delay),
+        run_in=RunIn.parse(score_from),
+        source=_source(settings, files, topic, start, stop),
+        truth=_truth(settings, labels, label_columns, labels_topic),
+        pinned=_stored(models, model) if models and model else None,
+        k=top_k,
+        csv=csv,
+    )
+    with _progress_bar() as progress:
+        findings, last_model = run_backtest(settings, plan, out, progress)
+    _summarise(findings, out)
+    if models and publish:
+        _publish(models, last_model, settings)
+
+
+def _source(
+    settings: "Settings",
+    files: list[Path] | None,
+    topic: str | None,
+    start: str | None,
+    stop: str | None,
+) -> "Source":
+    from worker.backtest.bounds import Bound, Span
+    from worker.backtest.sources import FileSource, TopicSource
+
+    span = Span(Bound.parse(start, "--from"), Bound.parse(stop, "--to"))
+    if bool(files) == bool(topic):
+        raise SetupError("Give either files to replay or --topic NAME.")
+    return FileSource(files, settings, span) if files else TopicSource(str(topic), settings, span)
+
+
+def _truth(
+    settings: "Settings", file: Path | None, columns: str | None, topic: str | None
+) -> "Truth | None":
+    from worker.backtest.label_sources import truth_from_file, truth_from_topic
+
+    if file and topic:
+        raise SetupError("Give only one of --labels and --labels-topic.")
+    if columns and not file:
+        raise SetupError("--label-columns describes the file of --labels: give that too.")
+    if file:
+        return truth_from_file(file, settings, columns.split(",") if columns else ())
+    return truth_from_topic(topic, settings) if topic else None
+
+
+def _feedback(mode: str, verdict_delay: str, chargeback_delay: str) -> "Feedback":
+    from worker.backtest.feedback import Feedback
+    from worker.settings.section import seconds
+
+    try:
+        verdict_s, chargeback_s = seconds(verdict_delay), seconds(chargeback_delay)
+    except ValueError as error:
+        raise SetupError(f"Wrong --verdict-delay or --chargeback-delay: {error}.") from None
+    return Feedback(
+        verdict_s if mode in ("verdicts", "all") else None,
+        chargeback_s if mode in ("chargebacks", "all") else None,
+    )
+
+
+def _models(settings: "Settings") -> "Models":
+    from worker.store.connection import connect
+    from worker.store.models import Models
+
+    return Models(connect(settings), settings)
+
+
+def _stored(models: "Models", name: str) -> "Model":
+    from worker.store.codec import Damaged
+
+    catalog = models.catalog()
+    name = catalog.resolve((catalog.serving or name) if name == "serving" else name)
+    try:
+        return models.load(catalog.entries[name])
+    except Damaged as damage:
+        raise SetupError(f"Model {name} is damaged ({damage}): choose another.") from None
+
+
+def _publish(models: "Models", model: "Model | None", settings: "Settings") -> None:
+    if model is None:
+        raise SetupError("There is no model to publish: the input ended before the warm-up did.")
+    models.publish(model)
+    print(f"Published model {model.name} to the deployment {settings.name}.")
+    if (pinned := models.catalog().pinned) not in (None, model.name):
+        print(f"Model {pinned} is pinned, and serves until `fraud-worker model unpin`.")
+
+
+@contextmanager
+def _progress_bar() -> Iterator["Progress"]:
+    from rich.progress import Progress
+
+    screen = console(stderr=True)
+    with Progress(console=screen, transient=True, disable=not screen.is_terminal) as bar:
+        stages: dict[str, Any] = {}
+
+        def show(stage: str, share: float | None) -> None:
+            if stage not in stages:
+                for task in stages.values():
+                    bar.update(task, visible=False)
+                stages[stage] = bar.add_task(stage, total=None if share is None else 1)
+            bar.update(stages[stage], completed=share)
+
+        show("Starting", None)
+        yield show
+
+
+def _summarise(findings: "Findings", out: Path) -> None:
+    import msgspec
+
+    from worker.backtest import wording
+
+    metrics, screen = findings.metrics, console()
+    if findings.faults and not metrics["records"]["events"]:
+        place, _, detail = findings.faults[0]
+        raise SetupError(f"No record could be used; see {out / 'rejected.csv'}. {place}: {detail}")
+    screen.print(wording.verdict(metrics), style="bold")
+    if metrics["events"]:
+        screen.print(wording.workload(metrics))
+    if metrics["frauds"]:
+        screen.print("", _comparison(metrics))
+    if findings.top:
+        screen.print("", alert_table(msgspec.to_builtins([one.alert for one in findings.top[:5]])))
+    screen.print("", table(("records", ">count"), wording.account(metrics)), "")
+    for note in wording.caveats(metrics):
+        screen.print(note, style="yellow")
+    for place, _, detail in findings.faults[:3]:
+        screen.print(printable(f"  {place}: {detail}"), style="yellow")
+    screen.print(printable(f"Report: {out / 'report.html'}"), soft_wrap=True)
+
+
+def _comparison(metrics: dict[str, Any]) -> "Table":
+    from worker.backtest.wording import contenders, percent, score
+
+    columns = {
+        ">recall": ("recall", percent),
+        ">value": ("fraud_value_caught", percent),
+        ">precision": ("precision", percent),
+        ">avg precision": ("average_precision", score),
+        ">ROC AUC": ("roc_auc", score),
+    }
+    rows = [
+        (title, *(show(figures[name]) for name, show in columns.values()))
+        for title, figures in contenders(metrics).items()
+    ]
+    return table(("", *columns), rows)
