@@ -1,11 +1,14 @@
 """Events as columns: what every source produces and the detector consumes."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 import numpy as np
 
 from worker.arrays import Bools, Floats, Ints, Keys
+
+if TYPE_CHECKING:
+    import polars as pl
 
 KEYED_FIELDS = ("id", "card", "merchant", "category", "country", "currency", "channel", "bin")
 
@@ -15,6 +18,10 @@ class EventText(Protocol):
 
     def column(self, field: str, rows: Ints) -> list[str | None]:
         """One of `KEYED_FIELDS` for the given `text_row`s. Never a full card number."""
+        ...
+
+    def series(self, field: str, rows: Ints) -> "pl.Series":
+        """The same, for so many rows that Python strings would be slow."""
         ...
 
 

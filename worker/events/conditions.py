@@ -16,7 +16,7 @@ from worker.settings.input import Conditions, InputSettings
 
 
 class Matcher:
-    """Compares cells with the wanted values, as text and ignoring case. "" matches an absent one."""
+    """Compares cells with the wanted values as text, ignoring case. "" matches an absent one."""
 
     def __init__(self, conditions: Conditions) -> None:
         self._lookups = {path: Lookup(_is_one_of(wanted)) for path, wanted in conditions.items()}

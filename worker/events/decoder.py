@@ -5,16 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from worker.arrays import Floats, Ints
-from worker.events.cards import CardNames
+from worker.events.cards import CardNames, card_number_in
 from worker.events.formats import Format, Message, RegistryUnavailable, arrival_s
+from worker.events.formats.function import UserFunction
 from worker.events.formats.plain_json import PlainJson
-from worker.events.limits import beyond_limits
+from worker.events.formats.registry import Framed
+from worker.events.limits import MAX_NESTING, beyond_limits
 from worker.events.mapping import Mapping, RawEvents
 from worker.events.outcomes import Decoded, Places, Rejection, Sieve
 from worker.events.shape import Shape
 from worker.settings.input import InputSettings
 
-__all__ = ["Decoded", "Decoder", "RegistryUnavailable", "Rejection"]
+__all__ = ["Decoded", "Decoder", "RegistryUnavailable", "Rejection", "warm_up"]
 
 
 class Decoder:
@@ -60,4 +62,16 @@ class Decoder:
 
 
 def _format_for(settings: InputSettings, shape: Shape) -> Format:
-    return PlainJson(shape)
+    if settings.function:
+        return UserFunction(settings.function, shape)
+    return PlainJson(shape) if settings.format == "json" else Framed(settings, shape)
+
+
+def warm_up() -> None:
+    """Compile every kernel that decoding uses, or load it from disk."""
+    settings = InputSettings()
+    event = b'{"time": "2026-03-09T14:00:00Z", "card": "1234567890123452", "amount": 1}'
+    zero = np.zeros(1, np.int64)
+    decoder = Decoder(settings, CardNames(settings, may_number=True))
+    decoder.decode([event.ljust(2 * MAX_NESTING + 1)], zero, zero, ())
+    card_number_in("4000000000000000")

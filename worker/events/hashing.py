@@ -34,8 +34,17 @@ def _hash(data: Bytes, start: int, end: int) -> tuple[np.uint64, int]:
     for at in range(start, end):
         byte = data[np.uint64(at)]
         state = (state ^ np.uint64(byte)) * _PRIME
-        digits += np.uint8(byte - 48) < 10
+        digits += int(np.uint8(byte - 48) < 10)
     return _finish(state), digits
+
+
+@inlined
+def _trim(data: Bytes, start: int, end: int) -> tuple[int, int]:
+    while start < end and data[np.uint64(start)] <= 32:
+        start += 1
+    while start < end and data[np.uint64(end - 1)] <= 32:
+        end -= 1
+    return start, end
 
 
 @inlined
@@ -57,7 +66,7 @@ def scrutiny(data: Bytes, start: int, end: int) -> int:
     """How much of a look a span needs. For a span of digits alone, this is Luhn's check."""
     run = longest = total = 0
     for at in range(end - 1, start - 1, -1):
-        digit = np.int64(data[np.uint64(at)]) - 48
+        digit = data[np.uint64(at)] - 48
         if 0 <= digit <= 9:
             total += (2 * digit - 9 * (digit > 4)) if run & 1 else digit
             run += 1
@@ -86,10 +95,7 @@ def hash_cells(kind: Bytes, value: Ints, data: Bytes) -> tuple[Keys, Bytes]:
         start = value[row] >> SIZE_BITS
         end = start + (value[row] & SIZE_MASK)
         if kind[row] == TEXT:
-            while start < end and data[np.uint64(start)] <= 32:
-                start += 1
-            while start < end and data[np.uint64(end - 1)] <= 32:
-                end -= 1
+            start, end = _trim(data, start, end)
             if start < end:
                 keys[row], digits = _hash(data, start, end)
                 if end - start > MAX_TEXT_BYTES:

@@ -1,9 +1,10 @@
 """Where the mapped values stand in a record: at its top, in a list of events, or in an envelope."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from worker.arrays import Floats, Ints
@@ -38,27 +39,26 @@ class Shape:
         self._list = list_steps(settings) if settings.events or settings.function else None
         features = [(OPEN_FEATURES,)] if self._open else []
         if self._list is None:
-            self._record = self.event = Layout(outer + features, sparse=sparse)
+            self._record = self._event = Layout(outer + features, sparse=sparse)
         else:
-            self.event = Layout(inner + features, sparse=sparse)
-            event = self.event.type
-            outer = [self._list, *outer] if self._list else []
-            self._record = Layout(outer, {self._list: event | list[event] | None}, sparse=sparse)  # type: ignore[valid-type]
-        self.type = self._record.type
+            self._event = Layout(inner + features, sparse=sparse)
+            self._record = Layout(outer, (self._list, self._event), sparse=sparse)
+        self.root = self._record.root
+        self.type = self.root.type
+
+    def convert(self, value: Any) -> Any:
+        """A record of `self.type` from Python's own types."""
+        try:
+            record = msgspec.convert(value, self.type)
+        except msgspec.ValidationError:
+            record = None
+        return self.project(value) if record is None else record
 
     def project(self, value: Any) -> Any:
-        """The slow way to a record of `self.type`, for a value that the type doesn't fit."""
-        record = self._record.project(value)
-        if record is None or (self._list is None and not isinstance(value, dict)):
+        """The slow way, for a value that the type doesn't fit."""
+        if not isinstance(value, Mapping | list | tuple if self._list == () else Mapping):
             raise _NOT_AN_OBJECT
-        if self._list is None:
-            return record
-        events = self._record.detach([record], self._list)[0]
-        if events is None:
-            return record
-        listed = events if isinstance(events, list | tuple) else [events]
-        projected = [self.event.project(it) if isinstance(it, dict) else None for it in listed]
-        return self._record.attach(record, self._list, projected)
+        return self.root.project(value)
 
     def spread(
         self, records: list[Any], places: Places, sieve: Sieve, arrival: Callable[[Ints], Floats]
@@ -71,7 +71,7 @@ class Shape:
             )
         features: Table = {}
         if self._open:
-            objects = self.event.detach(events, (OPEN_FEATURES,))
+            objects = self._event.detach(events, (OPEN_FEATURES,))
             if objects.count(None) < len(objects):
                 features = self._open.columns(objects, sieve)
         table = self._table(records, events, owner)
@@ -80,7 +80,7 @@ class Shape:
         return RawEvents(table, places, sieve, at, features, quiet)
 
     def _table(self, records: list[Any], events: list[Any], owner: Ints | None) -> Table:
-        inner = outer = self.event.columns(events)
+        inner = outer = self._event.columns(events)
         if self._list is not None:
             outer = self._record.columns(records) if self._list else {}
         if owner is not None:

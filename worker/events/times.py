@@ -52,7 +52,7 @@ class TimeReader:
     def _from_epoch(self, numbers: Floats) -> Floats:
         if self._unit == "excel":
             wall = np.round((numbers.clip(-1e9, 1e9) - _EXCEL_EPOCH_DAYS) * 86400, 3)
-            return wall - self._offsets(wall)
+            return np.asarray(wall - self._offsets(wall))
         if self._unit:
             return numbers / _PER_SECOND[self._unit]
         seconds: Floats = numbers / _SCALES[_SCALE_ENDS.searchsorted(np.abs(numbers), "right")]

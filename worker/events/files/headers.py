@@ -62,7 +62,7 @@ def _candidates(
         pass  # The rows before the fault will do.
     rows = [(row, line) for row, line in rows if any(row)]
     widths = Counter(len(row) for row, _ in rows)
-    candidates = []
+    candidates: list[tuple[tuple[int, ...], Header]] = []
     for row, line in rows:
         known = len(wanted.intersection(map(folded, row)))
         filled = 2 * sum(map(bool, row)) > len(row) > 1

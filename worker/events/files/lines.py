@@ -27,7 +27,7 @@ def read_lines(
                 return
             first = False
             lines = text.removesuffix("\n").encode(errors="surrogateescape").split(b"\n")
-            values: list[bytes | None] = list(filter(bytes.strip, lines))
+            values: list[bytes | None] = [line for line in lines if line.strip()]
             yield values, len(lines) - len(values), file.share_read
 
 

@@ -22,7 +22,7 @@ from worker.events.layout import Layout
 from worker.events.lookup import Lookup
 from worker.events.mapping import RawEvents
 from worker.events.outcomes import Decoded, Rejection, Sieve, Skip
-from worker.events.packing import FLOAT
+from worker.events.packing import ABSENT, FLOAT
 from worker.events.paths import Steps, list_steps, routes
 from worker.events.shape import Shape
 from worker.events.vocabulary import as_text
@@ -144,10 +144,11 @@ class _LineWriter:
 
     def _date(self, records: list[Any], raw: RawEvents) -> None:
         times = raw.table.get("time") or Cells.absent(len(raw))
-        rows = (times.kind == 0).nonzero()[0]
+        rows = (times.kind == ABSENT).nonzero()[0]
+        attribute = self._shape.root.children["time"].attribute
         for row, second in zip(rows.tolist(), raw.arrival(rows).tolist(), strict=True):
             if records[row] is not None:
-                self._shape.event.attach(records[row], ("time",), EPOCH + timedelta(seconds=second))
+                setattr(records[row], attribute, EPOCH + timedelta(seconds=second))
 
 
 def _encoded(record: Any, rejected: bool) -> bytes | None:

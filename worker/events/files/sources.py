@@ -22,7 +22,7 @@ from worker.events.outcomes import Places, Sieve, Unusable
 from worker.events.packing import ABSENT
 from worker.settings.input import FIELDS, InputSettings
 
-_RAGGED = Unusable("ragged_row", "The row has more cells than the header: check its quotes.")
+RAGGED = Unusable("ragged_row", "The row has more cells than the header: check its quotes.")
 _ROLES: dict[str, Role] = {"time": "time", "amount": "number", "lat": "number", "lon": "number"}
 _ROLES |= {"id": "name", "card": "name", "merchant": "name"}
 
@@ -111,8 +111,13 @@ class FileSource:
     def _raw(self, rows: Rows, first: int, start_s: float) -> RawEvents:
         sieve = Sieve()
         if rows.ragged is not None:
-            sieve.drop(rows.ragged, _RAGGED)
-        raw = RawEvents(rows.table, self._places(first, rows.count), sieve, lambda at: at + start_s)
+            sieve.drop(rows.ragged, RAGGED)
+        raw = RawEvents(
+            rows.table,
+            self._places(first, rows.count),
+            sieve,
+            lambda at: at.astype(np.float64) + start_s,
+        )
         if self._settings.features is None:
             for path in sorted(rows.table):
                 if path.startswith(FEATURE_PREFIX) and (rows.table[path].kind != ABSENT).any():

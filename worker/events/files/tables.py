@@ -47,8 +47,8 @@ class TableFile:
         self.found: dict[str, list[int]] = {}
         for it in roles:
             places = [find_column(path, self.names, name) for name in column_names(it)]
-            if places := [at for at in places if at is not None]:
-                self.found[it] = places  # type: ignore[assignment]
+            if found := [at for at in places if at is not None]:
+                self.found[it] = found
         self._conventions = Conventions(path, settings, self._file.separator, self._scan)
         self._split_time = set(parts) if len(parts := settings.parts("time")) > 1 else set()
 

@@ -30,7 +30,7 @@ def _bare(text: pl.Series) -> pl.Series:
         .str.replace(r"^(.*\d)\s*[-−]$", "-${1}")
         .str.replace(r"^[-−–]\s*", "-")
         .str.replace(r"^[+']", "")
-        .str.replace_all(r"[\s'’](\d{3})\b", "${1}")
+        .str.replace_all(r"[\s'\u2019](\d{3})\b", "${1}")
     )
 
 

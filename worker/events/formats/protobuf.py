@@ -1,0 +1,156 @@
+"""Protobuf, by one writer's schema. No generated code is needed."""
+
+import base64
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import UTC
+from operator import attrgetter
+from typing import Any
+
+# Importing this puts the types that schemas use without a reference in the default pool.
+import confluent_kafka.schema_registry.protobuf  # noqa: F401
+from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
+from google.protobuf import descriptor_pool, json_format, message_factory
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.message import DecodeError
+
+from worker.errors import SetupError
+from worker.events.formats import Message
+from worker.events.formats.registry import referenced
+from worker.events.layout import Node
+from worker.events.outcomes import Sieve, Unusable
+from worker.events.shape import Shape
+
+_NOT_PROTOBUF = Unusable("not_protobuf", "The record doesn't fit its Protobuf schema.")
+_BAD_SCHEMA = Unusable("unknown_schema", "The record's Protobuf schema can't be loaded.")
+
+
+class Protobuf:
+    def __init__(self, schema: Schema, client: SchemaRegistryClient, shape: Shape) -> None:
+        self._root = shape.root.event or shape.root
+        pool = descriptor_pool.DescriptorPool()
+        try:
+            file = _add(pool, "record.proto", schema, client)
+        except (TypeError, KeyError):
+            raise _BAD_SCHEMA from None
+        package = f"{file.package}." if file.package else ""
+        self._classes = {
+            frame: message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
+            for frame, name in _frames(file.message_type, package, ()).items()
+        }
+
+    def read(
+        self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
+    ) -> list[Any]:
+        groups: dict[Any, dict[int, Any]] = defaultdict(dict)
+        for row, value in enumerate(values):
+            try:
+                size = _frame_size(value) if value and value[0] else 1
+                kind = self._classes[value[:size]]  # type: ignore[index]
+                groups[kind][row] = kind.FromString(value[size:])  # type: ignore[index]
+            except (DecodeError, KeyError):
+                sieve.drop_row(row, _NOT_PROTOBUF)
+        records: list[Any] = [None] * len(values)
+        for kind, parsed in groups.items():
+            structs = _structs(self._root, kind.DESCRIPTOR, list(parsed.values()))
+            for row, record in zip(parsed, structs, strict=True):
+                records[row] = record
+        return records
+
+
+def _add(pool: Any, name: str, schema: Schema | None, client: SchemaRegistryClient) -> Any:
+    """Add a file to the pool, after those that it imports. With no schema it is a built-in one."""
+    file = FileDescriptorProto()
+    if schema is None:
+        descriptor_pool.Default().FindFileByName(name).CopyToProto(file)
+    else:
+        try:
+            file.ParseFromString(base64.b64decode(schema.schema_str or "", validate=True))
+        except (ValueError, DecodeError):
+            raise SetupError("The registry must serve Protobuf with format=serialized.") from None
+    references = {it.name: it for it in (schema and schema.references) or ()}
+    for imported in file.dependency:
+        it = None if imported.startswith(("google/", "confluent/")) else references.get(imported)
+        _add(pool, imported, referenced(client, it, "serialized") if it else None, client)
+    file.name = name
+    pool.Add(file)
+    return file
+
+
+def _frames(types: Any, prefix: str, parents: tuple[int, ...]) -> dict[bytes, str]:
+    """Each message type's name, by the bytes that pick it out after the schema's id."""
+    frames = {}
+    for index, it in enumerate(types):
+        path = (*parents, index)
+        frames[b"".join(map(_zigzag, (len(path), *path)))] = prefix + it.name
+        frames |= _frames(it.nested_type, f"{prefix}{it.name}.", path)
+    return frames | ({b"\0": prefix + types[0].name} if types and not parents else {})
+
+
+def _zigzag(number: int) -> bytes:
+    return bytes([2 * number] if number < 64 else [2 * number & 127 | 128, number >> 6])
+
+
+def _frame_size(value: bytes) -> int:
+    ends = [at for at, byte in enumerate(value[:64], 1) if byte < 128]
+    return ends[value[0] // 2] if value[0] // 2 < len(ends) else 0
+
+
+def _structs(node: Node, descriptor: Any, messages: list[Any]) -> list[Any]:
+    """A struct for each message, built a field at a time."""
+    fields = descriptor.fields_by_name
+    columns = (
+        _column(child, fields[name], messages) if name in fields else [None] * len(messages)
+        for name, child in node.children.items()
+    )
+    return list(map(node.type, *columns))
+
+
+def _column(node: Node, field: Any, messages: list[Any]) -> list[Any]:
+    """A scalar that is left off the wire is its default, unless the schema tracks its presence."""
+    values = list(map(attrgetter(field.name), messages))
+    inner, target = field.message_type, node.event or node
+    ordinary = inner and not inner.GetOptions().map_entry and inner.name != "Struct"
+    if ordinary and node.event and field.is_repeated:
+        events = iter(_structs(target, inner, [event for listed in values for event in listed]))
+        values = [[next(events) for _ in range(len(listed))] for listed in values]
+    elif ordinary and target.children and not field.is_repeated:
+        values = _structs(target, inner, values)
+    elif inner or field.enum_type or field.is_repeated or target.children:
+        values = [node.project(_field_value(field, value)) for value in values]
+    if field.has_presence:
+        pairs = zip(values, messages, strict=True)
+        return [value if message.HasField(field.name) else None for value, message in pairs]
+    return values
+
+
+def _field_value(field: Any, value: Any) -> Any:
+    inner = field.message_type
+    if inner and inner.GetOptions().map_entry:
+        return {str(key): _one_value(inner.fields_by_name["value"], value[key]) for key in value}
+    return (
+        [_one_value(field, it) for it in value] if field.is_repeated else _one_value(field, value)
+    )
+
+
+def _one_value(field: Any, value: Any) -> Any:
+    if field.enum_type:
+        named = field.enum_type.values_by_number.get(value)
+        return named.name if named else value
+    if not (inner := field.message_type):
+        return value
+    try:
+        if inner.full_name == "google.protobuf.Timestamp":
+            return value.ToDatetime(UTC)
+        if inner.full_name == "google.protobuf.Struct":
+            return json_format.MessageToDict(value)
+    except (ValueError, OverflowError, json_format.Error):
+        return float("inf")
+    if inner.full_name == "google.type.Money":
+        return (value.units * 10**9 + value.nanos) / 10**9
+    if inner.full_name == "confluent.type.Decimal":
+        return {"scale": value.scale, "value": value.value or b"\0"}
+    if inner.full_name.startswith("google.") and list(inner.fields_by_name) == ["value"]:
+        return value.value
+    present = (it for it in inner.fields if not it.has_presence or value.HasField(it.name))
+    return {it.name: _field_value(it, getattr(value, it.name)) for it in present}
