@@ -1,20 +1,26 @@
 """The one way that this package compiles a function."""
 
+import hashlib
+import re
+import sys
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# Settings reach kernels as arguments, so they are no part of the compiled code.
+_OUR_IMPORT = re.compile(r"^from (worker(?!\.settings)[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+
 
 def kernel(function: F) -> F:
-    """Compile on first use and keep the result on disk. The kernel runs without the GIL.
-
-    numba notices an edit only in the kernel's own file. After changing a kernel that another
-    file's kernel calls, delete the `__pycache__` folders.
-    """
+    """Compile on first use and keep the result on disk. The kernel runs without the GIL."""
+    # numba notices a change only in the kernel's own file, though it compiles in code and
+    # constants from others. It names the cached file after the function.
+    function.__qualname__ += f"_{_fingerprint(function.__module__)[:8]}"
     jit = partial(numba.njit, function, nogil=True, error_model="numpy")
     try:
         return cast(F, jit(cache=True))
@@ -25,3 +31,19 @@ def kernel(function: F) -> F:
 def inlined(function: F) -> F:
     """Compile a step of a kernel into its caller, which saves counting references to arrays."""
     return cast(F, numba.njit(inline="always", error_model="numpy")(function))
+
+
+@cache
+def _fingerprint(module: str) -> str:
+    """A hash of a module's source and of all of ours that it imports. Empty for any other name."""
+    path = getattr(sys.modules.get(module), "__file__", None)
+    if path is None:
+        return ""
+    source = Path(path).read_text("utf-8")
+    imported = [
+        _fingerprint(parent) + _fingerprint(f"{parent}.{name}")
+        for parent, names in _OUR_IMPORT.findall(source)
+        if parent != module
+        for name in re.findall(r"\w+", names)
+    ]
+    return hashlib.sha256("".join([source, *imported]).encode()).hexdigest()
