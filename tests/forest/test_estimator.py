@@ -261,3 +261,10 @@ def test_it_works_without_scikit_learn():
         "print(IsolationForest(random_state=0).fit_predict([[0], [1], [2], [1], [99]])[-1])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "-1\n"
+
+
+def test_one_row_scores_as_it_does_in_a_batch_and_is_checked_too(forest):
+    expected = forest.score_samples(ROWS[:5]).tolist()
+    assert [forest.score_samples(ROWS[i : i + 1]).item() for i in range(5)] == expected
+    with pytest.raises(ValueError, match="NaN"):
+        forest.score_samples(np.array([[0, np.nan, 0]]))

@@ -13,19 +13,12 @@ from worker.forest.grow import grow
 from worker.forest.parameters import Parameters
 from worker.forest.plan import Plan, Reals
 from worker.forest.scoring import sum_leaves
-from worker.forest.tables import (
-    FLOATS,
-    Names,
-    all_finite,
-    column_names,
-    require_finite,
-    to_rows,
-)
+from worker.forest.tables import Names, all_finite, column_names, require_finite, to_rows
 from worker.forest.threads import run_all
 from worker.forest.trees import Trees
 
-CHUNK_ROWS = 4096
-"""Rows are checked, laid out and scored this many at a time, while they are in the cache."""
+MIN_CHUNK_ROWS, MAX_CHUNK_ROWS = 256, 4096
+"""A chunk is worth waking a thread for, and stays in the cache from its check to its scores."""
 
 
 class NotFitted(ValueError, AttributeError):
@@ -39,6 +32,8 @@ class IsolationForest(Parameters):
     """
 
     _trees: Trees | None = None
+    _one_row: tuple[int, int] | None = None
+    """The shape that skips the checks for tables, which take a fifth of a one-row call."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Grow the trees, or with `warm_start` only those still missing. `y` is ignored."""
@@ -55,6 +50,7 @@ class IsolationForest(Parameters):
         self._seed: int = seed
         self.max_samples_ = sample_size
         self.n_features_in_: int = rows.shape[1]
+        self._one_row = (1, rows.shape[1])
         self.offset_ = -0.5
         if not isinstance(self.contamination, str):
             self.offset_ = _offset(self.score_samples(rows), float(self.contamination))
@@ -70,6 +66,8 @@ class IsolationForest(Parameters):
 
     def score_samples(self, X: Any) -> Floats:
         """The opposite of `anomaly_score`. Lower is more anomalous."""
+        if type(X) is np.ndarray and X.shape == self._one_row and X.dtype in self._plans:
+            return self._scores(np.ascontiguousarray(X), 0)
         return self._each_chunk(X, self._scores)
 
     def decision_function(self, X: Any) -> Floats:
@@ -111,39 +109,47 @@ class IsolationForest(Parameters):
     def _keep(self, trees: Trees, names: Names) -> None:
         self._trees = trees
         self._names: Names = names
-        # numba unpacks a plain tuple faster than a named one, by a fifth of a one-row call.
-        self._plans: dict[Any, tuple[Any, ...]] = {
-            dtype: tuple(trees.for_rows_of(dtype).plan) for dtype in FLOATS
-        }
+        self._plans: dict[Any, tuple[Any, ...]] = {}
         # c(ψ) for each tree, added in the kernel's order: rows that no tree can tell apart then
         # score exactly 0.5, and rounding makes no outliers of them.
-        self._usual_total = float(trees.value[trees.plan.roots[:-1]].cumsum()[-1])
+        self._usual_total = float(trees.value[trees.size.cumsum() - trees.size].cumsum()[-1])
         vars(self).pop("feature_names_in_", None)
         if names:
             self.feature_names_in_ = np.array(names, dtype=object)
 
-    def _each_chunk(self, table: Any, measure: Callable[[Reals, int], Floats]) -> Floats:
+    def _fitted(self) -> Trees:
         if self._trees is None:
             raise NotFitted("This IsolationForest is not fitted yet. Call fit first.")
+        return self._trees
+
+    def _plan(self, dtype: np.dtype[Any]) -> tuple[Any, ...]:
+        if dtype not in self._plans:
+            # numba unpacks a plain tuple faster than a named one, by half a microsecond.
+            self._plans[dtype] = tuple(self._fitted().for_rows_of(dtype).plan)
+        return self._plans[dtype]
+
+    def _each_chunk(self, table: Any, measure: Callable[[Reals, int], Floats]) -> Floats:
+        self._fitted()
         rows = to_rows(table, self._names, self.n_features_in_)
-        if len(rows) <= CHUNK_ROWS:
+        if len(rows) <= MIN_CHUNK_ROWS:
             return measure(np.ascontiguousarray(rows), 0)
+        threads = self._threads()
+        step = min(max(MIN_CHUNK_ROWS, -(-len(rows) // threads)), MAX_CHUNK_ROWS)
 
         def measure_from(begin: int) -> Floats:
-            return measure(np.ascontiguousarray(rows[begin : begin + CHUNK_ROWS]), begin)
+            return measure(np.ascontiguousarray(rows[begin : begin + step]), begin)
 
-        starts = range(0, len(rows), CHUNK_ROWS)
-        return np.concatenate(run_all(measure_from, starts, self._threads()))
+        return np.concatenate(run_all(measure_from, range(0, len(rows), step), threads))
 
     def _mean_paths(self, rows: Reals, first_row: int) -> Floats:
         require_finite(rows, self._names, first_row)
-        plan, totals = Plan(*self._plans[rows.dtype]), np.zeros(len(rows))
-        sum_leaves(rows, plan, totals)
-        return totals / (len(plan.roots) - 1)
+        totals = np.zeros(len(rows))
+        sum_leaves(rows, Plan(*self._plan(rows.dtype)), totals)
+        return totals / len(self._fitted())
 
     def _scores(self, rows: Reals, first_row: int) -> Floats:
-        scores = np.zeros(len(rows))
-        if not _score(rows, self._usual_total, scores, self._plans[rows.dtype]):
+        scores, plan = np.zeros(len(rows)), self._plans.get(rows.dtype) or self._plan(rows.dtype)
+        if not _score(rows, self._usual_total, scores, plan):
             require_finite(rows, self._names, first_row)
         return scores
 

@@ -20,6 +20,7 @@ class Plan(NamedTuple):
     feature: Indexes
     threshold: Reals
     left: Indexes
+    """(nodes,) the left child, counted from the first node of the first tree."""
     landing: Floats
     """(nodes,) the value of the leaf that a row reaches if it goes only left from here."""
     splits: Indexes
@@ -41,6 +42,7 @@ def make_plan(
     if size.max(initial=0) > MAX_NODES:
         sweep_from = np.iinfo(np.int64).max
     splits, split_threshold = np.empty((count, 3), np.uint32), np.empty(count, threshold.dtype)
+    left = left + np.repeat(roots[:-1], size)
     plan = Plan(
         roots, feature, threshold, left, value.copy(), splits, split_threshold, height, sweep_from
     )
@@ -56,12 +58,12 @@ def _fill(plan: Plan, place: Indexes) -> None:
         place[root] = 0
         for node in range(root, end):
             child = plan.left[node]
-            if root + child != node:
-                place[root + child], place[root + child + 1] = place[node], child + 1
+            if child != node:
+                place[child], place[child + 1] = place[node], child + 1 - root
                 plan.splits[split, 0] = plan.feature[node]
                 plan.splits[split, 1] = place[node]
-                plan.splits[split, 2] = child + 1
+                plan.splits[split, 2] = place[child + 1]
                 plan.split_threshold[split] = plan.threshold[node]
                 split += 1
         for node in range(end - 1, root - 1, -1):
-            plan.landing[node] = plan.landing[root + plan.left[node]]
+            plan.landing[node] = plan.landing[plan.left[node]]

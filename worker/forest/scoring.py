@@ -38,12 +38,12 @@ def sum_moves(rows: Reals, plan: Plan, value: Floats, moves: Floats) -> None:
     places = np.empty(len(roots) - 1, np.uint32)
     for row in range(len(rows)):
         for tree in range(len(places)):
-            places[tree] = 0
+            places[tree] = roots[tree]
         for _ in range(plan.height):
             for tree in range(len(places)):
-                node = roots[tree] + places[tree]
+                node = places[tree]
                 places[tree] = child = _child(rows, row, node, feature, threshold, left)
-                moves[row, feature[node]] += value[roots[tree] + child] - value[node]
+                moves[row, feature[node]] += value[child] - value[node]
 
 
 @inlined
@@ -59,14 +59,13 @@ def _walk_rows(block: Reals, plan: Plan, places: Indexes, out: Floats) -> None:
     roots, feature, threshold, left, landing = plan[:5]
     for row in range(len(block)):
         for tree in range(len(roots) - 1):
-            places[tree] = 0
+            places[tree] = roots[tree]
         for _ in range(plan.height):
             for tree in range(len(roots) - 1):
-                node = roots[tree] + places[tree]
-                places[tree] = _child(block, row, node, feature, threshold, left)
+                places[tree] = _child(block, row, places[tree], feature, threshold, left)
         total = out[row]
         for tree in range(len(roots) - 1):
-            total += landing[roots[tree] + places[tree]]
+            total += landing[places[tree]]
         out[row] = total
 
 
@@ -75,14 +74,13 @@ def _walk_block(block: Reals, plan: Plan, places: Indexes, out: Floats) -> None:
     """One tree at a time, which stays in the cache, with all rows together."""
     roots, feature, threshold, left, landing = plan[:5]
     for tree in range(len(roots) - 1):
-        root = roots[tree]
         for row in range(len(block)):
-            places[row] = 0
+            places[row] = roots[tree]
         for _ in range(plan.height):
             for row in range(len(block)):
-                places[row] = _child(block, row, root + places[row], feature, threshold, left)
+                places[row] = _child(block, row, places[row], feature, threshold, left)
         for row in range(len(block)):
-            out[row] += landing[root + places[row]]
+            out[row] += landing[places[row]]
 
 
 @inlined

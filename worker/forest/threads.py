@@ -1,15 +1,28 @@
 """Spread kernel calls over threads. Kernels release the GIL."""
 
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
 T = TypeVar("T")
 
 
 def run_all(task: Callable[[int], T], starts: range, threads: int) -> list[T]:
-    """The result of `task` for each start, in order."""
-    if min(threads, len(starts)) <= 1:
-        return [task(start) for start in starts]
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(task, starts))
+    """The result of `task` for each start, in order. The caller is one of the threads."""
+    each = max(1, -(-len(starts) // threads))
+
+    def run_from(first: int) -> list[T]:
+        return [task(start) for start in starts[first : first + each]]
+
+    if len(starts) <= each:
+        return run_from(0)
+    others = _pool(threads - 1, os.getpid()).map(run_from, range(each, len(starts), each))
+    return [result for share in (run_from(0), *others) for result in share]
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Starting a thread takes as long as a small fit, so pools are kept. A fork needs its own."""
+    return ThreadPoolExecutor(threads, "forest")
