@@ -145,7 +145,7 @@ def _risk(bands: pl.DataFrame, threshold: float) -> Chart:
 
 
 def contour_chart(contour: Contour, threshold: float) -> Chart:
-    grid = {"x": _rounded(contour.x.grid), "y": _rounded(contour.y.grid), "type": "contour"}
+    grid: Chart = {"x": _rounded(contour.x.grid), "y": _rounded(contour.y.grid), "type": "contour"}
     grid |= {"z": contour.risk.round(2).tolist(), "showscale": False}
     top = math.ceil(min(max(float(contour.risk.max()), 1), threshold + 2))
     shades = {

@@ -33,7 +33,7 @@ def _value_share(frauds: pl.DataFrame, caught: Floats) -> float | None:
     _, currency, counts = np.unique(frauds["currency"], return_inverse=True, return_counts=True)
     total, won = np.bincount(currency, value), np.bincount(currency, value * caught)
     valued = total > 0
-    return ratio((won[valued] / total[valued]) @ counts[valued], counts[valued].sum())
+    return ratio((won[valued] / total[valued] * counts[valued]).sum(), counts[valued].sum())
 
 
 class Comparison:

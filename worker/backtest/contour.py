@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from worker.arrays import Floats
 from worker.backtest.replay import Step
@@ -26,7 +27,7 @@ class Axis:
     def over(cls, name: str, usual: Floats, flagged: Floats) -> "Axis":
         values = np.concatenate([usual, flagged])
         values = values[np.isfinite(values)]
-        unit = float(np.quantile(np.abs(values[values != 0]), 0.25))
+        unit = _unit(values)
         low, high = np.arcsinh(np.array([values.min(), values.max()]) / unit)
         margin = (high - low) * 0.03
         return cls(name, unit, np.linspace(low - margin, high + margin, _GRID))
@@ -43,7 +44,7 @@ class Contour:
     x: Axis
     y: Axis
     risk: Floats
-    """(y, x), with every other feature at its median."""
+    """(y, x), with every other feature as is typical at that point."""
     ordinary: Floats
     """(events, 2): the features' values for a sample of unflagged events."""
     flagged: Floats
@@ -77,7 +78,7 @@ class Surveyor:
         flagged, flagged_columns = self._flagged.rows()
         if not len(flagged):
             flagged, flagged_columns = ordinary[:0], columns
-        usual = np.ma.median(np.ma.masked_invalid(ordinary), axis=0).filled(np.nan)
+        usual = pl.DataFrame(ordinary, orient="row").fill_nan(None).median().to_numpy()[0]
         suspects = select(flagged, flagged_columns, columns) if len(flagged) else ordinary
         names = _most_telling(model, ordinary, suspects, usual, columns)
         if len(names) < 2:
@@ -85,10 +86,40 @@ class Surveyor:
         plain = select(ordinary, columns, names)
         points = select(flagged, flagged_columns, (*names, _LABEL))
         x, y = (Axis.over(name, plain[:, i], points[:, i]) for i, name in enumerate(names))
-        grid = np.tile(usual, (_GRID**2, 1))
-        grid[:, columns.index(x.name)] = np.tile(x.values(), _GRID)
-        grid[:, columns.index(y.name)] = np.repeat(y.values(), _GRID)
-        return Contour(x, y, model.judge(grid, columns).risk.reshape(_GRID, _GRID), plain, points)
+        risk = model.judge(_typical_rows(x, y, ordinary, usual, columns), columns).risk
+        return Contour(x, y, risk.reshape(_GRID, _GRID), plain, points)
+
+
+def _typical_rows(x: Axis, y: Axis, ordinary: Floats, usual: Floats, columns: Columns) -> Floats:
+    """A row for each point of the grid.
+
+    A feature that ordinary events show to move with the two follows them, as the amount follows
+    its ratio to the card's usual. Any other stays at its median.
+    """
+    rows = np.tile(usual, (_GRID**2, 1))
+    at_x, at_y = columns.index(x.name), columns.index(y.name)
+    grid = np.column_stack([np.ones(_GRID**2), np.tile(x.grid, _GRID), np.repeat(y.grid, _GRID)])
+    seen = np.column_stack(
+        [np.ones(len(ordinary)), x.place(ordinary[:, at_x]), y.place(ordinary[:, at_y])]
+    )
+    for index, values in enumerate(ordinary.T):
+        known = np.isfinite(values + seen.sum(axis=1))
+        if _varies(values[known]):
+            unit = _unit(values[known])
+            placed = np.arcsinh(values[known] / unit)
+            weights = np.linalg.lstsq(seen[known], placed)[0]
+            if (seen[known] @ weights - placed).var() < placed.var() / 2:
+                rows[:, index] = np.sinh((grid @ weights).clip(-30, 30)) * unit
+    rows[:, at_x], rows[:, at_y] = np.tile(x.values(), _GRID), np.repeat(y.values(), _GRID)
+    return rows
+
+
+def _varies(values: Floats) -> bool:
+    return len(np.unique(values[np.isfinite(values)])) >= _MIN_DISTINCT
+
+
+def _unit(values: Floats) -> float:
+    return float(np.quantile(np.abs(values[values != 0]), 0.25))
 
 
 def _most_telling(
@@ -97,8 +128,7 @@ def _most_telling(
     """The two inputs whose values in the suspects, each alone, make a usual event riskiest."""
     lift = {}
     for index, name in enumerate(columns):
-        values = ordinary[:, index]
-        if name in model.inputs and len(np.unique(values[np.isfinite(values)])) >= _MIN_DISTINCT:
+        if name in model.inputs and _varies(ordinary[:, index]):
             rows = np.tile(usual, (len(suspects), 1))
             rows[:, index] = suspects[:, index]
             lift[name] = float(model.judge(rows, columns).risk.mean())

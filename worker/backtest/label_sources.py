@@ -38,6 +38,7 @@ _RAGGED = Unusable("ragged_row", "The row has more cells than the header: check 
 def truth_from_file(path: Path, settings: Settings, columns: Sequence[str] = ()) -> Truth:
     """`columns` names the id and the label. With only the id, every row is a fraud."""
     mapping = _file_mapping(settings.input, columns)
+    records: Iterable[RawEvents]
     if (kind := kind_of(path, mapping)) == "lines":
         source = FileSource(mapping, CardNames(mapping, may_number=True), labels=True)
         records = (chunk.raw for chunk in source.read(path, _CHUNK_ROWS))
@@ -131,5 +132,7 @@ class _LabelReader:
         raw.sieve.drop(ids.keys == 0, _NO_ID)
         raw.sieve.drop(np.isnan(labels), _NO_LABEL)
         rows = np.flatnonzero(raw.sieve.kept(len(raw)))
-        texts = BatchText({"id": ids}, raw.places).series("id", rows) if len(rows) else []
-        return pl.DataFrame([texts, ids.keys[rows], labels[rows]], _SCHEMA, orient="col")
+        if not len(rows):
+            return _SCHEMA.to_frame()
+        texts = BatchText({"id": ids}, raw.places).series("id", rows)
+        return pl.DataFrame({"id": texts, "key": ids.keys[rows], "label": labels[rows]})

@@ -128,7 +128,7 @@ class Measurement:
             "count": len(cases),
             "per_day": ratio(len(cases), self._days),
             "alerts_per_case": ratio(len(self._alerts), len(cases)),
-            "with_fraud": cases.sum() if self._totals["labelled"] else None,
+            "with_fraud": int(cases.sum()) if self._totals["labelled"] else None,
             "precision": ratio(float(cases.sum()), cases.count()),
         }
 

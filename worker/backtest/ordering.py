@@ -40,16 +40,13 @@ class DiskSort:
             return
         step = max(self._run_rows // _MARK_EVERY, 1)
         edges = [-math.inf, *np.unique(np.sort(np.concatenate(self._marks))[step::step]), math.inf]
-        cuts = [
-            _read(run).select("clock").collect()["clock"].to_numpy().searchsorted(edges)
-            for run in self._runs
-        ]
+        cuts = {run: _cuts(run, edges) for run in self._runs}
         for index in range(len(edges) - 1):
-            spans = (
-                (run, *cut[index : index + 2].tolist())
-                for run, cut in zip(self._runs, cuts, strict=True)
-            )
-            parts = [_read(run).slice(a, b - a).collect() for run, a, b in spans if a < b]
+            parts = [
+                _read(run).slice(cut[index], size).collect()
+                for run, cut in cuts.items()
+                if (size := cut[index + 1] - cut[index])
+            ]
             if parts:
                 yield from map(from_frame, _sorted(parts).iter_slices(chunk_rows))
 
@@ -64,6 +61,11 @@ class DiskSort:
 
 def _read(run: Path) -> pl.LazyFrame:
     return pl.scan_ipc(run, glob=False)
+
+
+def _cuts(run: Path, edges: list[float]) -> list[int]:
+    clock = _read(run).select("clock").collect().to_series().to_numpy()
+    return list(clock.searchsorted(edges).tolist())
 
 
 def _sorted(frames: list[pl.DataFrame]) -> pl.DataFrame:

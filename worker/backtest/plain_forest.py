@@ -46,8 +46,8 @@ class PlainForest:
 
     def _fit(self) -> None:
         rows, columns = self._sample.rows()
-        present = ~np.isnan(rows).all(axis=0)
-        self._columns = tuple(name for name, kept in zip(columns, present, strict=True) if kept)
+        present = np.flatnonzero(~np.isnan(rows).all(axis=0))
+        self._columns = tuple(columns[index] for index in present)
         self._usual = np.nanmedian(rows[:, present], axis=0)
         inputs = self._inputs(rows, columns)
         self._trees = grow(inputs, trees=_TREES, sample_size=_SAMPLE_SIZE, seed=self._seed)

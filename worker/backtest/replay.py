@@ -1,7 +1,7 @@
 """Drive the detector through history, by event time and on one thread."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from worker.arrays import Floats
@@ -29,7 +29,7 @@ class Happening:
 
     time: float
     event: str
-    fields: dict[str, object]
+    fields: Mapping[str, object]
 
 
 class Replay:

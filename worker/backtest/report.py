@@ -83,7 +83,7 @@ def _plotly() -> str:
     bundle = importlib.metadata.distribution("plotly").locate_file(
         "plotly/package_data/plotly.min.js"
     )
-    return bundle.read_text("utf-8")
+    return Path(str(bundle)).read_text("utf-8")
 
 
 def _permit(script: str) -> str:

@@ -1,5 +1,5 @@
 const style = getComputedStyle(document.body);
-const axis = { gridcolor: "#eceff4", zeroline: false, automargin: true, title: { standoff: 10 } };
+const axis = { gridcolor: "#eceff4", zeroline: false, automargin: true, title: { standoff: 10, font: { size: 13 } } };
 const template = {
   layout: {
     font: { family: style.fontFamily, size: 12.5, color: style.getPropertyValue("--soft") },

@@ -1,0 +1,71 @@
+"""Simulated history, and backtests of it."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import polars as pl
+
+from worker.backtest.bounds import Span
+from worker.backtest.run import Plan, run_backtest
+from worker.backtest.sources import CHUNK_ROWS, FileSource
+from worker.demo.simulator import Simulator
+from worker.settings import Settings
+
+OUTPUTS = ("scores.parquet", "alerts.jsonl", "metrics.json")
+
+
+@cache
+def traffic(events=6000, days=6, attacks=4):
+    simulator = Simulator(cards=300, events=events, days=days, attacks=attacks)
+    return pl.concat(part.labelled() for part in simulator)
+
+
+def epoch_s(frame):
+    return frame["time"].str.to_datetime(time_zone="UTC").dt.epoch("s")
+
+
+@dataclass
+class Result:
+    folder: Path
+    model: object = None
+
+    @property
+    def scores(self):
+        return pl.read_parquet(self.folder / "scores.parquet")
+
+    @property
+    def metrics(self):
+        return json.loads((self.folder / "metrics.json").read_bytes())
+
+    @property
+    def alerts(self):
+        return list(map(json.loads, (self.folder / "alerts.jsonl").read_bytes().splitlines()))
+
+    @property
+    def outputs(self):
+        return {name: (self.folder / name).read_bytes() for name in OUTPUTS}
+
+
+def save(frame, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    writers = {".parquet": "write_parquet", ".csv": "write_csv", ".jsonl": "write_ndjson"}
+    getattr(frame, writers[path.suffix])(path)
+    return path
+
+
+def backtest_source(folder, source, settings, **plan):
+    _, model = run_backtest(settings, Plan(source, **plan), folder / "out")
+    return Result(folder / "out", model)
+
+
+def backtest(folder, *inputs, settings=None, span=None, chunk_rows=CHUNK_ROWS, **plan):
+    """Each input is a file, or a frame to save as one."""
+    settings = settings or Settings()
+    paths = [
+        it if isinstance(it, Path) else save(it, folder / f"{index}.parquet")
+        for index, it in enumerate(inputs)
+    ]
+    source = FileSource(paths, settings, span or Span(), chunk_rows)
+    return backtest_source(folder, source, settings, **plan)

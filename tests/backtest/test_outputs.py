@@ -1,0 +1,59 @@
+import polars as pl
+import pytest
+
+from tests.backtest.history import backtest, save, traffic
+from worker.backtest.outputs import protect
+from worker.errors import SetupError
+
+NUMBER = "4111111111111111"
+
+
+def test_scores_have_the_published_columns(plain):
+    assert plain.scores.schema == {
+        "id": pl.String,
+        "time": pl.Datetime("us", "UTC"),
+        "card": pl.String,
+        "risk": pl.Float64,
+        "anomaly_score": pl.Float64,
+        "flagged": pl.Boolean,
+    }
+    assert plain.scores["time"].dt.to_string("%FT%TZ").equals(traffic()["time"])
+    names = {path.name for path in plain.folder.iterdir()}
+    assert names == {"report.html", "metrics.json", "alerts.jsonl", "scores.parquet"}
+
+
+def test_text_in_csv_scores_is_no_formula_and_no_escape_code(tmp_path):
+    cards = ["=cmd()", "+1", "-1+1", "@SUM(A1)", "a\x1b[31m", 'a,"b"']
+    result = backtest(tmp_path, traffic()[:6].with_columns(card=pl.Series(cards)), csv=True)
+    assert result.scores["card"].to_list() == cards
+    assert pl.read_csv(result.folder / "scores.csv")["card"].to_list() == [
+        *("'=cmd()", "'+1", "'-1+1", "'@SUM(A1)", "a\ufffd[31m", 'a,"b"')
+    ]
+
+
+def test_a_card_number_reaches_no_output(tmp_path):
+    rows = traffic()[:2000].with_columns(cvv=pl.lit("cvv737"), amount=pl.col("amount").cast(str))
+    rows[[1900, 1901], "card"] = NUMBER
+    rows[1900, "amount"], rows[1900, "merchant"] = "9000000", f"shop {NUMBER}"
+    rows[1901, "amount"] = f";{NUMBER}=2512?"
+    result = backtest(tmp_path, save(rows, tmp_path / "events.csv"), csv=True)
+    assert "card#1" in {alert["event"]["card"] for alert in result.alerts}
+    assert result.metrics["records"]["rejected"] == {"bad_amount": 1}
+    written = b"".join(path.read_bytes() for path in result.folder.iterdir())
+    assert NUMBER.encode() not in written
+    assert b"cvv737" not in written
+
+
+def test_a_failed_backtest_leaves_the_earlier_outputs_and_a_good_one_replaces_them_all(tmp_path):
+    first = backtest(tmp_path, traffic()[:50], csv=True)
+    before = {path.name: path.read_bytes() for path in first.folder.iterdir()}
+    with pytest.raises(SetupError):
+        backtest(tmp_path, traffic()[:60], tmp_path / "missing.csv")
+    assert {path.name: path.read_bytes() for path in first.folder.iterdir()} == before
+    assert len(backtest(tmp_path, traffic()[:60]).scores) == 60
+    assert not (first.folder / "scores.csv").exists()
+
+
+def test_an_input_is_never_written_over(tmp_path):
+    with pytest.raises(SetupError, match="another --out"):
+        protect([tmp_path / "a" / ".." / "scores.csv"], tmp_path)

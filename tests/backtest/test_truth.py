@@ -1,0 +1,51 @@
+import polars as pl
+import pytest
+
+from tests.backtest.history import backtest, save, traffic
+from worker.backtest.label_sources import truth_from_file
+from worker.errors import SetupError
+from worker.settings import Settings
+
+FIGURES = ("frauds", "average_precision", "precision", "recall", "baselines", "cases")
+
+
+def labelled_by(folder, labels, suffix=".csv", columns=()):
+    truth = truth_from_file(save(labels, folder / f"labels{suffix}"), Settings(), columns)
+    return backtest(folder, traffic().drop("label"), truth=truth)
+
+
+def figures(result):
+    return {name: result.metrics[name] for name in FIGURES}
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet", ".jsonl"])
+def test_a_file_of_labels_gives_what_a_column_gives(tmp_path, plain, suffix):
+    labels = traffic().select("id", fraud=pl.col("label") == 1).reverse()
+    assert figures(labelled_by(tmp_path, labels, suffix)) == figures(plain)
+
+
+def test_a_list_of_frauds_makes_every_other_event_genuine(tmp_path, plain):
+    frauds = traffic().filter(label=1).select("amount", Reference="id")
+    result = labelled_by(tmp_path, frauds, columns=["reference"])
+    assert figures(result) == figures(plain)
+    assert result.metrics["labels"]["blank_is_genuine"]
+
+
+def test_labels_that_are_of_no_use_are_counted_and_listed(tmp_path):
+    ids = ["tx_5000", "gone", "tx_5000", "tx_5001", "tx_5001", "tx_5002", None]
+    words = ["no", "yes", "yes", "no", "no", "perhaps", "yes"]
+    result = labelled_by(tmp_path, pl.DataFrame({"id": ids, "label": words}))
+    assert result.metrics["labels"] == {
+        "fraud": 1, "genuine": 1, "unlabelled": 5998, "blank_is_genuine": False,
+        "unmatched": 1, "repeated": 1, "corrected": 1, "rejected": 2,
+    }
+    assert pl.read_csv(result.folder / "unmatched.csv").rows() == [("gone", True)]
+    assert pl.read_csv(result.folder / "rejected.csv")["cause"].to_list() == ["bad_label", "no_id"]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "message"), [(".csv", "--label-columns"), (".jsonl", "No label")]
+)
+def test_a_file_without_a_label_column_is_refused(tmp_path, suffix, message):
+    with pytest.raises(SetupError, match=message):
+        labelled_by(tmp_path, traffic()["id", "amount"], suffix)

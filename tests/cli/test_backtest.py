@@ -1,0 +1,70 @@
+import uuid
+
+import polars as pl
+import pytest
+from typer.testing import CliRunner
+
+from tests.backtest.history import Result, save, traffic
+from worker.cli import app
+from worker.errors import SetupError
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save(traffic()[:3000], tmp_path / "events.csv")
+
+    def command(*arguments):
+        return CliRunner().invoke(app, ["backtest", *arguments], catch_exceptions=False).stdout
+
+    return command
+
+
+def test_it_summarises_the_result_and_names_the_report(run, tmp_path):
+    output = run("events.csv", "--feedback", "verdicts", "--verdict-delay", "1h", "--top-k", "5")
+    metrics = Result(tmp_path / "backtest").metrics
+    assert f"caught {metrics['frauds_caught']} of {metrics['frauds']} frauds" in output
+    assert "Largest amount first" in output
+    assert output.endswith("Report: backtest/report.html\n")
+    assert (metrics["k"], metrics["feedback"]["verdict_delay_s"]) == (5, 3600)
+    assert metrics["feedback"]["chargeback_delay_s"] is None
+
+
+def test_users_text_stays_text_in_the_terminal(run, tmp_path):
+    save(traffic().with_columns(card=pl.lit("[red]\x1b[2Jx")), tmp_path / "events.csv")
+    output = run("events.csv")
+    assert "[red]\\x1b[2Jx" in output
+    assert "\x1b" not in output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "either files"),
+        ("events.csv --topic events", "either files"),
+        ("missing.csv", "missing.csv"),
+        ("events.csv --labels missing.csv", "missing.csv"),
+        ("events.csv --verdict-delay soon", "--verdict-delay"),
+        ("events.csv --score-from 200%", "--score-from"),
+        ("events.csv --label-columns id", "--labels"),
+        ("events.csv --out events.csv", "--out"),
+        ("events.csv --set input.amount=card", "No record could be used"),
+    ],
+)
+def test_a_mistake_is_named(run, arguments, message):
+    with pytest.raises(SetupError, match=message):
+        run(*arguments.split())
+
+
+def test_only_publish_writes_to_redis_and_the_model_can_then_be_replayed(
+    run, tmp_path, redis_server
+):
+    deployment = ("--redis", redis_server.url, "--set", f"name=backtest-{uuid.uuid4().hex}")
+    run("events.csv", *deployment)
+    with pytest.raises(SetupError, match="No stored model"):
+        run("events.csv", "--model", "serving", *deployment)
+    output = run("events.csv", "--publish", *deployment)
+    published = Result(tmp_path / "backtest").metrics["model"]["name"]
+    assert f"Published model {published}" in output
+    run("events.csv", "--model", "serving", "--out", "pinned", *deployment)
+    assert {alert["model"] for alert in Result(tmp_path / "pinned").alerts} == {published}
