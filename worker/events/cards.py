@@ -70,7 +70,9 @@ class CardNames:
 
     @property
     def fingerprint(self) -> str:
-        """Differs between secrets, and is empty without one."""
+        """Differs wherever card numbers would be named differently. Empty if they get no name."""
+        if self._all_tokens:
+            return "tokens"
         return self._hash("fingerprint")[:12] if self._secret else ""
 
     def name(self, card: str) -> str:

@@ -10,13 +10,14 @@ from worker.events.formats import Format, Message, RegistryUnavailable, arrival_
 from worker.events.formats.function import UserFunction
 from worker.events.formats.plain_json import PlainJson
 from worker.events.formats.registry import Framed
+from worker.events.layout import Layout
 from worker.events.limits import MAX_NESTING, beyond_limits
 from worker.events.mapping import Mapping, RawEvents
 from worker.events.outcomes import Decoded, Places, Rejection, Sieve
 from worker.events.shape import Shape
 from worker.settings.input import InputSettings
 
-__all__ = ["Decoded", "Decoder", "RegistryUnavailable", "Rejection", "warm_up"]
+__all__ = ["Decoded", "Decoder", "RegistryUnavailable", "Rejection", "format_for", "warm_up"]
 
 
 class Decoder:
@@ -30,7 +31,7 @@ class Decoder:
     ) -> None:
         self.mapping = Mapping(settings, cards)
         self._shape = Shape(settings, extra)
-        self._format = _format_for(settings, self._shape)
+        self._format = format_for(settings, self._shape.layout)
         self._as_json = settings.format in ("json", "json-schema") and not settings.function
 
     def decode(
@@ -61,10 +62,10 @@ class Decoder:
         )
 
 
-def _format_for(settings: InputSettings, shape: Shape) -> Format:
+def format_for(settings: InputSettings, layout: Layout) -> Format:
     if settings.function:
-        return UserFunction(settings.function, shape)
-    return PlainJson(shape) if settings.format == "json" else Framed(settings, shape)
+        return UserFunction(settings.function, layout)
+    return PlainJson(layout) if settings.format == "json" else Framed(settings, layout)
 
 
 def warm_up() -> None:

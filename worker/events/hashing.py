@@ -13,7 +13,11 @@ from worker.events.packing import ABSENT, INTEGER, PACKED, SIZE_BITS, SIZE_MASK,
 # How much of a closer look a cell needs. Each level includes those below it.
 PLAIN = 0
 LONG_NUMBER = 1  # Twelve digits or more, but for certain not a valid card number.
-SUSPECT = 2  # It may hold a card number, is too long, or is neither text nor an integer.
+SUSPECT = 2  # It may hold a card number, is rounded, is too long, or is of an odd kind.
+
+# What may stand between a card number's groups of digits, as may a no-break space.
+_GROUPING = tuple(b" -.")
+_PLUS = ord("+")  # As in 2.70319E+15, which a spreadsheet makes of a card number.
 
 _BASIS, _PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
 _MIX_1, _MIX_2 = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
@@ -71,7 +75,7 @@ def scrutiny(data: Bytes, start: int, end: int) -> int:
             total += (2 * digit - 9 * (digit > 4)) if run & 1 else digit
             run += 1
             longest = max(longest, run)
-        elif digit not in (-16, -3, -2):  # A space, dash or dot can group a card number's digits.
+        elif data[np.uint64(at)] < 128 and data[np.uint64(at)] not in _GROUPING:
             run = 0
     if longest < 12:
         return PLAIN
@@ -98,7 +102,9 @@ def hash_cells(kind: Bytes, value: Ints, data: Bytes) -> tuple[Keys, Bytes]:
             start, end = _trim(data, start, end)
             if start < end:
                 keys[row], digits = _hash(data, start, end)
-                if end - start > MAX_TEXT_BYTES:
+                if end - start > MAX_TEXT_BYTES or (
+                    end - start > 3 and data[np.uint64(end - 3)] == _PLUS
+                ):
                     looks[row] = SUSPECT
                 elif digits >= 12:
                     looks[row] = scrutiny(data, start, end)

@@ -8,8 +8,11 @@ import msgspec
 import numpy as np
 
 from worker.events.cells import Cells, packable
+from worker.events.outcomes import Unusable
 from worker.events.packing import UNPACKABLE, pack, unpack
 from worker.events.paths import Steps
+
+NOT_AN_OBJECT = Unusable("not_an_object", "The event is not an object: check input.events.")
 
 
 @dataclass(slots=True)
@@ -46,7 +49,7 @@ class Layout:
     """Nested structs whose leaves are the given paths. A path with others under it is no leaf.
 
     `events` gives the leaf that holds events, and their layout. A `sparse` layout is for writing
-    JSON without nulls, and can't give `columns`.
+    JSON without nulls, and can't give `columns`. With no paths, a record is the whole value.
     """
 
     def __init__(
@@ -77,6 +80,20 @@ class Layout:
                 node.children[step] = Node(steps[:depth], f"field_{len(node.children)}")
             node = node.children[step]
         return node
+
+    def convert(self, value: Any) -> Any:
+        """A record from Python's own types."""
+        try:
+            record = msgspec.convert(value, self.root.type)
+        except msgspec.ValidationError:
+            record = None
+        return self.project(value) if record is None else record
+
+    def project(self, value: Any) -> Any:
+        """The slow way to a record, for a value that its type doesn't fit."""
+        if not isinstance(value, Mapping | list | tuple if self.root.event else Mapping):
+            raise NOT_AN_OBJECT
+        return self.root.project(value)
 
     def has_leaf(self, steps: Steps) -> bool:
         return steps in self._leaves

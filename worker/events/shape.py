@@ -1,17 +1,16 @@
 """Where the mapped values stand in a record: at its top, in a list of events, or in an envelope."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from worker.arrays import Floats, Ints
 from worker.events.cells import Cells, Table
 from worker.events.debezium import OPERATION, Changes
 from worker.events.features import OPEN_FEATURES, OpenFeatures
-from worker.events.layout import Layout
+from worker.events.layout import NOT_AN_OBJECT, Layout
 from worker.events.limits import MAX_EVENTS, TOO_MANY_EVENTS
 from worker.events.mapping import RawEvents
 from worker.events.outcomes import Places, Sieve, Skip, Unusable
@@ -19,12 +18,11 @@ from worker.events.paths import Steps, list_steps, routes
 from worker.settings.input import InputSettings
 
 _NO_EVENTS = Skip("no_events")
-_NOT_AN_OBJECT = Unusable("not_an_object", "The event is not an object: check input.events.")
 _NOTHING_THERE = Unusable("no_event", "The record has nothing at input.events.")
 
 
 class Shape:
-    """Turns records of `self.type` into raw events. `extra` paths are read beside the mapping's."""
+    """Turns records of `self.layout` into raw events. It reads the `extra` paths too."""
 
     def __init__(
         self, settings: InputSettings, extra: tuple[str, ...] = (), *, sparse: bool = False
@@ -39,26 +37,10 @@ class Shape:
         self._list = list_steps(settings) if settings.events or settings.function else None
         features = [(OPEN_FEATURES,)] if self._open else []
         if self._list is None:
-            self._record = self._event = Layout(outer + features, sparse=sparse)
+            self.layout = self._event = Layout(outer + features, sparse=sparse)
         else:
             self._event = Layout(inner + features, sparse=sparse)
-            self._record = Layout(outer, (self._list, self._event), sparse=sparse)
-        self.root = self._record.root
-        self.type = self.root.type
-
-    def convert(self, value: Any) -> Any:
-        """A record of `self.type` from Python's own types."""
-        try:
-            record = msgspec.convert(value, self.type)
-        except msgspec.ValidationError:
-            record = None
-        return self.project(value) if record is None else record
-
-    def project(self, value: Any) -> Any:
-        """The slow way, for a value that the type doesn't fit."""
-        if not isinstance(value, Mapping | list | tuple if self._list == () else Mapping):
-            raise _NOT_AN_OBJECT
-        return self.root.project(value)
+            self.layout = Layout(outer, (self._list, self._event), sparse=sparse)
 
     def spread(
         self, records: list[Any], places: Places, sieve: Sieve, arrival: Callable[[Ints], Floats]
@@ -67,7 +49,7 @@ class Shape:
         events, owner = records, None
         if self._list is not None:
             events, owner, places, sieve = _flatten(
-                self._record.detach(records, self._list), places, sieve
+                self.layout.detach(records, self._list), places, sieve
             )
         features: Table = {}
         if self._open:
@@ -82,7 +64,7 @@ class Shape:
     def _table(self, records: list[Any], events: list[Any], owner: Ints | None) -> Table:
         inner = outer = self._event.columns(events)
         if self._list is not None:
-            outer = self._record.columns(records) if self._list else {}
+            outer = self.layout.columns(records) if self._list else {}
         if owner is not None:
             outer = {steps: cells.take(owner) for steps, cells in outer.items()}
         found: tuple[dict[Steps, Cells], ...] = (inner, outer)
@@ -109,7 +91,7 @@ def _flatten(
     spread = Sieve({int(first[row]): why for row, why in sieve.dropped.items()})
     for row in [row for row, event in enumerate(events) if event is None]:
         missing = contents[owner[row]] is None
-        spread.dropped.setdefault(row, _NOTHING_THERE if missing else _NOT_AN_OBJECT)
+        spread.dropped.setdefault(row, _NOTHING_THERE if missing else NOT_AN_OBJECT)
     index = np.arange(len(events)) - first[owner]
     places = Places(places.partition[owner], places.offset[owner], index, places.origin[owner])
     return events, owner, places, spread

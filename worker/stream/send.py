@@ -40,7 +40,7 @@ def send_file(
     No transaction is used, so on an empty topic with one partition an offset is a row's number.
     """
     require_topics(settings, settings.kafka.input_topic)
-    sender, sent, start = _Sender(settings), Sent(), time.monotonic()
+    sender, sent, start = Sender(settings), Sent(), time.monotonic()
     burst = min(int(rate * _BURST_S) + 1, _LARGEST_BURST) if rate else _LARGEST_BURST
     try:
         for chunk in file_records(path, settings.input):
@@ -68,7 +68,9 @@ def send_file(
     return sent
 
 
-class _Sender:
+class Sender:
+    """Writes (key, value) records to the input topic. Any that is lost raises `SetupError`."""
+
     def __init__(self, settings: Settings) -> None:
         self.faults: list[KafkaError] = []
         self._topic = settings.kafka.input_topic

@@ -16,7 +16,7 @@ from worker.events.mapping import RawEvents
 from worker.events.outcomes import Decoded, Sieve
 from worker.settings.input import InputSettings
 
-__all__ = ["FileChunk", "read_events", "read_table"]
+__all__ = ["FileChunk", "labels_of", "read_events", "read_table"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,23 +38,23 @@ def read_events(
     Raises `SetupError` where a file as a whole can't be read, or could be read in two ways.
     """
     source = FileSource(settings, cards, labels=True)
-    truths = TruthReader("label", settings)
     sizes = np.array([path.stat().st_size if path.exists() else 0 for path in paths]) + 1
     for path, size, before in zip(paths, sizes, sizes.cumsum() - sizes, strict=True):
         for chunk in source.read(path, chunk_rows):
             decoded = source.decoder.mapping.apply(chunk.raw)
-            labels = _labels(path, chunk.raw, settings.label, truths)
+            labels = labels_of(path, chunk.raw, settings)
             share_read = float((before + size * chunk.share_read) / sizes.sum())
             skipped = decoded.skipped + chunk.skipped
             yield FileChunk(decoded.events, decoded.rejected, skipped, labels, path, share_read)
 
 
-def _labels(path: Path, raw: RawEvents, label: str, truths: TruthReader) -> Floats:
+def labels_of(path: Path, raw: RawEvents, settings: InputSettings) -> Floats:
+    """The labels of the events that the mapping has made from `raw`."""
     rows = raw.sieve.kept(len(raw)).nonzero()[0]
-    if label not in raw.table:
+    if settings.label not in raw.table:
         return np.full(len(rows), np.nan)
     faults = Sieve()
-    labels = truths.read(raw.table[label].take(rows), faults)
+    labels = TruthReader("label", settings).read(raw.table[settings.label].take(rows), faults)
     if faults.dropped:
         first = min(faults.dropped)
         row = raw.places.offset[rows[first]] + 1

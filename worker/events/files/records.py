@@ -123,8 +123,8 @@ def _json_values(cells: Cells) -> list[Any]:
 class _LineWriter:
     def __init__(self, settings: InputSettings) -> None:
         self._settings = settings
-        self._shape = Shape(settings, sparse=True)
-        self._json = PlainJson(self._shape)
+        self._layout = Shape(settings, sparse=True).layout
+        self._json = PlainJson(self._layout)
         flat = not (settings.events or settings.envelope)
         self._dates = flat and settings.time == "time" and not settings.is_mapped("time")
 
@@ -145,7 +145,7 @@ class _LineWriter:
     def _date(self, records: list[Any], raw: RawEvents) -> None:
         times = raw.table.get("time") or Cells.absent(len(raw))
         rows = (times.kind == ABSENT).nonzero()[0]
-        attribute = self._shape.root.children["time"].attribute
+        attribute = self._layout.root.children["time"].attribute
         for row, second in zip(rows.tolist(), raw.arrival(rows).tolist(), strict=True):
             if records[row] is not None:
                 setattr(records[row], attribute, EPOCH + timedelta(seconds=second))

@@ -68,7 +68,7 @@ def _tables(
     shape = Shape(flat, tuple(roles))
     for lines, _, _ in read_lines(path, flat, _CHUNK_ROWS):
         sieve, zeros = Sieve(), np.zeros(len(lines), np.int64)
-        records = PlainJson(shape).read(lines, (), sieve)
+        records = PlainJson(shape.layout).read(lines, (), sieve)
         raw = shape.spread(records, Places(zeros, zeros, zeros, zeros), sieve, np.asarray)
         yield raw.table, sieve, len(lines)
 

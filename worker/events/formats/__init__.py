@@ -1,4 +1,4 @@
-"""The encodings of a record's value. Each turns bytes into the structs of a `Shape`."""
+"""The encodings of a record's value. Each turns bytes into the structs of a `Layout`."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol

@@ -11,8 +11,8 @@ from fastavro.schema import SchemaParseException, UnknownType
 
 from worker.events.formats import Message
 from worker.events.formats.registry import referenced
+from worker.events.layout import Layout
 from worker.events.outcomes import Sieve, Unusable
-from worker.events.shape import Shape
 
 # fastavro recurses on the C stack without a check, and each level can take as little as a byte.
 _LARGEST_RECURSIVE = 4096
@@ -25,8 +25,8 @@ _MAY_BE_DEEP = Unusable(
 
 
 class Avro:
-    def __init__(self, schema: Schema, client: SchemaRegistryClient, shape: Shape) -> None:
-        self._shape = shape
+    def __init__(self, schema: Schema, client: SchemaRegistryClient, layout: Layout) -> None:
+        self._layout = layout
         named: dict[str, Any] = {}
         try:
             self._schema = _parse(schema, client, named, set())
@@ -38,7 +38,7 @@ class Avro:
         self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
     ) -> list[Any]:
         records: list[Any] = [None] * len(values)
-        schema, convert = self._schema, self._shape.convert
+        schema, convert = self._schema, self._layout.convert
         for row, value in enumerate(values):
             try:
                 if self._recursive and len(value or b"") > _LARGEST_RECURSIVE:

@@ -9,8 +9,8 @@ from typing import Any
 from worker.errors import MalformedEvent, SetupError
 from worker.events.cards import masked
 from worker.events.formats import TOMBSTONE, Message, arrival_s
+from worker.events.layout import Layout
 from worker.events.outcomes import Sieve, Skip, Unusable
-from worker.events.shape import Shape
 
 _DECLINED = Skip("filtered")
 
@@ -33,8 +33,8 @@ class Record:
 
 
 class UserFunction:
-    def __init__(self, name: str, shape: Shape) -> None:
-        self._function, self._shape = _load(name), shape
+    def __init__(self, name: str, layout: Layout) -> None:
+        self._function, self._layout = _load(name), layout
 
     def read(
         self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
@@ -42,7 +42,7 @@ class UserFunction:
         records: list[Any] = [None] * len(values)
         for row, value in enumerate(values):
             try:
-                records[row] = self._shape.convert(self._call(value, messages[row]))
+                records[row] = self._layout.convert(self._call(value, messages[row]))
             except (Unusable, Skip) as why:
                 sieve.drop_row(row, why)
         return records

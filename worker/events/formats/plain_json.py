@@ -7,18 +7,18 @@ from typing import Any
 import msgspec
 
 from worker.events.formats import TOMBSTONE, Message
+from worker.events.layout import Layout
 from worker.events.limits import TOO_DEEP
 from worker.events.outcomes import Sieve, Skip, Unusable
-from worker.events.shape import Shape
 
 _FRAMED = Unusable("not_json", "The record starts as a Schema Registry one: set input.format.")
 _NOT_UTF8 = Unusable("not_json", "The record is not UTF-8.")
 
 
 class PlainJson:
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
-        self._decode = msgspec.json.Decoder(shape.type).decode
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._decode = msgspec.json.Decoder(layout.root.type).decode
 
     def read(
         self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
@@ -31,7 +31,7 @@ class PlainJson:
                 records.extend(decoding)
             except (msgspec.DecodeError, TypeError, UnicodeError, RecursionError):
                 try:
-                    records.append(self._shape.project(parse_leniently(values[len(records)])))
+                    records.append(self._layout.project(parse_leniently(values[len(records)])))
                 except (Unusable, Skip) as why:
                     sieve.drop_row(len(records), why)
                     records.append(None)

@@ -17,17 +17,16 @@ from google.protobuf.message import DecodeError
 from worker.errors import SetupError
 from worker.events.formats import Message
 from worker.events.formats.registry import referenced
-from worker.events.layout import Node
+from worker.events.layout import Layout, Node
 from worker.events.outcomes import Sieve, Unusable
-from worker.events.shape import Shape
 
 _NOT_PROTOBUF = Unusable("not_protobuf", "The record doesn't fit its Protobuf schema.")
 _BAD_SCHEMA = Unusable("unknown_schema", "The record's Protobuf schema can't be loaded.")
 
 
 class Protobuf:
-    def __init__(self, schema: Schema, client: SchemaRegistryClient, shape: Shape) -> None:
-        self._root = shape.root.event or shape.root
+    def __init__(self, schema: Schema, client: SchemaRegistryClient, layout: Layout) -> None:
+        self._root = layout.root.event or layout.root
         pool = descriptor_pool.DescriptorPool()
         try:
             file = _add(pool, "record.proto", schema, client)
@@ -98,6 +97,8 @@ def _frame_size(value: bytes) -> int:
 
 def _structs(node: Node, descriptor: Any, messages: list[Any]) -> list[Any]:
     """A struct for each message, built a field at a time."""
+    if not node.children:
+        return list(map(_members, messages))
     fields = descriptor.fields_by_name
     columns = (
         _column(child, fields[name], messages) if name in fields else [None] * len(messages)
@@ -152,5 +153,10 @@ def _one_value(field: Any, value: Any) -> Any:
         return {"scale": value.scale, "value": value.value or b"\0"}
     if inner.full_name.startswith("google.") and list(inner.fields_by_name) == ["value"]:
         return value.value
-    present = (it for it in inner.fields if not it.has_presence or value.HasField(it.name))
-    return {it.name: _field_value(it, getattr(value, it.name)) for it in present}
+    return _members(value)
+
+
+def _members(message: Any) -> dict[str, Any]:
+    fields = message.DESCRIPTOR.fields
+    present = (it for it in fields if not it.has_presence or message.HasField(it.name))
+    return {it.name: _field_value(it, getattr(message, it.name)) for it in present}

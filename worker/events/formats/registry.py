@@ -9,8 +9,8 @@ from uuid import UUID
 from worker.errors import SetupError
 from worker.events.formats import TOMBSTONE, Format, Message, RegistryUnavailable
 from worker.events.formats.plain_json import PlainJson
+from worker.events.layout import Layout
 from worker.events.outcomes import Sieve, Unusable
-from worker.events.shape import Shape
 from worker.settings.input import InputSettings
 
 if TYPE_CHECKING:
@@ -81,19 +81,19 @@ def referenced(client: "SchemaRegistryClient", reference: Any, form: str | None 
 class Framed:
     """Reads each record by its writer's schema, so that schemas may evolve freely."""
 
-    def __init__(self, settings: InputSettings, shape: Shape) -> None:
+    def __init__(self, settings: InputSettings, layout: Layout) -> None:
         self._format, self._client = settings.format, connect(settings)
         self._readers: dict[bytes, Format] = {}
-        self._make_reader: Callable[[Any], Format] = lambda schema: PlainJson(shape)
+        self._make_reader: Callable[[Any], Format] = lambda schema: PlainJson(layout)
         with _extra_installed(self._format):
             if self._format == "avro":
                 from worker.events.formats.avro import Avro
 
-                self._make_reader = lambda schema: Avro(schema, self._client, shape)
+                self._make_reader = lambda schema: Avro(schema, self._client, layout)
             elif self._format == "protobuf":
                 from worker.events.formats.protobuf import Protobuf
 
-                self._make_reader = lambda schema: Protobuf(schema, self._client, shape)
+                self._make_reader = lambda schema: Protobuf(schema, self._client, layout)
 
     def read(
         self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve

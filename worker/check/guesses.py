@@ -1,0 +1,116 @@
+"""Which of a record's paths is likeliest to be each of our fields, by its name and its values."""
+
+import re
+from collections.abc import Callable
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+from worker.events.paths import Steps
+
+Columns = dict[Steps, list[Any]]
+"""The values at each path, without the absent ones."""
+
+_PAYMENT = "(transaction|trans|txn|tx|authori[sz]ation|auth|payment|psp)"
+_NUMBER = "(id|token|num|number|no|ref|reference|uuid|hash|fingerprint)"
+_SELLER = "(merchant|card_acceptor|acceptor|store|shop|seller|vendor|supplier|payee)"
+_ANY = "(.+_)?"
+_WRITTEN_NUMBER = r"\d|^[\w+/]{2}[\w+/=]{2}$|=$"  # Or a decimal in base64.
+
+# Each field's names, best first, as patterns for a whole path in lower-case words.
+_NAMES = {
+    "amount": (
+        "amount|amount_value",
+        f"{_ANY}(billing|billed|cardholder)_(amount|amt)(_value)?",
+        f"{_ANY}(amount|amt)(_(value|minor|cents|units|micros|[a-z]{{3}}))?",
+        f"{_ANY}(value|total|price|sum|gross|debit|betrag|montant|importe)(_[a-z]{{3}})?",
+    ),
+    "id": ("id", f"{_ANY}{_PAYMENT}_?{_NUMBER}", "token|uuid|reference|ref|(event|order)_id"),
+    "time": (
+        "time",
+        f"{_ANY}{_PAYMENT}_?(date_?time|time|timestamp|date_trans_time)(_utc)?",
+        "(authori[sz]ed|occurred|event)_(at|time|timestamp)",
+        "timestamp|date_?time|ts|ts_.s|created|(created|creation)_(at|time|date)",
+        f"{_ANY}{_PAYMENT}_?date|date|datum",
+        f"{_ANY}(timestamp|datetime|time|date|at|ts)",
+    ),
+    "card": (
+        "card",
+        f"{_ANY}(card|cc|payment_instrument)_?{_NUMBER}",
+        f"{_ANY}pan(_token|_hash)?",
+        f"(account|customer|cardholder|user|client)(_?{_NUMBER})?",
+    ),
+    "currency": ("(amount_)?(currency|ccy)(_code)?", f"{_ANY}(currency|ccy)(_code)?"),
+    "merchant": (
+        "merchant",
+        f"{_ANY}{_SELLER}(_data|_info)?_?(id|mid|network_id|merchant_id|token|number)|mid",
+        f"{_ANY}{_SELLER}(_data|_info)?(_?name)?",
+        f"{_ANY}terminal(_?id)?",
+    ),
+    "category": ("category", f"{_ANY}(mcc(_code)?|category_code)", f"{_ANY}category"),
+    "country": ("country", f"{_ANY}{_SELLER}_{_ANY}country(_code)?", "country_code"),
+    "channel": (
+        "channel",
+        f"{_ANY}(channel|authori[sz]ation_method|entry_mode|processing_type|use_chip)",
+    ),
+    "approved": ("approved", "(is|was)_(approved|authori[sz]ed)|authori[sz]ed|success"),
+    "bin": ("bin", f"{_ANY}(bin|iin|first_?(6|six))"),
+    "lat": ("lat", f"{_ANY}(merch|{_SELLER})_{_ANY}lat(itude)?", "(location_)?lat(itude)?"),
+    "lon": ("lon", f"{_ANY}(merch|{_SELLER})_{_ANY}(lng|long?|longitude)", "lng|long|longitude"),
+    "label": ("label", f"{_ANY}(is_?)?fraud(ulent|_flag|_label)?", "class|target"),
+}
+
+
+def words(steps: Steps) -> str:
+    """The path in lower case with "_" between its words: cardAcceptor.MCC is card_acceptor_mcc."""
+    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", "_".join(steps))
+    return "_".join(re.findall(r"[a-z0-9]+", spaced.lower()))
+
+
+def _has_digits(values: list[Any]) -> bool:
+    def fits(value: Any) -> bool:
+        known = isinstance(value, int | float | Decimal | date | bytes)
+        return not isinstance(value, bool) and (
+            known or bool(re.search(_WRITTEN_NUMBER, str(value)))
+        )
+
+    return 2 * sum(map(fits, values)) > len(values)
+
+
+def _mostly_different(values: list[Any]) -> bool:
+    return 2 * len(set(map(str, values))) >= len(values)
+
+
+def _two_valued(values: list[Any]) -> bool:
+    return len({str(value).strip().lower() for value in values}) <= 2
+
+
+_SUITS: dict[str, Callable[[list[Any]], bool]] = {
+    "amount": _has_digits,
+    "time": _has_digits,
+    "id": _mostly_different,
+    "label": _two_valued,
+}
+
+
+def best_path(field: str, columns: Columns) -> Steps | None:
+    """A path that most records fill wins, then the better name, then the one nearer the top."""
+    fullest = max(map(len, columns.values()), default=0)
+    suits = _SUITS.get(field, bool)
+    ranked = [
+        (2 * len(values) < fullest, rank, len(steps), order, steps)
+        for order, (steps, values) in enumerate(columns.items())
+        for rank, pattern in enumerate(_NAMES[field])
+        if re.fullmatch(pattern, words(steps)) and suits(values)
+    ]
+    return min(ranked)[-1] if ranked else None
+
+
+def guess_paths(columns: Columns) -> dict[str, Steps]:
+    """No path serves two fields."""
+    left, paths = dict(columns), {}
+    for field in _NAMES:
+        if (steps := best_path(field, left)) is not None:
+            paths[field] = steps
+            del left[steps]
+    return paths

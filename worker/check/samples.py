@@ -1,0 +1,144 @@
+"""A few thousand records: the first of a file, or the latest of a topic."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from worker.arrays import Floats
+from worker.errors import SetupError
+from worker.events.cards import CardNames
+from worker.events.decoder import Decoder, format_for
+from worker.events.files import labels_of
+from worker.events.files.delimited import DelimitedFile
+from worker.events.files.lines import read_lines
+from worker.events.files.opening import kind_of
+from worker.events.files.parquet import ParquetFile
+from worker.events.files.sources import FileSource
+from worker.events.formats.plain_json import PlainJson
+from worker.events.layout import Layout
+from worker.events.mapping import RawEvents
+from worker.events.outcomes import Decoded, Places, Sieve
+from worker.kafka import consumer_config, require_topics
+from worker.settings import Settings
+from worker.settings.input import InputSettings
+
+_PROPOSAL_RECORDS = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """A sample under one mapping."""
+
+    raw: RawEvents
+    decoded: Decoded
+    labels: Floats | None = None
+    keys: dict[tuple[int, int], bytes | None] | None = None
+    """On a topic, each record's key by its partition and offset."""
+
+
+class Sample(Protocol):
+    tabular: bool
+    partitions: int
+
+    def records(self, settings: InputSettings) -> list[Any]:
+        """Some records whole, as Python's own types."""
+        ...
+
+    def read(self, settings: InputSettings, cards: CardNames) -> Reading | None:
+        """None if there is no record."""
+        ...
+
+
+class FileSample:
+    partitions = 1
+
+    def __init__(self, path: Path, size: int) -> None:
+        self._path, self._size = path, size
+        self.tabular = False
+
+    def records(self, settings: InputSettings) -> list[Any]:
+        path, kind = self._path, kind_of(self._path, settings)
+        if kind == "lines":
+            lines, _, _ = next(read_lines(path, settings, 32 * _PROPOSAL_RECORDS))
+            return PlainJson(Layout(())).read(lines[:_PROPOSAL_RECORDS], (), Sieve())
+        self.tabular = True
+        file = ParquetFile(path) if kind == "parquet" else DelimitedFile(path, settings, ())
+        for frame, _ in file.frames(range(len(file.names)), _PROPOSAL_RECORDS):
+            rows = frame.head(_PROPOSAL_RECORDS).rows()
+            return [dict(zip(file.names, row, strict=False)) for row in rows]
+        return []
+
+    def read(self, settings: InputSettings, cards: CardNames) -> Reading | None:
+        source = FileSource(settings, cards, labels=True)
+        skipped: Counter[str] = Counter()
+        for chunk in source.read(self._path, self._size):
+            skipped += chunk.skipped
+            if chunk.rows:
+                decoded = source.decoder.mapping.apply(chunk.raw)
+                decoded.skipped.update(skipped)
+                return Reading(chunk.raw, decoded, labels_of(self._path, chunk.raw, settings))
+        return None
+
+
+class TopicSample:
+    tabular = False
+
+    def __init__(self, settings: Settings, size: int) -> None:
+        topic = settings.kafka.input_topic
+        self.partitions = require_topics(settings, topic)[topic]
+        properties = consumer_config(
+            settings,
+            group_id=f"{settings.name}-check",  # The client insists on one. It is never joined.
+            enable_partition_eof=True,
+        )
+        consumer = Consumer(properties)
+        try:
+            self._messages = _latest(consumer, settings, self.partitions, size)
+        except KafkaException as error:
+            raise SetupError(f"Can't read the topic {topic}: {error.args[0].str()}.") from None
+        finally:
+            consumer.close()
+
+    def records(self, settings: InputSettings) -> list[Any]:
+        messages = self._messages[:_PROPOSAL_RECORDS]
+        values = [message.value() for message in messages]
+        return format_for(settings, Layout(())).read(values, messages, Sieve())
+
+    def read(self, settings: InputSettings, cards: CardNames) -> Reading | None:
+        if not self._messages:
+            return None
+        keys = {(it.partition() or 0, it.offset() or 0): it.key() for it in self._messages}
+        partition, offset = np.array(list(keys), np.int64).T.copy()
+        places = Places(partition, offset, np.zeros_like(offset), partition)
+        decoder = Decoder(settings, cards)
+        raw = decoder.read([it.value() for it in self._messages], places, self._messages)
+        return Reading(raw, decoder.mapping.apply(raw), keys=keys)
+
+
+def _latest(consumer: Consumer, settings: Settings, partitions: int, size: int) -> list[Message]:
+    topic, timeout_s = settings.kafka.input_topic, settings.kafka.connect_timeout
+    starts, ends = [], {}
+    for index in range(partitions):
+        low, high = consumer.get_watermark_offsets(TopicPartition(topic, index), timeout_s)
+        if high > low:
+            starts.append(
+                TopicPartition(topic, index, max(low, high - max(size // partitions, 50)))
+            )
+            ends[index] = high
+    consumer.assign(starts)
+    messages, deadline = [], time.monotonic() + timeout_s
+    while ends and time.monotonic() < deadline:
+        for message in consumer.consume(size, 0.05):
+            error, index = message.error(), message.partition() or 0
+            if error and error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                raise KafkaException(error)
+            if not error and (message.offset() or 0) < ends.get(index, 0):
+                messages.append(message)
+            elif not error or error.code() == KafkaError._PARTITION_EOF:
+                ends.pop(index, None)
+    return messages

@@ -1,0 +1,69 @@
+"""Trying the connections and the topics."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from worker.errors import SetupError
+from worker.events.cards import CardNames
+from worker.events.decoder import RegistryUnavailable
+from worker.events.formats import registry
+from worker.kafka import require_topics
+from worker.settings import Settings
+from worker.store.connection import connect, report_eviction
+from worker.store.deployment import require_same_secret
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    subject: str
+    result: str
+    passed: bool
+
+
+def probe_servers(settings: Settings) -> list[Probe]:
+    """The first probe is the input topic's."""
+    kafka = settings.kafka
+    probes = [_try(f"topic {kafka.input_topic}", partial(_topic, settings, kafka.input_topic))]
+    if probes[0].passed or " has no topic " in probes[0].result:
+        for topic in (kafka.alerts_topic, kafka.dead_letter_topic):
+            probes.append(_try(f"topic {topic}", partial(_topic, settings, topic)))
+        probes.append(_try(f"topic {kafka.feedback_topic}", partial(_feedback_topic, settings)))
+    probes.append(_try("Redis", partial(_redis, settings)))
+    if settings.input.format != "json":
+        probes.append(_try("Schema Registry", partial(_registry, settings)))
+    return probes
+
+
+def _try(subject: str, attempt: Callable[[], str]) -> Probe:
+    try:
+        return Probe(subject, attempt(), True)
+    except (SetupError, RegistryUnavailable) as error:
+        return Probe(subject, str(error), False)
+
+
+def _topic(settings: Settings, topic: str) -> str:
+    partitions = require_topics(settings, topic)[topic]
+    return f"{partitions} partition{'s' * (partitions != 1)}"
+
+
+def _feedback_topic(settings: Settings) -> str:
+    try:
+        return _topic(settings, settings.kafka.feedback_topic)
+    except SetupError:
+        return "not usable, so nothing is learned from verdicts or chargebacks"
+
+
+def _redis(settings: Settings) -> str:
+    fingerprint = CardNames(settings.input, may_number=True).fingerprint
+    with connect(settings) as redis:
+        report_eviction(redis)
+        require_same_secret(redis, settings, fingerprint, remember=False)
+    return "answers"
+
+
+def _registry(settings: Settings) -> str:
+    client = registry.connect(settings.input)
+    with registry.asking_registry():
+        client.get_schema_types()
+    return "answers"

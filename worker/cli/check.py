@@ -1,0 +1,67 @@
+"""`fraud-worker check`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from worker.cli.display import console, printable, table
+from worker.cli.options import ConfigOption, KafkaOption, RedisOption, SetOption, settings_from
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from worker.check.survey import Survey
+
+
+def check(
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="Check this, and not the servers.")
+    ] = None,
+    config: ConfigOption = None,
+    sets: SetOption = None,
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
+    topic: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Sets kafka.input_topic.")
+    ] = None,
+    sample: Annotated[
+        int, typer.Option(min=1, max=10**6, metavar="N", help="About how many records to read.")
+    ] = 10_000,
+) -> None:
+    """Show how records are understood, and what is wrong.
+
+    With no mapping, it proposes one. It writes nothing, and exits with 1 if it finds a problem.
+    """
+    from worker.check import check_input
+
+    settings = settings_from(config, sets, {"kafka.input_topic": topic}, kafka=kafka, redis=redis)
+    checkup, out = check_input(settings, file, sample), console()
+    if checkup.probes:
+        rows = [(it.subject, it.result if it.passed else "FAILED") for it in checkup.probes]
+        out.print(table(("server", "result"), rows), "")
+    if checkup.proposal:
+        print("A proposed mapping, which the rest of this report uses:\n")
+        print(*map(printable, checkup.proposal.toml().split("\n")), sep="\n", end="\n\n")
+    if checkup.survey:
+        _show(checkup.survey, out, in_file=file is not None)
+    for problem in checkup.problems:
+        out.print(printable(f"Problem: {problem}"), style="red", soft_wrap=True)
+    if checkup.problems:
+        raise typer.Exit(1)
+    out.print("No problem found.", style="green")
+
+
+def _show(survey: "Survey", out: "Console", *, in_file: bool) -> None:
+    if survey.fields:
+        fields = [(it.name, it.source, f"{it.share:.0%}", it.examples) for it in survey.fields]
+        out.print(table(("field", "from", ">present", "understood as"), fields), "")
+    outcomes = [("events", f"{survey.events:,}", "")]
+    outcomes += [("skipped", f"{count:,}", cause) for cause, count in survey.skipped.most_common()]
+    for count, first in survey.rejected:
+        place = f"partition {first.partition}, offset {first.offset}"
+        place = f"row {first.offset + 1} of data" if in_file else place
+        outcomes.append(("rejected", f"{count:,}", f"{first.detail} First at {place}."))
+    out.print(table(("outcome", ">count", "why"), outcomes), "")
+    if survey.facts:
+        out.print(table(("in the sample", ""), list(survey.facts.items())), "")
