@@ -39,8 +39,9 @@ def _common(settings: Settings) -> dict[str, Any]:
 
 
 def _dotted(extra: dict[str, Any]) -> dict[str, Any]:
-    """Callbacks are the only properties that we pass whose names have underscores."""
-    return {k if k.endswith("_cb") else k.replace("_", "."): value for k, value in extra.items()}
+    """A few properties have underscores in their own names."""
+    own = ("_cb", "log_level", "on_delivery")
+    return {k if k.endswith(own) else k.replace("_", "."): value for k, value in extra.items()}
 
 
 def consumer_config(settings: Settings, **extra: Any) -> dict[str, Any]:

@@ -101,7 +101,7 @@ class KafkaSettings(Section):
 
 
 def _flattened(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         name = prefix + key
         flat |= _flattened(value, f"{name}.") if isinstance(value, dict) else {name: value}

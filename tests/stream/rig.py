@@ -1,0 +1,200 @@
+"""A deployment of real worker processes, with topics and a name of its own."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import uuid
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
+
+from worker.kafka import consumer_config, producer_config
+from worker.settings import load_settings
+from worker.store.connection import connect
+from worker.store.models import Models
+
+TOPICS = ("input_topic", "alerts_topic", "dead_letter_topic", "feedback_topic")
+
+
+def until(condition, what="the condition", timeout_s=120):
+    """Wait for something true, and return it."""
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return result
+
+
+class Process:
+    """A running command and its log."""
+
+    def __init__(self, arguments, environment, log_path):
+        self._log_path = log_path
+        with log_path.open("w") as log:
+            self._popen = subprocess.Popen(arguments, env=environment, stderr=log)
+
+    @property
+    def text(self):
+        return self._log_path.read_text()
+
+    @property
+    def alive(self):
+        return self._popen.poll() is None
+
+    def events(self, *names):
+        lines = self.text.rpartition("\n")[0].splitlines()
+        records = (json.loads(line) for line in lines if line.startswith("{"))
+        return [record for record in records if record["event"] in names]
+
+    def await_event(self, name, count=1):
+        def seen():
+            alive, found = self.alive, self.events(name)
+            assert alive or len(found) >= count, f"it ended before {name}:\n{self.text[-3000:]}"
+            return len(found) >= count and found
+
+        return until(seen, f"{name} in {self._log_path}")
+
+    def signal(self, number):
+        self._popen.send_signal(number)
+
+    def wait(self, timeout_s=120):
+        return self._popen.wait(timeout_s)
+
+    def kill(self):
+        self._popen.kill()
+        return self._popen.wait()
+
+    def stop(self):
+        """SIGTERM, within Kubernetes' default grace period. Returns the final counts."""
+        self.signal(signal.SIGTERM)
+        assert self.wait(30) == 0, self.text[-3000:]
+        return self.events("worker_stopped")[0]
+
+
+class Rig:
+    """Use it in a `with` block. `overrides` are dotted settings."""
+
+    def __init__(self, kafka, redis, folder, partitions=1, overrides=None, config=None):
+        self.name = f"rig-{uuid.uuid4().hex[:10]}"
+        self.kafka, self.partitions, self.processes = kafka, partitions, []
+        self._folder, self._config = folder, config
+        self.flags = {
+            "name": self.name,
+            "redis.url": redis.url,
+            "http.port": 0,
+            "kafka.bootstrap_servers": kafka.bootstrap_servers,
+            **{f"kafka.{topic}": f"{self.name}-{topic}" for topic in TOPICS},
+            **(overrides or {}),
+        }
+        self.settings = load_settings(config, _nested(self.flags))
+        self.input, self.alerts_topic, self.dead_letter_topic, self.feedback_topic = (
+            getattr(self.settings.kafka, topic) for topic in TOPICS
+        )
+        if self.input.startswith(self.name):
+            kafka.create_topic(self.input, partitions)
+        kafka.create_topic(self.alerts_topic)
+        kafka.create_topic(self.dead_letter_topic)
+        self.redis = connect(self.settings)
+        self.models = Models(self.redis, self.settings)
+        self._producer = Producer(producer_config(self.settings, log_level=0))
+        self._observer = self.consumer()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self.processes:
+            process.kill()
+
+    def consumer(self, **extra):
+        return Consumer(consumer_config(self.settings, log_level=0, **extra))
+
+    def arguments(self, *command, overrides=None):
+        flags = self.flags | (overrides or {})
+        sets = [part for key, value in flags.items() for part in ("--set", f"{key}={value}")]
+        return [*command, *sets, *(["--config", str(self._config)] if self._config else [])]
+
+    def start(self, *command, overrides=None, environment=None):
+        arguments = self.arguments(*(command or ["run"]), overrides=overrides)
+        process = Process(
+            [sys.executable, "-m", "worker", *arguments],
+            os.environ | (environment or {}),
+            self._folder / f"{self.name}-{len(self.processes)}.log",
+        )
+        self.processes.append(process)
+        return process
+
+    def send(self, records, topic=None, **placement):
+        """`records` are pairs of key and value."""
+        for count, (key, value) in enumerate(records, 1):
+            self._producer.produce(topic or self.input, value, key, **placement)
+            if count % 50_000 == 0:
+                self._producer.flush()
+        assert self._producer.flush(120) == 0
+
+    def _places(self):
+        return [TopicPartition(self.input, number) for number in range(self.partitions)]
+
+    def committed(self):
+        return [max(0, place.offset) for place in self._observer.committed(self._places(), 30)]
+
+    def ends(self):
+        return [self._observer.get_watermark_offsets(place, 30)[1] for place in self._places()]
+
+    def drain(self, timeout_s=120):
+        """Wait until everything that was sent is committed."""
+
+        def drained():
+            running = any(process.alive for process in self.processes)
+            assert running or not self.processes, self.processes[-1].text[-3000:]
+            try:
+                return self.committed() == self.ends()
+            except KafkaException:
+                return False
+
+        until(drained, "the input to be committed", timeout_s)
+
+    def read(self, topic, partitions=1):
+        """Every committed record, once no transaction on the topic is open."""
+        places = [TopicPartition(topic, number, OFFSET_BEGINNING) for number in range(partitions)]
+        everything = self.consumer(isolation_level="read_uncommitted")
+        ends = {it.partition: everything.get_watermark_offsets(it, 30)[1] for it in places}
+        consumer, records = self.consumer(enable_partition_eof=True), []
+        consumer.assign(places)
+
+        def finished():
+            for message in consumer.consume(100_000, 0.05):
+                if not message.error():
+                    records.append(message)
+                elif message.offset() >= ends.get(message.partition(), 0):
+                    ends.pop(message.partition(), None)
+            return not ends
+
+        until(finished, f"the end of {topic}")
+        consumer.close()
+        return records
+
+    def alerts(self):
+        """In the order of their events, repeats included."""
+        alerts = [json.loads(message.value()) for message in self.read(self.alerts_topic)]
+        return sorted(alerts, key=lambda it: (it["source"]["partition"], it["source"]["offset"]))
+
+    def dead_letters(self):
+        return [json.loads(message.value()) for message in self.read(self.dead_letter_topic)]
+
+    def pin(self, model):
+        self.models.publish(model)
+        self.models.pin(model.name)
+
+
+def _nested(flags):
+    root = {}
+    for key, value in flags.items():
+        *tables, leaf = key.split(".", 2)
+        table = root
+        for name in tables:
+            table = table.setdefault(name, {})
+        table[leaf] = value
+    return root

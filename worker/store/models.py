@@ -1,0 +1,120 @@
+"""The deployment's models: the recent ones, newest first, and the pin."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+import structlog
+from redis import Redis
+
+from worker.detection.model import Model
+from worker.errors import SetupError
+from worker.settings import Settings
+from worker.store.codec import Damaged
+from worker.store.connection import redis_key
+from worker.store.shelf import Entry, Manifest, Shelf
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """The stored models at one moment."""
+
+    manifest: Manifest
+
+    @property
+    def entries(self) -> dict[str, Entry]:
+        """By model name, newest first. An entry's `about["summary"]` is the model's summary."""
+        return {entry.about["name"]: entry for entry in self.manifest.entries}
+
+    @property
+    def pinned(self) -> str | None:
+        return self.manifest.pinned
+
+    @property
+    def serving(self) -> str | None:
+        return self.pinned or next(iter(self.entries), None)
+
+    def resolve(self, prefix: str) -> str:
+        """The one name that starts so."""
+        names = [name for name in self.entries if name.startswith(prefix)]
+        if len(names) != 1:
+            fault = "Several stored models start" if names else "No stored model starts"
+            raise SetupError(f"{fault} with {prefix!r}: see `fraud-worker model list`.")
+        return names[0]
+
+
+class Models:
+    """Every method may raise `StoreUnavailable`."""
+
+    def __init__(self, redis: Redis, settings: Settings) -> None:
+        self._shelf = Shelf(redis, redis_key(settings, "models"))
+        self._keep = settings.redis.keep_models
+
+    def catalog(self) -> Catalog:
+        return Catalog(self._shelf.manifest())
+
+    def load(self, entry: Entry) -> Model:
+        """Raises `Damaged` if its data is gone or changed."""
+        return Model.from_arrays(self._shelf.read(entry))
+
+    def load_serving(self, catalog: Catalog) -> Model | None:
+        """The pinned or newest model; where its data is lost, the newest that is whole."""
+        entries = catalog.entries
+        for name in sorted(entries, key=lambda name: name != catalog.serving):
+            try:
+                return self.load(entries[name])
+            except Damaged as damage:
+                log.error("model_damaged", model=name, cause=str(damage))
+        return None
+
+    def publish(self, model: Model, *, after: Catalog | None = None) -> Catalog | None:
+        """Make this the newest model. With `after`, only if nothing has changed since then."""
+        return self._add(model, lambda now: now if after is None or now == after.manifest else None)
+
+    def reinstate(self, model: Model, seen: Catalog) -> None:
+        """Put back the serving model and its pin, if Redis is still behind what was `seen`."""
+        revision = seen.manifest.revision
+        pinned = model.name if seen.pinned else None
+        self._add(
+            model,
+            lambda now: (
+                Manifest(now.entries, pinned, revision) if now.revision < revision else None
+            ),
+        )
+
+    def pin(self, prefix: str | None = None) -> str:
+        """Make every worker use one model, by default the serving one. Returns its name."""
+        catalog = self.catalog()
+        if catalog.serving is None:
+            raise SetupError("No model is stored yet: run the worker until its warm-up ends.")
+        name = catalog.resolve(prefix or catalog.serving)
+        try:
+            self.load(catalog.entries[name])
+        except Damaged as damage:
+            raise SetupError(f"Model {name} is damaged ({damage}): pin another.") from None
+        self._shelf.change(
+            lambda now: msgspec.structs.replace(now, pinned=Catalog(now).resolve(name))
+        )
+        return name
+
+    def unpin(self) -> bool:
+        """Let the newest model serve and refits resume. False if none was pinned."""
+        changed = self._shelf.change(
+            lambda now: msgspec.structs.replace(now, pinned=None) if now.pinned else None
+        )
+        return changed is not None
+
+    def _add(self, model: Model, base: Callable[[Manifest], Manifest | None]) -> Catalog | None:
+        def place(now: Manifest, entry: Entry) -> Manifest | None:
+            if (manifest := base(now)) is None:
+                return None
+            older = [it for it in manifest.entries if it.about["name"] != model.name]
+            pinned = [it for it in older[self._keep - 1 :] if it.about["name"] == manifest.pinned]
+            entries = (entry, *older[: self._keep - 1], *pinned)
+            return msgspec.structs.replace(manifest, entries=entries)
+
+        about = {"name": model.name, "summary": model.summary()}
+        manifest = self._shelf.add(model.to_arrays(), about, place)
+        return Catalog(manifest) if manifest else None

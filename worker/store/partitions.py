@@ -1,0 +1,84 @@
+"""What is saved of each input partition: its whole state, and its share of the training data."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import structlog
+from redis import Redis
+
+from worker.arrays import Arrays
+from worker.detection.evidence import Evidence
+from worker.settings import Settings
+from worker.store.codec import Damaged
+from worker.store.connection import redis_key
+from worker.store.shelf import Entry, Manifest, Shelf
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A partition's state after every record below `next_offset`, all of them committed."""
+
+    arrays: Arrays
+    next_offset: int
+    topic_id: str
+    """Kafka's id of the topic, which tells a recreated one; empty if the broker has none."""
+    partition_count: int
+
+
+class SavedPartitions:
+    """Every method may raise `StoreUnavailable`."""
+
+    def __init__(self, redis: Redis, settings: Settings) -> None:
+        self._redis = redis
+        self._settings = settings
+        self._evidence: dict[int, tuple[str, Evidence]] = {}
+
+    def save(self, partition: int, snapshot: Snapshot, evidence: Evidence) -> bool:
+        """Store both and keep the previous snapshot. False if a later one is already there."""
+        about = {name: value for name, value in vars(snapshot).items() if name != "arrays"}
+        if not self._advance(self._shelf(partition, "state"), snapshot.arrays, about, keep=2):
+            return False
+        self._advance(self._shelf(partition, "evidence"), evidence.to_arrays(), about, keep=1)
+        return True
+
+    def load(self, partition: int) -> Snapshot | None:
+        """The newest snapshot that is whole."""
+        shelf = self._shelf(partition, "state")
+        for entry in shelf.manifest().entries:
+            try:
+                return Snapshot(shelf.read(entry), **entry.about)
+            except Damaged as damage:
+                at = entry.about["next_offset"]
+                log.error(
+                    "snapshot_damaged", partition=partition, next_offset=at, cause=str(damage)
+                )
+        return None
+
+    def evidence(self, partitions: Iterable[int]) -> list[Evidence]:
+        """The last saved evidence of those that have any. Only what has changed is fetched."""
+        known, self._evidence = self._evidence, {}
+        for partition in partitions:
+            shelf = self._shelf(partition, "evidence")
+            for entry in shelf.manifest().entries:
+                if partition in known and known[partition][0] == entry.id:
+                    self._evidence[partition] = known[partition]
+                    continue
+                with suppress(Damaged):  # As when its owner has just replaced it.
+                    self._evidence[partition] = entry.id, Evidence.from_arrays(shelf.read(entry))
+        return [evidence for _, evidence in self._evidence.values()]
+
+    def _shelf(self, partition: int, part: str) -> Shelf:
+        group = redis_key(self._settings, "input", self._settings.kafka.input_topic, partition)
+        return Shelf(self._redis, f"{group}:{part}")
+
+    @staticmethod
+    def _advance(shelf: Shelf, arrays: Arrays, about: dict[str, int], keep: int) -> bool:
+        def place(now: Manifest, entry: Entry) -> Manifest | None:
+            if any(it.about["next_offset"] > about["next_offset"] for it in now.entries):
+                return None
+            return Manifest((entry, *now.entries)[:keep])
+
+        return shelf.add(arrays, about, place) is not None

@@ -1,0 +1,120 @@
+"""Large values in Redis: immutable chunks, listed by a small manifest that is swapped whole."""
+
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, cast
+
+import msgspec
+from redis import Redis
+
+from worker.arrays import Arrays
+from worker.store.codec import Damaged, decode, encode, seal, unseal
+from worker.store.connection import StoreUnavailable, reaching
+
+CHUNK_SIZE = 2**20
+
+# Chunks expire until a manifest lists them, so a writer that dies leaves nothing for long.
+_UNLISTED_S = 600
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """One stored value. `about` is its owner's to fill."""
+
+    id: str
+    size: int
+    saved_at: float
+    about: dict[str, Any]
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    entries: tuple[Entry, ...] = ()
+    """Newest first."""
+    pinned: str | None = None
+    revision: int = 0
+    """Rises with each change, so a fall shows that Redis has lost writes."""
+
+
+class Shelf:
+    """The values under one key. Every method may raise `StoreUnavailable`."""
+
+    def __init__(self, redis: Redis, key: str) -> None:
+        self._redis = redis
+        self._key = key
+
+    def manifest(self) -> Manifest:
+        """What is stored. A damaged manifest lists nothing."""
+        with reaching(self._redis):
+            return _parse(self._redis.get(self._key))
+
+    def read(self, entry: Entry) -> Arrays:
+        """Raises `Damaged` unless the value is exactly as it was written."""
+        with reaching(self._redis):
+            chunks = [self._redis.get(key) for key in self._chunk_keys(entry)]
+        if None in chunks:
+            raise Damaged("part of it is gone")
+        return decode(cast(list[bytes], chunks))
+
+    def add(
+        self,
+        arrays: Arrays,
+        about: dict[str, Any],
+        place: Callable[[Manifest, Entry], Manifest | None],
+    ) -> Manifest | None:
+        """Store a value, if `place` gives a manifest that lists it. See `change`."""
+        data = encode(arrays).data
+        entry = Entry(secrets.token_hex(8), len(data), time.time(), about)
+        keys = self._chunk_keys(entry)
+        try:
+            with reaching(self._redis):
+                for key, start in zip(keys, range(0, len(data), CHUNK_SIZE), strict=True):
+                    self._redis.set(key, data[start : start + CHUNK_SIZE], ex=_UNLISTED_S)
+            return self.change(lambda manifest: place(manifest, entry))
+        finally:
+            # Ask, since a swap whose answer was lost may have happened.
+            with suppress(StoreUnavailable), reaching(self._redis):
+                if self._redis.ttl(keys[0]) != -1:
+                    self._redis.unlink(*keys)
+
+    def change(self, edit: Callable[[Manifest], Manifest | None]) -> Manifest | None:
+        """Compare and set: store the edited manifest and delete the values that it drops.
+
+        `edit` runs again if another writer comes between. None from it changes nothing.
+        """
+
+        def swap(pipeline: Any) -> Any:
+            old = _parse(pipeline.get(self._key))
+            if (new := edit(old)) is None:
+                return None
+            new = msgspec.structs.replace(new, revision=max(old.revision, new.revision) + 1)
+            self._queue_swap(pipeline, old, new)
+            return new
+
+        with reaching(self._redis):
+            swapped = self._redis.transaction(swap, self._key, value_from_callable=True)
+        return cast(Manifest | None, swapped)
+
+    def _queue_swap(self, pipeline: Any, old: Manifest, new: Manifest) -> None:
+        before = {key for entry in old.entries for key in self._chunk_keys(entry)}
+        after = {key for entry in new.entries for key in self._chunk_keys(entry)}
+        if added := after - before:
+            pipeline.watch(*added)
+            if pipeline.exists(*added) < len(added):
+                raise StoreUnavailable("Redis lost part of a value while it was being written.")
+        pipeline.multi()
+        pipeline.set(self._key, seal([msgspec.json.encode(new)]).data)
+        for key in added:
+            pipeline.persist(key)
+        if dropped := before - after:
+            pipeline.unlink(*dropped)
+
+    def _chunk_keys(self, entry: Entry) -> list[str]:
+        return [f"{self._key}:{entry.id}:{n}" for n in range(-(-entry.size // CHUNK_SIZE))]
+
+
+def _parse(stored: Any) -> Manifest:
+    if stored is not None:
+        with suppress(Damaged):
+            return msgspec.json.decode(unseal([stored]).data, type=Manifest)
+    return Manifest()

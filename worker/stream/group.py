@@ -1,0 +1,36 @@
+"""Joining and leaving a consumer group."""
+
+import threading
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaException
+
+from worker.errors import SetupError
+from worker.kafka import consumer_config
+from worker.settings import Settings
+
+_LEAVE_S = 4.0
+
+
+def group_consumer(settings: Settings, **extra: Any) -> Consumer:
+    """A consumer that gives up only the partitions that move, under either group protocol."""
+    ours: dict[str, Any] = {"topic.metadata.refresh.interval.ms": 10_000}
+    if settings.kafka.client.get("group.protocol", "classic") == "classic":
+        # Under the newer protocol, these are the broker's to decide.
+        session_ms = int(settings.kafka.client.get("session.timeout.ms", 10_000))
+        ours |= {
+            "partition.assignment.strategy": "cooperative-sticky",
+            "session.timeout.ms": session_ms,
+            "heartbeat.interval.ms": min(1000, session_ms // 3),
+        }
+    try:
+        return Consumer(ours | consumer_config(settings, **extra))
+    except KafkaException as error:
+        raise SetupError(f"Wrong setting kafka.client: {error.args[0].str()}") from None
+
+
+def leave(consumer: Consumer) -> None:
+    """Close the consumer, without waiting long for a broker that is away."""
+    closing = threading.Thread(target=consumer.close, name="leave", daemon=True)
+    closing.start()
+    closing.join(_LEAVE_S)

@@ -1,0 +1,180 @@
+"""The partitions that this worker owns, from their assignment until they are let go."""
+
+import time
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import structlog
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
+
+from worker.arrays import Ints
+from worker.detection.detector import Detector
+from worker.errors import SetupError
+from worker.settings import Settings
+from worker.store.partitions import SavedPartitions
+from worker.stream.chore import Chore
+from worker.stream.records import Records
+from worker.stream.recovery import Recovery, announce_growth, recover
+from worker.stream.rejections import Streak
+from worker.stream.status import Status
+from worker.stream.topic import Identity, InputTopic
+
+log = structlog.get_logger()
+
+_RESTORES_AT_ONCE = 4
+_RETRY_S = 1.0
+_IDENTIFY_EVERY_S = 5.0
+_NEVER = np.iinfo(np.int64).max
+
+
+@dataclass
+class Holding:
+    """A restored partition. Its state covers exactly the records below `next_offset`."""
+
+    next_offset: int
+    committed: int
+    saved: int
+    """The offset of its last snapshot, or of the start of its replay."""
+    streak: Streak
+    unrecorded: bool
+    """The group has no offset for it yet, so a restart would choose a start anew."""
+    saved_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def replaying(self) -> bool:
+        return self.next_offset < self.committed
+
+
+class Holdings:
+    """An assigned partition stays paused until its state is loaded. The others flow meanwhile."""
+
+    def __init__(
+        self,
+        consumer: Consumer,
+        detector: Detector,
+        saved: SavedPartitions,
+        settings: Settings,
+        status: Status,
+    ) -> None:
+        self.active: dict[int, Holding] = {}
+        self.waiting: dict[int, Chore[Recovery]] = {}
+        self.identity = Identity("", detector.partition_count)
+        self._first_count = detector.partition_count
+        self._consumer, self._detector, self._status = consumer, detector, status
+        self._name = settings.kafka.input_topic
+        self._topic = InputTopic(settings)
+        self._recover = partial(recover, topic=self._topic, saved=saved, settings=settings)
+        self._identify: Chore[Identity] = Chore("topic_check", status, _IDENTIFY_EVERY_S)
+
+    @property
+    def restored(self) -> bool:
+        return not self.waiting and not any(held.replaying for held in self.active.values())
+
+    def assign(self, partitions: list[int]) -> None:
+        # Were a later seek ever missed, `unread` would drop the old records and none be skipped.
+        places = [TopicPartition(self._name, number, OFFSET_BEGINNING) for number in partitions]
+        self._consumer.incremental_assign(places)
+        self.reload(partitions)
+
+    def reload(self, partitions: list[int]) -> None:
+        """Forget what is in memory, and start again from what the servers hold."""
+        self.release(partitions)
+        self._consumer.pause([TopicPartition(self._name, number) for number in partitions])
+        for number in partitions:
+            self.waiting[number] = Chore(f"restore_{number}", self._status, _RETRY_S)
+
+    def release(self, partitions: list[int]) -> None:
+        for number in partitions:
+            self._detector.release(number)
+            self.active.pop(number, None)
+            self._status.saved_at.pop(number, None)
+            if restore := self.waiting.pop(number, None):
+                restore.close()
+
+    def tend(self) -> None:
+        """Start and finish restores, and notice changes to the topic."""
+        for number, restore in list(self.waiting.items()):
+            if recovery := restore.take():
+                self._activate(number, recovery)
+        running = sum(restore.busy for restore in self.waiting.values())
+        due = sorted((it.started, number) for number, it in self.waiting.items() if it.due)
+        for _, number in due[: _RESTORES_AT_ONCE - running]:
+            new = number >= self._first_count
+            self.waiting[number].start(partial(self._recover, number, new=new))
+        if identity := self._identify.take():
+            self._recognise(identity)
+        if self._identify.due:
+            self._identify.start(self._topic.identity)
+
+    def unread(self, records: Records) -> tuple[Records, Records]:
+        """The records to replay, and the new ones. Paused and past partitions have neither."""
+        size = int(records.partition.max()) + 1
+        next_offset: Ints = np.full(size, _NEVER)
+        committed = next_offset.copy()
+        for number, held in self.active.items():
+            if number < size:
+                next_offset[number], committed[number] = held.next_offset, held.committed
+        wanted = records.offset >= next_offset[records.partition]
+        new = records.offset >= committed[records.partition]
+        return records.where(wanted & ~new), records.where(wanted & new)
+
+    def advance(self, next_offsets: dict[int, int]) -> None:
+        for number, offset in next_offsets.items():
+            if held := self.active.get(number):
+                if held.next_offset < held.committed <= offset:
+                    log.info("partition_replayed", partition=number, next_offset=held.committed)
+                held.next_offset = max(held.next_offset, offset)
+
+    def uncommitted(self) -> list[TopicPartition]:
+        return [
+            TopicPartition(self._name, number, held.next_offset, held.streak.metadata)
+            for number, held in self.active.items()
+            if held.next_offset > held.committed or (held.unrecorded and not held.replaying)
+        ]
+
+    def note_committed(self, offsets: list[TopicPartition]) -> None:
+        for place in offsets:
+            held = self.active[place.partition]
+            held.committed, held.unrecorded = place.offset, False
+
+    def lag(self) -> dict[int, int]:
+        lag = {}
+        for number, held in self.active.items():
+            place = TopicPartition(self._name, number)
+            _, end = self._consumer.get_watermark_offsets(place, cached=True)
+            lag[number] = max(0, end - held.next_offset)
+        return lag
+
+    def close(self) -> None:
+        self.release([*self.active, *self.waiting])
+        self._identify.close()
+
+    def _activate(self, number: int, recovery: Recovery) -> None:
+        self._recognise(recovery.identity)
+        start, emit_from, _ = recovery.plan
+        place = TopicPartition(self._name, number, start)
+        try:
+            self._consumer.seek(place)
+        except KafkaException:
+            return  # librdkafka hasn't started the partition yet. The restore is tried again.
+        self._consumer.resume([place])
+        self.release([number])
+        self._detector.adopt(number, recovery.state)
+        unrecorded = recovery.extent.committed != emit_from
+        self.active[number] = Holding(start, emit_from, start, recovery.streak, unrecorded)
+        log.info(
+            "partition_restored", partition=number, next_offset=start, to_replay=emit_from - start
+        )
+
+    def _recognise(self, identity: Identity) -> None:
+        if "" != self.identity.topic_id != identity.topic_id != "":
+            raise SetupError(
+                f"The topic {self._name} was recreated: stop all workers and run "
+                "`fraud-worker reset` to rebuild history from the new one."
+            )
+        count = max(identity.partition_count, self.identity.partition_count)
+        if count > self.identity.partition_count:
+            announce_growth(self.identity.partition_count, count)
+        self.identity = Identity(identity.topic_id or self.identity.topic_id, count)
+        self._detector.partition_count = count

@@ -1,0 +1,74 @@
+"""Micro-batches from a consumer, as columns."""
+
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any, Self
+
+import numpy as np
+from confluent_kafka import Consumer, KafkaError, Message
+
+from worker.arrays import Bools, Ints
+from worker.errors import SetupError
+
+BATCH_SIZE = 8192
+
+_REFUSALS = (
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.INVALID_SESSION_TIMEOUT,
+    KafkaError.INCONSISTENT_GROUP_PROTOCOL,
+    KafkaError._FATAL,
+)
+
+
+@dataclass(frozen=True)
+class Records:
+    """Within a partition, offsets rise. They may have gaps."""
+
+    messages: list[Any]
+    partition: Ints
+    offset: Ints
+
+    @classmethod
+    def of(cls, messages: list[Any]) -> Self:
+        return cls(
+            messages,
+            np.fromiter(map(Message.partition, messages), np.int64, len(messages)),
+            np.fromiter(map(Message.offset, messages), np.int64, len(messages)),
+        )
+
+    def __len__(self) -> int:
+        return len(self.messages)
+
+    def values(self) -> list[bytes | None]:
+        return list(map(Message.value, self.messages))
+
+    def where(self, kept: Bools) -> Self:
+        if kept.all():
+            return self
+        messages = list(compress(self.messages, kept.tolist()))
+        return type(self)(messages, self.partition[kept], self.offset[kept])
+
+    def next_offsets(self) -> dict[int, int]:
+        """Where each partition goes on after these records."""
+        run_ends = np.flatnonzero(np.diff(self.partition, append=-1))
+        partitions, offsets = self.partition[run_ends], self.offset[run_ends] + 1
+        return dict(zip(partitions.tolist(), offsets.tolist(), strict=True))
+
+
+def poll(consumer: Consumer, wait_s: float) -> tuple[list[Any], list[Any]]:
+    """Whatever has arrived, waiting only if nothing has: records, and messages that are errors.
+
+    Rebalance callbacks run in here, so a record may be of a partition that has since gone.
+    """
+    # With a timeout, `consume` would wait all of it for a full batch.
+    messages = consumer.consume(BATCH_SIZE, 0)
+    if not messages and (first := consumer.poll(wait_s)) is not None:
+        messages = [first, *consumer.consume(BATCH_SIZE - 1, 0)]
+    if not any(map(Message.error, messages)):
+        return messages, []
+    errors = list(filter(Message.error, messages))
+    for error in filter(None, map(Message.error, errors)):
+        if error.fatal() or error.code() in _REFUSALS:
+            raise SetupError(f"Kafka refused the consumer: {error.str()}.")
+    return [message for message in messages if not message.error()], errors

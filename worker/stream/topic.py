@@ -1,0 +1,75 @@
+"""Questions to the broker about the input topic. They block, so ask them off the scoring thread."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from confluent_kafka import Consumer, KafkaException, TopicCollection, TopicPartition, Uuid
+from confluent_kafka.admin import AdminClient
+
+from worker.kafka import consumer_config, producer_config
+from worker.settings import Settings
+
+_TIMEOUT_S = 3.0
+
+
+class Identity(NamedTuple):
+    topic_id: str
+    """Empty where the broker doesn't tell."""
+    partition_count: int
+
+
+class Extent(NamedTuple):
+    """Offsets of one partition."""
+
+    first: int
+    end: int
+    committed: int | None
+    metadata: str | None = None
+
+
+class InputTopic:
+    """Has its own connections, so that no answer queues behind a fetch.
+
+    Every method may raise `KafkaException`.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._name = settings.kafka.input_topic
+        self._start_from = settings.kafka.start_from
+        self._consumer = Consumer(consumer_config(settings, log_level=0))
+        self._admin = AdminClient(producer_config(settings, log_level=0, enable_idempotence=False))
+
+    def identity(self) -> Identity:
+        self._consumer.poll(0)
+        self._admin.poll(0)
+        cluster = self._admin.list_topics(self._name, _TIMEOUT_S)
+        if error := cluster.topics[self._name].error:
+            raise KafkaException(error)
+        count = len(cluster.topics[self._name].partitions)
+        if cluster.controller_id not in cluster.brokers:  # As on librdkafka's built-in cluster.
+            return Identity("", count)
+        topics = TopicCollection([self._name])
+        asked = self._admin.describe_topics(topics, request_timeout=_TIMEOUT_S)
+        topic_id = asked[self._name].result().topic_id
+        return Identity("" if str(topic_id) == str(Uuid(0, 0)) else str(topic_id), count)
+
+    def extent(self, partition: int) -> Extent:
+        """The committed offset is given only once any open transaction on it has ended."""
+        place = TopicPartition(self._name, partition)
+        (committed,) = self._consumer.committed([place], _TIMEOUT_S)
+        if committed.error:
+            raise KafkaException(committed.error)
+        first, end = self._consumer.get_watermark_offsets(place, _TIMEOUT_S)
+        offset = committed.offset if committed.offset >= 0 else None
+        return Extent(first, end, offset, committed.metadata)
+
+    def start(self, partition: int, extent: Extent) -> int:
+        """The offset that `kafka.start_from` means."""
+        if not isinstance(self._start_from, datetime):
+            return extent.first if self._start_from == "earliest" else extent.end
+        time_ms = max(0, int(self._start_from.timestamp() * 1000))
+        asked = [TopicPartition(self._name, partition, time_ms)]
+        (found,) = self._consumer.offsets_for_times(asked, _TIMEOUT_S)
+        if found.error:
+            raise KafkaException(found.error)
+        return found.offset if found.offset >= 0 else extent.end

@@ -1,0 +1,230 @@
+"""The worker's loop: poll, score, commit, and follow the group's rebalances."""
+
+import math
+import threading
+import time
+from typing import Any
+
+import structlog
+from confluent_kafka import Consumer, KafkaError, TopicPartition
+from redis import Redis
+
+from worker.detection.detector import Detector
+from worker.detection.warmup import warm_up as compile_detection
+from worker.events.cards import CardNames
+from worker.events.decoder import Decoder
+from worker.events.decoder import warm_up as compile_decoding
+from worker.kafka import require_topics
+from worker.settings import Settings
+from worker.store.connection import connect, report_eviction
+from worker.store.deployment import label_shelf, require_same_secret
+from worker.store.partitions import SavedPartitions
+from worker.stream.feedback import Feedback
+from worker.stream.group import group_consumer, leave
+from worker.stream.holdings import Holdings
+from worker.stream.outbox import Outbox
+from worker.stream.records import BATCH_SIZE, Records, poll
+from worker.stream.refits import Refits
+from worker.stream.scoring import Scoring
+from worker.stream.shared_model import SharedModel
+from worker.stream.snapshots import Snapshots
+from worker.stream.spread import SpreadCheck
+from worker.stream.status import Status
+from worker.stream.transactions import Outcome, Transactions
+
+log = structlog.get_logger()
+
+_HANDOVER_S = 8.0
+"""For the commit of partitions that are leaving, and as much again for their snapshots."""
+_STOPPING_S = 4.0
+_RESEND_FOR_S = 30.0
+_REPORT_EVERY_S = 10.0
+
+
+def run_worker(
+    settings: Settings,
+    stop: threading.Event,
+    status: Status | None = None,
+    redis: Redis | None = None,
+) -> None:
+    """Work until `stop` is set, then commit and save. Raises `SetupError` for what must change."""
+    kafka = settings.kafka
+    cards = CardNames(settings.input, may_number=False)
+    decoder = Decoder(settings.input, cards)
+    redis = redis or connect(settings)
+    counts = require_topics(
+        settings, kafka.input_topic, kafka.alerts_topic, kafka.dead_letter_topic
+    )
+    require_same_secret(redis, settings, cards.fingerprint)
+    report_eviction(redis)
+    log.info("worker_starting", name=settings.name, partitions=counts[kafka.input_topic])
+    # Compiling takes long on a first run, and must not hold up the group.
+    compile_decoding()
+    compile_detection(settings)
+    detector = Detector(settings, counts[kafka.input_topic])
+    Worker(settings, decoder, detector, redis, stop, status or Status()).run()
+
+
+class Worker:
+    def __init__(
+        self,
+        settings: Settings,
+        decoder: Decoder,
+        detector: Detector,
+        redis: Redis,
+        stop: threading.Event,
+        status: Status,
+    ) -> None:
+        kafka, saved = settings.kafka, SavedPartitions(redis, settings)
+        self._topic, self._stop, self._status = kafka.input_topic, stop, status
+        self._spread = SpreadCheck(redis, settings, status, detector.partition_count)
+        self._refits = Refits(detector, SharedModel(redis, settings), status, stop.is_set)
+        self._feedback = Feedback(detector, label_shelf(redis, settings), settings, status)
+        self._consumer = group_consumer(
+            settings, auto_offset_reset="error", enable_partition_eof=True
+        )
+        self._holdings = held = Holdings(self._consumer, detector, saved, settings, status)
+        self._snapshots = Snapshots(detector, held, saved, settings.redis.snapshot_every, status)
+        self._scoring = Scoring(
+            settings, decoder, detector, held, self._refits, self._spread, status, stop.is_set
+        )
+        outputs = (kafka.alerts_topic, kafka.dead_letter_topic)
+        self._transactions = Transactions(settings, outputs, self._out_of_time)
+        self._outbox = Outbox()
+        self._joined = self._closed = False
+        self._commit_s = self._report_at = 0.0
+        self._deadline = math.inf
+
+    def run(self) -> None:
+        try:
+            self._transactions.open()
+            self._consumer.subscribe([self._topic], self._assigned, self._revoked, self._lost)
+            while not self._stop.is_set() and not self._scoring.halt:
+                self._turn()
+            self._feedback.share_now(self._hand_over(list(self._holdings.active)))
+        finally:
+            self._close()
+        if self._scoring.halt:
+            raise self._scoring.halt
+
+    def _turn(self) -> None:
+        self._transactions.open()
+        with self._status.timing("poll"):
+            wait_s = 0.005 if self._holdings.waiting and self._status.redis_up else 0.1
+            messages, errors = poll(self._consumer, wait_s)
+        if messages:
+            replayed, new = self._holdings.unread(Records.of(messages))
+            if replayed:
+                self._scoring.replay(replayed)
+            if new:
+                self._scoring.score(new, self._outbox)
+        if not self._scoring.halt:
+            self._heed(errors)
+        caught_up = len(messages) + len(errors) < BATCH_SIZE
+        if self._outbox.is_due(caught_up=caught_up, commit_s=self._commit_s):
+            self._checkpoint()
+        self._tend()
+
+    def _checkpoint(self) -> bool:
+        """Outputs and offsets commit together. Only then do they count, and may state be saved."""
+        outcome = Outcome.COMMITTED
+        if offsets := self._holdings.uncommitted():
+            start = time.monotonic()
+            with self._status.timing("commit"):
+                membership = self._consumer.consumer_group_metadata()
+                outcome = self._transactions.commit(self._outbox.outputs, offsets, membership)
+            self._commit_s = time.monotonic() - start
+        if outcome is not Outcome.COMMITTED:
+            self._recover(outcome)
+            return False
+        self._holdings.note_committed(offsets)
+        self._status.counts.update(self._outbox.counts)
+        self._status.causes.update(self._outbox.causes)
+        self._outbox = Outbox()
+        self._snapshots.tend()
+        return True
+
+    def _recover(self, outcome: Outcome) -> None:
+        """An aborted outbox is sent again after the next poll, but may not grow for ever."""
+        self._status.aborts += 1
+        if outcome is Outcome.IN_DOUBT or time.monotonic() > self._outbox.opened + _RESEND_FOR_S:
+            self._start_over()
+
+    def _start_over(self) -> None:
+        """Discard uncommitted work, and with it the state that it went into."""
+        self._outbox = Outbox()
+        self._holdings.reload(list(self._holdings.active))
+
+    def _heed(self, errors: list[Any]) -> None:
+        for message in errors:
+            error, partition = message.error(), message.partition()
+            if error.code() == KafkaError._PARTITION_EOF:
+                # Passes transaction markers, which would otherwise show as lag.
+                self._holdings.advance({partition: message.offset()})
+            elif error.code() != KafkaError._AUTO_OFFSET_RESET:
+                log.warning("consumer_error", cause=error.str())
+            elif partition in self._holdings.active:
+                log.error("offset_out_of_range", partition=partition, cause=error.str())
+                self._hand_over([partition])
+                self._holdings.reload([partition])
+
+    def _tend(self) -> None:
+        status, holdings = self._status, self._holdings
+        holdings.tend()
+        status.ready, status.last_turn = self._joined and holdings.restored, time.monotonic()
+        self._feedback.tend()
+        self._refits.tend()
+        spread = self._spread.tend(holdings.identity.partition_count)
+        self._scoring.halt = self._scoring.halt or spread
+        if status.last_turn >= self._report_at:
+            self._report_at = status.last_turn + _REPORT_EVERY_S
+            status.lag = holdings.lag()
+            log.info("progress", ready=status.ready, **status.summary())
+
+    def _hand_over(self, partitions: list[int]) -> float:
+        """Commit and save before letting go. Returns the time by which saving had to end."""
+        self._deadline = min(self._deadline, time.monotonic() + _HANDOVER_S)
+        if not self._checkpoint():
+            self._start_over()
+        self._deadline = math.inf
+        save_by = time.monotonic() + _HANDOVER_S
+        self._snapshots.save_now(partitions, save_by)
+        return save_by
+
+    def _out_of_time(self) -> bool:
+        if self._stop.is_set():
+            self._deadline = min(self._deadline, time.monotonic() + _STOPPING_S)
+        return time.monotonic() > self._deadline
+
+    def _assigned(self, _: Consumer, places: list[TopicPartition]) -> None:
+        if not self._closed:
+            self._joined = True
+            self._holdings.assign(_numbers("partitions_assigned", places))
+
+    def _revoked(self, _: Consumer, places: list[TopicPartition]) -> None:
+        if not self._closed:
+            partitions = _numbers("partitions_revoked", places)
+            self._hand_over(partitions)
+            self._holdings.release(partitions)
+
+    def _lost(self, _: Consumer, places: list[TopicPartition]) -> None:
+        if not self._closed:
+            self._joined = False
+            self._holdings.release(_numbers("partitions_lost", places))
+            self._start_over()
+
+    def _close(self) -> None:
+        self._closed, self._status.ready = True, False
+        self._status.lag = self._holdings.lag()
+        parts = (self._holdings, self._snapshots, self._refits, self._feedback, self._spread)
+        for part in (*parts, self._transactions):
+            part.close()
+        leave(self._consumer)
+        log.info("worker_stopped", **self._status.summary())
+
+
+def _numbers(event: str, places: list[TopicPartition]) -> list[int]:
+    partitions = sorted(place.partition for place in places)
+    if partitions:
+        log.info(event, partitions=partitions)
+    return partitions
