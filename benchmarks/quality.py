@@ -2,6 +2,7 @@
 
 Each detector has its library's defaults, is fitted without labels, and ranks the rows that it was
 fitted on. HalfSpaceTrees is a stream learner: it scores each row, in order, before learning it.
+PyOD gets standardised inputs and HalfSpaceTrees inputs from 0 to 1, scaled on the whole set.
 """
 
 import time
