@@ -3,14 +3,25 @@
 `--help` imports every module of this package, so they import anything heavy inside a function.
 """
 
-import importlib
-import importlib.util
 import os
 import sys
 from typing import Annotated
 
 import typer
 
+from worker.cli import (
+    alerts,
+    backtest,
+    check,
+    demo,
+    feedback,
+    model,
+    rekey,
+    reset,
+    run,
+    send,
+    simulate,
+)
 from worker.cli.display import printable
 from worker.errors import SetupError
 
@@ -23,25 +34,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # Local variables can hold card numbers and secrets.
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for name in (
-    "demo",
-    "run",
-    "backtest",
-    "check",
-    "send",
-    "alerts",
-    "feedback",
-    "model",
-    "rekey",
-    "reset",
-    "simulate",
-):
-    if importlib.util.find_spec(f"worker.cli.{name}"):
-        module = importlib.import_module(f"worker.cli.{name}")
-        if name == "model":
-            app.add_typer(module.app, name=name)
-        else:
-            app.command()(getattr(module, name))
+app.command()(demo.demo)
+app.command()(run.run)
+app.command()(backtest.backtest)
+app.command()(check.check)
+app.command()(send.send)
+app.command()(simulate.simulate)
+app.command()(alerts.alerts)
+app.command()(feedback.feedback)
+app.command()(rekey.rekey)
+app.command()(reset.reset)
+app.add_typer(model.app, name="model")
 
 
 def _show_version(wanted: bool) -> None:

@@ -16,6 +16,7 @@ from worker.demo.attacks import ATTACKS
 from worker.demo.cardholders import DAY_S, HOUR_S, PAYMENT, Cardholders
 from worker.demo.world import BINS, CATEGORIES, CITIES
 
+EVENTS_PER_CARD_DAY = 2.5
 MAX_CARDS = 10_000_000
 _CHUNK_EVENTS = 50_000
 _EVENTS_PER_ATTACK = 5000
@@ -37,6 +38,10 @@ class Traffic:
     def __len__(self) -> int:
         return len(self.frame)
 
+    def slice(self, first: int, count: int) -> "Traffic":
+        rows = slice(first, first + count)
+        return Traffic(self.frame[rows], self.time[rows], self.attack[rows])
+
     def keys(self) -> list[bytes]:
         """Each event's card, as a Kafka key."""
         return self.frame["card"].cast(pl.Binary).to_list()
@@ -53,7 +58,7 @@ class Traffic:
 class Simulator:
     """Exactly `events` events from `cards` cards over `days` days, the same for the same arguments.
 
-    About 2.5 events a card a day is realistic. `attacks` of the kinds in turn, by default one
+    `EVENTS_PER_CARD_DAY` is a realistic pace. `attacks` of the kinds in turn, by default one
     for every 5,000 events, are spread over all but the first 15% of the span. Event n has the id
     "tx_n". Iterating gives `Traffic`, in chunks of about 50,000 events.
     """

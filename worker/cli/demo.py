@@ -1,0 +1,181 @@
+"""`fraud-worker demo`."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from worker.cli.display import alert_table, console, printable, table
+from worker.cli.options import ConfigOption, SetOption, settings_from
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from worker.demo.scorecard import Scorecard
+    from worker.demo.show import Step
+    from worker.demo.stage import Stage
+    from worker.settings import Settings
+
+_CARDS, _DAYS, _EVENTS = 1000, 60, 150_000
+_EVENTS_A_SECOND = 10_000
+_SHOW_EVERY_S = 0.75
+_OUTCOMES = {
+    "scored": "scored",
+    "warm_up": "used to warm up",
+    "repeated": "repeated",
+    "skipped": "skipped",
+    "rejected": "rejected",
+}
+
+
+def demo(
+    file: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[FILE]",
+            exists=True,
+            dir_okay=False,
+            help="Parquet, CSV or JSON Lines to replay, in place of the simulation.",
+        ),
+    ] = None,
+    config: ConfigOption = None,
+    sets: SetOption = None,
+) -> None:
+    """Watch the real worker catch fraud, with no servers needed.
+
+    It runs on stand-ins for Kafka and Redis inside this process, whatever the settings name,
+    and ends by itself.
+    """
+    import logging
+
+    from worker.logs import start_logging
+
+    settings = settings_from(config, sets)
+    start_logging(logging.ERROR)
+    if file:
+        _replay(file, settings, console())
+    else:
+        _simulate(settings, console())
+
+
+def _simulate(settings: "Settings", out: "Console") -> None:
+    from worker.settings.input import InputSettings
+
+    out.print(f"Simulating {_CARDS:,} cards for {_DAYS} days, with planted attacks.", style="bold")
+    out.print("Simulated analysts judge each alert, and the worker learns from them.")
+    with _stage(settings.model_copy(update={"input": InputSettings()}), out) as stage:
+        from worker.demo.scorecard import Scorecard
+        from worker.demo.show import play_simulation
+        from worker.demo.simulator import Simulator
+
+        simulator = Simulator(cards=_CARDS, events=_EVENTS, days=_DAYS, seed=settings.seed)
+        scorecard = Scorecard(simulator.attacks)
+        steps = play_simulation(stage, simulator, scorecard, rate=_EVENTS_A_SECOND)
+        _watch(_announcing_the_ranker(steps, scorecard, out), stage, out)
+    _show_attacks(scorecard, out)
+    _show_feedback(scorecard, out)
+    out.print(
+        "\nThis traffic is made up. To measure on yours: fraud-worker backtest FILE --out DIR"
+    )
+
+
+def _replay(file: Path, settings: "Settings", out: "Console") -> None:
+    out.print(f"Replaying {printable(file)}.", style="bold")
+    with _stage(settings, out) as stage:
+        from worker.demo.show import play_file
+
+        _watch(play_file(stage, file), stage, out)
+    counts = stage.status.counts
+    if not counts["scored"]:
+        out.print("Nothing was scored: the first model needs about 1,000 valid events.")
+    if counts["rejected"]:
+        out.print("To see why rows were rejected: fraud-worker check FILE")
+    out.print("\nFor a full report, in time order: fraud-worker backtest FILE --out DIR")
+
+
+@contextmanager
+def _stage(settings: "Settings", out: "Console") -> Iterator["Stage"]:
+    with ExitStack() as stack:
+        with out.status("Compiling the kernels, which takes a while the first time") as doing:
+            from worker.demo.stage import compile_kernels, open_stage
+
+            compile_kernels(settings)
+            doing.update("Starting the worker on embedded Kafka and Redis")
+            stage = stack.enter_context(open_stage(settings))
+        yield stage
+
+
+def _watch(steps: Iterable["Step"], stage: "Stage", out: "Console") -> None:
+    """Show progress, and new cases no faster than they can be read."""
+    from rich.progress import BarColumn, Progress, TaskProgressColumn
+
+    out.print("Here is the riskiest new case of each moment.\n")
+    out.print(alert_table([]))
+    counts, due = stage.status.counts, 0.0
+    opening: list[Mapping[str, Any]] = []
+    columns = BarColumn(20), TaskProgressColumn(), "{task.description}"
+    with Progress(*columns, console=out, transient=True, disable=not out.is_terminal) as progress:
+        task = progress.add_task("", total=1)
+        for share, alerts in steps:
+            opening += (alert for alert in alerts if alert["opens_case"])
+            if opening and (time.monotonic() >= due or share == 1):
+                riskiest = max(opening, key=lambda alert: alert["risk"] or 0)
+                out.print(
+                    alert_table([{**riskiest, "reasons": riskiest["reasons"][:2]}], header=False)
+                )
+                opening, due = [], time.monotonic() + _SHOW_EVERY_S
+            progress.update(task, completed=share, description=_tally(counts))
+    out.print(f"\n{_tally(counts)}", style="bold")
+    out.print(
+        ", ".join(f"{counts[key]:,} {text}" for key, text in _OUTCOMES.items() if counts[key])
+    )
+
+
+def _tally(counts: Mapping[str, int]) -> str:
+    return (
+        f"{counts['records']:,} events, {counts['flagged']:,} alerts in {counts['cases']:,} cases"
+    )
+
+
+def _announcing_the_ranker(
+    steps: Iterable["Step"], scorecard: "Scorecard", out: "Console"
+) -> Iterator["Step"]:
+    announced = False
+    for step in steps:
+        if scorecard.ranker_time and not announced:
+            out.print(
+                "A ranker trained on the verdicts beat the forest, and is live.", style="green"
+            )
+            announced = True
+        yield step
+
+
+def _show_attacks(scorecard: "Scorecard", out: "Console") -> None:
+    rows = [
+        (kind.name, f"{kind.caught} of {kind.planted}", f"{kind.flagged} of {kind.events}")
+        for kind in scorecard.kinds()
+    ]
+    out.print()
+    out.print(table(["planted attacks", ">caught", ">their events flagged"], rows))
+
+
+def _show_feedback(scorecard: "Scorecard", out: "Console") -> None:
+    before, since = scorecard.periods()
+    periods = {"the forest alone": before}
+    if scorecard.ranker_time:
+        periods[f"with the ranker, since {scorecard.ranker_time[:10]}"] = since
+    rows = [
+        (name, it.alerts, _share(it.true_alerts, it.alerts), _share(it.true_alerts, it.frauds))
+        for name, it in periods.items()
+    ]
+    out.print()
+    out.print(table(["judged by", ">alerts", ">precision", ">fraud flagged"], rows))
+    if not scorecard.ranker_time:
+        out.print("No ranker beat the forest on these verdicts, so none went live.")
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part / whole:.0%}" if whole else "-"

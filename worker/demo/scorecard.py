@@ -1,0 +1,81 @@
+"""The worker's alerts, set against the simulator's truth."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from worker.demo.simulator import Traffic
+
+
+class Kind(NamedTuple):
+    """How the attacks of one kind fared. An attack is caught if any of its events is flagged."""
+
+    name: str
+    planted: int
+    caught: int
+    events: int
+    flagged: int
+
+
+@dataclass
+class Period:
+    """What happened while the forest judged alone, or with the ranker."""
+
+    alerts: int = 0
+    true_alerts: int = 0
+    frauds: int = 0
+
+
+class Scorecard:
+    def __init__(self, attacks: list[str]) -> None:
+        self._kinds = attacks
+        self._attack_of: dict[int, int] = {}
+        """For each fraudulent event's number, its attack."""
+        self._flagged: set[int] = set()
+        self._told = 0
+        self.ranker_from: int | None = None
+        """The number of the first event that a model with a ranker flagged."""
+        self.ranker_time = ""
+
+    def tell(self, traffic: Traffic) -> None:
+        """Note the truth about the simulator's next events."""
+        (rows,) = np.nonzero(traffic.attack >= 0)
+        self._attack_of.update(
+            zip((rows + self._told).tolist(), traffic.attack[rows].tolist(), strict=True)
+        )
+        self._told += len(traffic)
+
+    def is_fraud(self, alert: Mapping[str, Any]) -> bool:
+        return _number(alert) in self._attack_of
+
+    def count(self, alerts: Iterable[Mapping[str, Any]], rankers: Mapping[str, bool]) -> None:
+        for alert in sorted(alerts, key=_number):
+            self._flagged.add(_number(alert))
+            if self.ranker_from is None and rankers.get(alert["model"]):
+                self.ranker_from, self.ranker_time = _number(alert), alert["event"]["time"]
+
+    def kinds(self) -> list[Kind]:
+        hit = [attack for number, attack in self._attack_of.items() if number in self._flagged]
+        planted, caught, events, flagged = (
+            Counter(self._kinds[attack] for attack in attacks)
+            for attacks in (range(len(self._kinds)), set(hit), self._attack_of.values(), hit)
+        )
+        return [Kind(it, planted[it], caught[it], events[it], flagged[it]) for it in planted]
+
+    def periods(self) -> tuple[Period, Period]:
+        """Before and since the ranker first went live."""
+        periods = Period(), Period()
+        for number in self._flagged | self._attack_of.keys():
+            period = periods[self.ranker_from is not None and number >= self.ranker_from]
+            flagged, fraud = number in self._flagged, number in self._attack_of
+            period.alerts += flagged
+            period.frauds += fraud
+            period.true_alerts += flagged and fraud
+        return periods
+
+
+def _number(alert: Mapping[str, Any]) -> int:
+    return int(alert["event"]["id"].removeprefix("tx_"))

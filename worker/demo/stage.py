@@ -1,0 +1,158 @@
+"""The real worker on servers inside this process: librdkafka's mock cluster, and fakeredis.
+
+They open only a loopback port and write no file. They prove nothing about delivery.
+"""
+
+import secrets
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from typing import Any
+
+import msgspec
+from confluent_kafka import Producer
+from fakeredis import FakeRedis, FakeServer
+from pydantic import SecretStr
+
+from worker.detection.warmup import warm_up
+from worker.events import decoder
+from worker.kafka import producer_config
+from worker.settings import Settings
+from worker.settings.servers import ClientSettings, KafkaSettings, RedisSettings
+from worker.store.models import Models
+from worker.stream.queue import read_alerts
+from worker.stream.send import Sender
+from worker.stream.status import Status
+from worker.stream.verdicts import Verdict
+from worker.stream.worker import run_worker
+
+Alert = dict[str, Any]
+
+# The mock cluster drops a partition's oldest records beyond 5 MiB, read or not.
+_MOST_UNREAD_BYTES = 3 << 20
+_BURST_BYTES = 1 << 18
+_RECORD_OVERHEAD_BYTES = 64
+_PAUSE_S = 0.005
+
+
+class Stage:
+    """A running worker, with a way to feed it and to see its alerts. Get one from `open_stage`."""
+
+    def __init__(self, settings: Settings, threads: ThreadPoolExecutor, stop: threading.Event):
+        self.settings = settings
+        self.status = Status()
+        self.sent = 0
+        self._redis = FakeRedis(server=FakeServer())
+        self._sender = Sender(settings)
+        self._analysts = Producer(producer_config(settings))
+        self._bursts: deque[tuple[int, int]] = deque()
+        """Of each that may be unread: `sent` after it, and its bytes."""
+        self._alerts: deque[Alert] = deque()
+        self._alerts_seen = 0
+        self._tasks = [
+            threads.submit(run_worker, settings, stop, status=self.status, redis=self._redis),
+            threads.submit(self._collect_alerts, stop),
+        ]
+
+    def wait_until_ready(self) -> None:
+        while not self.status.ready:
+            self._pause()
+
+    def send(self, keys: Sequence[bytes | None], values: Sequence[bytes | None]) -> None:
+        """Put records on the input topic, no faster than the worker reads them."""
+        first = size = 0
+        for end, value in enumerate(values, 1):
+            size += len(value or b"") + _RECORD_OVERHEAD_BYTES
+            if size >= _BURST_BYTES or end == len(values):
+                while self._unread_bytes() > _MOST_UNREAD_BYTES:
+                    self._pause()
+                self._sender.send(zip(keys[first:end], values[first:end], strict=True))
+                self.sent += end - first
+                self._bursts.append((self.sent, size))
+                first, size = end, 0
+
+    def give(self, verdicts: Iterable[Verdict]) -> None:
+        for verdict in verdicts:
+            value = msgspec.json.encode(verdict)
+            self._analysts.produce(self.settings.kafka.feedback_topic, value, str(verdict.id))
+        self._analysts.poll(0)
+
+    def catch_up(self) -> None:
+        """Wait until the worker has dealt with all that was sent, and its alerts have arrived."""
+        while self._unread_bytes() or self._alerts_seen < self.status.counts["flagged"]:
+            self._pause()
+
+    def take_alerts(self) -> list[Alert]:
+        """Those that have arrived since the last call."""
+        return [self._alerts.popleft() for _ in range(len(self._alerts))]
+
+    def rankers(self) -> dict[str, bool]:
+        """Whether each recent model has a ranker."""
+        entries = Models(self._redis, self.settings).catalog().entries
+        return {name: entry.about["summary"]["ranker"] for name, entry in entries.items()}
+
+    def close(self) -> None:
+        """librdkafka complains of a producer that ends with records on their way."""
+        self._analysts.flush()
+        self._sender.finish()
+
+    def _unread_bytes(self) -> int:
+        while self._bursts and self._bursts[0][0] <= self.status.counts["records"]:
+            self._bursts.popleft()
+        return sum(size for _, size in self._bursts)
+
+    def _collect_alerts(self, stop: threading.Event) -> None:
+        for alerts in read_alerts(self.settings, stop, from_start=True, follow=True):
+            self._alerts.extend(alerts)
+            self._alerts_seen += len(alerts)
+
+    def _pause(self) -> None:
+        """Wait a moment, and raise whatever has stopped the worker."""
+        time.sleep(_PAUSE_S)
+        self._sender.send(())  # Raises if a record was refused, which the worker would never count.
+        for task in self._tasks:
+            if task.done():
+                task.result()
+
+
+def compile_kernels(settings: Settings) -> None:
+    """The worker would do this itself, but on its own thread, where Ctrl-C can't interrupt it."""
+    decoder.warm_up()
+    warm_up(settings)
+
+
+@contextmanager
+def open_stage(settings: Settings) -> Iterator[Stage]:
+    """Start the servers and the worker. The servers that `settings` name are never contacted."""
+    stop = threading.Event()
+    with _mock_cluster() as kafka, ThreadPoolExecutor(thread_name_prefix="demo") as threads:
+        try:
+            with closing(Stage(_embedded(settings, kafka), threads, stop)) as stage:
+                stage.wait_until_ready()
+                yield stage
+        finally:
+            stop.set()
+
+
+@contextmanager
+def _mock_cluster() -> Iterator[KafkaSettings]:
+    """The cluster lives as long as the client that asked for it."""
+    with Producer({"test.mock.num.brokers": 1, "log_level": 4}) as owner:
+        (broker,) = owner.list_topics().brokers.values()
+        # The mock holds an empty fetch for all of its wait, even if records arrive.
+        client: ClientSettings = {"fetch.wait.max.ms": 10}
+        kafka = KafkaSettings(bootstrap_servers=f"{broker.host}:{broker.port}", client=client)
+        for topic in (name for key, name in kafka if key.endswith("_topic")):
+            owner.list_topics(topic)  # Asking about a topic creates it.
+        yield kafka
+
+
+def _embedded(settings: Settings, kafka: KafkaSettings) -> Settings:
+    # Names for full card numbers need to last only as long as this run.
+    secret = settings.input.card_secret or SecretStr(secrets.token_hex())
+    mapping = settings.input.model_copy(update={"card_secret": secret})
+    nowhere = RedisSettings(url=SecretStr("embedded"))
+    return settings.model_copy(update={"kafka": kafka, "redis": nowhere, "input": mapping})
