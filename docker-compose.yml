@@ -1,0 +1,102 @@
+# Kafka, Redis, the worker and simulated traffic on one machine, for trying it out.
+#
+#   docker compose up --build --detach
+#   docker compose exec worker fraud-worker alerts
+#
+# Nothing here has a password, so every port is published on loopback only.
+name: fraud-worker
+
+x-fraud-worker: &fraud-worker
+  build:
+    context: .
+    dockerfile: deploy/Dockerfile
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+services:
+  kafka:
+    image: &kafka-image apache/kafka:4.4.0
+    restart: unless-stopped
+    ports: ["127.0.0.1:9092:9092"]
+    volumes: ["kafka:/var/lib/kafka/data"]
+    environment:
+      KAFKA_NODE_ID: "1"
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_LISTENERS: HOST://:9092,CONTAINERS://:19092,CONTROLLER://:19093
+      KAFKA_ADVERTISED_LISTENERS: HOST://127.0.0.1:9092,CONTAINERS://kafka:19092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: HOST:PLAINTEXT,CONTAINERS:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: CONTAINERS
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@kafka:19093
+      KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: "0"
+      # The internal topics default to three replicas, which one node can't give.
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: "1"
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: "1"
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: "1"
+    healthcheck:
+      test: [CMD, /opt/kafka/bin/kafka-topics.sh, --bootstrap-server, "kafka:19092", --list]
+      interval: 15s
+      timeout: 15s
+      start_period: 60s
+
+  topics:
+    image: *kafka-image
+    depends_on:
+      kafka: { condition: service_healthy }
+    entrypoint: [sh, -ec]
+    command:
+      - |
+        create() {
+          /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:19092 --create --if-not-exists "$$@"
+        }
+        create --topic transactions --partitions 4
+        create --topic alerts --partitions 1
+        create --topic dead-letters --partitions 1
+        create --topic feedback --partitions 1 --config retention.ms=-1
+
+  redis:
+    image: redis:8.2-alpine
+    restart: unless-stopped
+    command: [redis-server, --appendonly, "yes", --maxmemory-policy, noeviction]
+    ports: ["127.0.0.1:6379:6379"]
+    volumes: ["redis:/data"]
+    healthcheck:
+      test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]
+      interval: 5s
+      timeout: 3s
+      start_period: 30s
+
+  worker:
+    <<: *fraud-worker
+    command: [run]
+    restart: unless-stopped
+    stop_grace_period: 30s
+    depends_on:
+      topics: { condition: service_completed_successfully }
+      redis: { condition: service_healthy }
+    environment:
+      FRAUD_KAFKA__BOOTSTRAP_SERVERS: kafka:19092
+      FRAUD_REDIS__URL: redis://redis:6379/0
+    ports: ["127.0.0.1:9464:9464"]
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - from urllib.request import urlopen; urlopen("http://127.0.0.1:9464/readyz", timeout=3)
+      interval: 10s
+      timeout: 5s
+      start_period: 120s
+
+  simulator:
+    <<: *fraud-worker
+    command: [simulate, --kafka, "kafka:19092", --days, "365", --rate, "200", --resume]
+    init: true
+    depends_on:
+      topics: { condition: service_completed_successfully }
+
+volumes:
+  kafka:
+  redis:
