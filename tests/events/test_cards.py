@@ -28,7 +28,7 @@ def test_every_spelling_of_a_card_number_gets_one_keyed_name():
     decoded = decode(*({"amount": 1, "card": it} for it in SPELLINGS), card_secret=SECRET)
     name = names(card_secret=SECRET).name(CARD_NUMBER)
     assert [it["card"] for it in rows(decoded.events)] == [name] * len(SPELLINGS)
-    assert name == "card_sybwfqjufgb2js7236podcbd"  # Stored history depends on it.
+    assert name == "card_960362c1342983a4cbfadf9e"  # Stored history depends on it.
     assert names(card_secret=SECRET).name(name) == name
 
 

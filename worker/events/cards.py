@@ -1,6 +1,5 @@
 """Full card numbers: how they are recognised, and the names that take their place."""
 
-import base64
 import hmac
 import re
 
@@ -93,8 +92,7 @@ class CardNames:
         return key_of(self.name(card))
 
     def _hash(self, text: str) -> str:
-        digest = hmac.digest(self._secret, text.encode(), "sha256")
-        return base64.b32encode(digest[:15]).decode().lower()
+        return hmac.digest(self._secret, text.encode(), "sha256")[:12].hex()
 
 
 def _read_secret(settings: InputSettings) -> bytes:

@@ -51,7 +51,7 @@ class Decoder:
         """The first half of `decode`: the raw values at the mapped paths."""
 
         def arrival(rows: Ints) -> Floats:
-            return np.array([arrival_s(messages[row]) for row in rows.tolist()], np.float64)
+            return arrival_s(map(messages.__getitem__, rows.tolist()))
 
         sieve = Sieve()
         if refused := beyond_limits(values, as_json=self._as_json):

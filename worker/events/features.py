@@ -1,22 +1,23 @@
 """The user's own numeric inputs: those that the settings list, or those of a `features` object."""
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
 
-from worker.arrays import Floats
+from worker.arrays import Floats, Ints
 from worker.events.cards import card_number_in
 from worker.events.cells import Cells, Table
 from worker.events.limits import MAX_FEATURES, MAX_TEXT_BYTES, TOO_MANY_FEATURES
 from worker.events.lookup import Lookup
 from worker.events.numbers import read_numbers
 from worker.events.outcomes import Sieve, Unusable
-from worker.events.packing import BOOLEAN, FLOAT, INTEGER
+from worker.events.packing import BOOLEAN, FLOAT, INTEGER, Bytes
 
 OPEN_FEATURES = "features"
 
+_NUMERIC = (INTEGER, FLOAT, BOOLEAN)
 _NOT_AN_OBJECT = Unusable("bad_feature", "features is not an object.")
 
 
@@ -42,30 +43,41 @@ class OpenFeatures:
         self._names = Lookup(_feature_name)
 
     def columns(self, objects: Sequence[Any], sieve: Sieve) -> Table:
-        objects = [_checked(it, row, sieve) for row, it in enumerate(objects)]
-        sizes = np.fromiter(map(len, objects), np.int64, len(objects))
-        rows = np.repeat(np.arange(len(objects)), sizes)
+        if set(map(type, objects)) != {dict} or max(map(len, objects)) > MAX_FEATURES:
+            objects = [_checked(it, row, sieve) for row, it in enumerate(objects)]
         values = Cells.of(list(chain.from_iterable(map(dict.values, objects))))
-        names = Cells.of(list(chain.from_iterable(objects)))
-        numeric = np.isin(values.kind, (INTEGER, FLOAT, BOOLEAN))
-        if not numeric.all():
-            rows, values, names = rows[numeric], values.take(numeric), names.take(numeric)
-        codes, texts = self._names(names, sieve, rows)
+        names, first = list(chain.from_iterable(objects)), list(objects[0])
+        codes, texts = self._names(Cells.of(first), faults := Sieve())
+        if not faults.dropped and values.holds_only(*_NUMERIC) and names == first * len(objects):
+            kinds, bits = (
+                it.reshape(len(objects), -1).T.copy() for it in (values.kind, values.value)
+            )
+            texts = [texts[code] for code in codes.tolist()]
+        else:
+            texts, kinds, bits = self._scatter(objects, Cells.of(names), values, sieve)
+        named = sorted((text, at) for at, text in enumerate(texts) if text and kinds[at].any())
+        return {text: Cells(kinds[at], bits[at], b"", values.met) for text, at in named}
+
+    def _scatter(
+        self, objects: Sequence[Any], names: Cells, values: Cells, sieve: Sieve
+    ) -> tuple[list[str], Bytes, Ints]:
+        """Names, and kinds and values (names, objects), from every object's members in turn."""
+        numeric = np.isin(values.kind, _NUMERIC)
+        rows = np.repeat(np.arange(len(objects)), list(map(len, objects)))[numeric]
+        codes, texts = self._names(names.take(numeric), sieve, rows)
         if len(texts) > MAX_FEATURES:
             # The names that most events share stand, so that a flood of new ones costs only itself.
             ranked = np.argsort(-np.bincount(codes), kind="stable")
             sieve.drop(rows[np.isin(codes, ranked[MAX_FEATURES:])], TOO_MANY_FEATURES)
         live = sieve.kept(len(objects))[rows]
-        used, codes = (
-            np.unique(codes[live], return_inverse=True)
-            if sieve.dropped
-            else (np.arange(len(texts)), codes)
+        used = np.bincount(codes[live], minlength=len(texts)) > 0
+        places, values = (
+            ((used.cumsum() - 1)[codes[live]], rows[live]),
+            values.take(numeric).take(live),
         )
-        kinds = np.zeros((len(used), len(objects)), np.uint8)
-        bits = np.zeros((len(used), len(objects)), np.int64)
-        kinds[codes, rows[live]], bits[codes, rows[live]] = values.kind[live], values.value[live]
-        named = ((texts[code], at) for at, code in enumerate(used.tolist()) if texts[code])
-        return {name: Cells(kinds[at], bits[at], b"", values.met) for name, at in sorted(named)}
+        kinds, bits = (np.zeros((used.sum(), len(objects)), it) for it in (np.uint8, np.int64))
+        kinds[places], bits[places] = values.kind, values.value
+        return list(compress(texts, used)), kinds, bits  # type: ignore[return-value]
 
 
 def _checked(features: Any, row: int, sieve: Sieve) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A msgspec type with just the mapped paths, so that the rest of a record is never built."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +9,7 @@ import msgspec
 import numpy as np
 
 from worker.events.cells import Cells, packable
-from worker.events.outcomes import Unusable
+from worker.events.outcomes import Sieve, Unusable
 from worker.events.packing import UNPACKABLE, pack, unpack
 from worker.events.paths import Steps
 
@@ -69,6 +70,7 @@ class Layout:
         nodes = list(self.root.walk())
         for node in reversed(nodes):
             node.type = _struct(node, sparse) if node.children else node.type
+        self._list_type = list[self.root.type | None]  # type: ignore[name-defined]
         self._leaves = {node.steps: slot for slot, node in enumerate(nodes) if not node.children}
         self._key_sizes = np.array([len(pack(n.steps[-1])) if n.steps else 0 for n in nodes])
         self._extents = np.array([len(list(node.walk())) for node in nodes])
@@ -81,13 +83,18 @@ class Layout:
             node = node.children[step]
         return node
 
-    def convert(self, value: Any) -> Any:
-        """A record from Python's own types."""
-        try:
-            record = msgspec.convert(value, self.root.type)
-        except msgspec.ValidationError:
-            record = None
-        return self.project(value) if record is None else record
+    def convert(self, values: list[Any], sieve: Sieve) -> list[Any]:
+        """Records from Python's own types. A value in the sieve is None, and stays so."""
+        with suppress(msgspec.ValidationError):
+            return list(msgspec.convert(values, self._list_type))
+        records = []
+        for row, value in enumerate(values):
+            try:
+                records.append(self.project(value))
+            except Unusable as why:
+                sieve.drop_row(row, why)
+                records.append(None)
+        return records
 
     def project(self, value: Any) -> Any:
         """The slow way to a record, for a value that its type doesn't fit."""

@@ -12,7 +12,7 @@ from worker.events.outcomes import Sieve, Unusable
 
 T = TypeVar("T")
 
-_REMEMBERED = 2**17
+_REMEMBERED = 2**18
 
 
 def raw_keys(cells: Cells) -> Keys:

@@ -33,6 +33,15 @@ def stripped(column: pl.Series) -> pl.Series:
     return text.set(nothing, None) if nothing.any() else text
 
 
+def unwrapped(column: pl.Series) -> pl.Series:
+    """Names and codes, without what spreadsheets and pandas make of a whole or missing number."""
+    if column.dtype.is_float():
+        return column.fill_nan(None)
+    if not column.str.contains_any(["'", "=", ".0"]).any():
+        return column
+    return column.str.replace(r"""^(?:'(\d+)|="(.*)"|(\d+)\.0+)$""", "${1}${2}${3}")
+
+
 class Conventions:
     """`scan(role)` goes through the file from its start, giving that role's columns of text."""
 
@@ -82,21 +91,19 @@ class Conventions:
             return self._epochs(numbers).otherwise(cells_of(rest))
         return cells_of(written_times(column, lambda: self._day_first))
 
-    def names(self, column: pl.Series, title: str | None = None) -> Cells:
-        """`title` is given for an id, a card or a merchant, whose every digit matters."""
+    def require_exact(self, column: pl.Series, title: str) -> None:
+        """Refuse ids, cards or merchants that have lost digits."""
         if column.dtype.is_float():
             exact = 2**24 if column.dtype == pl.Float32 else 2**53
-            if title and (column.abs().fill_nan(None) >= exact).any():
-                raise self._ruined(f"values of {title}")
-            column = column.fill_nan(None)
-        if column.dtype == pl.String and column.str.contains(r"""^['=]|\.0+$|[eE]\+""").any():
-            if title and column.str.contains(_ROUNDED).any():
-                raise self._ruined(f"values of {title}")
-            # What spreadsheets and pandas make of a whole number.
-            column = column.str.replace(r"""^(?:'(\d+)|="(.*)"|(\d+)\.0+)$""", "${1}${2}${3}")
-        if title and column.dtype in (pl.String, pl.Int64) and _last_digits_lost(column):
+            ruined = (column.abs().fill_nan(None) >= exact).any()
+        else:
+            ruined = column.dtype in (pl.String, pl.Int64) and _last_digits_lost(column)
+        if column.dtype == pl.String:
+            ruined |= (
+                column.filter(column.str.contains("+", literal=True)).str.contains(_ROUNDED).any()
+            )
+        if ruined:
             raise self._ruined(f"values of {title}")
-        return cells_of(column)
 
     @cached_property
     def _day_first(self) -> bool:

@@ -10,6 +10,7 @@ from worker.events.files.opening import open_text
 from worker.settings.input import InputSettings
 
 _USUAL_LINE_SIZE = 128
+_LARGEST_BLOCK = 2**22  # Beyond this the parsed lines fall out of the processor's cache.
 
 
 def read_lines(
@@ -19,7 +20,7 @@ def read_lines(
     # Bytes that aren't UTF-8 pass through, so that only their own line is rejected.
     with open_text(path, settings, "surrogateescape") as file:
         first = True
-        while text := file.block(rows * _USUAL_LINE_SIZE):
+        while text := file.block(min(rows * _USUAL_LINE_SIZE, _LARGEST_BLOCK)):
             if first and _is_one_document(text, settings):
                 records = _elements(path, text + file.stream.read())
                 for start in range(0, len(records), rows):

@@ -11,10 +11,11 @@ import polars as pl
 from worker.arrays import Bools
 from worker.events.cells import Cells, Table
 from worker.events.features import OPEN_FEATURES
-from worker.events.files.conventions import Conventions, Role, stripped
+from worker.events.files.conventions import Conventions, Role, stripped, unwrapped
 from worker.events.files.delimited import OVERFLOW, DelimitedFile
 from worker.events.files.headers import column_names, find_column
 from worker.events.files.parquet import ParquetFile
+from worker.events.files.series import cells_of
 from worker.settings.input import InputSettings
 
 FEATURE_PREFIX = f"{OPEN_FEATURES}."
@@ -43,7 +44,7 @@ class TableFile:
         wanted = [name for it in roles for name in column_names(it)]
         self._file = ParquetFile(path) if parquet else DelimitedFile(path, settings, wanted)
         self.names = self._file.names
-        self._roles = dict(roles)
+        self._roles, self._delimited = dict(roles), not parquet
         self.found: dict[str, list[int]] = {}
         for it in roles:
             places = [find_column(path, self.names, name) for name in column_names(it)]
@@ -76,7 +77,9 @@ class TableFile:
             return self._conventions.numbers(column)
         if role == "time":
             return self._conventions.times(column, whole=path not in self._split_time)
-        return self._conventions.names(column, path if role == "name" else None)
+        if role == "name":
+            self._conventions.require_exact(column, path)
+        return cells_of(unwrapped(column) if self._delimited or column.dtype.is_float() else column)
 
     def _places(self, role: Role) -> list[int]:
         return [at for path, it in self.found.items() if self._roles[path] == role for at in it]
@@ -90,14 +93,16 @@ class TableFile:
 
     def _frames(self, rows: int) -> Iterator[tuple[pl.DataFrame, Counter[str], float]]:
         used = {at for places in self.found.values() for at in places}
+        loose = set(map(str, self._places("number") + self._places("time")))
+        if self._delimited:
+            loose = {*map(str, used), OVERFLOW}
         for frame, share_read in self._file.frames(used, rows):
             frame = frame.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
-            texts = [
-                name for name in (*map(str, used), OVERFLOW) if frame.schema.get(name) == pl.String
-            ]
-            frame = frame.with_columns(stripped(frame[name]) for name in texts)
+            frame = frame.with_columns(
+                stripped(frame[it]) for it in loose if frame[it].dtype == pl.String
+            )
             skipped: Counter[str] = Counter()
-            if isinstance(self._file, DelimitedFile):
+            if self._delimited:
                 frame, skipped = self._data_rows(frame)
             yield frame, skipped, share_read
 

@@ -1,8 +1,11 @@
 """The encodings of a record's value. Each turns bytes into the structs of a `Layout`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
+import numpy as np
+
+from worker.arrays import Floats
 from worker.events.outcomes import Sieve, Skip
 
 TOMBSTONE = Skip("tombstone")
@@ -28,7 +31,7 @@ class Format(Protocol):
         ...
 
 
-def arrival_s(message: Message) -> float | None:
-    """The message's Kafka timestamp, if it has one that can be a date."""
-    kind, milliseconds = message.timestamp()
-    return milliseconds / 1000 if kind and 0 <= milliseconds < 2**47 else None
+def arrival_s(messages: Iterable[Message]) -> Floats:
+    """Each message's Kafka timestamp, or NaN if it has none that can be a date."""
+    milliseconds = np.array([message.timestamp()[1] for message in messages], np.float64)
+    return np.where((milliseconds >= 0) & (milliseconds < 2**47), milliseconds / 1000, np.nan)

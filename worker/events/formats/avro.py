@@ -3,8 +3,10 @@
 import json
 from collections.abc import Sequence
 from io import BytesIO
+from itertools import repeat
 from typing import Any
 
+import numpy as np
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from fastavro import parse_schema, schemaless_reader
 from fastavro.schema import SchemaParseException, UnknownType
@@ -37,18 +39,19 @@ class Avro:
     def read(
         self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
     ) -> list[Any]:
-        records: list[Any] = [None] * len(values)
-        schema, convert = self._schema, self._layout.convert
-        for row, value in enumerate(values):
+        if self._recursive:
+            deep = [len(value or b"") > _LARGEST_RECURSIVE for value in values]
+            sieve.drop(np.array(deep, np.bool_), _MAY_BE_DEEP)
+            values = [b"" if too_deep else it for it, too_deep in zip(values, deep, strict=True)]
+        parsed: list[Any] = []
+        parsing = map(schemaless_reader, map(BytesIO, values), repeat(self._schema))  # type: ignore[arg-type]
+        while len(parsed) < len(values):
             try:
-                if self._recursive and len(value or b"") > _LARGEST_RECURSIVE:
-                    raise _MAY_BE_DEEP
-                records[row] = convert(schemaless_reader(BytesIO(value or b""), schema))
-            except Unusable as why:
-                sieve.drop_row(row, why)
+                parsed.extend(parsing)
             except Exception:  # fastavro has no error class for bad data.
-                sieve.drop_row(row, _NOT_AVRO)
-        return records
+                sieve.drop_row(len(parsed), _NOT_AVRO)
+                parsed.append(None)
+        return self._layout.convert(parsed, sieve)
 
 
 def _parse(

@@ -23,9 +23,9 @@ class Record:
     _message: Message = field(repr=False)
 
     @property
-    def timestamp(self) -> float | None:
-        """The record's Kafka timestamp in seconds. In a file, its line's number."""
-        return arrival_s(self._message)
+    def timestamp(self) -> float:
+        """The record's Kafka timestamp in seconds, or NaN. In a file, its line's number."""
+        return float(arrival_s([self._message])[0])
 
     @property
     def headers(self) -> dict[str, bytes | None]:
@@ -39,13 +39,13 @@ class UserFunction:
     def read(
         self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
     ) -> list[Any]:
-        records: list[Any] = [None] * len(values)
+        events: list[Any] = [None] * len(values)
         for row, value in enumerate(values):
             try:
-                records[row] = self._layout.convert(self._call(value, messages[row]))
+                events[row] = self._call(value, messages[row])
             except (Unusable, Skip) as why:
                 sieve.drop_row(row, why)
-        return records
+        return self._layout.convert(events, sieve)
 
     def _call(self, value: bytes | None, message: Message) -> Any:
         if not value:

@@ -1,7 +1,7 @@
 """Records framed with the id of their schema, as Confluent's serializers write them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
@@ -108,6 +108,8 @@ class Framed:
                 read = [None] * len(rows)
             for at, why in faults.dropped.items():
                 sieve.drop_row(rows[at], why)
+            if len(rows) == len(values):
+                return read
             for row, record in zip(rows, read, strict=True):
                 records[row] = record
         return records
@@ -138,16 +140,21 @@ class Framed:
 
 def _by_schema(
     values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
-) -> dict[bytes, tuple[list[int], list[bytes | None]]]:
+) -> Mapping[bytes, tuple[Sequence[int], list[bytes | None]]]:
     """For each schema id, the rows that have it and what follows it in each."""
+    headers = [message.headers() for message in messages]
+    if any(headers):
+        frames = (dict(it or ()).get(_HEADER) or b"" for it in headers)
+        pairs = zip(frames, values, strict=True)
+        values = [None if value is None else frame + value for frame, value in pairs]
+    numbers = {value and value[:5] for value in values}
+    if len(numbers) == 1 and (number := numbers.pop()) and number[0] == 0:
+        return {number: (range(len(values)), [value and value[5:] for value in values])}
     groups: dict[bytes, tuple[list[int], list[bytes | None]]] = defaultdict(lambda: ([], []))
     for row, value in enumerate(values):
         if value is None:
             sieve.drop_row(row, TOMBSTONE)
             continue
-        headers = messages[row].headers()
-        if headers and (frame := dict(headers).get(_HEADER)):
-            value = frame + value
         size = _ID_SIZES.get(value[0], 1) if value else 0
         rows, payloads = groups[value[:size]]
         rows.append(row)
