@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 _CARDS, _DAYS, _EVENTS = 1000, 60, 150_000
 _EVENTS_A_SECOND = 10_000
 _SHOW_EVERY_S = 0.75
+_WITH_ANALYSTS = "Simulated analysts judge each alert, and the worker learns from them."
+_WITHOUT_ANALYSTS = "To see it learn from analysts too, install OpenMP (libgomp1 or libomp)."
 _OUTCOMES = {
     "scored": "scored",
     "warm_up": "used to warm up",
@@ -65,18 +67,24 @@ def _simulate(settings: "Settings", out: "Console") -> None:
     from worker.settings.input import InputSettings
 
     out.print(f"Simulating {_CARDS:,} cards for {_DAYS} days, with planted attacks.", style="bold")
-    out.print("Simulated analysts judge each alert, and the worker learns from them.")
     with _stage(settings.model_copy(update={"input": InputSettings()}), out) as stage:
         from worker.demo.scorecard import Scorecard
-        from worker.demo.show import play_simulation
+        from worker.demo.show import can_learn, play_simulation
         from worker.demo.simulator import Simulator
 
         simulator = Simulator(cards=_CARDS, events=_EVENTS, days=_DAYS, seed=settings.seed)
         scorecard = Scorecard(simulator.attacks)
-        steps = play_simulation(stage, simulator, scorecard, rate=_EVENTS_A_SECOND)
+        analysts = can_learn()
+        out.print(_WITH_ANALYSTS if analysts else _WITHOUT_ANALYSTS)
+        steps = play_simulation(
+            stage, simulator, scorecard, rate=_EVENTS_A_SECOND, analysts=analysts
+        )
         _watch(_announcing_the_ranker(steps, scorecard, out), stage, out)
     _show_attacks(scorecard, out)
     _show_feedback(scorecard, out)
+    if analysts and not scorecard.ranker_time:
+        newest = next(iter(stage.models().values()))
+        out.print(f"No ranker went live: {newest['ranker_verdict'].rstrip('.')}.")
     out.print(
         "\nThis traffic is made up. To measure on yours: fraud-worker backtest FILE --out DIR"
     )
@@ -84,10 +92,12 @@ def _simulate(settings: "Settings", out: "Console") -> None:
 
 def _replay(file: Path, settings: "Settings", out: "Console") -> None:
     out.print(f"Replaying {printable(file)}.", style="bold")
-    with _stage(settings, out) as stage:
-        from worker.demo.show import play_file
+    with out.status("Reading the file"):
+        from worker.demo.show import open_file, play_file
 
-        _watch(play_file(stage, file), stage, out)
+        chunks = open_file(file, settings.input)
+    with _stage(settings, out) as stage:
+        _watch(play_file(stage, chunks), stage, out)
     counts = stage.status.counts
     if not counts["scored"]:
         out.print("Nothing was scored: the first model needs about 1,000 valid events.")
@@ -173,8 +183,6 @@ def _show_feedback(scorecard: "Scorecard", out: "Console") -> None:
     ]
     out.print()
     out.print(table(["judged by", ">alerts", ">precision", ">fraud flagged"], rows))
-    if not scorecard.ranker_time:
-        out.print("No ranker beat the forest on these verdicts, so none went live.")
 
 
 def _share(part: int, whole: int) -> str:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from importlib import import_module
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +11,8 @@ from worker.demo.feed import paced
 from worker.demo.scorecard import Scorecard
 from worker.demo.simulator import Simulator
 from worker.demo.stage import Alert, Stage
-from worker.events.files.records import file_records
+from worker.events.files.records import Records, file_records
+from worker.settings.input import InputSettings
 from worker.stream.verdicts import Verdict
 
 _STEP_S = 0.1
@@ -22,27 +25,43 @@ class Step(NamedTuple):
     """New since the step before."""
 
 
+def can_learn() -> bool:
+    """LightGBM, which trains the ranker, loads only where the system has OpenMP."""
+    try:
+        import_module("lightgbm")
+    except OSError:
+        return False
+    return True
+
+
 def play_simulation(
-    stage: Stage, simulator: Simulator, scorecard: Scorecard, *, rate: float
+    stage: Stage, simulator: Simulator, scorecard: Scorecard, *, rate: float, analysts: bool
 ) -> Iterator[Step]:
-    """Send the traffic, while analysts who are never wrong give a verdict on each alert."""
+    """Send the traffic, while any `analysts`, who are never wrong, judge each alert."""
     for traffic in paced(simulator, rate, step_s=_STEP_S):
         scorecard.tell(traffic)
         stage.send(traffic.keys(), traffic.values())
         if stage.sent == simulator.events:
             stage.catch_up()
         alerts, now = stage.take_alerts(), datetime.fromtimestamp(traffic.time[-1], UTC)
-        scorecard.count(alerts, stage.rankers())
-        stage.give(
-            Verdict(id=alert["event"]["id"], fraud=scorecard.is_fraud(alert), known_at=now)
-            for alert in alerts
-        )
+        scorecard.count(alerts, {name: it["ranker"] for name, it in stage.models().items()})
+        if analysts:
+            stage.give(
+                Verdict(id=alert["event"]["id"], fraud=scorecard.is_fraud(alert), known_at=now)
+                for alert in alerts
+            )
         yield Step(stage.sent / simulator.events, alerts)
 
 
-def play_file(stage: Stage, path: Path) -> Iterator[Step]:
-    """Send the file's rows as `send` does, as fast as the worker takes them."""
-    for records in file_records(path, stage.settings.input, chunk_rows=4096):
+def open_file(path: Path, settings: InputSettings) -> Iterator[Records]:
+    """The file's rows, as `send` sends them. A fault at its start is raised at once."""
+    chunks = file_records(path, settings, chunk_rows=4096)
+    return chain(list(islice(chunks, 1)), chunks)
+
+
+def play_file(stage: Stage, chunks: Iterator[Records]) -> Iterator[Step]:
+    """Send the records as fast as the worker takes them."""
+    for records in chunks:
         stage.send(records.keys, records.values)
         yield Step(records.share_read, stage.take_alerts())
     stage.catch_up()

@@ -89,10 +89,10 @@ class Stage:
         """Those that have arrived since the last call."""
         return [self._alerts.popleft() for _ in range(len(self._alerts))]
 
-    def rankers(self) -> dict[str, bool]:
-        """Whether each recent model has a ranker."""
+    def models(self) -> dict[str, dict[str, Any]]:
+        """The recent models' summaries by name, newest first."""
         entries = Models(self._redis, self.settings).catalog().entries
-        return {name: entry.about["summary"]["ranker"] for name, entry in entries.items()}
+        return {name: entry.about["summary"] for name, entry in entries.items()}
 
     def close(self) -> None:
         """librdkafka complains of a producer that ends with records on their way."""
@@ -144,7 +144,11 @@ def _mock_cluster() -> Iterator[KafkaSettings]:
         (broker,) = owner.list_topics().brokers.values()
         # The mock holds an empty fetch for all of its wait, even if records arrive.
         client: ClientSettings = {"fetch.wait.max.ms": 10}
-        kafka = KafkaSettings(bootstrap_servers=f"{broker.host}:{broker.port}", client=client)
+        kafka = KafkaSettings(
+            bootstrap_servers=f"{broker.host}:{broker.port}",
+            client=client,
+            max_rejections_in_a_row=0,
+        )
         for topic in (name for key, name in kafka if key.endswith("_topic")):
             owner.list_topics(topic)  # Asking about a topic creates it.
         yield kafka
