@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from worker.arrays import Arrays, Floats
+from worker.compiled import kernel
 
 _KNOTS = 48
 _TAIL_ROWS = 25
@@ -39,10 +40,10 @@ class Calibration:
         scale = (excess.sum() + _PRIOR_ROWS * usual_tail_scale) / (tail_rows - 1 + _PRIOR_ROWS)
         return cls(scores, -np.log10(1 - below / (2 * count)), float(scale))
 
-    def risk(self, scores: Floats) -> Floats:
-        beyond = np.maximum(scores - self.scores[-1], 0) / (self.tail_scale * math.log(10))
-        risk: Floats = np.interp(scores, self.scores, self.risks) + beyond
-        return risk
+    def risk(self, scores: Floats, *, heavy_tail: bool = False) -> Floats:
+        """A heavy tail is exponential for one unit of risk, and a power law from there on."""
+        tail = self.tail_scale * math.log(10)
+        return _risk(scores, self.scores, self.risks, tail, heavy_tail)
 
     def to_arrays(self) -> Arrays:
         return {"scores": self.scores, "risks": self.risks, "tail": np.array([self.tail_scale])}
@@ -50,3 +51,21 @@ class Calibration:
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
         return cls(arrays["scores"], arrays["risks"], float(arrays["tail"][0]))
+
+
+@kernel
+def _risk(scores: Floats, knots: Floats, risks: Floats, tail: float, heavy_tail: bool) -> Floats:
+    result = np.empty(len(scores))
+    for i, score in enumerate(scores):
+        above = 0
+        for knot in knots:
+            above += knot <= score
+        if above == 0:
+            result[i] = risks[0]
+        elif above < len(knots):
+            part = (score - knots[above - 1]) / (knots[above] - knots[above - 1])
+            result[i] = risks[above - 1] + part * (risks[above] - risks[above - 1])
+        else:
+            beyond = (score - knots[-1]) / tail
+            result[i] = risks[-1] + (1 + math.log(beyond) if heavy_tail and beyond > 1 else beyond)
+    return result

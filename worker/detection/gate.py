@@ -8,6 +8,8 @@ from worker.arrays import Floats
 from worker.detection.ranker import Booster
 from worker.detection.rows import Rows, joined
 
+_NOISE = 0.4
+"""A live ranker may trail by this much over the root of the frauds, which is mere chance."""
 _LEAST_CLEARED = 10
 _DEVIATIONS_TO_ENTER = 2.5
 _DEVIATIONS_TO_STAY = 1.0
@@ -27,6 +29,11 @@ class Lessons(NamedTuple):
     ordinary: Rows
     """Presumed ordinary, never trained on."""
 
+    def teach(self, examples: Rows, seed: int) -> Booster:
+        # Cleared events are the top of ordinary traffic, so training on these would hide that top.
+        unseen = ~np.isin(examples.notes["id"], self.ordinary.notes["id"])
+        return Booster.fit(joined([examples.take(unseen), self.background]), seed)
+
 
 def examine(lessons: Lessons, is_live: bool, seed: int) -> Verdict:
     """Train on the earlier half of the frauds, and compare with the forest on the later half."""
@@ -36,14 +43,14 @@ def examine(lessons: Lessons, is_live: bool, seed: int) -> Verdict:
     fraud = later.notes["fraud"]
     if not fraud.any():
         return Verdict(False, "the confirmed frauds all have one time, so none can be held out")
-    booster = Booster.fit(joined([examples.take(~is_later), lessons.background]), seed)
+    booster = lessons.teach(examples.take(~is_later), seed)
     log_odds = booster.log_odds(later)
     ranker = _catch(log_odds[fraud], booster.log_odds(lessons.ordinary))
     forest = _catch(unaided(later)[fraud], unaided(lessons.ordinary))
     scores = (
         f"on {fraud.sum()} later frauds the ranker scores {ranker:.2f}, the forest {forest:.2f}"
     )
-    if ranker <= forest:
+    if ranker + is_live * _NOISE / np.sqrt(fraud.sum()) <= forest:
         return Verdict(False, scores)
     # Verdicts fall on flagged events alone, so a ranker can win by learning what gets flagged.
     if np.count_nonzero(~fraud) >= _LEAST_CLEARED:

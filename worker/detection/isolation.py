@@ -55,7 +55,8 @@ class Isolation:
         return scores, self.forest_risk.risk(scores) + added
 
     def risk(self, rows: Rows, event_risk: Floats) -> Floats:
-        return self.whole_risk.risk(_with_memory(event_risk, rows))
+        # Honest traffic goes far out of range more often than an exponential tail would have it.
+        return self.whole_risk.risk(_with_memory(event_risk, rows), heavy_tail=True)
 
     def attribute(self, rows: Rows, scores: Floats) -> tuple[tuple[str, ...], Floats]:
         """Features, and (rows, features): how much of each row's risk is owed to each.

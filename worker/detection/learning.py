@@ -10,6 +10,7 @@ from worker.detection.gate import Lessons, examine
 from worker.detection.model import Model, Trial
 from worker.detection.notice import Notice
 from worker.detection.ranker import Booster, Ranker
+from worker.detection.reservoir import priorities
 from worker.detection.rows import Rows, joined
 from worker.detection.units import WEEK
 
@@ -18,6 +19,7 @@ _MOST_FRAUDS = 4000
 _MOST_CLEARED = 8000
 _MOST_BACKGROUND = 16_000
 _LEAST_BACKGROUND = 200
+_TRAINING_SHARE = 0.4
 _GROWTH = 0.1
 
 
@@ -68,7 +70,7 @@ def learn(
         passed, reason = examine(lessons, live is not None, seed)
     ranker = None
     if passed:
-        booster = Booster.fit(joined([lessons.examples, lessons.background]), seed)
+        booster = lessons.teach(lessons.examples, seed)
         ranker = Ranker.calibrated(booster, lessons.ordinary)
     notice = Notice(_EVENTS[live is not None, passed], {"reason": reason, "frauds": frauds})
     return Learned(ranker, _next_trial(evidence, trial, reason), [notice])
@@ -106,7 +108,9 @@ def _lessons(evidence: Sequence[Evidence], sample: Rows) -> Lessons:
     if delays.any():
         mature_by = max(part.time for part in evidence) - np.median(delays[delays > 0])
         usable &= times <= max(mature_by, np.median(times))
-    for_training = sample.notes["id"] >> np.uint64(8) & np.uint64(1) == 1
+    # A card's events resemble each other, so all of them fall on one side.
+    sides = np.where(sample.notes["card"] == 0, sample.notes["id"], sample.notes["card"])
+    for_training = priorities(sides, seed=-1) < _TRAINING_SHARE
     unlabelled = ~np.isin(sample.notes["id"], examples.notes["id"])
     background = np.flatnonzero(usable & for_training & unlabelled)[:_MOST_BACKGROUND]
     return Lessons(examples, sample.take(background), sample.take(usable & ~for_training))

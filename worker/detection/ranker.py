@@ -1,6 +1,6 @@
 """The model that learns from labels: trees boosted by LightGBM and scored by our kernel."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -74,7 +74,10 @@ class Ranker:
     @classmethod
     def calibrated(cls, booster: Booster, ordinary: Rows) -> Self:
         """`ordinary` are rows that the booster didn't train on."""
-        return cls(booster, Calibration.fit(booster.log_odds(ordinary), _LOG_ODDS_TAIL))
+        fitted = Calibration.fit(booster.log_odds(ordinary), _LOG_ODDS_TAIL)
+        # Ordinary events thin out by e for each unit of log odds. A fatter tail in the sample is
+        # fraud that nobody has reported.
+        return cls(booster, replace(fitted, tail_scale=min(fitted.tail_scale, _LOG_ODDS_TAIL)))
 
     def risk(self, rows: Rows) -> Floats:
         return self.calibration.risk(self.booster.log_odds(rows))

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from worker.arrays import Bools, Records
+from worker.arrays import Bools, Floats32, Records
 from worker.compiled import kernel
 from worker.detection.reservoir import SLICES, in_window
 
@@ -36,7 +36,8 @@ def new_tally() -> Records:
 
 
 @kernel
-def count(tally: Records, notes: Records, opens_case: Bools) -> None:
+def count(tally: Records, notes: Records, event_risk: Floats32, opens_case: Bools) -> None:
+    """Elevated events are counted without card memory, which makes them come in clumps."""
     for i in range(len(notes)):
         risk = notes[i]["unaided_risk"]
         counts = tally[notes[i]["slice"] % SLICES]
@@ -46,7 +47,7 @@ def count(tally: Records, notes: Records, opens_case: Bools) -> None:
             counts["rare"] = counts["alerts"] = counts["cases"] = 0
         counts["events"] += 1
         counts["judged"] += not np.isnan(risk)
-        counts["elevated"] += risk >= _ELEVATED_RISK
+        counts["elevated"] += event_risk[i] >= _ELEVATED_RISK
         counts["rare"] += risk >= _RARE_RISK
         counts["alerts"] += notes[i]["flagged"]
         counts["cases"] += opens_case[i]
