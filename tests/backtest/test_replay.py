@@ -72,7 +72,7 @@ def test_without_feedback_the_labels_change_no_score(tmp_path, plain):
 def test_a_label_changes_no_score_before_it_is_known(tmp_path, fed):
     changed = backtest(
         tmp_path,
-        traffic().with_columns(label=pl.col("label") | (pl.int_range(pl.len()) >= 3000)),
+        traffic().with_columns(label=(pl.col("label") == 1) | (pl.int_range(pl.len()) >= 3000)),
         feedback=BOTH,
     )
     times = epoch_s(traffic())

@@ -1,5 +1,3 @@
-import threading
-import time
 import uuid
 import zlib
 
@@ -8,13 +6,12 @@ import pytest
 from confluent_kafka import Producer
 
 from tests.backtest.history import backtest, backtest_source, epoch_s, traffic
+from tests.stream.rig import Rig
 from worker.backtest.bounds import Bound, Span
 from worker.backtest.label_sources import truth_from_topic
 from worker.backtest.sources import TopicSource
 from worker.errors import SetupError
 from worker.settings import Settings
-from worker.store.connection import connect
-from worker.store.models import Models
 
 
 @pytest.fixture(scope="module")
@@ -130,39 +127,12 @@ def test_labels_can_come_from_a_feedback_topic(tmp_path, kafka, settings, plain)
     assert result.metrics["average_precision"] == plain.metrics["average_precision"]
 
 
-def test_with_a_pinned_model_run_flags_the_same_events(
-    tmp_path, kafka, redis_server, triple, plain
-):
-    from worker.stream.queue import read_alerts
-    from worker.stream.status import Status
-    from worker.stream.worker import run_worker
-
-    topics = {
-        name: new_topic(kafka) for name in ("alerts_topic", "dead_letter_topic", "feedback_topic")
-    }
-    settings = Settings(
-        name=triple,
-        kafka={"bootstrap_servers": kafka.bootstrap_servers, "input_topic": triple, **topics},
-        redis={"url": redis_server.url},
-    )
-    models = Models(connect(settings), settings)
-    models.publish(plain.model)
-    models.pin()
-    stop, status = threading.Event(), Status()
-    worker = threading.Thread(target=run_worker, args=(settings, stop), kwargs={"status": status})
-    worker.start()
-    deadline = time.monotonic() + 120
-    while (
-        status.counts["records"] < len(traffic())
-        and worker.is_alive()
-        and time.monotonic() < deadline
-    ):
-        time.sleep(0.05)
-    stop.set()
-    worker.join()
-
-    batches = read_alerts(settings, threading.Event(), from_start=True, follow=False)
-    live = {alert["alert_id"]: alert for batch in batches for alert in batch}
-    replayed = replay(tmp_path, triple, settings, pinned=plain.model).alerts
+def test_with_a_pinned_model_run_raises_the_same_alerts(tmp_path, kafka, redis_server, plain):
+    with Rig(kafka, redis_server, tmp_path, partitions=3) as rig:
+        rig.pin(plain.model)
+        rig.send(zip(traffic()["card"], traffic().write_ndjson().splitlines(), strict=True))
+        rig.run()
+        live = {alert["alert_id"]: alert for alert in rig.alerts()}
+        replayed = replay(tmp_path, rig.input, rig.settings, pinned=plain.model).alerts
     assert replayed
     assert {alert["alert_id"]: alert for alert in replayed} == live

@@ -36,11 +36,24 @@ def test_labels_that_are_of_no_use_are_counted_and_listed(tmp_path):
     words = ["no", "yes", "yes", "no", "no", "perhaps", "yes"]
     result = labelled_by(tmp_path, pl.DataFrame({"id": ids, "label": words}))
     assert result.metrics["labels"] == {
-        "fraud": 1, "genuine": 1, "unlabelled": 5998, "blank_is_genuine": False,
-        "unmatched": 1, "repeated": 1, "corrected": 1, "rejected": 2,
+        "fraud": 1,
+        "genuine": 1,
+        "unlabelled": 5998,
+        "blank_is_genuine": False,
+        "unmatched": 1,
+        "repeated": 1,
+        "corrected": 1,
+        "rejected": 2,
     }
     assert pl.read_csv(result.folder / "unmatched.csv").rows() == [("gone", True)]
     assert pl.read_csv(result.folder / "rejected.csv")["cause"].to_list() == ["bad_label", "no_id"]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
+def test_the_label_known_last_counts_wherever_it_stands(tmp_path, suffix):
+    known_at = ["2025-03-02T00:00:00Z", "2025-03-01T00:00:00Z"]
+    labels = pl.DataFrame({"id": ["tx_5000"] * 2, "fraud": [True, False], "known_at": known_at})
+    assert labelled_by(tmp_path, labels, suffix).metrics["frauds"] == 1
 
 
 @pytest.mark.parametrize(

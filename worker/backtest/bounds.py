@@ -66,9 +66,9 @@ class RunIn:
     share: float = 0.0
 
     @classmethod
-    def parse(cls, text: str | None) -> "RunIn":
+    def parse(cls, text: str | None, default: datetime | None = None) -> "RunIn":
         if text is None:
-            return cls()
+            return cls(until=default.timestamp() if default else None)
         text = text.strip().lower()
         if re.fullmatch(r"[0-9]{1,2}(\.[0-9]+)? ?%", text):
             return cls(share=float(text[:-1]) / 100)

@@ -119,7 +119,9 @@ def _varies(values: Floats) -> bool:
 
 
 def _unit(values: Floats) -> float:
-    return float(np.quantile(np.abs(values[values != 0]), 0.25))
+    # Values on both sides of zero would be torn in two by a narrow linear part.
+    signed = (values < 0).mean() > 0.1
+    return float(np.quantile(np.abs(values[values != 0]), 0.9 if signed else 0.25))
 
 
 def _most_telling(

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from worker.arrays import Floats
 from worker.backtest.bounds import Span
 from worker.backtest.intake import Fault, file_place, topic_place
 from worker.backtest.topic import TopicReader, places_of
@@ -18,21 +19,23 @@ from worker.events.conditions import TruthReader
 from worker.events.decoder import Decoder
 from worker.events.files.conventions import Role
 from worker.events.files.opening import kind_of
-from worker.events.files.sources import FileSource
+from worker.events.files.sources import RAGGED, FileSource
 from worker.events.files.tables import TableFile
 from worker.events.mapping import Mapping, RawEvents
 from worker.events.outcomes import Places, Sieve, Unusable
 from worker.events.terms import BatchText, TermReader
+from worker.events.times import TimeReader
 from worker.kafka import require_topics
 from worker.settings import Settings
 from worker.settings.input import InputSettings
 
 _CHUNK_ROWS = 2**16
-_SCHEMA = pl.Schema({"id": pl.String, "key": pl.UInt64, "label": pl.Float64})
-_AS_FOR_EVENTS = {"values", "tokens", "encoding", "separator"}
+_SCHEMA = pl.Schema(
+    {"id": pl.String, "key": pl.UInt64, "label": pl.Float64, "known_at": pl.Float64}
+)
+_AS_FOR_EVENTS = {"values", "tokens", "encoding", "separator", "day_first", "time_zone"}
 _NO_ID = Unusable("no_id", "The label has no id.")
 _NO_LABEL = Unusable("no_label", "The label says neither fraud nor genuine.")
-_RAGGED = Unusable("ragged_row", "The row has more cells than the header: check its quotes.")
 
 
 def truth_from_file(path: Path, settings: Settings, columns: Sequence[str] = ()) -> Truth:
@@ -49,7 +52,7 @@ def truth_from_file(path: Path, settings: Settings, columns: Sequence[str] = ())
 
 def truth_from_topic(topic: str, settings: Settings) -> Truth:
     """The whole of a topic in the feedback format."""
-    mapping = InputSettings(label="fraud", tokens=settings.input.tokens)
+    mapping = InputSettings(label="fraud", time="known_at", tokens=settings.input.tokens)
     decoder = Decoder(mapping, CardNames(mapping, may_number=True), ("fraud",))
     partitions = require_topics(settings, topic)[topic]
     with TopicReader(settings, topic, partitions, Span()) as reader:
@@ -69,7 +72,9 @@ def _file_mapping(events: InputSettings, columns: Sequence[str]) -> InputSetting
     usual = (ids if ids[1:] else _any_of(*ids, "id"), _any_of(events.label, "label", "fraud"))
     id_path, label = (*map(str.strip, columns), "")[:2] if columns else usual
     shared = {name: getattr(events, name) for name in _AS_FOR_EVENTS}
-    return InputSettings().model_copy(update={**shared, "id": id_path, "label": label})
+    return InputSettings().model_copy(
+        update={**shared, "id": id_path, "label": label, "time": "known_at"}
+    )
 
 
 def _any_of(*paths: str) -> str:
@@ -79,7 +84,7 @@ def _any_of(*paths: str) -> str:
 def _table_rows(path: Path, mapping: InputSettings, *, parquet: bool) -> Iterator[RawEvents]:
     roles: dict[str, Role] = dict.fromkeys(mapping.parts("id"), "name")
     roles |= dict.fromkeys(mapping.parts("label"), "code")
-    file = TableFile(path, mapping, roles, parquet=parquet)
+    file = TableFile(path, mapping, roles | {"known_at": "time"}, parquet=parquet)
     if missing := [wanted for wanted in roles if wanted not in file.found]:
         raise SetupError(
             f"{path} has no column {missing[0].replace(' | ', ' or ')}: give --label-columns "
@@ -89,9 +94,9 @@ def _table_rows(path: Path, mapping: InputSettings, *, parquet: bool) -> Iterato
     for rows in file.rows(_CHUNK_ROWS):
         zeros, sieve = np.zeros(rows.count, np.int64), Sieve()
         if rows.ragged is not None:
-            sieve.drop(rows.ragged, _RAGGED)
+            sieve.drop(rows.ragged, RAGGED)
         places = Places(zeros, first + np.arange(rows.count), zeros, zeros)
-        yield RawEvents(rows.table, places, sieve, lambda at: np.full(len(at), np.nan))
+        yield RawEvents(rows.table, places, sieve, lambda at: np.zeros(len(at)))
         first += rows.count
 
 
@@ -107,7 +112,7 @@ def _truth(
             if isinstance(why, Unusable):
                 where = place(raw.places.partition[row], raw.places.offset[row])
                 faults.append((where, why.cause, str(why)))
-    labels = pl.concat(frames)
+    labels = pl.concat(frames).sort("known_at", maintain_order=True).drop("known_at")
     if faults and labels.is_empty():
         raise SetupError(f"No label could be read. {faults[0][0]}: {faults[0][2]}")
     return Truth(labels, faults)
@@ -121,6 +126,7 @@ class _LabelReader:
         self._label = mapping.label
         self._mapping = Mapping(mapping, cards)
         self._ids = TermReader("id", mapping, cards)
+        self._times = TimeReader(mapping)
         self._truths = TruthReader("label", mapping)
 
     def read(self, raw: RawEvents) -> pl.DataFrame:
@@ -135,4 +141,18 @@ class _LabelReader:
         if not len(rows):
             return _SCHEMA.to_frame()
         texts = BatchText({"id": ids}, raw.places).series("id", rows)
-        return pl.DataFrame({"id": texts, "key": ids.keys[rows], "label": labels[rows]})
+        return pl.DataFrame(
+            {
+                "id": texts,
+                "key": ids.keys[rows],
+                "label": labels[rows],
+                "known_at": self._known_at(raw)[rows],
+            }
+        )
+
+    def _known_at(self, raw: RawEvents) -> Floats:
+        """It only orders the words on one id, so a label stays even if this can't be read."""
+        times = self._times.read(raw.table.get("known_at") or Cells.absent(len(raw)), Sieve())
+        missing = np.flatnonzero(np.isnan(times))
+        times[missing] = raw.arrival(missing)
+        return times

@@ -24,14 +24,18 @@ def staging(out: Path) -> Iterator[Path]:
     """A scratch folder on the same disk. If all goes well, the outputs in it move to `out`."""
     try:
         out.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(prefix=".unfinished-", dir=out)
+        with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=out) as scratch:
+            yield Path(scratch)
+            _deliver(Path(scratch), out)
     except OSError as error:
-        raise SetupError(f"Can't write to {out}: {error.strerror}. Choose another --out.") from None
-    with scratch as name:
-        yield Path(name)
-        held_a_backtest = all((out / output).exists() for output in _ALWAYS)
-        for output in (*_SOMETIMES, *_ALWAYS):
-            if (made := Path(name, output)).exists():
-                made.replace(out / output)
-            elif held_a_backtest:
-                (out / output).unlink(missing_ok=True)
+        cause = error.strerror or error
+        raise SetupError(f"Can't write to {out}: {cause}. Choose another --out.") from None
+
+
+def _deliver(scratch: Path, out: Path) -> None:
+    held_a_backtest = all((out / name).exists() for name in _ALWAYS)
+    for name in (*_SOMETIMES, *_ALWAYS):
+        if (scratch / name).exists():
+            (scratch / name).replace(out / name)
+        elif held_a_backtest:
+            (out / name).unlink(missing_ok=True)

@@ -122,6 +122,7 @@ class _Backtest:
             "threshold": detector.threshold if detector.model else None,
             "rates": measurement.rates(detector.threshold) if detector.model else [],
             "feedback": self._feedback(measurement) if fed else None,
+            "alerts_written": self._alerts.count,
             "records": records,
             "labels": labels,
             "refits": self.replay.refits,

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 import polars as pl
@@ -26,6 +27,8 @@ from worker.kafka import require_topics
 from worker.settings import Settings
 
 CHUNK_ROWS = 2**16
+
+T = TypeVar("T")
 
 
 class OutOfOrder(Exception):
@@ -69,7 +72,8 @@ class FileSource:
 
     def _read(self, intake: Intake, stage: str) -> Iterator[Chunk]:
         cards = CardNames(self._input, may_number=True)
-        for read in read_events(self._paths, self._input, cards, chunk_rows=self._chunk_rows):
+        reads = read_events(self._paths, self._input, cards, chunk_rows=self._chunk_rows)
+        for read in _one_ahead(reads):
             intake.reject(
                 [(file_place(read.path, it.offset), it.cause, it.detail) for it in read.rejected]
             )
@@ -131,12 +135,21 @@ def _admit(decoded: Decoded, labels: Floats, span: Span, intake: Intake) -> Chun
     return chunk
 
 
+def _one_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Fetch each item on another thread while the caller works on the one before."""
+    with ThreadPoolExecutor(1, "reader") as reader:
+        coming = reader.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = reader.submit(next, items, None)
+            yield item
+
+
 def _by_clock(frames: Iterable[pl.DataFrame], intake: Intake, chunk_rows: int) -> Iterator[Chunk]:
     sort = DiskSort(intake.folder)
     for frame in frames:
         sort.add(frame)
     done = 0
-    for chunk in sort.chunks(chunk_rows):
+    for chunk in _one_ahead(sort.chunks(chunk_rows)):
         yield chunk
         done += len(chunk)
         intake.progress("Replaying in order", done / sort.rows)

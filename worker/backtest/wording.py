@@ -1,11 +1,12 @@
 """Figures as people read them, for the report and the terminal."""
 
+from collections.abc import Iterator
 from typing import Any
 
 MISSING = "–"
 CONTENDERS = {
     "detector": "This detector",
-    "unaided": "This detector without feedback",
+    "unaided": "Without feedback",
     "plain_forest": "Plain Isolation Forest",
     "largest_amount": "Largest amount first",
     "random": "Random",
@@ -69,46 +70,39 @@ def verdict(metrics: dict[str, Any]) -> str:
 
 def caveats(metrics: dict[str, Any]) -> list[str]:
     """What a reader must know before trusting the figures."""
-    records, labels = metrics["records"], metrics["labels"]
-    rejected, unlabelled = sum(records["rejected"].values()), labels["unlabelled"]
-    blanks = "count as genuine" if labels["blank_is_genuine"] else "count in the volumes alone"
-    notes = {
-        "The source held no events in the span that was asked for.": not records["events"],
-        "The input ended before the warm-up did: give it more events.": (
-            records["warm_up"] and not records["scored"]
-        ),
-        "--score-from is after the last event.": records["scored"] and not metrics["events"],
-        f"Rejected: {counted(rejected, 'record')}, each listed in rejected.csv.": rejected,
-        f"Labels that match no event: {number(labels['unmatched'])}, listed in unmatched.csv.": (
-            labels["unmatched"]
-        ),
-        f"Ids with conflicting labels: {number(labels['corrected'])}. The later one counts.": (
-            labels["corrected"]
-        ),
-        f"Labels that could not be read: {number(labels['rejected'])}, listed in rejected.csv.": (
-            labels["rejected"]
-        ),
-        "Without labels, nothing here says whether the alerts are right.": (
-            metrics["events"] and not metrics["labelled"]
-        ),
-        "No label came due, so --feedback changed nothing.": (
-            metrics["feedback"] and not metrics["feedback"]["delivered"]
-        ),
-        f"Events without a label ({number(unlabelled)}) {blanks}.": (
-            metrics["labelled"] and unlabelled
-        ),
-        "The rows have no time, so they were taken to be a second apart: see input.time.": (
-            not metrics["dated"]
-        ),
-        "No measured event is labelled as fraud.": metrics["frauds"] == 0,
-        f"With only {counted(metrics['frauds'] or 0, 'fraud')}, chance sways these figures.": (
-            0 < (metrics["frauds"] or 0) < 30
-        ),
-        "The model was fixed. If it was trained on these events, the figures flatter it.": (
-            metrics["pinned"]
-        ),
-    }
-    return [note for note, applies in notes.items() if applies]
+    notes = [*_about_events(metrics), *_about_labels(metrics)]
+    return [note for applies, note in notes if applies]
+
+
+def _about_events(metrics: dict[str, Any]) -> Iterator[tuple[object, str]]:
+    records = metrics["records"]
+    rejected, scored = sum(records["rejected"].values()), records["scored"]
+    yield not records["events"], "The source held no event to replay."
+    yield records["warm_up"] and not scored, "The input ended before the warm-up did."
+    yield scored and not metrics["events"], "--score-from is after the last event."
+    yield rejected, f"Rejected records: {number(rejected)}, listed in rejected.csv."
+    yield not metrics["dated"], "The rows have no time and count as a second apart: set input.time."
+    yield metrics["pinned"], "If the fixed model was trained on these events, this flatters it."
+
+
+def _about_labels(metrics: dict[str, Any]) -> Iterator[tuple[object, str]]:
+    labels, feedback, frauds = metrics["labels"], metrics["feedback"], metrics["frauds"]
+    for count, note in (
+        ("unmatched", "Labels that match no event: {}, listed in unmatched.csv."),
+        ("rejected", "Labels that could not be read: {}, listed in rejected.csv."),
+        ("corrected", "Ids with conflicting labels: {}. The later label counts."),
+    ):
+        yield labels[count], note.format(number(labels[count]))
+    blanks, labelled = labels["unlabelled"], metrics["labelled"]
+    fate = "as genuine" if labels["blank_is_genuine"] else "in the volumes alone"
+    yield labelled and blanks, f"Events without a label ({number(blanks)}) count {fate}."
+    yield (
+        metrics["events"] and not labelled,
+        "Without labels, nothing shows which alerts are right.",
+    )
+    yield feedback and not feedback["delivered"], "No label came due, so --feedback did nothing."
+    yield frauds == 0, "No measured event is labelled as fraud."
+    yield frauds and frauds < 30, "With so few frauds, chance sways these figures."
 
 
 def account(metrics: dict[str, Any]) -> list[tuple[str, str]]:

@@ -98,7 +98,7 @@ def backtest(
     models = _models(settings) if publish or model else None
     plan = Plan(
         feedback=_feedback(feedback, verdict_delay, chargeback_delay),
-        run_in=RunIn.parse(score_from),
+        run_in=RunIn.parse(score_from, settings.alerts.start),
         source=_source(settings, files, topic, start, stop),
         truth=_truth(settings, labels, label_columns, labels_topic),
         pinned=_stored(models, model) if models and model else None,
