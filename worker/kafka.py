@@ -12,6 +12,7 @@ from worker.settings import Settings
 
 log = structlog.get_logger()
 
+_REPEAT_AFTER_S = 10.0
 _REFUSALS = (KafkaError._AUTHENTICATION, KafkaError._SSL)
 _NO_SUCH_TOPIC = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
 
@@ -19,11 +20,18 @@ _NO_SUCH_TOPIC = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
 class _ClientLog:
     """Takes librdkafka's lines, which it hands over during `poll`, as a standard logger would."""
 
+    def __init__(self) -> None:
+        self._quiet_until: dict[str, float] = {}
+
     def log(self, level: int, _format: str, facility: str, _client: str, line: str) -> None:
         # Consumers and producers share kafka.client, and each warns of the other's properties.
-        if facility != "CONFWARN":
-            say = log.warning if level >= logging.WARNING else log.info
-            say("kafka_client", facility=facility, detail=line)
+        if facility == "CONFWARN":
+            return
+        if level < logging.WARNING:
+            log.info("kafka_client", facility=facility, detail=line)
+        elif time.monotonic() >= self._quiet_until.get(facility, 0):
+            self._quiet_until[facility] = time.monotonic() + _REPEAT_AFTER_S
+            log.warning("kafka_client", facility=facility, detail=line)
 
 
 def _common(settings: Settings) -> dict[str, Any]:

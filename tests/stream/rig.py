@@ -5,15 +5,21 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
+import traceback
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
 
+from worker.errors import SetupError
 from worker.kafka import consumer_config, producer_config
 from worker.settings import load_settings
 from worker.store.connection import connect
 from worker.store.models import Models
+from worker.stream.status import Status
+from worker.stream.worker import run_worker
 
 TOPICS = ("input_topic", "alerts_topic", "dead_letter_topic", "feedback_topic")
 
@@ -73,19 +79,58 @@ class Process:
         return self.events("worker_stopped")[0]
 
 
+class Threaded:
+    """A worker in this process, which starts sooner and shows its status."""
+
+    def __init__(self, settings):
+        self.status, self._stop = Status(), threading.Event()
+        pool = ThreadPoolExecutor(1)
+        self._run = pool.submit(run_worker, settings, self._stop, self.status)
+        pool.shutdown(wait=False)
+
+    @property
+    def alive(self):
+        return not self._run.done()
+
+    @property
+    def text(self):
+        return "".join(traceback.format_exception(self._run.exception()))
+
+    def await_ready(self):
+        until(lambda: self.status.ready or not self.alive, "the worker to be ready")
+        assert self.alive, self.text
+        return self
+
+    def await_failure(self):
+        """The one line that it stopped with."""
+        error = self._run.exception(120)
+        assert isinstance(error, SetupError), self.text
+        assert "\n" not in str(error)
+        return str(error)
+
+    def kill(self):
+        self._stop.set()
+        self._run.exception(60)
+
+    def stop(self):
+        self._stop.set()
+        self._run.result(30)
+        return self.status.counts
+
+
 class Rig:
     """Use it in a `with` block. `overrides` are dotted settings."""
 
     def __init__(self, kafka, redis, folder, partitions=1, overrides=None, config=None):
         self.name = f"rig-{uuid.uuid4().hex[:10]}"
         self.kafka, self.partitions, self.processes = kafka, partitions, []
-        self._folder, self._config = folder, config
+        self._folder, self._config, self._redis_server = folder, config, redis
+        self._own = {"name": self.name, **{f"kafka.{it}": f"{self.name}-{it}" for it in TOPICS}}
         self.flags = {
-            "name": self.name,
+            **self._own,
             "redis.url": redis.url,
             "http.port": 0,
             "kafka.bootstrap_servers": kafka.bootstrap_servers,
-            **{f"kafka.{topic}": f"{self.name}-{topic}" for topic in TOPICS},
             **(overrides or {}),
         }
         self.settings = load_settings(config, _nested(self.flags))
@@ -126,6 +171,22 @@ class Rig:
         self.processes.append(process)
         return process
 
+    def command(self, *command, overrides=None, stdin=None):
+        """Run a command that ends by itself."""
+        arguments = [sys.executable, "-m", "worker", *self.arguments(*command, overrides=overrides)]
+        return subprocess.run(arguments, input=stdin, capture_output=True, text=True, timeout=120)
+
+    def thread(self, overrides=None):
+        settings = load_settings(self._config, _nested(self.flags | (overrides or {})))
+        self.processes.append(Threaded(settings))
+        return self.processes[-1]
+
+    def run(self, overrides=None):
+        """Work through what has been sent, then stop. Returns the counts."""
+        worker = self.thread(overrides).await_ready()
+        self.drain()
+        return worker.stop()
+
     def send(self, records, topic=None, **placement):
         """`records` are pairs of key and value."""
         for count, (key, value) in enumerate(records, 1):
@@ -133,6 +194,10 @@ class Rig:
             if count % 50_000 == 0:
                 self._producer.flush()
         assert self._producer.flush(120) == 0
+
+    def partitions_seen(self):
+        """Refresh the number of partitions that `send` spreads keys over."""
+        return len(self._producer.list_topics(self.input, 30).topics[self.input].partitions)
 
     def _places(self):
         return [TopicPartition(self.input, number) for number in range(self.partitions)]
@@ -147,8 +212,7 @@ class Rig:
         """Wait until everything that was sent is committed."""
 
         def drained():
-            running = any(process.alive for process in self.processes)
-            assert running or not self.processes, self.processes[-1].text[-3000:]
+            assert any(it.alive for it in self.processes), self.processes[-1].text[-3000:]
             try:
                 return self.committed() == self.ends()
             except KafkaException:
@@ -184,9 +248,25 @@ class Rig:
     def dead_letters(self):
         return [json.loads(message.value()) for message in self.read(self.dead_letter_topic)]
 
+    def expected_alerts(self):
+        """What one undisturbed worker with our pinned model makes of the input, less the ids."""
+        overrides = {key: value for key, value in self.flags.items() if key not in self._own}
+        overrides["kafka.input_topic"] = self.input
+        place = (self.kafka, self._redis_server, self._folder, self.partitions)
+        with Rig(*place, overrides, self._config) as twin:
+            twin.pin(self.models.load_serving(self.models.catalog()))
+            twin.run()
+            return anonymous(twin.alerts())
+
     def pin(self, model):
         self.models.publish(model)
         self.models.pin(model.name)
+
+
+def anonymous(alerts):
+    """Without the ids, which depend on the deployment's name."""
+    assert alerts, "there are no alerts to compare"
+    return [alert | {"alert_id": None, "case_id": None} for alert in alerts]
 
 
 def _nested(flags):

@@ -36,7 +36,7 @@ class InputTopic:
     def __init__(self, settings: Settings) -> None:
         self._name = settings.kafka.input_topic
         self._start_from = settings.kafka.start_from
-        self._consumer = Consumer(consumer_config(settings, log_level=0))
+        self._consumer = Consumer(consumer_config(settings, log_level=0, retry_backoff_ms=10))
         self._admin = AdminClient(producer_config(settings, log_level=0, enable_idempotence=False))
 
     def identity(self) -> Identity:

@@ -2,9 +2,11 @@
 
 import enum
 import sys
+import threading
 import time
 import uuid
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -50,107 +52,143 @@ class Outcome(enum.Enum):
 
 
 class Transactions:
-    """`give_up` says when to stop waiting for a broker that doesn't answer."""
+    """`give_up` says when to stop waiting for a broker that doesn't answer.
+
+    After a broker's restart, librdkafka can block for ever in a call that was given a timeout. So
+    each transaction runs on a thread of its own, which can be left behind with its producer.
+    """
 
     def __init__(self, settings: Settings, topics: Sequence[str], give_up: Callable[[], bool]):
         # An open transaction holds up a partition's next owner until it times out.
         self._config = {"transaction.timeout.ms": 10_000} | producer_config(
-            settings,
-            transactional_id=f"{settings.name}-{uuid.uuid4().hex}",
-            delivery_report_only_error=True,
-            on_delivery=self._note_failure,
+            settings, transactional_id=f"{settings.name}-{uuid.uuid4().hex}"
         )
+        self._patience_s = int(self._config["transaction.timeout.ms"]) / 1000 + _ATTEMPT_S
         self._topics = topics
         self._give_up = give_up
-        self._failure: KafkaError | None = None
-        self._producer: Producer | None = None
+        self._session: _Session | None = None
 
     def open(self) -> bool:
         """Make sure of a producer. A new one ends any transaction that the last left open."""
-        if self._producer is not None:
-            self._producer.poll(0)
-            return True
-        try:
-            producer = Producer(self._config)
-            self._persist(producer, producer.init_transactions)
-            for topic in self._topics:  # Or the first output waits for its topic's metadata.
-                producer.list_topics(topic, _ATTEMPT_S)
-        except KafkaException as error:
-            self._explain("producer_failed", error)
-            return False
-        self._producer = producer
-        return True
+        if self._session is None:
+            self._session = _Session(self._config, self._topics)
+            self._watch(self._session.start)
+        else:
+            self._session.producer.poll(0)
+        return self._session is not None
 
     def commit(
         self, outputs: Sequence[Output], offsets: list[TopicPartition], membership: bytes
     ) -> Outcome:
         """`membership` is the consumer's group metadata, with which Kafka refuses a past owner."""
-        producer = self._producer
-        if producer is None or not _is_member(membership):
+        if self._session is None or not _is_member(membership):
             return Outcome.ABORTED
-        try:
-            producer.begin_transaction()
-            self._produce(producer, outputs)
-            send = partial(producer.send_offsets_to_transaction, offsets, membership)
-            self._persist(producer, send)
-        except KafkaException as error:
-            self._explain("transaction_aborted", error)
-            return self._abort(producer)
-        try:
-            self._persist(producer, producer.commit_transaction)
-        except KafkaException as error:
-            self._explain("transaction_in_doubt", error)
-            self.close()
-            return Outcome.IN_DOUBT
-        return Outcome.COMMITTED
+        commit = partial(self._session.commit, outputs, offsets, membership)
+        return self._watch(commit) or Outcome.IN_DOUBT
 
     def close(self) -> None:
-        if self._producer is not None:
-            self._producer.purge(blocking=False)
-        self._producer = None
+        if self._session is not None:
+            self._session.abandon()
+        self._session = None
 
-    def _produce(self, producer: Producer, outputs: Sequence[Output]) -> None:
+    def _watch(self, work: Callable[[], Outcome | None]) -> Outcome | None:
+        """The work's result. If it fails or outlasts a transaction, the producer is closed."""
+        job, deadline = _in_background(work), time.monotonic() + self._patience_s
+        while not wait([job], 0.1).done and not self._give_up() and time.monotonic() < deadline:
+            pass
+        try:
+            return job.result(0)
+        except (KafkaException, TimeoutError) as error:
+            cause = error.args[0].str() if error.args else "Kafka doesn't answer"
+            log.warning("producer_abandoned", cause=cause)
+            self.close()
+            return None
+
+
+class _Session:
+    """One producer. Once abandoned, it starts no further step, and so commits nothing new."""
+
+    def __init__(self, config: dict[str, Any], topics: Sequence[str]) -> None:
+        self._topics = topics
+        self._abandoned = False
+        self._failures = failures = list[KafkaError]()
+        reports = {
+            "delivery.report.only.error": True,
+            "on_delivery": lambda error, _: failures.append(error),
+        }
+        self.producer = Producer(config | reports)
+
+    def start(self) -> None:
+        self._persist(self.producer.init_transactions)
+        for topic in self._topics:  # Or the first output waits for its topic's metadata.
+            self.producer.list_topics(topic, _ATTEMPT_S)
+
+    def commit(
+        self, outputs: Sequence[Output], offsets: list[TopicPartition], membership: bytes
+    ) -> Outcome:
+        try:
+            self.producer.begin_transaction()
+            self._produce(outputs)
+            self._persist(partial(self.producer.send_offsets_to_transaction, offsets, membership))
+        except KafkaException as error:
+            log.warning("transaction_aborted", cause=error.args[0].str())
+            self._persist(self.producer.abort_transaction)
+            return Outcome.ABORTED
+        self._persist(self.producer.commit_transaction)
+        return Outcome.COMMITTED
+
+    def abandon(self) -> None:
+        self._abandoned = True
+
+    def _produce(self, outputs: Sequence[Output]) -> None:
+        produce = self.producer.produce
         for topic, key, value, timestamp, headers in outputs:
-            while True:
+            while not self._abandoned:
                 try:
-                    producer.produce(topic, value, key, timestamp=timestamp, headers=headers)
+                    produce(topic, value, key, timestamp=timestamp, headers=headers)
                     break
                 except BufferError:
-                    if self._give_up():
-                        raise KafkaException(KafkaError(KafkaError._QUEUE_FULL)) from None
-                    producer.flush(0.1)
+                    self.producer.flush(0.1)
+                except KafkaException as error:
+                    self._require_no_refusal(error)
+                    raise
 
-    def _abort(self, producer: Producer) -> Outcome:
-        try:
-            self._persist(producer, producer.abort_transaction)
-        except KafkaException:
-            self.close()  # No commit was asked for, so the broker can only abort.
-        return Outcome.ABORTED
-
-    def _persist(self, producer: Producer, step: Callable[[float], object]) -> None:
+    def _persist(self, step: Callable[[float], object]) -> None:
         """Repeat a step that timed out. librdkafka resumes it, and sends nothing twice."""
-        waited_from = time.monotonic()
-        while True:
+        while not self._abandoned:
             try:
                 step(_ATTEMPT_S)
                 return
             except KafkaException as error:
-                if not error.args[0].retriable() or self._give_up():
+                self._require_no_refusal(error)
+                if not error.args[0].retriable():
                     raise
-                waited_s = round(time.monotonic() - waited_from)
-                log.warning("waiting_for_kafka", waited_s=waited_s, cause=error.args[0].str())
-                producer.poll(0.05)
+                log.warning("waiting_for_kafka", cause=error.args[0].str())
+                time.sleep(0.05)
+        raise TimeoutError
 
-    def _note_failure(self, error: KafkaError | None, _message: object) -> None:
-        self._failure = self._failure or error
-
-    def _explain(self, event: str, exception: KafkaException) -> None:
-        failure, self._failure = self._failure, None
-        for error in filter(None, (failure, exception.args[0])):
+    def _require_no_refusal(self, exception: KafkaException) -> None:
+        """Some failures would only come again."""
+        self.producer.poll(0)
+        for error in (*self._failures, exception.args[0]):
             if error.code() in _REFUSALS:
                 topics = " and ".join(self._topics)
                 raise SetupError(f"Kafka refused a transaction on {topics}: {error.str()}.")
-        log.warning(event, cause=exception.args[0].str())
+        self._failures.clear()
+
+
+def _in_background(work: Callable[[], Outcome | None]) -> Future[Outcome | None]:
+    """Unlike an executor's thread, this one doesn't keep the process from exiting."""
+    job: Future[Outcome | None] = Future()
+
+    def run() -> None:
+        try:
+            job.set_result(work())
+        except Exception as error:
+            job.set_exception(error)
+
+    threading.Thread(target=run, name="transaction", daemon=True).start()
+    return job
 
 
 def _is_member(membership: bytes) -> bool:
