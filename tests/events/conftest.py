@@ -1,6 +1,7 @@
 import pytest
 
 from tests.events.registry import Registry
+from tests.stream.fixtures import make_rig  # noqa: F401
 
 
 @pytest.fixture

@@ -1,14 +1,17 @@
 import gzip
 import json
-from collections import Counter
+from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
 
 import numpy as np
 import polars as pl
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from xopen import xopen
 
+from tests.backtest.history import backtest
 from tests.events.decoding import NOON, causes, file_rows, read, rows
 from worker.errors import SetupError
 from worker.events.batch import KEYED_FIELDS
@@ -76,6 +79,7 @@ AS_SAVED = {
     "month names": dated('"Mon, 9 Mar 2026 12:00:00 GMT"', '"March 13th, 2026 13:30"'),
     "dots": dated("9.3.2026 12:00:00", "13.3.2026 13:30:00"),
     "epoch": dated("1773057600000", "1773408600000"),
+    "wide digits": changed("41", "\uff14\uff11", "1234.5", "\uff11234.5", ", Bar", ",\xa0Bar"),
     "yes and no": changed(",0\n", ",No\n", ",1\n", ",YES\n"),
     "fraud and legit": changed(",0\n", ",legit\n", ",1\n", ",Fraud\n"),
     "whole numbers as floats": changed(",41,", ",41.0,", ",42,", ',"=""42""",'),
@@ -91,6 +95,11 @@ def test_a_file_as_people_save_it_gives_the_clean_files_events(write, way, chunk
         0,
         1,
     ]
+
+
+def test_a_card_with_thousands_separators_is_the_same_card(write):
+    path = write('card,amount\n"4,111,111,111,111,111",1\n4111111111111111,1\n100 245,1\n')
+    assert [it["card"] for it in file_rows(path)] == ["card#1", "card#1", "100245"]
 
 
 def test_lines_that_are_no_data_are_counted(write):
@@ -176,6 +185,34 @@ def test_a_bad_row_is_rejected_alone(write, stray):
     (chunk,) = read(write("time,merchant,amount\n" + "\n".join(lines) + "\n" + stray))
     assert causes(chunk) == [(1, "ragged_row"), (2, "bad_time"), (3, "no_time"), (4, "bad_amount")]
     assert chunk.events.texts("merchant") == ["a", '5" disks'][: 1 + bool(stray)]
+
+
+PIECES = [
+    *',;"\n\r -(',
+    "\0",
+    "é",
+    "1",
+    "1,234",
+    "1.5",
+    "1e999",
+    "$",
+    "Total",
+    "13/01/26",
+    "9:30",
+    "Mar",
+]
+
+
+@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    head=st.sampled_from(["", "amount\n", "time,amount,card\n", "id;amount;label\n", "{", "["]),
+    pieces=st.lists(st.sampled_from(PIECES), max_size=25),
+)
+def test_any_text_gives_valid_events_or_a_refusal(write, head, pieces):
+    with suppress(SetupError):
+        for chunk in read(write(head + "".join(pieces))):
+            assert len(rows(chunk.events)) == len(chunk.labels)
+            assert np.isfinite([chunk.events.time, chunk.events.amount]).all()
 
 
 def test_a_quoted_cell_may_run_across_chunks(write):
@@ -287,13 +324,10 @@ def test_the_public_sets_are_read_whole_with_their_settings(shared, name, count,
         ),
     ],
 )
-def test_councils_published_spending_is_read_whole(shared, name, time, amount, count, last):
-    chunks = read(shared / f"data/files/{name}.csv", time=time, amount=amount)
-    assert (
-        sum(len(it.events) for it in chunks),
-        sum((it.skipped for it in chunks), Counter()),
-    ) == (count, {})
-    assert rows(chunks[-1].events)[-1]["time"] == datetime.fromisoformat(last).timestamp()
+def test_councils_published_spending_backtests(shared, tmp_path, name, time, amount, count, last):
+    mapped = load_settings(None, {"input": {"time": time, "amount": amount}})
+    scores = backtest(tmp_path, shared / f"data/files/{name}.csv", settings=mapped).scores
+    assert (scores.height, scores["time"].max()) == (count, datetime.fromisoformat(last))
 
 
 def test_card_numbers_that_excel_ruined_are_refused(shared):

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from tests.events.decoding import NOON, Message, causes, decoder_for, feed, rows
 from tests.events.registry import Registry, avro_bytes, avro_record, proto_message
+from tests.stream.rig import until
 from worker.errors import SetupError
 from worker.events.decoder import RegistryUnavailable
 
@@ -190,3 +191,18 @@ def test_any_framed_bytes_are_accounted_for(registry, proto, form, payloads):
     values = [frame + it for it in payloads] + [frame[:5] + it for it in payloads]
     decoded = feed(reader(registry, form, card="card.id"), values)
     assert len(decoded.events) + len(decoded.rejected) == len(values)
+
+
+def test_a_worker_waits_out_a_registry_outage_and_dead_letters_only_plain_json(make_rig, registry):
+    write = registry.add_avro(1, PAYMENT)
+    rig = make_rig(overrides={"input.format": "avro", "input.registry_url": registry.url})
+    values = [write({"id": "a", "amount": 1}), b'{"amount": 1}', write({"id": "b", "amount": 2})]
+    rig.send((None, value) for value in values)
+    registry.status = 503
+    worker = rig.thread()
+    until(lambda: registry.requests >= 2, "a retry")
+    assert rig.committed() == [0]
+    registry.status = None
+    rig.drain()
+    assert worker.stop()["warm_up"] == 2
+    assert [it["cause"] for it in rig.dead_letters()] == ["not_framed"]

@@ -185,6 +185,7 @@ def test_a_missing_function_is_a_setup_error(name):
     [
         ({"time_zone": "Mars/Olympus"}, "name a zone"),
         ({"encoding": "ansi-ish"}, "name an encoding"),
+        ({"time_format": "dd/MM/yyyy"}, "strptime format"),
         ({"format": "avro"}, "needs registry_url"),
         ({"features": ["label"]}, "label can't also be an input"),
         ({"features": ["a", "a"]}, "twice"),

@@ -35,7 +35,7 @@ def test_a_messy_csv_and_its_records_give_the_same_events(tmp_path, way):
     [
         {"time": "at", "amount": "a.b", "features": ["x"], "time_zone": "Asia/Tokyo"},
         {"amount": "a.b", "amount_unit": "minor", "events": "data.object", "skip": {"$.n": 2}},
-        {"amount": "x", "envelope": "debezium", "id": ["n", "card"]},
+        {"amount": "x", "envelope": "debezium", "id": ["at", "card", "x"]},
     ],
 )
 def test_parquet_and_its_records_agree_to_the_bit(tmp_path, mapping):

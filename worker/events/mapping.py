@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from worker.arrays import Bools, Floats, Ints
@@ -157,9 +160,15 @@ def _joined(name: str, parts: list[Cells], sieve: Sieve) -> Cells:
     joined: list[str | None] = []
     for row, values in enumerate(zip(*(part.tolist() for part in parts), strict=True)):
         try:
-            texts = [as_text(name, value) for value in values]
+            texts = [as_text(name, _spelled(value)) for value in values]
         except Unusable as fault:
             sieve.dropped.setdefault(row, fault)
             texts = []
         joined.append(separator.join(texts) if any(texts) else None)
     return Cells.of(joined)
+
+
+def _spelled(value: Any) -> Any:
+    """A time or an amount can be part of an id. It is spelled as it would be in JSON."""
+    fraction = isinstance(value, float) and not value.is_integer()
+    return str(msgspec.to_builtins(value)) if fraction or isinstance(value, datetime) else value

@@ -129,8 +129,9 @@ class BatchText:
         if field == "id" and column is None and not self.places.index.any():
             parts = pl.DataFrame([self.places.origin[rows], self.places.offset[rows]], orient="col")
             return parts.select(pl.concat_str(pl.all(), separator="-").alias(field)).to_series()
-        if column is not None and not column.terms and (own := _own_series(column.cells, rows)):
-            return own[0].alias(field)
+        own = _own_series(column.cells, rows) if column and not column.terms else None
+        if own is not None:
+            return own.alias(field)
         if field == "id":
             return pl.Series(field, self.column(field, rows), pl.String)
         codes, firsts = distinct(column.keys[rows] if column else np.zeros(len(rows), np.uint64))
@@ -141,17 +142,17 @@ def _own_text(value: Any) -> str | None:
     return None if value is None else trimmed(str(value)) or None
 
 
-def _own_series(cells: Cells, rows: Ints) -> "tuple[pl.Series] | None":
+def _own_series(cells: Cells, rows: Ints) -> "pl.Series | None":
     """The cells as text, if they are all integers, or all text that needs no trimming."""
     import polars as pl
 
     kind, value = cells.kind[rows], cells.value[rows]
     if (kind == INTEGER).all():
-        return (pl.Series(value).cast(pl.String),)
+        return pl.Series(value).cast(pl.String)
     start, size = value >> SIZE_BITS, value & SIZE_MASK
     if not ((kind == TEXT).all() and size.all()):
         return None
     if min(cells.data[start].min(), cells.data[start + size - 1].min()) <= 32:
         return None
     spans = pl.lit(cells.buffer).bin.slice(pl.lit(pl.Series(start)), pl.lit(pl.Series(size)))
-    return (pl.select(spans.cast(pl.String)).to_series(),)
+    return pl.select(spans.cast(pl.String)).to_series()

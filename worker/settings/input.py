@@ -1,6 +1,8 @@
 """How a record or a row maps to an event."""
 
 import re
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -142,6 +144,15 @@ class InputSettings(Section):
         except (ZoneInfoNotFoundError, ValueError, OSError):
             raise ValueError('name a zone such as "UTC" or "Europe/London"') from None
         return name
+
+    @field_validator("time_format")
+    @classmethod
+    def _gives_a_year(cls, form: str | None) -> str | None:
+        example = datetime(2026, 3, 9, tzinfo=UTC)
+        with suppress(ValueError, re.error):
+            if form is None or datetime.strptime(example.strftime(form), form).year == example.year:  # noqa: DTZ007
+                return form
+        raise ValueError('write a strptime format with a year in it, such as "%d/%m/%Y %H:%M"')
 
     @field_validator("encoding")
     @classmethod

@@ -2,17 +2,19 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from worker.errors import SetupError
-from worker.events.files.records import file_records
+from worker.events.files.records import Records, file_records
 from worker.events.outcomes import Rejection
 from worker.kafka import producer_config, require_topics
 from worker.settings import Settings
+
+KeyAndValue = tuple[bytes | None, bytes | None]
 
 _BURST_S = 0.02
 _LARGEST_BURST = 4096
@@ -41,24 +43,14 @@ def send_file(
     """
     require_topics(settings, settings.kafka.input_topic)
     sender, sent, start = Sender(settings), Sent(), time.monotonic()
-    burst = min(int(rate * _BURST_S) + 1, _LARGEST_BURST) if rate else _LARGEST_BURST
+    size = min(int(rate * _BURST_S) + 1, _LARGEST_BURST) if rate else _LARGEST_BURST
     try:
-        for chunk in file_records(path, settings.input):
-            sent.skipped += chunk.skipped
-            for rejection in chunk.rejected:
-                sent.rejected[rejection.cause] += 1
-                sent.first_rejections.setdefault(rejection.cause, rejection)
-            share_before = sent.share
-            for first in range(0, len(chunk.values), burst):
-                if rate:
-                    time.sleep(max(start + sent.records / rate - time.monotonic(), 0))
-                end = min(first + burst, len(chunk.values))
-                sender.send(zip(chunk.keys[first:end], chunk.values[first:end], strict=True))
-                sent.records += end - first
-                sent.share = share_before + (chunk.share_read - share_before) * end / len(
-                    chunk.keys
-                )
-                on_progress(sent)
+        for burst in _bursts(file_records(path, settings.input), size, sent):
+            if rate:
+                time.sleep(max(start + sent.records / rate - time.monotonic(), 0))
+            sender.send(burst)
+            sent.records += len(burst)
+            on_progress(sent)
     except SetupError as error:
         if not sent.records or sender.faults:
             raise
@@ -66,6 +58,21 @@ def send_file(
         raise SetupError(f"{error} The first {sent.records:,} rows were sent.") from None
     sender.finish()
     return sent
+
+
+def _bursts(chunks: Iterable[Records], size: int, sent: Sent) -> Iterator[list[KeyAndValue]]:
+    """The records, `size` at a time. What was found in reading them is noted in `sent`."""
+    for chunk in chunks:
+        sent.skipped += chunk.skipped
+        for rejection in chunk.rejected:
+            sent.rejected[rejection.cause] += 1
+            sent.first_rejections.setdefault(rejection.cause, rejection)
+        records, before = list(zip(chunk.keys, chunk.values, strict=True)), sent.share
+        for first in range(0, len(records), size):
+            sent.share = before + (chunk.share_read - before) * min(
+                (first + size) / len(records), 1
+            )
+            yield records[first : first + size]
 
 
 class Sender:
@@ -78,7 +85,7 @@ class Sender:
         reports = {"delivery.report.only.error": True, "on_delivery": self._note}
         self._producer = Producer(ours | producer_config(settings) | reports)
 
-    def send(self, records: Iterable[tuple[bytes | None, bytes | None]]) -> None:
+    def send(self, records: Iterable[KeyAndValue]) -> None:
         produce, topic = self._producer.produce, self._topic
         for key, value in records:
             while True:

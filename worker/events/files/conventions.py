@@ -28,6 +28,8 @@ _LOOKS_LIKE = {
 
 def stripped(column: pl.Series) -> pl.Series:
     """Text without its padding, and null where it stands for nothing."""
+    if column.str.len_bytes().sum() != column.str.len_chars().sum():
+        column = column.str.normalize("NFKC")  # No-break spaces, and full-width digits and letters.
     text = column.str.strip_chars()
     nothing = text.is_in(_NOTHING)
     return text.set(nothing, None) if nothing.any() else text
@@ -37,8 +39,10 @@ def unwrapped(column: pl.Series) -> pl.Series:
     """Names and codes, without what spreadsheets and pandas make of a whole or missing number."""
     if column.dtype.is_float():
         return column.fill_nan(None)
-    if not column.str.contains_any(["'", "=", ".0"]).any():
+    if not column.str.contains(r"^['=]|^\d+(\.0|[, ]\d{3})").any():
         return column
+    grouped = column.str.contains(r"^[1-9]\d{0,2}([, ]\d{3})+$")
+    column = column.str.replace_all("[, ]", "").zip_with(grouped, column)
     return column.str.replace(r"""^(?:'(\d+)|="(.*)"|(\d+)\.0+)$""", "${1}${2}${3}")
 
 

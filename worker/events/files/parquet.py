@@ -8,6 +8,8 @@ import polars as pl
 
 from worker.errors import SetupError
 
+_SLICE_CELLS = 2**21
+
 
 class ParquetFile:
     """Its frames have a column "0", "1"... for each name. A struct's fields have dotted names."""
@@ -26,11 +28,15 @@ class ParquetFile:
     def frames(self, columns: Collection[int], rows: int) -> Iterator[tuple[pl.DataFrame, float]]:
         """`rows` at a time, with the share of the file that has been read."""
         chosen = self._scan.select(self._columns[at].alias(str(at)) for at in sorted(columns))
-        done = 0
-        with self._reading():
-            for frame in chosen.collect_batches(chunk_size=rows):
+        # The streaming engine reads too far ahead of a slow consumer. A slice that starts inside a
+        # row group decodes some of it again, so slices are kept long.
+        done, step = 0, rows * max(_SLICE_CELLS // (rows * max(len(columns), 1)), 1)
+        for start in range(0, self._rows if columns else 0, step):
+            with self._reading():
+                stretch = chosen.slice(start, step).collect()
+            for frame in stretch.iter_slices(rows):
                 done += frame.height
-                yield frame, done / max(self._rows, 1)
+                yield frame, done / self._rows
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

@@ -31,8 +31,6 @@ from worker.settings.input import InputSettings
 _UNREADABLE = b"unreadable"
 """Takes the place of a row that can't be written as JSON, so that the worker rejects it too."""
 
-_ONLY_IN_FILES = ("ragged_row", "no_time", "too_large", "too_deep")
-
 
 @dataclass(frozen=True, slots=True)
 class Records:
@@ -58,12 +56,9 @@ def file_records(
     keys, lines = Lookup(_record_key), _LineWriter(settings)
     for chunk in source.read(path, chunk_rows):
         decoded = source.decoder.mapping.apply(chunk.raw)
-        values = lines.write(chunk, decoded) if chunk.lines else _rows(chunk, decoded, settings)
+        values = lines.write(chunk, decoded) if chunk.lines else _rows(chunk, settings)
         for fault in decoded.rejected:
-            own = fault.cause == "bad_feature" and settings.features is None and not chunk.lines
-            if own or (
-                fault.cause in _ONLY_IN_FILES and not (chunk.lines and fault.cause == "no_time")
-            ):
+            if fault.cause in _lost_in_writing(chunk):
                 values[fault.offset - chunk.first_row] = _UNREADABLE
         cards = source.decoder.mapping.cells_of("card", chunk.raw) or Cells.absent(len(chunk.raw))
         codes, found = keys(cards.take(chunk.raw.places.index == 0), Sieve())
@@ -72,12 +67,20 @@ def file_records(
         yield Records(row_keys, values, decoded.rejected, skipped, chunk.share_read)
 
 
+def _lost_in_writing(chunk: RawChunk) -> tuple[str, ...]:
+    """The causes of rejection that the record might no longer show."""
+    if chunk.lines:
+        return "too_large", "too_deep"
+    # A member of `features` that is no number is ignored, unlike a cell in such a column.
+    return "ragged_row", "no_time", *["bad_feature"] * bool(chunk.raw.features)
+
+
 def _record_key(card: Any) -> bytes | None:
     text = as_text("card", card)
     return (card_number_of(text) or text).encode() or None
 
 
-def _rows(chunk: RawChunk, decoded: Decoded, settings: InputSettings) -> list[bytes | None]:
+def _rows(chunk: RawChunk, settings: InputSettings) -> list[bytes | None]:
     if not chunk.rows:
         return []
     if settings.function:

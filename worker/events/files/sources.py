@@ -23,8 +23,9 @@ from worker.events.packing import ABSENT
 from worker.settings.input import FIELDS, InputSettings
 
 RAGGED = Unusable("ragged_row", "The row has more cells than the header: check its quotes.")
-_ROLES: dict[str, Role] = {"time": "time", "amount": "number", "lat": "number", "lon": "number"}
-_ROLES |= {"id": "name", "card": "name", "merchant": "name"}
+# Where one column serves two fields, the later role stands.
+_ROLES: dict[str, Role] = {"id": "name", "card": "name", "merchant": "name"}
+_ROLES |= {"time": "time", "amount": "number", "lat": "number", "lon": "number"}
 
 
 @dataclass(frozen=True, slots=True)
