@@ -148,7 +148,7 @@ def main() -> None:
         folder = Path(name)
         for suffix in ("parquet", "jsonl"):  # Compile the kernels.
             simulate(str(folder / f"first.{suffix}"), 10_000, cards=200)
-            ours(folder, folder / f"first.{suffix}", "--feedback", "all")
+            ours(folder, folder / f"first.{suffix}")
         if options.rows:
             against_the_peer(folder, options.rows, options.sources)
         if options.growth:

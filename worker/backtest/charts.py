@@ -125,7 +125,7 @@ def _share(timeline: pl.DataFrame, whole: str, title: str, *, feedback: bool) ->
 
 
 def _risk(bands: pl.DataFrame, threshold: float) -> Chart:
-    kinds = ((False, "Genuine", _GREY), (True, "Fraud", _RED), (None, "Unlabelled", _BLUE))
+    kinds = ((False, "Genuine", _GREY), (True, "Fraud", _RED), (None, "Without a label", _BLUE))
     traces = []
     for fraud, name, colour in kinds:
         rows = bands.filter(pl.col("fraud").eq_missing(fraud))

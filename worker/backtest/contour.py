@@ -13,6 +13,7 @@ from worker.detection.model import Model
 _GRID = 70
 _LABEL = "\0label"  # No feature has this name.
 _MIN_DISTINCT = 8
+_HIGH_RISK = 4.0
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Surveyor:
                 sample.offer(seen.events.id[chosen], rows, (*seen.columns, _LABEL))
 
     def contour(self, model: Model) -> Contour | None:
-        """None unless two of the model's inputs vary enough to be drawn."""
+        """None unless two features vary enough to be drawn."""
         sampled, sampled_columns = self._ordinary.rows()
         if not len(sampled):
             return None
@@ -127,11 +128,25 @@ def _unit(values: Floats) -> float:
 def _most_telling(
     model: Model, ordinary: Floats, suspects: Floats, usual: Floats, columns: Columns
 ) -> Columns:
-    """The two inputs whose values in the suspects, each alone, make a usual event riskiest."""
-    lift = {}
-    for index, name in enumerate(columns):
-        if name in model.inputs and _varies(ordinary[:, index]):
-            rows = np.tile(usual, (len(suspects), 1))
-            rows[:, index] = suspects[:, index]
-            lift[name] = float(model.judge(rows, columns).risk.mean())
-    return tuple(sorted(lift, key=lambda name: -lift[name])[:2])
+    """The feature whose values in the suspects make a usual event riskiest, then the best to add.
+
+    One that echoes the first is a poor choice, since the events would lie on a line.
+    """
+
+    def lift(*chosen: int) -> float:
+        rows = np.tile(usual, (len(suspects), 1))
+        rows[:, chosen] = suspects[:, chosen]
+        return float(model.judge(rows, columns).risk.clip(max=_HIGH_RISK).mean())
+
+    def echoes(index: int) -> bool:
+        pair = pl.DataFrame({"a": ordinary[:, first], "b": ordinary[:, index]}).drop_nans()
+        return bool(abs(pair.select(pl.corr("a", "b", method="spearman")).item() or 0) > 0.6)
+
+    varying = [index for index, values in enumerate(ordinary.T) if _varies(values)]
+    if len(varying) < 2:
+        return ()
+    first = max(varying, key=lift)
+    alone = lift(first)
+    gains = {at: lift(first, at) - alone for at in varying if at != first}
+    second = max(gains, key=lambda at: (gains[at] > 0 and not echoes(at), gains[at]))
+    return columns[first], columns[second]
