@@ -72,6 +72,11 @@ def test_filters_come_before_validation():
     assert (amounts(decoded), decoded.skipped, decoded.rejected) == ([1], {"filtered": 3}, [])
 
 
+def test_a_filters_path_needs_no_quotes_in_toml():
+    records = [{"amount": 1, "meta": {"kind": "a"}}, {"amount": 2}]
+    assert amounts(decode(*records, keep={"meta": {"kind": "a"}})) == [1]
+
+
 def test_value_maps_translate_codes():
     values = {"approved": {"00": True, "*": False}, "channel": {"81": "online"}}
     records = [{"approved": "00", "channel": 81}, {"approved": "51", "channel": 5}, {}]

@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from worker.settings.dotted import flattened
 from worker.settings.section import Section
 
 MAX_FEATURES = 512
@@ -38,7 +39,8 @@ def _listed(value: object) -> object:
 
 Scalar = bool | int | str
 Path = Annotated[str, AfterValidator(_checked_path)]
-Conditions = dict[Path, Annotated[tuple[Scalar, ...], BeforeValidator(_listed)]]
+Choices = Annotated[tuple[Scalar, ...], BeforeValidator(_listed)]
+Conditions = Annotated[dict[Path, Choices], BeforeValidator(flattened)]
 Coded = Literal["approved", "category", "channel", "country", "currency", "label"]
 Named = Literal["id", "card", "merchant"]
 
@@ -77,7 +79,7 @@ class InputSettings(Section):
         description="Your own decoding function, as `module:name` or `file.py:name`.",
     )
     registry_url: SecretStr | None = Field(default=None, description="The Schema Registry.")
-    registry: dict[str, str | int | float | bool] = Field(
+    registry: Annotated[dict[str, str | int | float | bool], BeforeValidator(flattened)] = Field(
         default={}, repr=False, description="Passed as is to the Schema Registry client."
     )
     events: Path = Field(
