@@ -7,6 +7,8 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
+from redis import Redis
+
 from tests.servers import RedisServer
 from tests.stream.rig import Rig, until
 from tests.stream.traffic import WITNESS_RULE, changed, traffic, trained_model
@@ -82,10 +84,12 @@ def _check_accounts(rig, records, alerts, planted):
     events = [json.loads(value) for _, value in records if value.endswith(b"}")]
     witnesses = {event["id"] for event in events if 20 <= event["amount"] < 21}
     assert len(witnesses) > len(events) / 500
-    missing = (planted | witnesses) - {alert["event"]["id"] for alert in alerts}
+    flagged = {alert["event"]["id"] for alert in alerts}
+    missing = witnesses - flagged
     assert not missing, f"{len(missing)} alerts were lost, such as {sorted(missing)[:5]}"
     letters = [tuple(letter["source"].values()) for letter in rig.dead_letters()]
     assert len(set(letters)) == len(letters) == len(records) - len(events)
+    assert planted <= flagged, f"delivery was exact, but {planted - flagged} went unflagged"
 
 
 def _undisturbed(kafka, folder, partitions, overrides, config):
@@ -108,6 +112,7 @@ class _Chaos:
     def __init__(self, rig, kafka, redis, seed):
         self._rig, self._kafka, self._redis = rig, kafka, redis
         self._random = random.Random(seed)
+        self._client = Redis.from_url(redis.url, socket_timeout=120)
         self._workers = []
 
     def play(self, records, faults, say):
@@ -116,7 +121,7 @@ class _Chaos:
         self._rig.send(records[:share])
         self._start()
         self._rig.drain()
-        self._rig.redis.save()
+        self._client.save()
         for number, fault in enumerate(faults, 1):
             say(f"fault {number} of {len(faults)}: {fault}, workers: {len(self._workers)}")
             self._make_room_for(fault)
@@ -172,7 +177,7 @@ class _Chaos:
 
     def _restart_redis(self):
         """It comes back with its last dump, which is from before an earlier fault."""
-        client = self._rig.redis
+        client = self._client
         client.set("written-after-the-dump", 1)
         self._redis.kill()
         time.sleep(self._random.uniform(0, 2))

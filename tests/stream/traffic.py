@@ -16,6 +16,9 @@ WITNESS_RULE = '[{name = "witness", when = {amount = {at_least = 20, below = 21}
 """Flags about one event in a hundred whatever the model, so the right alerts are known."""
 
 
+FLAG_ALL = {"alerts.rules": [{"name": "all", "when": {"amount": {"at_least": -1e9}}}]}
+
+
 @cache
 def traffic(events, cards=500, seed=0, attacks=None):
     """Pairs of key and value, at two or three events a card a day."""

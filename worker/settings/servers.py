@@ -3,8 +3,16 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SecretStr, TypeAdapter, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SecretStr,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 
+from worker.settings.dotted import flattened
 from worker.settings.section import Seconds, Section
 
 Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
@@ -61,7 +69,7 @@ class KafkaSettings(Section):
     connect_timeout: Seconds = Field(
         default=10.0, gt=0, description="How long a command waits for a broker when it starts."
     )
-    client: ClientSettings = Field(
+    client: Annotated[ClientSettings, BeforeValidator(flattened)] = Field(
         default={}, repr=False, description="librdkafka properties, given to every client."
     )
 
@@ -78,12 +86,6 @@ class KafkaSettings(Section):
             ) from None
         return time if time.tzinfo else time.replace(tzinfo=UTC)
 
-    @field_validator("client", mode="before")
-    @classmethod
-    def _dotted(cls, client: Any) -> Any:
-        # TOML reads an unquoted `security.protocol` as a table within a table.
-        return _flattened(client) if isinstance(client, dict) else client
-
     @field_validator("client")
     @classmethod
     def _leaves_delivery_alone(cls, client: ClientSettings) -> ClientSettings:
@@ -98,14 +100,6 @@ class KafkaSettings(Section):
         if len(set(topics)) < len(topics):
             raise ValueError("the input, alerts, feedback and dead-letter topics must all differ")
         return self
-
-
-def _flattened(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        name = prefix + key
-        flat |= _flattened(value, f"{name}.") if isinstance(value, dict) else {name: value}
-    return flat
 
 
 class RedisSettings(Section):

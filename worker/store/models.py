@@ -77,12 +77,12 @@ class Models:
         """Put back the serving model and its pin, if Redis is still behind what was `seen`."""
         revision = seen.manifest.revision
         pinned = model.name if seen.pinned else None
-        self._add(
-            model,
-            lambda now: (
-                Manifest(now.entries, pinned, revision) if now.revision < revision else None
-            ),
-        )
+
+        def base(now: Manifest) -> Manifest | None:
+            behind = now.revision < revision or not now.entries
+            return Manifest(now.entries, pinned, revision) if behind else None
+
+        self._add(model, base)
 
     def pin(self, prefix: str | None = None) -> str:
         """Make every worker use one model, by default the serving one. Returns its name."""

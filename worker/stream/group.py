@@ -1,5 +1,6 @@
 """Joining and leaving a consumer group."""
 
+import sys
 import threading
 from typing import Any
 
@@ -12,10 +13,14 @@ from worker.settings import Settings
 _LEAVE_S = 4.0
 
 
+def is_classic(settings: Settings) -> bool:
+    return settings.kafka.client.get("group.protocol", "classic") == "classic"
+
+
 def group_consumer(settings: Settings, **extra: Any) -> Consumer:
     """A consumer that gives up only the partitions that move, under either group protocol."""
     ours: dict[str, Any] = {"topic.metadata.refresh.interval.ms": 10_000}
-    if settings.kafka.client.get("group.protocol", "classic") == "classic":
+    if is_classic(settings):
         # Under the newer protocol, these are the broker's to decide.
         session_ms = int(settings.kafka.client.get("session.timeout.ms", 10_000))
         ours |= {
@@ -27,6 +32,11 @@ def group_consumer(settings: Settings, **extra: Any) -> Consumer:
         return Consumer(ours | consumer_config(settings, **extra))
     except KafkaException as error:
         raise SetupError(f"Wrong setting kafka.client: {error.args[0].str()}") from None
+
+
+def generation(membership: bytes) -> int:
+    """From a consumer's group metadata, which has no accessor: a tag, a colon, then this."""
+    return int.from_bytes(membership.partition(b":")[2][:4], sys.byteorder, signed=True)
 
 
 def leave(consumer: Consumer) -> None:

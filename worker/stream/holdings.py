@@ -84,6 +84,11 @@ class Holdings:
         for number in partitions:
             self.waiting[number] = Chore(f"restore_{number}", self._status, _RETRY_S)
 
+    def restart(self, partition: int) -> None:
+        """Reload a partition whose offset is out of range, where librdkafka refuses any seek."""
+        self._consumer.incremental_unassign([TopicPartition(self._name, partition)])
+        self.assign([partition])
+
     def release(self, partitions: list[int]) -> None:
         for number in partitions:
             self._detector.release(number)

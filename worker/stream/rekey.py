@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 import structlog
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from worker.errors import SetupError
 from worker.events.cards import CardNames
@@ -39,24 +39,22 @@ def run_rekey(settings: Settings, source: str, stop: threading.Event) -> None:
 
 
 class _Rekey:
-    """It has no state, so after any failed commit it reads again from the committed offsets."""
+    """It has no state, so after a failed commit it just reads the records again."""
 
     def __init__(self, settings: Settings, source: str, decoder: Decoder, stop: threading.Event):
-        self._source, self._target = source, settings.kafka.input_topic
+        self._settings, self._source, self._target = settings, source, settings.kafka.input_topic
         self._decoder, self._stop = decoder, stop
-        self._consumer = group_consumer(settings, group_id=f"{settings.name}-rekey")
         self._transactions = Transactions(settings, [self._target], stop.is_set)
         self._counts = Counter(keyed=0, without_card=0)
         self._gone: set[int] = set()
+        self._consumer = self._join()
 
     def run(self) -> None:
         report_at = 0.0
         try:
-            self._subscribe()
             while not self._stop.is_set():
-                if self._transactions.open() and not self._copy(self._poll()):
-                    self._consumer.unsubscribe()
-                    self._subscribe()
+                if self._transactions.open() and (records := self._poll()):
+                    self._copy(records)
                 if time.monotonic() >= report_at:
                     report_at = time.monotonic() + _REPORT_EVERY_S
                     log.info("progress", **self._counts)
@@ -65,8 +63,10 @@ class _Rekey:
             leave(self._consumer)
             log.info("rekey_stopped", **self._counts)
 
-    def _subscribe(self) -> None:
-        self._consumer.subscribe([self._source], on_revoke=self._revoked)
+    def _join(self) -> Consumer:
+        consumer = group_consumer(self._settings, group_id=f"{self._settings.name}-rekey")
+        consumer.subscribe([self._source], on_revoke=self._revoked)
+        return consumer
 
     def _revoked(self, _: Consumer, places: list[TopicPartition]) -> None:
         self._gone.update(place.partition for place in places)
@@ -76,9 +76,7 @@ class _Rekey:
         messages, _ = poll(self._consumer, 0.1)
         return Records.of([it for it in messages if it.partition() not in self._gone])
 
-    def _copy(self, records: Records) -> bool:
-        if not records:
-            return True
+    def _copy(self, records: Records) -> None:
         cards = self._cards(records)
         outputs = [
             # A record without a card goes too: the worker scores, skips or rejects it.
@@ -87,9 +85,21 @@ class _Rekey:
         ]
         offsets = [TopicPartition(self._source, *place) for place in records.next_offsets().items()]
         membership = self._consumer.consumer_group_metadata()
-        if self._transactions.commit(outputs, offsets, membership) is not Outcome.COMMITTED:
+        outcome = self._transactions.commit(outputs, offsets, membership)
+        if outcome is Outcome.COMMITTED:
+            self._counts.update("without_card" if card is None else "keyed" for card in cards)
+        elif outcome is Outcome.IN_DOUBT or not self._rewind(records):
+            # A new consumer starts from whatever was committed.
+            leave(self._consumer)
+            self._consumer = self._join()
+
+    def _rewind(self, records: Records) -> bool:
+        try:
+            for number in records.next_offsets():
+                first = int(records.offset[records.partition == number][0])
+                self._consumer.seek(TopicPartition(self._source, number, first))
+        except KafkaException:
             return False
-        self._counts.update("without_card" if card is None else "keyed" for card in cards)
         return True
 
     def _cards(self, records: Records) -> list[str | None]:

@@ -1,7 +1,6 @@
 """Publish outputs and the offsets that they came from, together or not at all."""
 
 import enum
-import sys
 import threading
 import time
 import uuid
@@ -16,6 +15,7 @@ from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 from worker.errors import SetupError
 from worker.kafka import producer_config
 from worker.settings import Settings
+from worker.stream.group import generation
 
 log = structlog.get_logger()
 
@@ -81,7 +81,8 @@ class Transactions:
         self, outputs: Sequence[Output], offsets: list[TopicPartition], membership: bytes
     ) -> Outcome:
         """`membership` is the consumer's group metadata, with which Kafka refuses a past owner."""
-        if self._session is None or not _is_member(membership):
+        # A consumer that has dropped out may have generation -1, which brokers don't check.
+        if self._session is None or generation(membership) < 0:
             return Outcome.ABORTED
         commit = partial(self._session.commit, outputs, offsets, membership)
         return self._watch(commit) or Outcome.IN_DOUBT
@@ -189,12 +190,3 @@ def _in_background(work: Callable[[], Outcome | None]) -> Future[Outcome | None]
 
     threading.Thread(target=run, name="transaction", daemon=True).start()
     return job
-
-
-def _is_member(membership: bytes) -> bool:
-    """A consumer that has dropped out may have generation -1, which brokers take without a check.
-
-    The client has no accessor. Its metadata is a tag, a colon, then the generation.
-    """
-    generation = membership.partition(b":")[2][:4]
-    return int.from_bytes(generation, sys.byteorder, signed=True) >= 0

@@ -20,7 +20,7 @@ from worker.store.connection import connect, report_eviction
 from worker.store.deployment import label_shelf, require_same_secret
 from worker.store.partitions import SavedPartitions
 from worker.stream.feedback import Feedback
-from worker.stream.group import group_consumer, leave
+from worker.stream.group import generation, group_consumer, is_classic, leave
 from worker.stream.holdings import Holdings
 from worker.stream.outbox import Outbox
 from worker.stream.records import BATCH_SIZE, Records, poll
@@ -91,6 +91,7 @@ class Worker:
         outputs = (kafka.alerts_topic, kafka.dead_letter_topic)
         self._transactions = Transactions(settings, outputs, self._out_of_time)
         self._outbox = Outbox()
+        self._classic = is_classic(settings)
         self._joined = self._closed = False
         self._commit_s = self._report_at = 0.0
         self._deadline = math.inf
@@ -166,11 +167,13 @@ class Worker:
             elif partition in self._holdings.active:
                 log.error("offset_out_of_range", partition=partition, cause=error.str())
                 self._hand_over([partition])
-                self._holdings.reload([partition])
+                self._holdings.restart(partition)
 
     def _tend(self) -> None:
         status, holdings = self._status, self._holdings
         holdings.tend()
+        if not (self._joined or self._classic):  # KIP-848 has no callback for an empty assignment.
+            self._joined = generation(self._consumer.consumer_group_metadata()) > 0
         status.ready, status.last_turn = self._joined and holdings.restored, time.monotonic()
         self._feedback.tend()
         self._refits.tend()

@@ -1,0 +1,55 @@
+import json
+
+import pytest
+
+from worker.errors import SetupError
+from worker.events.cards import CardNames
+from worker.settings.input import InputSettings
+from worker.stream.verdict_file import read_verdicts
+
+NUMBER = "4111 1111 1111 1111"
+
+
+def test_a_card_number_is_hashed_before_it_is_published_and_refused_without_a_secret(rig, kafka):
+    kafka.create_topic(rig.feedback_topic)
+    command = ("feedback", "tx_1", "--fraud", "--chargeback", "--card", NUMBER)
+    refused = rig.command(*command)
+    assert refused.returncode == 2
+    assert "4111" not in refused.stderr
+    assert "1 fraud" in rig.command(*command, overrides={"input.card_secret": "s" * 32}).stdout
+    (record,) = rig.read(rig.feedback_topic)
+    verdict = json.loads(record.value())
+    cards = CardNames(InputSettings(card_secret="s" * 32), may_number=False)
+    assert (verdict["id"], verdict["fraud"], verdict["source"]) == ("tx_1", True, "chargeback")
+    assert cards.key(verdict["card"]) == cards.key(NUMBER)
+    assert b"4111" not in record.value()
+
+
+def test_a_spreadsheets_file_gives_the_same_verdicts_as_json_lines(tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "ID;Fraud;Source;known_at\r\n007;Yes;Chargeback;2026-03-09 14:00\r\nb;no;;\r\nc;;;\r\n",
+        "utf-8-sig",
+    )
+    (tmp_path / "a.jsonl").write_text(
+        '{"id": "007", "fraud": true, "source": "chargeback", "known_at": "2026-03-09T14:00:00Z"}\n'
+        '{"id": "b", "fraud": false}\n'
+    )
+    saved, clean = (
+        read_verdicts(tmp_path / n, InputSettings(), "analyst") for n in ("a.csv", "a.jsonl")
+    )
+    assert saved == clean
+    assert [(it.id, it.fraud) for it in clean] == [("007", True), ("b", False)]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("id,note\na,b\n", "columns id and fraud"),
+        ("id,fraud\na,1\n,1\n", "row 2 of data: the id"),
+        ("id,fraud,source\na,1,rumour\n", "analyst or chargeback"),
+    ],
+)
+def test_a_faulty_file_is_refused_by_cause(tmp_path, text, cause):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(SetupError, match=cause):
+        read_verdicts(tmp_path / "a.csv", InputSettings(), "analyst")

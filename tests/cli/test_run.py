@@ -1,0 +1,24 @@
+import json
+
+from tests.stream.traffic import changed, traffic
+
+
+def test_sigterm_commits_saves_and_exits_with_every_record_accounted_for(rig):
+    rig.send(traffic(60_000, 1000))
+    worker = rig.start()
+    worker.await_event("model_serving")
+    counts = worker.stop()
+    assert rig.committed() == [counts["records"]] == [counts["scored"] + counts["warm_up"]]
+    assert worker.events("partition_saved")[-1]["next_offset"] == counts["records"]
+    assert len(rig.alerts()) == counts["flagged"]
+    assert all(json.loads(line) for line in worker.text.splitlines())
+
+
+def test_card_numbers_without_a_secret_stop_it_with_one_line_and_nothing_lost(rig):
+    rig.send([changed(traffic(2000)[0], card="4111111111111111")])
+    ended = rig.command("run")
+    assert ended.returncode == 2
+    assert "FRAUD_INPUT__CARD_SECRET" in ended.stderr.splitlines()[-1]
+    assert "4111111111111111" not in ended.stderr
+    assert "Traceback" not in ended.stderr
+    assert rig.committed() == [0]

@@ -1,0 +1,64 @@
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+
+from worker.errors import SetupError
+from worker.store.codec import Damaged, decode, encode
+
+PLAIN = hnp.floating_dtypes() | hnp.integer_dtypes() | hnp.unicode_string_dtypes()
+DTYPES = PLAIN | hnp.array_dtypes(hnp.integer_dtypes(), allow_subarrays=True).filter(
+    lambda dtype: all(len(field) == 2 for field in dtype.fields.values())
+)
+ARRAYS = hnp.arrays(DTYPES, hnp.array_shapes(min_dims=0, min_side=0))
+STORED = encode({"a": np.arange(20), "b": np.ones(3)}).tobytes()
+
+
+def in_format(number, sealed):
+    rest = b" fraud-worker %09d\n" % number + sealed[32:]
+    return b"%08x" % zlib.crc32(rest) + rest
+
+
+@given(st.dictionaries(st.text(max_size=5), ARRAYS, max_size=4), st.integers(0, 200))
+def test_arrays_come_back_as_they_were_wherever_the_bytes_are_cut(arrays, cut):
+    stored = encode(arrays).tobytes()
+    restored = decode([stored[:cut], stored[cut:]])
+    assert list(restored) == list(arrays)
+    for name, array in restored.items():
+        assert (array.dtype, array.shape) == (arrays[name].dtype, arrays[name].shape)
+        assert array.tobytes() == arrays[name].tobytes()
+        assert array.flags.writeable
+        assert array.flags.aligned
+
+
+def test_an_aligned_record_stays_aligned_and_a_strided_array_is_stored_by_value():
+    records = np.zeros(2, np.dtype([("a", "u1"), ("b", "f8", (3,))], align=True))
+    strided = np.arange(12).reshape(3, 4).T
+    restored = decode([encode({"records": records, "strided": strided}).tobytes()])
+    assert restored["records"].dtype.isalignedstruct
+    assert restored["strided"].tolist() == strided.tolist()
+
+
+def test_every_changed_bit_and_every_truncation_is_noticed():
+    for place in range(len(STORED)):
+        for bit in range(8):
+            damaged = bytearray(STORED)
+            damaged[place] ^= 1 << bit
+            with pytest.raises(Damaged):
+                decode([bytes(damaged)])
+        with pytest.raises(Damaged):
+            decode([STORED[:place]])
+
+
+def test_a_newer_format_is_refused():
+    assert in_format(1, STORED) == STORED
+    with pytest.raises(SetupError, match="newer release"):
+        decode([in_format(2, STORED)])
+
+
+def test_objects_are_never_stored():
+    with pytest.raises(Damaged, match="plain data"):
+        encode({"a": np.array([object()])})
