@@ -18,7 +18,7 @@ class Use(Enum):
 @dataclass(frozen=True)
 class Feature:
     """`reason` is a format string. It may use any feature's name, `value` for this one's, `money`
-    for the amount with its currency, `usual`, `one_in` for e to the value, and `yes_or_no` in any
+    for the amount with its currency, `multiple`, `usual_amount`, `usual_count`, `one_in` for e to the value, and `yes_or_no` in any
     two words.
     """
 
@@ -30,8 +30,8 @@ class Feature:
     """The least spread assumed, so that a quiet sample doesn't magnify noise."""
     calm: float = 0.0
     """Values up to this never count as out of range."""
-    usual_from: str = ""
-    """The feature that this one compares with its usual value: `amount`, or a count."""
+    basis: str = ""
+    """The multiple or the count from which the reason works out what is usual."""
     about: str = ""
     """Of features that are about the same thing, an alert gives only one as a reason."""
 
@@ -40,9 +40,17 @@ class Feature:
         return self.about or self.name
 
 
-def _amount_against(name: str, whose: str, reason: str, about: str = "amount") -> Feature:
-    meaning = f"The amount as a multiple of the usual one in its currency {whose}"
-    return Feature(name, Use.FOREST, meaning, reason, spread=0.25, usual_from="amount", about=about)
+def _amount_against(entity: str, use: Use, usual: str) -> tuple[Feature, Feature]:
+    """The amount as a multiple of an entity's usual, and in its standard deviations."""
+    multiple = f"amount_vs_{entity}"
+    reason = f"{{money}} is {{multiple:,.1f}} times {usual}"
+    meaning = f"The amount as a multiple of the {entity}'s usual in that currency"
+    deviations = f"Standard deviations by which ln(amount) is above the {entity}'s mean"
+    about = multiple if entity == "card" else "amount_vs_all"
+    return (
+        Feature(multiple, use, meaning, reason, spread=0.25, basis=multiple, about=about),
+        Feature(f"{entity}_deviation", Use.FOREST, deviations, reason, basis=multiple, about=about),
+    )
 
 
 def _burst(name: str, count: str, counted: str, calm: float) -> tuple[Feature, Feature]:
@@ -54,10 +62,10 @@ def _burst(name: str, count: str, counted: str, calm: float) -> tuple[Feature, F
             name,
             Use.WATCHED,
             f"How far `{count}` is above twice its usual, in standard deviations",
-            reason + ", against a usual {usual:.1f}",
+            reason + ", against a usual {usual_count:.1f}",
             spread=0.5,
             calm=calm,
-            usual_from=count,
+            basis=count,
             about=about,
         ),
     )
@@ -117,32 +125,17 @@ def _fraud_history(entity: str) -> tuple[Feature, ...]:
 
 
 FEATURES = (
-    _amount_against(
-        "amount_vs_all", "overall", "{money} is {value:,.1f} times the usual amount of {usual:,.2f}"
-    ),
-    _amount_against(
-        "amount_vs_card",
-        "on the card",
-        "{money} is {value:,.1f} times this card's usual {usual:,.2f}",
-        "card_amount",
-    ),
-    _amount_against(
-        "amount_vs_merchant",
-        "at the merchant",
-        "{money} is {value:,.1f} times the {usual:,.2f} expected at this merchant",
-    ),
-    _amount_against(
-        "amount_vs_category",
-        "in the category",
-        "{money} is {value:,.1f} times the {usual:,.2f} expected in this category",
-    ),
     Feature(
-        "amount_deviation",
+        "amount_vs_all",
         Use.FOREST,
-        "Standard deviations by which ln(amount) is above the card's mean",
-        "{money} is {value:.1f} standard deviations from this card's usual amounts",
-        about="card_amount",
+        "The amount as a multiple of the partition's usual in that currency",
+        "{money} is {multiple:,.1f} times the usual amount of {usual_amount:,.2f}",
+        spread=0.25,
+        basis="amount_vs_all",
     ),
+    *_amount_against("card", Use.FOREST, "this card's usual {usual_amount:,.2f}"),
+    *_amount_against("merchant", Use.RANKER, "the {usual_amount:,.2f} expected at this merchant"),
+    *_amount_against("category", Use.RANKER, "the {usual_amount:,.2f} expected in this category"),
     Feature(
         "card_day_amounts",
         Use.FOREST,

@@ -113,7 +113,7 @@ class Model:
         }
 
     def to_arrays(self) -> Arrays:
-        facts = np.frombuffer(msgspec.json.encode(self.facts, order="sorted"), np.uint8)
+        facts = np.frombuffer(msgspec.json.encode(self.facts), np.uint8)
         ranker = self.ranker.to_arrays() if self.ranker else {}
         return {"facts": facts, **nest(isolation=self.isolation.to_arrays(), ranker=ranker)}
 

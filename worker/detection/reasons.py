@@ -92,10 +92,12 @@ class _Words:
                 return value
             case "money":
                 return f"{self._features['amount']:,.2f} {self._currency or ''}".rstrip()
-            case "usual" if self._feature.usual_from == "amount":
-                return self._features["amount"] / value if value else math.nan
-            case "usual":
-                return usual_count(self._features[self._feature.usual_from], value)
+            case "multiple":
+                return self._features[self._feature.basis]
+            case "usual_amount":
+                return self._features["amount"] / (self["multiple"] or math.inf)
+            case "usual_count":
+                return usual_count(self._features[self._feature.basis], value)
             case "one_in":
                 return math.exp(value)
         return word.split("_or_")[value == 0] if "_or_" in word else self._features[word]

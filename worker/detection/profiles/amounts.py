@@ -40,9 +40,39 @@ def _level(usual: Any, overall: float) -> float:
     return float(usual["log_mean"] + shortfall / (usual["weight"] + 1))
 
 
-@kernel
-def _learn(usuals: Records, slot: int, log_amount: float, now: float) -> None:
-    usual = usuals[slot]
+@inlined
+def _compared(usual: Any, log_amount: float, overall: float, least: float) -> tuple[float, float]:
+    """The amount as a multiple of the usual one, and in standard deviations."""
+    excess = log_amount - max(_level(usual, overall), least)
+    return rounded(math.exp(excess)), rounded(excess / _deviation(usual))
+
+
+@inlined
+def _describe(
+    cards: Records, groups: Records, card: int, slots: Ints, log_amount: float, row: Floats32
+) -> None:
+    if groups[slots[0]]["weight"] <= _KNOWN:
+        return
+    overall, least = groups[slots[0]]["log_mean"], -math.inf
+    row[F.amount_vs_all] = rounded(math.exp(log_amount - overall))
+    if card != ABSENT and cards[card]["weight"] > _KNOWN:
+        compared = _compared(cards[card], log_amount, overall, least)
+        row[F.amount_vs_card], row[F.card_deviation] = compared
+        # What is routine for a big spender isn't large at a merchant either.
+        if cards[card]["log_mean"] > overall + _BIG_SPENDER:
+            least = cards[card]["log_mean"] - _BIG_SPENDER
+    if slots[1] != ABSENT and groups[slots[1]]["weight"] > _KNOWN:
+        compared = _compared(groups[slots[1]], log_amount, overall, least)
+        row[F.amount_vs_merchant], row[F.merchant_deviation] = compared
+        row[F.merchant_volume] = np.rint(groups[slots[1]]["weight"])
+    if slots[2] != ABSENT and groups[slots[2]]["weight"] > _KNOWN:
+        compared = _compared(groups[slots[2]], log_amount, overall, least)
+        row[F.amount_vs_category], row[F.category_deviation] = compared
+        row[F.category_size] = rounded(math.exp(groups[slots[2]]["log_mean"] - overall))
+
+
+@inlined
+def _learn(usual: Any, log_amount: float, now: float) -> None:
     if now > usual["faded_at"]:
         usual["weight"] *= math.exp((usual["faded_at"] - now) / MONTH)
     usual["faded_at"] = now
@@ -77,31 +107,10 @@ def observe_amounts(
         if not amount >= 0:
             continue
         log_amount = math.log(max(amount, 1e-4))
-        card, merchant, category = card_slots[i], group_slots[i, 1], group_slots[i, 2]
-        overall = groups[group_slots[i, 0]]["log_mean"]
-        allowance = 0.0
-        if card != ABSENT and cards[card]["weight"] > _KNOWN:
-            excess = log_amount - _level(cards[card], overall)
-            derived[i, F.amount_vs_card] = rounded(math.exp(excess))
-            derived[i, F.amount_deviation] = rounded(excess / _deviation(cards[card]))
-            # What is routine for a big spender isn't large at a merchant either.
-            allowance = max(cards[card]["log_mean"] - overall - _BIG_SPENDER, 0.0)
-        if groups[group_slots[i, 0]]["weight"] > _KNOWN:
-            derived[i, F.amount_vs_all] = rounded(math.exp(log_amount - overall))
-        if merchant != ABSENT and groups[merchant]["weight"] > _KNOWN:
-            level = max(
-                _level(groups[merchant], overall), overall + allowance if allowance else -99
-            )
-            derived[i, F.amount_vs_merchant] = rounded(math.exp(log_amount - level))
-            derived[i, F.merchant_volume] = np.rint(groups[merchant]["weight"])
-        if category != ABSENT and groups[category]["weight"] > _KNOWN:
-            level = _level(groups[category], overall)
-            derived[i, F.category_size] = rounded(math.exp(level - overall))
-            level = max(level, overall + allowance if allowance else -99)
-            derived[i, F.amount_vs_category] = rounded(math.exp(log_amount - level))
+        _describe(cards, groups, card_slots[i], group_slots[i], log_amount, derived[i])
         if amount > 0 and approved[i] != 0:
-            if card != ABSENT:
-                _learn(cards, card, log_amount, now[i])
+            if card_slots[i] != ABSENT:
+                _learn(cards[card_slots[i]], log_amount, now[i])
             for group in range(3):
                 if group_slots[i, group] != ABSENT:
-                    _learn(groups, group_slots[i, group], log_amount, now[i])
+                    _learn(groups[group_slots[i, group]], log_amount, now[i])
