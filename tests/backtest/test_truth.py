@@ -56,6 +56,13 @@ def test_the_label_known_last_counts_wherever_it_stands(tmp_path, suffix):
     assert labelled_by(tmp_path, labels, suffix).metrics["frauds"] == 1
 
 
+def test_an_ambiguous_date_matters_only_between_conflicting_labels(tmp_path):
+    labels = pl.DataFrame({"id": "tx_5000", "fraud": [True, False], "known_at": "01/02/2025"})
+    assert labelled_by(tmp_path, labels[:1]).metrics["frauds"] == 1
+    with pytest.raises(SetupError, match="day_first"):
+        labelled_by(tmp_path, labels)
+
+
 @pytest.mark.parametrize(
     ("suffix", "message"), [(".csv", "--label-columns"), (".jsonl", "No label")]
 )

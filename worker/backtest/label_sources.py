@@ -33,7 +33,15 @@ _CHUNK_ROWS = 2**16
 _SCHEMA = pl.Schema(
     {"id": pl.String, "key": pl.UInt64, "label": pl.Float64, "known_at": pl.Float64}
 )
-_AS_FOR_EVENTS = {"values", "tokens", "encoding", "separator", "day_first", "time_zone"}
+_AS_FOR_EVENTS = {
+    "values",
+    "tokens",
+    "encoding",
+    "separator",
+    "day_first",
+    "time_zone",
+    "time_unit",
+}
 _NO_ID = Unusable("no_id", "The label has no id.")
 _NO_LABEL = Unusable("no_label", "The label says neither fraud nor genuine.")
 
@@ -41,6 +49,12 @@ _NO_LABEL = Unusable("no_label", "The label says neither fraud nor genuine.")
 def truth_from_file(path: Path, settings: Settings, columns: Sequence[str] = ()) -> Truth:
     """`columns` names the id and the label. With only the id, every row is a fraud."""
     mapping = _file_mapping(settings.input, columns)
+    # Dates can be ambiguous, so they are read only if there is a conflict for them to settle.
+    truth = _read_file(path, mapping.model_copy(update={"time": ""}))
+    return _read_file(path, mapping) if truth.corrected else truth
+
+
+def _read_file(path: Path, mapping: InputSettings) -> Truth:
     records: Iterable[RawEvents]
     if (kind := kind_of(path, mapping)) == "lines":
         source = FileSource(mapping, CardNames(mapping, may_number=True), labels=True)
@@ -84,7 +98,9 @@ def _any_of(*paths: str) -> str:
 def _table_rows(path: Path, mapping: InputSettings, *, parquet: bool) -> Iterator[RawEvents]:
     roles: dict[str, Role] = dict.fromkeys(mapping.parts("id"), "name")
     roles |= dict.fromkeys(mapping.parts("label"), "code")
-    file = TableFile(path, mapping, roles | {"known_at": "time"}, parquet=parquet)
+    file = TableFile(
+        path, mapping, roles | dict.fromkeys(mapping.parts("time"), "time"), parquet=parquet
+    )
     if missing := [wanted for wanted in roles if wanted not in file.found]:
         raise SetupError(
             f"{path} has no column {missing[0].replace(' | ', ' or ')}: give --label-columns "

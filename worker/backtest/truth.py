@@ -20,7 +20,7 @@ class Truth:
         same_id = pl.col("key") == pl.col("key").shift(-1)
         changed = pl.col("label") != pl.col("label").shift(-1)
         self._labels = ordered.filter(~same_id.fill_null(False))
-        self._corrected = ordered.filter(same_id & changed)["key"].n_unique()
+        self.corrected = ordered.filter(same_id & changed)["key"].n_unique()
         self._repeated = len(ordered.filter(same_id & ~changed))
         self._faults = faults
         self._keys = self._labels["key"].to_numpy()
@@ -46,5 +46,5 @@ class Truth:
         if len(unmatched):
             listing = unmatched.lazy().select("id", fraud=pl.col("label") == 1)
             append_csv(listing, intake.folder / "unmatched.csv")
-        counts = (len(unmatched), self._repeated, self._corrected, len(self._faults))
+        counts = (len(unmatched), self._repeated, self.corrected, len(self._faults))
         return dict(zip(self.COUNTS, counts, strict=True))
