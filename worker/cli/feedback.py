@@ -1,5 +1,6 @@
 """`fraud-worker feedback`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -37,12 +38,15 @@ def feedback(
     from worker.stream.verdicts import Source, Verdict, send_verdicts
 
     source: Source = "chargeback" if chargeback else "analyst"
-    if fraud is not None:
+    is_file = os.path.isfile(subject)  # noqa: PTH113 - pathlib raises for a long id.
+    if fraud is not None and subject.strip() and not is_file:
         verdicts = [Verdict(subject, fraud, source, card=card, merchant=merchant)]
-    elif Path(subject).exists() and not (card or merchant):
+    elif is_file and fraud is None and not (card or merchant):
         verdicts = read_verdicts(Path(subject), settings.input, source)
     else:
-        raise SetupError("Give a file that exists, or an event's id with --fraud or --not-fraud.")
+        raise SetupError(
+            "Give either an event's id with --fraud or --not-fraud, or only a file that exists."
+        )
     sent = send_verdicts(settings, verdicts)
     frauds = sum(verdict.fraud for verdict in verdicts)
     topic = settings.kafka.feedback_topic

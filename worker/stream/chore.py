@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from typing import Generic, TypeVar
 
 import structlog
@@ -19,19 +19,21 @@ _COMPLAIN_EVERY_S = 30.0
 
 
 class Chore(Generic[T]):
-    """Runs one job at a time on its own thread.
+    """Runs one job at a time on its own thread, or on a `pool` that it shares.
 
     A job that fails because a server is away gives None, and is logged now and then. Any other
     error is raised by `take`, on the caller's thread.
     """
 
-    def __init__(self, name: str, status: Status, every_s: float = 0.0) -> None:
+    def __init__(
+        self, name: str, status: Status, every_s: float = 0.0, pool: Executor | None = None
+    ) -> None:
         self.every_s = every_s
         self._name = name
         self._status = status
-        self._thread = ThreadPoolExecutor(1, name)
+        self._pool = pool or ThreadPoolExecutor(1, name)
         self._job: Future[T | None] | None = None
-        self.started = self._complained = -float("inf")
+        self._started = self._complained = -float("inf")
 
     @property
     def busy(self) -> bool:
@@ -40,11 +42,11 @@ class Chore(Generic[T]):
 
     @property
     def due(self) -> bool:
-        return not self.busy and time.monotonic() >= self.started + self.every_s
+        return not self.busy and time.monotonic() >= self._started + self.every_s
 
     def start(self, job: Callable[[], T | None]) -> None:
-        self.started = time.monotonic()
-        self._job = self._thread.submit(job)
+        self._started = time.monotonic()
+        self._job = self._pool.submit(job)
 
     def take(self, wait_s: float = 0.0) -> T | None:
         """The job's result, if it has one by then."""
@@ -60,8 +62,10 @@ class Chore(Generic[T]):
             self._complain("kafka_unavailable", error.args[0].str())
         return None
 
-    def close(self) -> None:
-        self._thread.shutdown(wait=False)
+    def cancel(self) -> None:
+        """Drop a job that hasn't begun. One that has runs to its end, and is never taken."""
+        if self._job is not None:
+            self._job.cancel()
 
     def _complain(self, event: str, cause: str) -> None:
         if time.monotonic() >= self._complained + _COMPLAIN_EVERY_S:

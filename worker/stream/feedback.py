@@ -113,10 +113,6 @@ class Feedback:
             self._start_sharing()
             self._share.take(max(0, deadline - time.monotonic()))
 
-    def close(self) -> None:
-        self._read.close()
-        self._share.close()
-
     def _start_sharing(self) -> None:
         book = self._detector.labels
         ours = book.to_arrays() if book.version != self._shared_version else None

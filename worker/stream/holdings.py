@@ -1,6 +1,7 @@
 """The partitions that this worker owns, from their assignment until they are let go."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -39,6 +40,8 @@ class Holding:
     streak: Streak
     unrecorded: bool
     """The group has no offset for it yet, so a restart would choose a start anew."""
+    saved_labels: int = 0
+    """The version of the label book then, since labels change state as records do."""
     saved_at: float = field(default_factory=time.monotonic)
 
     @property
@@ -65,6 +68,7 @@ class Holdings:
         self._name = settings.kafka.input_topic
         self._topic = InputTopic(settings)
         self._recover = partial(recover, topic=self._topic, saved=saved, settings=settings)
+        self._pool = ThreadPoolExecutor(_RESTORES_AT_ONCE, "restore")
         self._identify: Chore[Identity] = Chore("topic_check", status, _IDENTIFY_EVERY_S)
 
     @property
@@ -82,7 +86,7 @@ class Holdings:
         self.release(partitions)
         self._consumer.pause([TopicPartition(self._name, number) for number in partitions])
         for number in partitions:
-            self.waiting[number] = Chore(f"restore_{number}", self._status, _RETRY_S)
+            self.waiting[number] = Chore(f"restore_{number}", self._status, _RETRY_S, self._pool)
 
     def restart(self, partition: int) -> None:
         """Reload a partition whose offset is out of range, where librdkafka refuses any seek."""
@@ -95,18 +99,15 @@ class Holdings:
             self.active.pop(number, None)
             self._status.saved_at.pop(number, None)
             if restore := self.waiting.pop(number, None):
-                restore.close()
+                restore.cancel()
 
     def tend(self) -> None:
         """Start and finish restores, and notice changes to the topic."""
         for number, restore in list(self.waiting.items()):
             if recovery := restore.take():
                 self._activate(number, recovery)
-        running = sum(restore.busy for restore in self.waiting.values())
-        due = sorted((it.started, number) for number, it in self.waiting.items() if it.due)
-        for _, number in due[: _RESTORES_AT_ONCE - running]:
-            new = number >= self._first_count
-            self.waiting[number].start(partial(self._recover, number, new=new))
+            elif restore.due:
+                restore.start(partial(self._recover, number, new=number >= self._first_count))
         if identity := self._identify.take():
             self._recognise(identity)
         if self._identify.due:
@@ -150,10 +151,6 @@ class Holdings:
             _, end = self._consumer.get_watermark_offsets(place, cached=True)
             lag[number] = max(0, end - held.next_offset)
         return lag
-
-    def close(self) -> None:
-        self.release([*self.active, *self.waiting])
-        self._identify.close()
 
     def _activate(self, number: int, recovery: Recovery) -> None:
         self._recognise(recovery.identity)

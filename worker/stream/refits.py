@@ -37,9 +37,6 @@ class Refits:
             with self._status.timing("wait_for_fit"):
                 self._step(0.1)
 
-    def close(self) -> None:
-        self._chore.close()
-
     def _step(self, wait_s: float) -> None:
         detector = self._detector
         serving = self._chore.take(wait_s)

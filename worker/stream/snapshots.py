@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from typing import NamedTuple
 
 import structlog
 
@@ -13,6 +14,13 @@ from worker.stream.holdings import Holding, Holdings
 from worker.stream.status import Status
 
 log = structlog.get_logger()
+
+
+class _Copy(NamedTuple):
+    partition: int
+    held: Holding
+    next_offset: int
+    labels_version: int
 
 
 class Snapshots:
@@ -28,14 +36,16 @@ class Snapshots:
     ) -> None:
         self._detector, self._holdings, self._saved = detector, holdings, saved
         self._every_s, self._status = every_s, status
-        self._write: Chore[tuple[int, Holding, int]] = Chore("snapshot", status)
+        self._write: Chore[_Copy] = Chore("snapshot", status)
 
     def tend(self) -> None:
         """Start on the partition that has waited longest, if its time has come."""
         self._collect(0)
         if self._write.busy or not self._status.redis_up:
             return
-        waits = [(held.saved_at, n) for n, held in self._holdings.active.items() if _savable(held)]
+        waits = [
+            (held.saved_at, n) for n, held in self._holdings.active.items() if self._savable(held)
+        ]
         if waits and time.monotonic() >= min(waits)[0] + self._every_s:
             self._start(min(waits)[1])
 
@@ -44,12 +54,14 @@ class Snapshots:
         self._collect(deadline - time.monotonic())
         for number in partitions:
             held = self._holdings.active.get(number)
-            if held and _savable(held) and self._status.redis_up and not self._write.busy:
+            if held and self._savable(held) and self._status.redis_up and not self._write.busy:
                 self._start(number)
                 self._collect(deadline - time.monotonic())
 
-    def close(self) -> None:
-        self._write.close()
+    def _savable(self, held: Holding) -> bool:
+        labelled = held.saved_labels != self._detector.labels.version
+        committed = held.next_offset <= held.committed and not held.unrecorded
+        return committed and (held.saved < held.next_offset or labelled)
 
     def _start(self, number: int) -> None:
         held = self._holdings.active[number]
@@ -57,23 +69,17 @@ class Snapshots:
         with self._status.timing("snapshot"):
             arrays, evidence = self._detector.snapshot(number), self._detector.evidence(number)
         snapshot = Snapshot(arrays, held.next_offset, *self._holdings.identity)
-        self._write.start(partial(self._save, number, held, snapshot, evidence))
+        copy = _Copy(number, held, held.next_offset, self._detector.labels.version)
+        self._write.start(partial(self._save, copy, snapshot, evidence))
 
-    def _save(
-        self, number: int, held: Holding, snapshot: Snapshot, evidence: Evidence
-    ) -> tuple[int, Holding, int]:
-        stored = self._saved.save(number, snapshot, evidence)
+    def _save(self, copy: _Copy, snapshot: Snapshot, evidence: Evidence) -> _Copy:
+        stored = self._saved.save(copy.partition, snapshot, evidence)
         event = "partition_saved" if stored else "snapshot_outdated"
-        log.info(event, partition=number, next_offset=snapshot.next_offset)
-        return number, held, snapshot.next_offset
+        log.info(event, partition=copy.partition, next_offset=copy.next_offset)
+        return copy
 
     def _collect(self, wait_s: float) -> None:
-        if written := self._write.take(max(0, wait_s)):
-            number, held, offset = written
-            held.saved = offset
-            if self._holdings.active.get(number) is held:
-                self._status.saved_at[number] = time.time()
-
-
-def _savable(held: Holding) -> bool:
-    return held.saved < held.next_offset <= held.committed and not held.unrecorded
+        copy = self._write.take(max(0, wait_s))
+        if copy and self._holdings.active.get(copy.partition) is copy.held:
+            copy.held.saved, copy.held.saved_labels = copy.next_offset, copy.labels_version
+            self._status.saved_at[copy.partition] = time.time()

@@ -56,9 +56,6 @@ class SpreadCheck:
             )
         return self._chore.take()
 
-    def close(self) -> None:
-        self._chore.close()
-
     def _restart(self, partition_count: int, after_s: float) -> None:
         self._on = self._settings.kafka.check_keying and partition_count > 1
         self._sightings = no_sightings(partition_count)

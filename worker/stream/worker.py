@@ -111,7 +111,7 @@ class Worker:
     def _turn(self) -> None:
         self._transactions.open()
         with self._status.timing("poll"):
-            wait_s = 0.005 if self._holdings.waiting and self._status.redis_up else 0.1
+            wait_s = 0.005 if self._holdings.waiting and self._status.redis_up else 0.25
             messages, errors = poll(self._consumer, wait_s)
         if messages:
             replayed, new = self._holdings.unread(Records.of(messages))
@@ -219,9 +219,8 @@ class Worker:
     def _close(self) -> None:
         self._closed, self._status.ready = True, False
         self._status.lag = self._holdings.lag()
-        parts = (self._holdings, self._snapshots, self._refits, self._feedback, self._spread)
-        for part in (*parts, self._transactions):
-            part.close()
+        self._holdings.release([*self._holdings.active, *self._holdings.waiting])
+        self._transactions.close()
         leave(self._consumer)
         log.info("worker_stopped", **self._status.summary())
 
