@@ -1,7 +1,6 @@
 """Flagged events as alerts, in the published format."""
 
 import hashlib
-from itertools import islice
 from typing import Any
 
 import msgspec
@@ -109,6 +108,5 @@ def _reasons(
     agrees = (judgement.risk >= assessment.threshold).tolist()
     for row, given in enumerate(reasons):
         if agrees[row] or not given:
-            words = in_words(leading[row], features[row], events[row].get("currency"), model)
-            given.extend(islice(words, MOST_REASONS))
+            given += in_words(leading[row], features[row], events[row].get("currency"), model)
     return [given[:MOST_REASONS] for given in reasons]

@@ -26,7 +26,7 @@ from worker.settings import Settings
 __all__ = ["Assessment", "Detector"]
 
 _ALERTS_LEARNED_OF_A_CASE = 2
-_EXTREME_RISK = 4.0
+_EXTREME_RISK = 3.0
 
 
 class Detector:
@@ -128,7 +128,8 @@ class Detector:
         kept = state.admit(batch.id)
         events = batch if kept.all() else batch.take(kept)
         now = state.advance(events.time)
-        rows, card_slots = state.profiles.observe(events, now)
+        currencies = self.model.currencies if self.model else None
+        rows, card_slots = state.profiles.observe(events, now, currencies)
         self.labels.describe(events, rows)
         judgement = self._judge(state, rows, card_slots)
         decision = self._policy.decide(events, rows, judgement, self.threshold)

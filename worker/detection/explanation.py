@@ -1,7 +1,6 @@
 """Answering "why?" after the fact, for an alert or for an event that raised none."""
 
 from collections.abc import Mapping
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from worker.detection.alerts import known
 from worker.detection.model import Model
 from worker.detection.partition import PartitionState
-from worker.detection.reasons import MOST_REASONS, Reason, in_words, leading_features
+from worker.detection.reasons import Reason, in_words, leading_features
 from worker.detection.rows import Rows
 
 
@@ -38,8 +37,8 @@ def explain(
     rows = Rows.from_matrix(np.array([list(features.values())], np.float64), tuple(features))
     judgement = model.conclude(rows, *model.isolation.score(rows))
     names = leading_features(model, rows, judgement)[0]
-    reasons = islice(in_words(names, features, (event or {}).get("currency"), model), MOST_REASONS)
-    return Explanation(float(judgement.risk[0]), float(judgement.anomaly_score[0]), list(reasons))
+    reasons = in_words(names, features, (event or {}).get("currency"), model)
+    return Explanation(float(judgement.risk[0]), float(judgement.anomaly_score[0]), reasons)
 
 
 def recall(state: PartitionState, id_key: int) -> Recollection | None:

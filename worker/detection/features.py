@@ -2,8 +2,10 @@
 lacks the fields for it, or the entity has no history yet.
 """
 
+import math
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
+from typing import TYPE_CHECKING
 
 
 class Use(Enum):
@@ -17,9 +19,8 @@ class Use(Enum):
 
 @dataclass(frozen=True)
 class Feature:
-    """`reason` is a format string. It may use any feature's name, `value` for this one's, `money`
-    for the amount with its currency, `multiple`, `usual_amount`, `usual_count`, `one_in` for e to the value, and `yes_or_no` in any
-    two words.
+    """`reason` is a format string. It may use any feature's name, the words that `reasons._Words`
+    knows, and `yes_or_no` in any two words.
     """
 
     name: str
@@ -32,6 +33,8 @@ class Feature:
     """Values up to this never count as out of range."""
     basis: str = ""
     """The multiple or the count from which the reason works out what is usual."""
+    notable: float = -math.inf
+    """Below this the feature is nothing to tell an analyst about."""
     about: str = ""
     """Of features that are about the same thing, an alert gives only one as a reason."""
 
@@ -43,7 +46,7 @@ class Feature:
 def _amount_against(entity: str, use: Use, usual: str) -> tuple[Feature, Feature]:
     """The amount as a multiple of an entity's usual, and in its standard deviations."""
     multiple = f"amount_vs_{entity}"
-    reason = f"{{money}} is {{multiple:,.1f}} times {usual}"
+    reason = f"{{money}} is {{multiple}} {usual}"
     meaning = f"The amount as a multiple of the {entity}'s usual in that currency"
     deviations = f"Standard deviations by which ln(amount) is above the {entity}'s mean"
     about = multiple if entity == "card" else "amount_vs_all"
@@ -57,7 +60,7 @@ def _burst(name: str, count: str, counted: str, calm: float) -> tuple[Feature, F
     reason = f"{{{count}:.0f}} {counted}"
     about = name.split("_burst")[0] + "_burst"
     return (
-        Feature(count, Use.RANKER, f"The number of {counted}", reason, about=about),
+        Feature(count, Use.RANKER, f"The number of {counted}", reason, notable=2.5, about=about),
         Feature(
             name,
             Use.WATCHED,
@@ -66,6 +69,7 @@ def _burst(name: str, count: str, counted: str, calm: float) -> tuple[Feature, F
             spread=0.5,
             calm=calm,
             basis=count,
+            notable=1.5,
             about=about,
         ),
     )
@@ -78,6 +82,7 @@ def _rarity(name: str, what: str) -> Feature:
         f"ln of the card's events over those {what}",
         f"About 1 in {{one_in:,.0f}} of this card's events is {what}",
         calm=10,
+        notable=2,
     )
 
 
@@ -87,6 +92,8 @@ def _pace(name: str, what: str, span: str) -> Feature:
         Use.RANKER,
         f"The card's {what} over about a {span}, as a multiple of its usual",
         f"This card's {what} over the last {span} is {{value:.1f}} times its usual",
+        notable=1.5,
+        about=what,
     )
 
 
@@ -98,6 +105,7 @@ def _fraud_history(entity: str) -> tuple[Feature, ...]:
             Use.RANKER,
             f"Confirmed frauds on the {entity}, fading over two weeks",
             f"Recent {known} counts {{value:.1f}}",
+            notable=0.1,
             about=known,
         ),
         Feature(
@@ -105,6 +113,7 @@ def _fraud_history(entity: str) -> tuple[Feature, ...]:
             Use.RANKER,
             "Those of them that looked ordinary when they were scored",
             f"Recent {known} that looked ordinary counts {{value:.1f}}",
+            notable=0.1,
             about=known,
         ),
         Feature(
@@ -129,7 +138,7 @@ FEATURES = (
         "amount_vs_all",
         Use.FOREST,
         "The amount as a multiple of the partition's usual in that currency",
-        "{money} is {multiple:,.1f} times the usual amount of {usual_amount:,.2f}",
+        "{money} is {multiple} the usual amount of {usual_amount:,.2f}",
         spread=0.25,
         basis="amount_vs_all",
     ),
@@ -142,6 +151,8 @@ FEATURES = (
         "The card's mean purchase over about a day, as a multiple of its usual",
         "This card's purchases over the last day average {value:.1f} times its usual amount",
         spread=0.25,
+        notable=1.5,
+        about="spending",
     ),
     _rarity("hour_rarity", "at this time of day"),
     _rarity("category_rarity", "in this category"),
@@ -152,6 +163,7 @@ FEATURES = (
         "Declines on the card over about an hour",
         "{value:.0f} declines on this card within about an hour",
         calm=3,
+        notable=1.5,
     ),
     Feature(
         "card_tiny_amounts",
@@ -159,6 +171,7 @@ FEATURES = (
         "Amounts under a tenth of the usual on the card, over about an hour",
         "{value:.0f} tiny amounts on this card within about an hour",
         calm=3,
+        notable=1.5,
     ),
     *_burst("card_burst_5m", "card_events_5m", "events on this card within about 5 minutes", 1.5),
     *_burst("card_burst_1h", "card_events_1h", "events on this card within about an hour", 2.5),
@@ -178,6 +191,7 @@ FEATURES = (
         "Coming from where this card was last presented takes {value:,.0f} km/h",
         spread=100,
         calm=700,
+        notable=200,
     ),
     _pace("card_day_events", "activity", "day"),
     _pace("card_week_events", "activity", "week"),
@@ -187,13 +201,14 @@ FEATURES = (
         "card_gap_s",
         Use.RANKER,
         "Seconds since the card's last event",
-        "{value:,.0f} seconds since this card's last event",
+        "This card's last event was {duration} earlier",
     ),
     Feature(
         "new_merchant",
         Use.RANKER,
         "1 if the merchant is not among the card's last 16",
         "This merchant is {new_or_familiar} to this card",
+        notable=1,
     ),
     Feature(
         "category_size",
@@ -222,6 +237,7 @@ FEATURES = (
         "The card's earlier `event_risk` above the ordinary, fading over three days",
         "This card's other recent events were unusual too: their risk adds up to {value:.1f}, "
         "against 0 for most cards",
+        notable=0.5,
     ),
     *_fraud_history("card"),
     *_fraud_history("merchant"),
@@ -229,5 +245,13 @@ FEATURES = (
 
 BY_NAME = {feature.name: feature for feature in FEATURES}
 NAMES = tuple(BY_NAME)
-F = IntEnum("F", NAMES, start=0)  # type: ignore[misc]
+
+if TYPE_CHECKING:
+
+    class _Columns:
+        def __getattr__(self, name: str) -> int: ...
+
+    F = _Columns()
+else:
+    F = IntEnum("F", NAMES, start=0)
 """Each feature's column, for kernels: `derived[row, F.amount_vs_card]`."""

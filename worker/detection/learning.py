@@ -9,10 +9,11 @@ from worker.detection.evidence import Evidence, LabelCounts
 from worker.detection.gate import Lessons, examine
 from worker.detection.model import Model, Trial
 from worker.detection.notice import Notice
-from worker.detection.ranker import Booster, Ranker
+from worker.detection.ranker import Ranker
 from worker.detection.reservoir import priorities
 from worker.detection.rows import Rows, joined
 from worker.detection.units import WEEK
+from worker.errors import SetupError
 
 LEAST_FRAUDS = 6
 _MOST_FRAUDS = 4000
@@ -64,16 +65,23 @@ def learn(
         return Learned(live, trial, [])
     if live is not None and not due:
         return Learned(Ranker.calibrated(live.booster, lessons.ordinary), trial, [])
+    ranker, reason = _try_ranker(lessons, live is not None, seed)
     frauds = int(np.count_nonzero(lessons.examples.notes["fraud"]))
-    passed, reason = False, "too few confirmed frauds"
-    if frauds >= LEAST_FRAUDS:
-        passed, reason = examine(lessons, live is not None, seed)
-    ranker = None
-    if passed:
-        booster = lessons.teach(lessons.examples, seed)
-        ranker = Ranker.calibrated(booster, lessons.ordinary)
-    notice = Notice(_EVENTS[live is not None, passed], {"reason": reason, "frauds": frauds})
+    event = _EVENTS[live is not None, ranker is not None]
+    notice = Notice(event, {"reason": reason, "frauds": frauds})
     return Learned(ranker, _next_trial(evidence, trial, reason), [notice])
+
+
+def _try_ranker(lessons: Lessons, is_live: bool, seed: int) -> tuple[Ranker | None, str]:
+    if np.count_nonzero(lessons.examples.notes["fraud"]) < LEAST_FRAUDS:
+        return None, "too few confirmed frauds"
+    try:
+        passed, reason = examine(lessons, is_live, seed)
+    except SetupError as missing_library:  # The forest can go on without it.
+        return None, str(missing_library)
+    if not passed:
+        return None, reason
+    return Ranker.calibrated(lessons.teach(lessons.examples, seed), lessons.ordinary), reason
 
 
 _EVENTS = {

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import numpy as np
 
-from worker.arrays import Arrays, Floats
+from worker.arrays import Arrays, Floats, Records
 from worker.detection.features import NAMES
 from worker.detection.isolation import Isolation
 from worker.detection.plain import nest, unnest
@@ -58,6 +58,8 @@ class Judgement(NamedTuple):
 class Model:
     isolation: Isolation
     ranker: Ranker | None
+    currencies: Records
+    """The usual amount in each."""
     facts: Facts
 
     @cached_property
@@ -115,7 +117,8 @@ class Model:
     def to_arrays(self) -> Arrays:
         facts = np.frombuffer(msgspec.json.encode(self.facts), np.uint8)
         ranker = self.ranker.to_arrays() if self.ranker else {}
-        return {"facts": facts, **nest(isolation=self.isolation.to_arrays(), ranker=ranker)}
+        parts = nest(isolation=self.isolation.to_arrays(), ranker=ranker)
+        return {"facts": facts, "currencies": self.currencies, **parts}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
@@ -123,6 +126,7 @@ class Model:
         return cls(
             Isolation.from_arrays(unnest(arrays, "isolation")),
             Ranker.from_arrays(ranker) if ranker else None,
+            arrays["currencies"],
             msgspec.json.decode(arrays["facts"].tobytes(), type=Facts),
         )
 

@@ -1,7 +1,7 @@
 """Why an event was flagged, in words, from the model's own attribution for it."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -12,11 +12,13 @@ from worker.detection.features import BY_NAME, Feature
 from worker.detection.model import FOREST_SHARE, Judgement, Model
 from worker.detection.profiles.surprise import usual_count
 from worker.detection.rows import Rows
+from worker.detection.units import DAY, HOUR, MINUTE
 
 MOST_REASONS = 3
-_LEAST_PART = 0.15
+_NOTABLE_MULTIPLE = 1.5
+_LEAST_PART = 0.08
 """Of the first reason's weight. A feature with less is not worth an analyst's time."""
-_CANDIDATES = 6
+_CANDIDATES = 8
 
 
 class Reason(msgspec.Struct, gc=False):
@@ -32,49 +34,70 @@ def leading_features(model: Model, rows: Rows, judgement: Judgement) -> list[lis
         by_ranker = _ranked(booster.names, booster.contributions(rows))
         decided = judgement.risk > judgement.unaided_risk + math.log10(FOREST_SHARE)
         for row in np.flatnonzero(decided).tolist():
-            # "The forest thinks so" explains nothing, so the forest's own reason stands in.
-            forests = leading[row][:1]
+            # "The forest thinks so" explains nothing, so the forest's own reasons stand in.
             leading[row] = [
                 name
                 for listed in by_ranker[row]
-                for name in (forests if listed == "event_risk" else [listed])
-            ] + forests
+                for name in (leading[row][:2] if listed == "event_risk" else [listed])
+            ] + leading[row]
     return leading
 
 
 def in_words(
     names: list[str], features: Mapping[str, float], currency: str | None, model: Model
-) -> Iterator[Reason]:
-    """A reason for each of these features that the event has, but not two that say one thing."""
-    said = set()
-    for name in names:
-        feature = BY_NAME.get(name)
-        subject = feature.subject if feature else name
-        if name in features and subject not in said:
-            said.add(subject)
-            if feature is None:
-                yield Reason(name, _users_feature(name, features[name], model))
-            else:
-                yield Reason(name, feature.reason.format_map(_Words(feature, features, currency)))
+) -> list[Reason]:
+    """Reasons from the first of these features that are notable, no two about the same thing."""
+    present = [name for name in names if name in features]
+    by_subject: dict[str, str] = {}
+    for name in [name for name in present if _is_notable(name, features)] or present[:1]:
+        by_subject.setdefault(BY_NAME[name].subject if name in BY_NAME else name, name)
+    chosen = list(by_subject.values())[:MOST_REASONS]
+    # Memory only ever adds to something about the event itself, which is told first.
+    chosen.sort(key=lambda name: name == "card_memory")
+    return [Reason(name, _sentence(name, features, currency, model)) for name in chosen] or [
+        Reason("combination", "No one feature stands out, but few events are like this one")
+    ]
+
+
+def _is_notable(name: str, features: Mapping[str, float]) -> bool:
+    if (feature := BY_NAME.get(name)) is None:
+        return True
+    if feature.basis.startswith("amount_vs"):
+        return not 1 / _NOTABLE_MULTIPLE < features[feature.basis] < _NOTABLE_MULTIPLE
+    return features[name] >= feature.notable
+
+
+def _sentence(name: str, features: Mapping[str, float], currency: str | None, model: Model) -> str:
+    if name in BY_NAME:
+        return BY_NAME[name].reason.format_map(_Words(BY_NAME[name], features, currency))
+    usual = model.isolation.scaling.centres.get(name)
+    against = "" if usual is None else f", against a usual {_number(usual)}"
+    return f"{name} is {_number(features[name])}{against}"
 
 
 def _ranked(names: tuple[str, ...], owed: Floats) -> list[list[str]]:
     order = np.argsort(-owed, axis=1, kind="stable")[:, :_CANDIDATES]
     weights = np.take_along_axis(owed, order, axis=1)
-    counts = np.maximum(np.count_nonzero(weights > _LEAST_PART * weights[:, :1].clip(0), axis=1), 1)
+    counts = np.count_nonzero(weights > _LEAST_PART * weights[:, :1].clip(0), axis=1)
     ranked = np.array(names, object)[order].tolist()
     return [row[:count] for row, count in zip(ranked, counts.tolist(), strict=True)]
 
 
-def _users_feature(name: str, value: float, model: Model) -> str:
-    usual = model.isolation.scaling.centres.get(name)
-    return f"{name} is {_number(value)}" + (
-        "" if usual is None else f", against a usual {_number(usual)}"
-    )
-
-
 def _number(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.3g}"
+
+
+def _multiple(multiple: float) -> str:
+    if multiple < 0.95:
+        return f"only {multiple:.0%} of" if multiple >= 0.01 else "under 1% of"
+    return f"{multiple:,.{0 if multiple >= 10 else 1}f} times"
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("days", DAY), ("hours", HOUR), ("minutes", MINUTE)):
+        if abs(seconds) >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} s"
 
 
 class _Words:
@@ -93,9 +116,11 @@ class _Words:
             case "money":
                 return f"{self._features['amount']:,.2f} {self._currency or ''}".rstrip()
             case "multiple":
-                return self._features[self._feature.basis]
+                return _multiple(self._features[self._feature.basis])
             case "usual_amount":
-                return self._features["amount"] / (self["multiple"] or math.inf)
+                return self._features["amount"] / (self._features[self._feature.basis] or math.inf)
+            case "duration":
+                return _duration(value)
             case "usual_count":
                 return usual_count(self._features[self._feature.basis], value)
             case "one_in":

@@ -21,7 +21,8 @@ def priorities(ids: Keys, seed: int) -> Floats:
     mixed = ids + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
     mixed = (mixed ^ mixed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return (mixed >> np.uint64(11)) * 2.0**-53
+    uniform: Floats = (mixed >> np.uint64(11)) * 2.0**-53
+    return uniform
 
 
 def in_window(notes: Records, now: int) -> Bools:

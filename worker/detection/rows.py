@@ -17,6 +17,7 @@ NOTE = np.dtype(
         ("id", "u8"),
         ("card", "u8"),
         ("merchant", "u8"),
+        ("currency", "u8"),
         ("time", "f8"),
         ("slice", "i8"),  # Of the partition's clock when the event arrived.
         ("priority", "f8"),  # Uniform on [0, 1); the reservoir keeps the smallest.
@@ -59,7 +60,7 @@ class Rows:
     def of(cls, batch: EventBatch) -> Self:
         """Rows whose built-in features are yet to be worked out."""
         notes = np.zeros(len(batch), NOTE)
-        for field in ("id", "card", "merchant", "time"):
+        for field in ("id", "card", "merchant", "currency", "time"):
             notes[field] = getattr(batch, field)
         derived = np.full((len(batch), len(NAMES)), np.nan, np.float32)
         given = np.column_stack((batch.amount, batch.features))

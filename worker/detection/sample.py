@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from worker.arrays import Ints
+from worker.arrays import Bools, Ints
 from worker.detection.evidence import Evidence
+from worker.detection.features import BY_NAME, FEATURES, Use
 from worker.detection.reservoir import in_window
 from worker.detection.rows import Rows, given_names, joined
 from worker.detection.scaling import LEAST_VALUES
@@ -13,6 +14,11 @@ from worker.settings import Settings
 
 CALIBRATION_ROWS = 25_600
 """Risk is calibrated on this many rows, however few the trees need."""
+
+_WATCHED = tuple(feature.name for feature in FEATURES if feature.use is Use.WATCHED)
+_CALM = np.array([BY_NAME[name].calm for name in _WATCHED])
+_LEAST_BURST_ROWS = 3
+_RARE_SLICES = 0.1
 
 
 def sample_size(settings: Settings) -> int:
@@ -32,10 +38,25 @@ def draw(evidence: Sequence[Evidence], since: int, held: Ints, settings: Setting
         parts.append(part.reservoir.take(chosen[wanted & ~np.isin(notes["slice"], held)]))
     rows = joined(parts)
     rows = rows.take(np.argsort(rows.notes["priority"])[: sample_size(settings)])
+    rows = rows.take(~_in_rare_bursts(rows))
     if settings.input.features is not None:
         rows = rows.with_given(given_names(settings.input.features))
     _fill_in_new_features(rows)
     return rows
+
+
+def _in_rare_bursts(rows: Rows) -> Bools:
+    """Rows of attacks that came before there was a model to flag them, or that it missed.
+
+    Where bursts are a part of ordinary traffic they turn up in many slices, and are kept.
+    """
+    bursting = (rows.matrix(_WATCHED) > _CALM).any(axis=1)
+    slices, sizes = np.unique(rows.notes["slice"][bursting], return_counts=True)
+    attacked = slices[sizes >= _LEAST_BURST_ROWS]
+    if not len(attacked) or len(attacked) > _RARE_SLICES * len(np.unique(rows.notes["slice"])):
+        return np.zeros(len(rows), bool)
+    left_out: Bools = bursting & np.isin(rows.notes["slice"], attacked)
+    return left_out
 
 
 def _fill_in_new_features(rows: Rows) -> None:

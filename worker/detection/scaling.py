@@ -7,7 +7,7 @@ distance out of range, on an asinh scale, makes up for both.
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,6 +23,9 @@ SCALE = np.dtype(
 LEAST_VALUES = 100
 _QUANTILE_ROWS = 4096
 _MARGIN = 0.7
+_INNER_SHARE = 200
+_FURTHEST = 2.0
+"""The range ends no further than this, on the asinh scale, past all but 1 value in 200."""
 _WATCHED_QUANTILE = 0.998
 _WATCHED_MARGIN = 0.3
 _RISK_PER_UNIT = 5.0
@@ -81,6 +84,7 @@ def _scale(name: str, values: Floats) -> tuple[float, ...]:
     ordered = np.sort(values[:_QUANTILE_ROWS])
     lower, centre, upper = (ordered[int(share * len(ordered))] for share in (0.1, 0.5, 0.9))
     least, most, margin = values.min(), values.max(), _MARGIN
+    inner = ordered[[len(ordered) // _INNER_SHARE, -1 - len(ordered) // _INNER_SHARE]]
     floor, calm = -_LARGEST, 0.0
     if feature := BY_NAME.get(name):
         spread = max(upper - lower, feature.spread)
@@ -91,18 +95,21 @@ def _scale(name: str, values: Floats) -> tuple[float, ...]:
     else:
         spread = (upper - lower) or (most - least) or abs(centre) / 10 or 0.1
     low, high = np.clip((np.array([least, most]) - centre) / spread, floor, _LARGEST)
+    # One absurd value in the sample mustn't make the next one look in range.
+    reach = np.arcsinh((inner - centre) / spread) + np.array([-_FURTHEST, _FURTHEST])
+    low, high = np.clip([low, high], *np.sinh(reach))
     far_low, far_high = np.sinh(np.arcsinh([low, high]) + np.array([-margin, margin]))
     return centre, spread, floor, low, high, far_low, max(far_high, calm)
 
 
 @inlined
-def _scaled(value: float, scale: Records) -> float:
+def _scaled(value: float, scale: Any) -> float:
     spreads = (value - scale["centre"]) / scale["spread"]
     return 0.0 if np.isnan(spreads) else float(min(max(spreads, scale["floor"]), _LARGEST))
 
 
 @inlined
-def _added_risk(scaled: float, scale: Records) -> float:
+def _added_risk(scaled: float, scale: Any) -> float:
     if scale["low"] <= scaled <= scale["high"]:
         return 0.0
     near, far = (

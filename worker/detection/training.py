@@ -11,6 +11,7 @@ from worker.detection.isolation import Isolation
 from worker.detection.learning import learn, ranker_due
 from worker.detection.model import Facts, Model, iso_time, recipe
 from worker.detection.notice import Notice
+from worker.detection.profiles.amounts import usual_by_currency
 from worker.detection.reservoir import SLICES, SLICES_A_DAY
 from worker.detection.sample import draw
 from worker.detection.units import DAY
@@ -57,7 +58,8 @@ def train(
         changed_at=changed_at,
         trial=learned.trial,
     )
-    model = Model(Isolation.fit(sample, settings.forest, seed), learned.ranker, facts)
+    isolation = Isolation.fit(sample, settings.forest, seed)
+    model = Model(isolation, learned.ranker, usual_by_currency(sample), facts)
     return Training(model, notices + learned.notices)
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from worker.arrays import Arrays, Floats, Ints, Keys
-from worker.detection.features import F
-from worker.detection.profiles.amounts import USUAL, observe_amounts
+from worker.arrays import Arrays, Floats, Ints, Keys, Records
+from worker.detection.features import FEATURES, F, Use
+from worker.detection.profiles.amounts import USUAL, borrow_usuals, observe_amounts
 from worker.detection.profiles.card import CARD
 from worker.detection.profiles.crowds import CROWD, observe_crowds
 from worker.detection.profiles.habits import observe_habits, observe_travel
@@ -18,6 +18,11 @@ from worker.events.batch import EventBatch
 _EVERYONE = np.uint64(0xE7037ED1A0B428DB)
 _ROLES = np.array([1, 2, 3], np.uint64) << np.uint64(40)
 """Keeps apart a merchant and a category, or a BIN, that have the same text."""
+_NEED_TIME_OF_DAY = [
+    column
+    for column, feature in enumerate(FEATURES)
+    if feature.use is Use.WATCHED or feature.subject.endswith("_burst") or "hour" in feature.name
+]
 
 
 class Profiles:
@@ -30,14 +35,20 @@ class Profiles:
         }
         self.cards = self._tables["cards"]
 
-    def observe(self, batch: EventBatch, now: Floats) -> tuple[Rows, Ints]:
-        """Describe each event by the history before it, and add it. Also gives the cards' slots."""
+    def observe(
+        self, batch: EventBatch, now: Floats, currencies: Records | None
+    ) -> tuple[Rows, Ints]:
+        """Describe each event by the history before it, and add it. Also gives the cards' slots.
+
+        `currencies` are the deployment's usual amounts, if there is a model to know them.
+        """
         rows = Rows.of(batch)
         derived, time, amount, approved = rows.derived, batch.time, batch.amount, batch.approved
-        derived[:, F.hour] = time % DAY // HOUR
+        time_of_day = time - np.floor(time / DAY) * DAY
+        derived[:, F.hour] = np.floor(time_of_day / HOUR)
         derived[:, F.declined] = 1 - approved
         derived[:, F.remote] = np.where(batch.channel == 0, np.nan, batch.remote)
-        self._observe_amounts(batch, now, rows)
+        self._observe_amounts(batch, now, rows, currencies)
         slots = self.cards.slots(batch.card, now)
         cards = self.cards.records
         observe_pace(cards, slots, time, now, amount, approved, derived)
@@ -47,6 +58,9 @@ class Profiles:
         crowds = self._tables["crowds"]
         crowd_slots = _group_slots(crowds, batch.merchant, batch.bin, _ROLES, now)
         observe_crowds(crowds.records, crowd_slots, time, now, amount, approved, derived)
+        # Exactly midnight is a date without a time, which says nothing of minutes or hours.
+        if not time_of_day.all():
+            derived[np.ix_(time_of_day == 0, _NEED_TIME_OF_DAY)] = np.nan
         return rows, slots
 
     def remember(self, rows: Rows, card_slots: Ints, event_risk: Floats) -> None:
@@ -59,11 +73,15 @@ class Profiles:
         for name, table in self._tables.items():
             table.load(arrays[name])
 
-    def _observe_amounts(self, batch: EventBatch, now: Floats, rows: Rows) -> None:
+    def _observe_amounts(
+        self, batch: EventBatch, now: Floats, rows: Rows, currencies: Records | None
+    ) -> None:
         cards, groups = self._tables["card_amounts"], self._tables["group_amounts"]
         card_slots = cards.slots(paired(batch.card, batch.currency), now)
         scopes = batch.currency[:, None] ^ _ROLES
         group_slots = _group_slots(groups, batch.merchant, batch.category, scopes, now)
+        if currencies is not None:
+            borrow_usuals(groups.records, group_slots, batch.currency, currencies)
         usuals = cards.records, groups.records, card_slots, group_slots
         observe_amounts(*usuals, batch.amount, batch.approved, now, rows.derived)
 

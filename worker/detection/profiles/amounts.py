@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from worker.arrays import Floats, Floats32, Ints, Records
+from worker.arrays import Floats, Floats32, Ints, Keys, Records
 from worker.compiled import inlined, kernel
 from worker.detection.features import F
-from worker.detection.rows import rounded
+from worker.detection.rows import Rows, rounded
 from worker.detection.table import ABSENT, record
 from worker.detection.units import MONTH
 
@@ -23,7 +23,33 @@ _PRIOR_WEIGHT = 3.0
 _PRIOR_VARIANCE = 1.0
 _LEAST_VARIANCE = 0.04
 _CLIP_DEVIATIONS = 2.5
+_MOST_BORROWED_WEIGHT = 1000
 _BIG_SPENDER = math.log(2)
+
+
+def usual_by_currency(sample: Rows) -> Records:
+    """USUAL records, keyed by currency, from which a partition without history can start."""
+    purchases = sample.given[:, 0] > 0
+    currencies, which = np.unique(sample.notes["currency"][purchases], return_inverse=True)
+    logs = np.log(sample.given[purchases, 0])
+    usuals = np.zeros(len(currencies), USUAL)
+    counts = np.bincount(which, minlength=len(currencies))
+    usuals["key"], usuals["weight"] = currencies, np.minimum(counts, _MOST_BORROWED_WEIGHT)
+    usuals["log_mean"] = np.bincount(which, logs) / counts
+    usuals["log_variance"] = np.bincount(which, (logs - usuals["log_mean"][which]) ** 2) / counts
+    return usuals
+
+
+@kernel
+def borrow_usuals(groups: Records, slots: Ints, currencies: Keys, usuals: Records) -> None:
+    """Start each currency that is new here from the deployment's usual. `slots` as below."""
+    for i, currency in enumerate(currencies):
+        own = groups[slots[i, 0]]
+        if own["weight"] == 0:
+            for usual in usuals:
+                if usual["key"] == currency:
+                    own["faded_at"], own["weight"] = np.inf, usual["weight"]
+                    own["log_mean"], own["log_variance"] = usual["log_mean"], usual["log_variance"]
 
 
 @inlined

@@ -14,6 +14,7 @@ from worker.detection.units import DAY
 ORDINARY_RISK = 1.3
 """One event in twenty is above this, and only what is above it is remembered."""
 _MOST_FROM_ONE_EVENT = 3.0
+_MOST_LIFT = 3.0
 _SPAN_S = 3 * DAY
 
 
@@ -37,5 +38,5 @@ def lift(event_risk: Floats, memory: Floats32) -> Floats:
     added = np.zeros(len(event_risk))
     for i, risk in enumerate(event_risk):
         if memory[i] > 0:
-            added[i] = min(math.log1p(2.3 * memory[i]), 2.0) * min(risk / ORDINARY_RISK, 1.0)
+            added[i] = min(math.log1p(2.3 * memory[i]), _MOST_LIFT) * min(risk / _MOST_LIFT, 1.0)
     return added
