@@ -33,7 +33,10 @@ class Refits:
     def tend(self) -> None:
         """Take up a new model, start a fit that is due, and wait for one that is overdue."""
         self._step(0)
-        while self._detector.refit_overdue() and self._chore.busy and not self._stopping():
+        while self._detector.refit_overdue() and self._chore.busy:
+            # Without a model, the rest of the batch would be committed unscored.
+            if self._stopping() and self._detector.model:
+                return
             with self._status.timing("wait_for_fit"):
                 self._step(0.1)
 
