@@ -1,7 +1,7 @@
 """Scores to risk: −log10 of the share of a sample that scores at least as high."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -12,6 +12,8 @@ from worker.compiled import kernel
 _KNOTS = 48
 _TAIL_ROWS = 25
 _PRIOR_ROWS = 2
+_FOLLOWED_SHARE = 0.03
+_PRIOR_FOUND = 10
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,13 @@ class Calibration:
         """A heavy tail is exponential for one unit of risk, and a power law from there on."""
         tail = self.tail_scale * math.log(10)
         return _risk(scores, self.scores, self.risks, tail, heavy_tail)
+
+    def following(self, recent: Floats) -> Self:
+        """Shifted to fit the sample's latest scores, since traffic drifts and profiles mature."""
+        found = np.count_nonzero(self.risk(recent) >= -math.log10(_FOLLOWED_SHARE))
+        ratio = (found + _PRIOR_FOUND) / (len(recent) * _FOLLOWED_SHARE + _PRIOR_FOUND)
+        shift = math.log10(ratio) * np.minimum(self.risks, 1)
+        return replace(self, risks=self.risks - shift.clip(-self.risks / 2, self.risks / 2))
 
     def to_arrays(self) -> Arrays:
         return {"scores": self.scores, "risks": self.risks, "tail": np.array([self.tail_scale])}

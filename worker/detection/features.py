@@ -15,6 +15,8 @@ class Use(Enum):
     """Adds risk only when beyond the usual range, so it doesn't dilute the forest."""
     RANKER = auto()
     """For the ranker alone, which also sees the two kinds above."""
+    SHOWN = auto()
+    """For reasons and rules only."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Feature:
     calm: float = 0.0
     """Values up to this never count as out of range."""
     basis: str = ""
-    """The multiple or the count from which the reason works out what is usual."""
+    """The multiple from which the reason works out the usual amount."""
     notable: float = -math.inf
     """Below this the feature is nothing to tell an analyst about."""
     about: str = ""
@@ -56,22 +58,14 @@ def _amount_against(entity: str, use: Use, usual: str) -> tuple[Feature, Feature
     )
 
 
-def _burst(name: str, count: str, counted: str, calm: float) -> tuple[Feature, Feature]:
-    reason = f"{{{count}:.0f}} {counted}"
-    about = name.split("_burst")[0] + "_burst"
+def _burst(name: str, count: str, counted: str, calm: float) -> tuple[Feature, ...]:
+    usual, about = f"{count}_usual", name.split("_")[0] + "_burst"
+    reason = f"{{{count}:.0f}} {counted}, against a usual {{{usual}:.1f}}"
+    burst = f"How far `{count}` is above twice its usual, in standard deviations"
     return (
         Feature(count, Use.RANKER, f"The number of {counted}", reason, notable=2.5, about=about),
-        Feature(
-            name,
-            Use.WATCHED,
-            f"How far `{count}` is above twice its usual, in standard deviations",
-            reason + ", against a usual {usual_count:.1f}",
-            spread=0.5,
-            calm=calm,
-            basis=count,
-            notable=1.5,
-            about=about,
-        ),
+        Feature(usual, Use.SHOWN, f"The usual `{count}`", reason, about=about),
+        Feature(name, Use.WATCHED, burst, reason, spread=0.5, calm=calm, notable=1.5, about=about),
     )
 
 

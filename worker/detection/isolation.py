@@ -6,18 +6,19 @@ from typing import Self
 
 import numpy as np
 
-from worker.arrays import Arrays, Floats, Floats32
+from worker.arrays import Arrays, Bools, Floats, Floats32
 from worker.detection.calibration import Calibration
 from worker.detection.features import FEATURES, F, Use
 from worker.detection.plain import nest, unnest
 from worker.detection.profiles.memory import lift
+from worker.detection.reservoir import SLICES_A_DAY
 from worker.detection.rows import Rows
 from worker.detection.scaling import Scaling
 from worker.forest.grow import expected_path, grow
 from worker.forest.trees import Trees
 from worker.settings.detection import ForestSettings
 
-_BUILT_IN = tuple(feature.name for feature in FEATURES if feature.use is not Use.RANKER)
+_BUILT_IN = tuple(feature.name for feature in FEATURES if feature.use in (Use.FOREST, Use.WATCHED))
 _SCORE_TAIL = 0.02
 _RISK_TAIL = 1 / math.log(10)
 
@@ -46,7 +47,8 @@ class Isolation:
         scores = _anomaly_scores(trees, size, inputs)
         forest_risk = Calibration.fit(scores, _SCORE_TAIL)
         whole = _with_memory(forest_risk.risk(scores) + added, sample)
-        return cls(scaling, trees, size, forest_risk, Calibration.fit(whole, _RISK_TAIL))
+        whole_risk = Calibration.fit(whole, _RISK_TAIL).following(whole[_latest_days(sample)])
+        return cls(scaling, trees, size, forest_risk, whole_risk)
 
     def score(self, rows: Rows) -> tuple[Floats, Floats]:
         """The paper's anomaly score, and the risk of each event on its own."""
@@ -94,6 +96,14 @@ class Isolation:
 
 def _anomaly_scores(trees: Trees, sample_size: int, inputs: Floats32) -> Floats:
     return np.exp2(trees.total(inputs) / (-len(trees) * expected_path(sample_size)))
+
+
+def _latest_days(sample: Rows) -> Bools:
+    """About the last fifth of the sample, in whole days so that no time of day is favoured."""
+    slices = sample.notes["slice"]
+    days = max(round(np.ptp(slices) / SLICES_A_DAY / 5), 1)
+    latest: Bools = slices > slices.max() - days * SLICES_A_DAY
+    return latest
 
 
 def _memory(rows: Rows) -> Floats32:

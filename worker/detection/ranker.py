@@ -8,13 +8,14 @@ import numpy as np
 from worker.arrays import Arrays, Floats, Floats32
 from worker.compiled import kernel
 from worker.detection.calibration import Calibration
-from worker.detection.features import NAMES
+from worker.detection.features import FEATURES, Use
 from worker.detection.plain import nest, unnest
 from worker.detection.rows import Rows
 from worker.errors import SetupError
 from worker.forest.boosted import from_lightgbm
 from worker.forest.trees import Trees
 
+_BUILT_IN = tuple(feature.name for feature in FEATURES if feature.use is not Use.SHOWN)
 _MISSING = -1e30
 _LOG_ODDS_TAIL = 1.0
 _TREES = 100
@@ -50,7 +51,7 @@ class Booster:
             raise SetupError(
                 "Learning from labels needs OpenMP for LightGBM: install libgomp1 or libomp."
             ) from error
-        names = (*NAMES, *sorted(rows.given_names[1:]))
+        names = (*_BUILT_IN, *sorted(rows.given_names[1:]))
         values = rows.matrix(names)
         ordered = np.sort(values[:: len(values) // 1024 + 1], axis=0)
         middles = np.count_nonzero(~np.isnan(ordered), axis=0) // 2

@@ -10,7 +10,6 @@ import numpy as np
 from worker.arrays import Floats
 from worker.detection.features import BY_NAME, Feature
 from worker.detection.model import FOREST_SHARE, Judgement, Model
-from worker.detection.profiles.surprise import usual_count
 from worker.detection.rows import Rows
 from worker.detection.units import DAY, HOUR, MINUTE
 
@@ -62,7 +61,7 @@ def in_words(
 def _is_notable(name: str, features: Mapping[str, float]) -> bool:
     if (feature := BY_NAME.get(name)) is None:
         return True
-    if feature.basis.startswith("amount_vs"):
+    if feature.basis:
         return not 1 / _NOTABLE_MULTIPLE < features[feature.basis] < _NOTABLE_MULTIPLE
     return features[name] >= feature.notable
 
@@ -121,8 +120,6 @@ class _Words:
                 return self._features["amount"] / (self._features[self._feature.basis] or math.inf)
             case "duration":
                 return _duration(value)
-            case "usual_count":
-                return usual_count(self._features[self._feature.basis], value)
             case "one_in":
                 return math.exp(value)
         return word.split("_or_")[value == 0] if "_or_" in word else self._features[word]

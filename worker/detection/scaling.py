@@ -22,12 +22,12 @@ SCALE = np.dtype(
 
 LEAST_VALUES = 100
 _QUANTILE_ROWS = 4096
-_MARGIN = 0.7
+_MARGINS = 0.15, 0.7
+_MARGIN_PER_TAIL = 0.6
 _INNER_SHARE = 200
 _FURTHEST = 2.0
 """The range ends no further than this, on the asinh scale, past all but 1 value in 200."""
 _WATCHED_QUANTILE = 0.998
-_WATCHED_MARGIN = 0.3
 _RISK_PER_UNIT = 5.0
 _RISK_PER_UNIT_IN_MARGIN = 0.05
 _LARGEST = 1e30
@@ -83,7 +83,7 @@ def _use(name: str) -> Use:
 def _scale(name: str, values: Floats) -> tuple[float, ...]:
     ordered = np.sort(values[:_QUANTILE_ROWS])
     lower, centre, upper = (ordered[int(share * len(ordered))] for share in (0.1, 0.5, 0.9))
-    least, most, margin = values.min(), values.max(), _MARGIN
+    least, most, (least_margin, most_margin) = values.min(), values.max(), _MARGINS
     inner = ordered[[len(ordered) // _INNER_SHARE, -1 - len(ordered) // _INNER_SHARE]]
     floor, calm = -_LARGEST, 0.0
     if feature := BY_NAME.get(name):
@@ -91,14 +91,16 @@ def _scale(name: str, values: Floats) -> tuple[float, ...]:
         calm = (feature.calm - centre) / spread
         floor = 0.0 if name != "amount_vs_all" else floor
         if feature.use is Use.WATCHED:
-            most, margin = np.quantile(values, _WATCHED_QUANTILE), _WATCHED_MARGIN
+            most, least_margin, most_margin = np.quantile(values, _WATCHED_QUANTILE), 0.3, 0.3
     else:
         spread = (upper - lower) or (most - least) or abs(centre) / 10 or 0.1
     low, high = np.clip((np.array([least, most]) - centre) / spread, floor, _LARGEST)
     # One absurd value in the sample mustn't make the next one look in range.
-    reach = np.arcsinh((inner - centre) / spread) + np.array([-_FURTHEST, _FURTHEST])
-    low, high = np.clip([low, high], *np.sinh(reach))
-    far_low, far_high = np.sinh(np.arcsinh([low, high]) + np.array([-margin, margin]))
+    outwards, inner = np.array([-1, 1]), np.arcsinh((inner - centre) / spread)
+    ends = np.clip(np.arcsinh([low, high]), *(inner + outwards * _FURTHEST))
+    # The lighter a tail, the sooner a value beyond it is out of the ordinary.
+    margins = np.clip(np.abs(ends - inner) * _MARGIN_PER_TAIL, least_margin, most_margin)
+    (low, high), (far_low, far_high) = np.sinh([ends, ends + outwards * margins])
     return centre, spread, floor, low, high, far_low, max(far_high, calm)
 
 

@@ -111,13 +111,11 @@ def _claim(
             slots[i] = ABSENT
             continue
         place = _probe(index, words, keys[i])
-        if index[place] == 0:
+        # An idle record is left behind, not cleared: earlier events in the batch still need it.
+        if index[place] == 0 or now[i] - times[index[place] - 1, 1] > idle_s:
             words[count, 0] = keys[i]
             count += 1
             index[place] = count
         slot = slots[i] = index[place] - 1
-        if now[i] - times[slot, 1] > idle_s:
-            for word in range(2, words.shape[1]):
-                words[slot, word] = 0
         times[slot, 1] = now[i]
     return slots, count

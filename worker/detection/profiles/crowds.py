@@ -1,7 +1,8 @@
 """Bursts of many cards at one merchant or from one BIN.
 
 An entity is expected to keep its share of the partition's traffic, so rush hours don't count as
-bursts. The share is learned over two days: hours of attack barely move it, and lasting growth does.
+bursts. That share comes from the last days less the last hours: an attack barely moves it, and
+lasting growth is learned in a day or two.
 """
 
 import math
@@ -15,26 +16,59 @@ from worker.detection.features import F
 from worker.detection.profiles.surprise import surprise
 from worker.detection.rows import rounded
 from worker.detection.table import ABSENT, record
-from worker.detection.units import DAY, HOUR, MINUTE
+from worker.detection.units import HOUR, MINUTE
 
 # All cards, declined ones and new ones are counted apart, so that an attack on a busy BIN shows,
 # and doesn't put its ordinary customers under suspicion.
-_ALL, _DECLINED, _NEW = _KINDS = range(3)
-CROWD = record(("faded_at", "f8"), ("recent", "f8", len(_KINDS)), ("usual", "f8", len(_KINDS)))
+_ALL, _KINDS = 0, 3
+CROWD = record(("faded_at", "f8"), *((span, "f8", _KINDS) for span in ("recent", "hours", "days")))
 
-_RECENT_S = 30 * MINUTE
-_USUAL_S = 2 * DAY
+_RECENT_S, _HOURS_S, _DAYS_S = 30 * MINUTE, 8 * HOUR, 36 * HOUR
+_HOURS_LEFT_OUT = 0.95
+"""Not quite all, so that a new partition has shares from its first events."""
+_REPEAT_S = 10 * MINUTE
 
 
 @inlined
 def _fade(crowd: Any, now: float) -> None:
     if now > crowd["faded_at"]:
-        elapsed_s = now - crowd["faded_at"]
-        recent, usual = math.exp(-elapsed_s / _RECENT_S), math.exp(-elapsed_s / _USUAL_S)
-        for kind in range(3):
+        gone_s = crowd["faded_at"] - now
+        recent, hours = math.exp(gone_s / _RECENT_S), math.exp(gone_s / _HOURS_S)
+        days = math.exp(gone_s / _DAYS_S)
+        for kind in range(_KINDS):
             crowd["recent"][kind] *= recent
-            crowd["usual"][kind] *= usual
+            crowd["hours"][kind] *= hours
+            crowd["days"][kind] *= days
     crowd["faded_at"] = now
+
+
+@inlined
+def _add(crowd: Any, kind: int, weight: float) -> None:
+    crowd["recent"][kind] += weight
+    crowd["hours"][kind] += weight
+    crowd["days"][kind] += weight
+
+
+@inlined
+def _settled(crowd: Any, kind: int) -> float:
+    return float(crowd["days"][kind] - _HOURS_LEFT_OUT * crowd["hours"][kind])
+
+
+@inlined
+def _count(
+    crowd: Any, of_kind: tuple[bool, bool, bool], weight: float, settled_to_recent: float
+) -> tuple[float, float, float]:
+    """Add a card. Gives the count, usual and burst of whichever of its kinds bursts most."""
+    worst = (0.0, 0.0, -math.inf)
+    for kind in range(_KINDS):
+        if of_kind[kind]:
+            _add(crowd, kind, weight)
+            count, usual = crowd["recent"][kind], _settled(crowd, kind) * settled_to_recent
+            burst = surprise(count, usual)
+            # Declined and new cards are what attacks are made of, so each past the first is two.
+            burst += max(burst - 1, 0.0) if kind != _ALL else 0.0
+            worst = (count, usual, burst) if burst > worst[2] else worst
+    return rounded(worst[0]), rounded(worst[1]), rounded(worst[2])
 
 
 @kernel
@@ -54,26 +88,16 @@ def observe_crowds(
     for i in range(len(times)):
         if amounts[i] < 0 or times[i] < now[i] - HOUR:
             continue
-        row, everyone = derived[i], crowds[slots[i, 0]]
-        is_new = np.isnan(row[F.card_gap_s]) and not np.isnan(row[F.card_events_1h])
-        of_kind = (True, approved[i] == 0, is_new)
+        gap_s, everyone = derived[i, F.card_gap_s], crowds[slots[i, 0]]
+        is_new = np.isnan(gap_s) and not np.isnan(derived[i, F.card_events_1h])
         # One card's repeats are its own burst, not the merchant's.
-        weight = 0.0 if abs(row[F.card_gap_s]) < _RECENT_S / 3 else 1.0
-        for entity in range(3):
-            if slots[i, entity] == ABSENT:
-                continue
-            crowd = crowds[slots[i, entity]]
-            _fade(crowd, now[i])
-            share_to_count = everyone["recent"][_ALL] / max(everyone["usual"][_ALL], 1.0)
-            worst, count = -np.inf, 0.0
-            for kind in range(3):
-                if of_kind[kind]:
-                    crowd["recent"][kind] += weight
-                    crowd["usual"][kind] += weight
-                    burst = surprise(crowd["recent"][kind], crowd["usual"][kind] * share_to_count)
-                    if burst > worst:
-                        worst, count = burst, crowd["recent"][kind]
-            if entity == 1:
-                row[F.merchant_burst], row[F.merchant_cards] = rounded(worst), rounded(count)
-            elif entity == 2:
-                row[F.bin_burst], row[F.bin_cards] = rounded(worst), rounded(count)
+        weight = 0.0 if abs(gap_s) < _REPEAT_S else 1.0
+        _fade(everyone, now[i])
+        _add(everyone, _ALL, weight)
+        settled_to_recent = everyone["recent"][_ALL] / max(_settled(everyone, _ALL), 1e-9)
+        for entity, at in ((1, F.merchant_cards), (2, F.bin_cards)):
+            if slots[i, entity] != ABSENT:
+                crowd = crowds[slots[i, entity]]
+                _fade(crowd, now[i])
+                counted = _count(crowd, (True, approved[i] == 0, is_new), weight, settled_to_recent)
+                derived[i, at], derived[i, at + 1], derived[i, at + 2] = counted

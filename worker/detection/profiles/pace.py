@@ -80,8 +80,11 @@ def _exposure(age_s: float, span_s: float) -> float:
 
 
 @inlined
-def _burst(count: float, peak: float, steady: float) -> float:
-    return rounded(min(surprise(count, max(peak / 2, steady, 0.5)), _LARGEST_BURST))
+def _burst(row: Floats32, at: int, count: float, peak: float, steady: float) -> None:
+    """Fill in a count, its usual and its burst, which are neighbours from column `at`."""
+    usual = max(peak / 2, steady, 0.5)
+    row[at], row[at + 1] = rounded(count), rounded(usual)
+    row[at + 2] = rounded(min(surprise(count, usual), _LARGEST_BURST))
 
 
 @inlined
@@ -89,10 +92,8 @@ def _describe(card: Any, row: Floats32) -> None:
     month = _exposure(card["age_s"], MONTH)
     day, week = _exposure(card["age_s"], DAY) / month, _exposure(card["age_s"], WEEK) / month
     rate = card["events_month"] / month
-    row[F.card_events_5m] = rounded(card["events_5m"])
-    row[F.card_events_1h] = rounded(card["events_1h"])
-    row[F.card_burst_5m] = _burst(card["events_5m"], card["peak_5m"], rate * 5 * MINUTE)
-    row[F.card_burst_1h] = _burst(card["events_1h"], card["peak_1h"], rate * HOUR)
+    _burst(row, F.card_events_5m, card["events_5m"], card["peak_5m"], rate * 5 * MINUTE)
+    _burst(row, F.card_events_1h, card["events_1h"], card["peak_1h"], rate * HOUR)
     row[F.card_tiny_amounts] = rounded(card["tiny_1h"])
     row[F.card_day_events] = rounded(card["events_day"] / (card["events_month"] * day + 1))
     row[F.card_week_events] = rounded(card["events_week"] / (card["events_month"] * week + 1))

@@ -11,9 +11,3 @@ _TOLERANCE = 2.0
 @inlined
 def surprise(count: float, usual: float) -> float:
     return (count - _TOLERANCE * usual) / math.sqrt(usual + 1)
-
-
-def usual_count(count: float, surprised: float) -> float:
-    """The `usual` for which `surprise` gives this value."""
-    discriminant = surprised**2 + 4 * _TOLERANCE * (count + _TOLERANCE)
-    return max(((math.sqrt(discriminant) - surprised) / (2 * _TOLERANCE)) ** 2 - 1, 0.0)

@@ -1,0 +1,146 @@
+"""Small made-up traffic, and a way to play it through the detector."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from worker.backtest.chunk import Chunk
+from worker.backtest.replay import Replay
+from worker.detection.alerts import build_alerts
+from worker.events.batch import KEYED_FIELDS, EventBatch
+from worker.events.keys import field_key
+from worker.settings import Settings
+
+HOUR, DAY = 3600, 86400
+START = 1_772_409_600  # A Monday, at midnight.
+_OURS = {*KEYED_FIELDS, "time", "amount", "approved", "lat", "lon", "partition", "label"}
+
+
+def ordinary(days=8, per_day=4000, cards=1500, seed=0):
+    """Cards with their own usual amounts and shops, busier by day, declined now and then."""
+    rng, count = np.random.default_rng(seed), int(days * per_day)
+    card = rng.integers(cards, size=count)
+    merchant = (card * 7 + rng.geometric(0.25, count)) % 300
+    hour = rng.normal(14, 5, count) % 24
+    time = START + rng.integers(np.ceil(days), size=count) * DAY + hour * HOUR
+    usual = np.random.default_rng(0).normal(3.6, 0.5, cards)
+    columns = {
+        "time": time,
+        "card": [f"c{number}" for number in card],
+        "merchant": [f"m{number}" for number in merchant],
+        "category": [f"k{number % 9}" for number in merchant],
+        "bin": [f"99900{number % 4}" for number in card],
+        "amount": np.exp(rng.normal(usual[card], 0.6)).round(2),
+        "approved": rng.random(count) > 0.02,
+    }
+    frame = pl.DataFrame(columns).sort("time")
+    return frame.with_columns(currency=pl.lit("USD"), id=pl.format("e{}", pl.int_range(count)))
+
+
+def planted(name, times, **columns):
+    """Events with the ids name0, name1 and so on. A column is a list or one value for all."""
+    times = np.atleast_1d(times).astype(float)
+    ids = [f"{name}{number}" for number in range(len(times))]
+    usual = {"amount": 40.0, "approved": True, "currency": "USD"}
+    return pl.DataFrame({"id": ids, "time": times, **usual, **columns})
+
+
+def plain(amounts, every_s=60, **features):
+    """Events with no card, so no history."""
+    times = START + 1 + every_s * np.arange(len(amounts))
+    return planted("e", times, amount=np.asarray(amounts, float), **features)
+
+
+def mixed(*frames):
+    return pl.concat(frames, how="diagonal_relaxed").sort("time", maintain_order=True)
+
+
+@dataclass
+class _Text:
+    frame: pl.DataFrame
+
+    def column(self, field, rows):
+        return (
+            self.frame[field].gather(rows).to_list() if field in self.frame else [None] * len(rows)
+        )
+
+
+def _keys(frame, field):
+    if field not in frame:
+        return np.zeros(len(frame), np.uint64)
+    keys = {text: field_key(field, text) for text in frame[field].drop_nulls().unique()}
+    return np.array([keys.get(text, 0) for text in frame[field]], np.uint64)
+
+
+def _numbers(frame, field, default=np.nan):
+    if field not in frame:
+        return np.full(len(frame), default)
+    return frame[field].cast(float).fill_null(default).to_numpy().copy()
+
+
+def batch(frame):
+    """Columns that aren't ours become features."""
+    names = tuple(name for name in frame.columns if name not in _OURS)
+    rows = np.arange(len(frame))
+    return EventBatch(
+        **{field: _keys(frame, field) for field in KEYED_FIELDS},
+        **{field: _numbers(frame, field) for field in ("time", "amount", "approved", "lat", "lon")},
+        remote=_keys(frame, "channel") == field_key("channel", "online"),
+        quiet=np.zeros(len(frame), bool),
+        features=np.array([_numbers(frame, name) for name in names])
+        .reshape(-1, len(frame))
+        .T.copy(),
+        feature_names=names,
+        partition=_numbers(frame, "partition", 0).astype(np.int64),
+        offset=rows,
+        text_row=rows,
+        text=_Text(frame),
+    )
+
+
+class Played:
+    """`scores` has a row for each event that wasn't a repeat. `alerts` are by event id."""
+
+    def __init__(self, feedback=None, partitions=1, pinned=None, **settings):
+        self.settings = Settings(**settings)
+        self.replay = Replay(self.settings, feedback, partition_count=partitions, pinned=pinned)
+        self.detector = self.replay.detector
+        self.alerts, self.models, self._scores = {}, {}, []
+
+    def play(self, frame, size=5000):
+        events = batch(frame)
+        clock = np.maximum.accumulate(np.minimum(events.time, np.median(events.time) + 400 * DAY))
+        whole = Chunk(events, _numbers(frame, "label", 0), clock)
+        for step in self.replay.play(
+            whole.take(slice(at, at + size)) for at in range(0, len(whole), size)
+        ):
+            self._keep(step.assessment, step.labels)
+        return self
+
+    @property
+    def scores(self):
+        return pl.concat(self._scores, how="diagonal")
+
+    @property
+    def notices(self):
+        return [happening.event for happening in self.replay.happenings]
+
+    def of(self, name):
+        return self.scores.filter(pl.col("id").str.contains(rf"^{name}\d+$"))
+
+    def _keep(self, assessment, labels):
+        for alert in build_alerts(assessment, self.settings, "transactions"):
+            self.alerts[alert.event["id"]] = alert
+            self.models[alert.model] = assessment.model
+        columns = dict(zip(assessment.columns, assessment.rows.T, strict=True))
+        for name in ("risk", "anomaly_score", "flagged", "suppressed", "case", "opens_case"):
+            columns[name] = getattr(assessment, name)
+        ids = pl.Series(assessment.events.texts("id"), dtype=pl.String)
+        self._scores.append(
+            pl.DataFrame({"id": ids, "time": assessment.events.time, "label": labels, **columns})
+        )
+
+
+def play(*frames, size=5000, **options):
+    return Played(**options).play(mixed(*frames), size)
