@@ -60,18 +60,18 @@ class Transactions:
 
     def __init__(self, settings: Settings, topics: Sequence[str], give_up: Callable[[], bool]):
         # An open transaction holds up a partition's next owner until it times out.
-        self._config = {"transaction.timeout.ms": 10_000} | producer_config(
-            settings, transactional_id=f"{settings.name}-{uuid.uuid4().hex}"
-        )
+        self._config = {"transaction.timeout.ms": 10_000} | producer_config(settings)
+        self._name = settings.name
         self._patience_s = int(self._config["transaction.timeout.ms"]) / 1000 + _ATTEMPT_S
         self._topics = topics
         self._give_up = give_up
         self._session: _Session | None = None
 
     def open(self) -> bool:
-        """Make sure of a producer. A new one ends any transaction that the last left open."""
+        """Make sure of a producer. A transaction that the last one left open times out."""
         if self._session is None:
-            self._session = _Session(self._config, self._topics)
+            identity = {"transactional.id": f"{self._name}-{uuid.uuid4().hex}"}
+            self._session = _Session(self._config | identity, self._topics)
             self._watch(self._session.start)
         else:
             self._session.producer.poll(0)
@@ -85,7 +85,12 @@ class Transactions:
         if self._session is None or generation(membership) < 0:
             return Outcome.ABORTED
         commit = partial(self._session.commit, outputs, offsets, membership)
-        return self._watch(commit) or Outcome.IN_DOUBT
+        outcome = self._watch(commit) or Outcome.IN_DOUBT
+        if outcome is not Outcome.COMMITTED:
+            # If a restarting broker misses the abort, the next commit under the same id would
+            # commit this transaction's offsets too, without its outputs.
+            self.close()
+        return outcome
 
     def close(self) -> None:
         if self._session is not None:
