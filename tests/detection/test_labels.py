@@ -29,14 +29,14 @@ def label(event_id, fraud, known_at=NOON, **entities):
 
 
 def with_fraud(days=10, seed=0):
-    """Fraud shows in two of six features, too faintly for the forest to do well."""
+    """Fraud is somewhat large and shows in two of six features: the forest finds a little."""
     usual, rng = ordinary(days=days), np.random.default_rng(seed)
     fraud = rng.random(len(usual)) < 0.008
     shifts = [3, -3, 0, 0, 0, 0]
     features = {
         f"x{at}": rng.normal(size=len(usual)) + shift * fraud for at, shift in enumerate(shifts)
     }
-    return usual.with_columns(label=fraud, **features)
+    return usual.with_columns(pl.col("amount") * (1 + 2 * fraud), label=fraud, **features)
 
 
 def precision(played, since=START + 5 * DAY):

@@ -10,6 +10,11 @@ from worker.detection.training import train
 rng = np.random.default_rng
 
 
+def settled(**settings):
+    """Eighteen days of scores, after the two in which most cards are first seen."""
+    return play(ordinary(days=20), **settings).scores.filter(pl.col("time") > START + 2 * DAY)
+
+
 def later(name, frame, **columns):
     count = max(len(column) for column in columns.values())
     return planted(name, frame["time"].max() + 1 + np.arange(count), **columns)
@@ -97,13 +102,11 @@ def test_renaming_categories_changes_no_score_and_an_unseen_one_is_scored():
 
 @pytest.mark.parametrize("rate", [0.002, 0.01, 0.05])
 def test_the_flagged_share_of_ordinary_traffic_is_near_the_rate(rate):
-    scores = play(ordinary(days=20), alerts={"rate": rate}).scores
-    assert 0.7 < scores["flagged"].mean() / rate < 1.3
+    assert 0.7 < settled(alerts={"rate": rate})["flagged"].mean() / rate < 1.3
 
 
 def test_a_budget_of_cases_a_day_is_kept():
-    scores = play(ordinary(days=20), alerts={"cases_per_day": 25}).scores
-    assert 18 < scores.filter(pl.col("time") > START + 5 * DAY)["opens_case"].sum() / 15 < 32
+    assert 0.7 < settled(alerts={"cases_per_day": 25})["opens_case"].sum() / (18 * 25) < 1.3
 
 
 def test_a_fixed_anomaly_score_flags_exactly_the_events_that_reach_it():
@@ -113,8 +116,7 @@ def test_a_fixed_anomaly_score_flags_exactly_the_events_that_reach_it():
 
 
 def test_a_reservoir_as_small_as_one_tree_needs_is_still_calibrated():
-    scores = play(ordinary(days=20), forest={"reservoir_size": 256}).scores
-    assert 0.7 < scores["flagged"].mean() / 0.002 < 1.3
+    assert 0.7 < settled(forest={"reservoir_size": 256})["flagged"].mean() / 0.002 < 1.3
 
 
 def test_a_partition_without_history_knows_the_usual_amount_from_the_model():

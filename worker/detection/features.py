@@ -33,6 +33,10 @@ class Feature:
     """The least spread assumed, so that a quiet sample doesn't magnify noise."""
     calm: float = 0.0
     """Values up to this never count as out of range."""
+    two_sided: bool = False
+    """Otherwise only values above the median count."""
+    tail_slope: float = 0.0
+    """Risk added from the top 0.5% on. A forest can't tell large from very large."""
     basis: str = ""
     """The multiple from which the reason works out the usual amount."""
     notable: float = -math.inf
@@ -45,7 +49,9 @@ class Feature:
         return self.about or self.name
 
 
-def _amount_against(entity: str, use: Use, usual: str) -> tuple[Feature, Feature]:
+def _amount_against(
+    entity: str, use: Use, usual: str, tail_slope: float = 0
+) -> tuple[Feature, Feature]:
     """The amount as a multiple of an entity's usual, and in its standard deviations."""
     multiple = f"amount_vs_{entity}"
     reason = f"{{money}} is {{multiple}} {usual}"
@@ -53,7 +59,16 @@ def _amount_against(entity: str, use: Use, usual: str) -> tuple[Feature, Feature
     deviations = f"Standard deviations by which ln(amount) is above the {entity}'s mean"
     about = multiple if entity == "card" else "amount_vs_all"
     return (
-        Feature(multiple, use, meaning, reason, spread=0.25, basis=multiple, about=about),
+        Feature(
+            multiple,
+            use,
+            meaning,
+            reason,
+            spread=0.25,
+            tail_slope=tail_slope,
+            basis=multiple,
+            about=about,
+        ),
         Feature(f"{entity}_deviation", Use.FOREST, deviations, reason, basis=multiple, about=about),
     )
 
@@ -134,9 +149,10 @@ FEATURES = (
         "The amount as a multiple of the partition's usual in that currency",
         "{money} is {multiple} the usual amount of {usual_amount:,.2f}",
         spread=0.25,
+        two_sided=True,
         basis="amount_vs_all",
     ),
-    *_amount_against("card", Use.FOREST, "this card's usual {usual_amount:,.2f}"),
+    *_amount_against("card", Use.FOREST, "this card's usual {usual_amount:,.2f}", 0.6),
     *_amount_against("merchant", Use.RANKER, "the {usual_amount:,.2f} expected at this merchant"),
     *_amount_against("category", Use.RANKER, "the {usual_amount:,.2f} expected in this category"),
     Feature(

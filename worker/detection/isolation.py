@@ -36,7 +36,7 @@ class Isolation:
     @classmethod
     def fit(cls, sample: Rows, settings: ForestSettings, seed: int) -> Self:
         """`sample` is in random order. Trees grow on its head, and all of it calibrates."""
-        names = (*_BUILT_IN, *sorted(sample.given_names[1:]))
+        names = (*_built_in(sample), *sorted(sample.given_names[1:]))
         scaling = Scaling.fit(sample.matrix(names), names)
         inputs, added = scaling.apply(sample.matrix(scaling.names))
         pool = inputs[: settings.reservoir_size or settings.trees * settings.sample_size]
@@ -96,6 +96,12 @@ class Isolation:
 
 def _anomaly_scores(trees: Trees, sample_size: int, inputs: Floats32) -> Floats:
     return np.exp2(trees.total(inputs) / (-len(trees) * expected_path(sample_size)))
+
+
+def _built_in(sample: Rows) -> list[str]:
+    """Less the category's amounts where merchants' are known, as they would count twice."""
+    knows_merchants = np.isnan(sample.derived[:, F.merchant_deviation]).mean() < 0.5
+    return [name for name in _BUILT_IN if not (knows_merchants and name == "category_deviation")]
 
 
 def _latest_days(sample: Rows) -> Bools:

@@ -13,12 +13,17 @@ import numpy as np
 
 from worker.arrays import Arrays, Floats, Floats32, Records
 from worker.compiled import inlined, kernel
-from worker.detection.features import BY_NAME, Use
+from worker.detection.features import BY_NAME, Feature, Use
 
 SCALE = np.dtype(
-    [(field, "f8") for field in ("centre", "spread", "floor", "low", "high", "far_low", "far_high")]
+    [
+        *((field, "f8") for field in ("centre", "spread", "floor", "slope")),
+        *((f"{edge}_{side}", "f8") for edge in ("near", "far") for side in ("low", "high")),
+    ]
 )
-"""`centre` and `spread` are in the feature's units. The rest are in spreads from the centre."""
+"""`floor` and the edges are in spreads from the centre. Risk rises by `slope` from the near edges,
+and steeply from the far ones.
+"""
 
 LEAST_VALUES = 100
 _QUANTILE_ROWS = 4096
@@ -28,8 +33,11 @@ _INNER_SHARE = 200
 _FURTHEST = 2.0
 """The range ends no further than this, on the asinh scale, past all but 1 value in 200."""
 _WATCHED_QUANTILE = 0.998
-_RISK_PER_UNIT = 5.0
-_RISK_PER_UNIT_IN_MARGIN = 0.05
+_STEEP_SLOPE = 5.0
+_GENTLE_SLOPE = 0.05
+_MOST_GENTLE_RISK = 0.7
+"""Honest spending has a long tail, so being far along it counts for only so much."""
+_OUTWARDS = np.array([-1, 1])
 _LARGEST = 1e30
 
 
@@ -43,15 +51,15 @@ class Scaling:
     @classmethod
     def fit(cls, values: Floats, names: tuple[str, ...]) -> Self:
         """`values` is (rows, len(names)), in random order. Sparse features are left out."""
-        fitted = {}
+        fitted, inputs = {}, []
         for name, column in zip(names, np.ascontiguousarray(values.T), strict=True):
             present = column[~np.isnan(column)]
+            is_watched = name in BY_NAME and BY_NAME[name].use is Use.WATCHED
             if len(present) >= min(LEAST_VALUES, len(column)):
                 fitted[name] = _scale(name, present)
-            elif _use(name) is Use.WATCHED:
+                inputs += [name] if not is_watched and np.ptp(present) > 0 else []
+            elif is_watched:
                 fitted[name] = _scale(name, np.zeros(1))
-        varied = [name for name in fitted if fitted[name][3] < fitted[name][4]]
-        inputs = [name for name in varied if _use(name) is Use.FOREST]
         ordered = (*inputs, *(name for name in fitted if name not in inputs))
         return cls(ordered, len(inputs), np.array([fitted[name] for name in ordered], SCALE))
 
@@ -76,32 +84,28 @@ class Scaling:
         return cls(tuple(arrays["names"].tolist()), int(arrays["inputs"][0]), arrays["scales"])
 
 
-def _use(name: str) -> Use:
-    return BY_NAME[name].use if name in BY_NAME else Use.FOREST
-
-
 def _scale(name: str, values: Floats) -> tuple[float, ...]:
+    """The fields of a SCALE."""
     ordered = np.sort(values[:_QUANTILE_ROWS])
     lower, centre, upper = (ordered[int(share * len(ordered))] for share in (0.1, 0.5, 0.9))
-    least, most, (least_margin, most_margin) = values.min(), values.max(), _MARGINS
     inner = ordered[[len(ordered) // _INNER_SHARE, -1 - len(ordered) // _INNER_SHARE]]
-    floor, calm = -_LARGEST, 0.0
-    if feature := BY_NAME.get(name):
-        spread = max(upper - lower, feature.spread)
-        calm = (feature.calm - centre) / spread
-        floor = 0.0 if name != "amount_vs_all" else floor
-        if feature.use is Use.WATCHED:
-            most, least_margin, most_margin = np.quantile(values, _WATCHED_QUANTILE), 0.3, 0.3
-    else:
-        spread = (upper - lower) or (most - least) or abs(centre) / 10 or 0.1
-    low, high = np.clip((np.array([least, most]) - centre) / spread, floor, _LARGEST)
+    ends = np.array([values.min(), values.max()])
+    # A user's feature counts in both directions, in its own units.
+    feature = BY_NAME.get(name) or Feature(name, Use.FOREST, "", "", spread=0, two_sided=True)
+    spread = max(upper - lower, feature.spread) or np.ptp(ends) or abs(centre) / 10 or 0.1
+    floor = -_LARGEST if feature.two_sided else 0.0
+    if feature.use is Use.WATCHED:
+        ends[1] = inner[1] = np.quantile(values, _WATCHED_QUANTILE)
+    inner, ends = np.arcsinh(np.clip((np.array([inner, ends]) - centre) / spread, floor, _LARGEST))
     # One absurd value in the sample mustn't make the next one look in range.
-    outwards, inner = np.array([-1, 1]), np.arcsinh((inner - centre) / spread)
-    ends = np.clip(np.arcsinh([low, high]), *(inner + outwards * _FURTHEST))
+    ends = np.clip(ends, *(inner + _OUTWARDS * _FURTHEST))
     # The lighter a tail, the sooner a value beyond it is out of the ordinary.
-    margins = np.clip(np.abs(ends - inner) * _MARGIN_PER_TAIL, least_margin, most_margin)
-    (low, high), (far_low, far_high) = np.sinh([ends, ends + outwards * margins])
-    return centre, spread, floor, low, high, far_low, max(far_high, calm)
+    margins = np.clip(np.abs(ends - inner) * _MARGIN_PER_TAIL, *_MARGINS)
+    far_low, far_high = np.sinh(ends + _OUTWARDS * margins)
+    near_low, near_high = np.sinh([ends[0], inner[1] if feature.tail_slope else ends[1]])
+    far_high = max(far_high, (feature.calm - centre) / spread) if feature.calm else far_high
+    slope = feature.tail_slope or _GENTLE_SLOPE
+    return centre, spread, floor, slope, near_low, near_high, far_low, far_high
 
 
 @inlined
@@ -112,14 +116,13 @@ def _scaled(value: float, scale: Any) -> float:
 
 @inlined
 def _added_risk(scaled: float, scale: Any) -> float:
-    if scale["low"] <= scaled <= scale["high"]:
+    if scale["near_low"] <= scaled <= scale["near_high"]:
         return 0.0
-    near, far = (
-        (scale["high"], scale["far_high"]) if scaled > 0 else (scale["low"], scale["far_low"])
-    )
+    near = scale["near_high"] if scaled > 0 else scale["near_low"]
+    far = scale["far_high"] if scaled > 0 else scale["far_low"]
     distance = math.asinh(abs(scaled))
-    risk = _RISK_PER_UNIT_IN_MARGIN * (distance - math.asinh(abs(near)))
-    return risk + _RISK_PER_UNIT * max(distance - math.asinh(abs(far)), 0.0)
+    gentle = min(scale["slope"] * (distance - math.asinh(abs(near))), _MOST_GENTLE_RISK)
+    return float(gentle + _STEEP_SLOPE * max(distance - math.asinh(abs(far)), 0.0))
 
 
 @kernel
