@@ -19,6 +19,7 @@ LAYERS = [
     {"detection"},
     {"forest", "events"},
     {"kafka"},
+    {"tokens"},
     {"settings", "logs"},
     {"errors", "arrays", "compiled"},
 ]

@@ -2,15 +2,19 @@
 
 import logging
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import structlog
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from worker.errors import SetupError
 from worker.settings import Settings
+from worker.tokens import token_source
 
 log = structlog.get_logger()
+
+Client = TypeVar("Client")
 
 _REPEAT_AFTER_S = 10.0
 _REFUSALS = (KafkaError._AUTHENTICATION, KafkaError._SSL)
@@ -46,6 +50,13 @@ def _common(settings: Settings) -> dict[str, Any]:
     }
 
 
+def _theirs(settings: Settings) -> dict[str, Any]:
+    if (function := settings.kafka.token_function) is None:
+        return settings.kafka.properties()
+    oauth = {"sasl.mechanism": "OAUTHBEARER", "oauth_cb": token_source(function).renew}
+    return oauth | settings.kafka.properties()
+
+
 def _dotted(extra: dict[str, Any]) -> dict[str, Any]:
     """A few properties have underscores in their own names."""
     own = ("_cb", "log_level", "on_delivery")
@@ -70,7 +81,7 @@ def consumer_config(settings: Settings, **extra: Any) -> dict[str, Any]:
         # A partition that becomes fetchable waits for the fetch in flight.
         "fetch.wait.max.ms": 100,
     }
-    return _common(settings) | ours | settings.kafka.client | _dotted(extra)
+    return _common(settings) | ours | _theirs(settings) | _dotted(extra)
 
 
 def producer_config(settings: Settings, **extra: Any) -> dict[str, Any]:
@@ -81,17 +92,22 @@ def producer_config(settings: Settings, **extra: Any) -> dict[str, Any]:
         # A transaction begun just after another is told to retry until the first is written out.
         "retry.backoff.ms": 5,
     }
-    return _common(settings) | ours | settings.kafka.client | _dotted(extra)
+    return _common(settings) | ours | _theirs(settings) | _dotted(extra)
+
+
+def new_client(kind: Callable[[dict[str, Any]], Client], config: dict[str, Any]) -> Client:
+    """Raises `SetupError` if librdkafka refuses a property, a certificate or a key."""
+    try:
+        return kind(config)
+    except KafkaException as error:
+        raise SetupError(f"Wrong setting kafka.client: {error.args[0].str()}") from None
 
 
 def require_topics(settings: Settings, *topics: str) -> dict[str, int]:
     """Each topic's number of partitions. Raises `SetupError` unless all can be reached."""
     faults: list[KafkaError] = []
-    try:
-        quiet = {"log_level": 0, "enable.idempotence": False, "error_cb": faults.append}
-        client = Producer(producer_config(settings) | quiet)
-    except KafkaException as error:
-        raise SetupError(f"Wrong setting kafka.client: {error.args[0].str()}") from None
+    quiet = {"log_level": 0, "enable.idempotence": False, "error_cb": faults.append}
+    client = new_client(Producer, producer_config(settings) | quiet)
     found = {topic: _describe(client, topic, settings, faults) for topic in topics}
     if missing := [name for name, it in found.items() if it.error and it.error in _NO_SUCH_TOPIC]:
         raise SetupError(
@@ -120,7 +136,8 @@ def _describe(client: Producer, topic: str, settings: Settings, faults: list[Kaf
         if refusal := next((fault for fault in faults if fault.code() in _REFUSALS), None):
             raise SetupError(f"Kafka refused the connection; check kafka.client: {refusal.str()}")
     causes = [fault.str() for fault in faults if fault.code() != KafkaError._ALL_BROKERS_DOWN]
+    silence = "no answer; if it needs TLS or a login, set security.protocol in kafka.client"
     raise SetupError(
         f"Can't reach Kafka at {settings.kafka.bootstrap_servers}: start it, or correct "
-        f"kafka.bootstrap_servers ({causes[-1] if causes else 'no answer'})."
+        f"kafka.bootstrap_servers ({causes[-1] if causes else silence})."
     )

@@ -57,7 +57,8 @@ ChargebackDelay = Annotated[
 TopK = Annotated[int, _option("--top-k", "K", "The k of precision@k.", min=1)]
 Csv = Annotated[bool, _option("--csv", None, "Also write the scores as CSV.")]
 Pinned = Annotated[
-    str | None, _option("--model", "NAME", "Never refit: use this stored model, or `serving`.")
+    str | None,
+    _option("--model", "NAME|FILE", "Never refit: use a stored or exported model, or `serving`."),
 ]
 Publish = Annotated[bool, _option("--publish", None, "Hand the last model to the deployment.")]
 Seed = Annotated[int | None, _option("--seed", "N", "Sets seed.")]
@@ -95,20 +96,20 @@ def backtest(
 
     protect([*(files or ()), *([labels] if labels else ())], out)
     # Redis is tried first, so that a long replay isn't wasted on a wrong address.
-    models = _models(settings) if publish or model else None
+    models = _models(settings) if publish else None
     plan = Plan(
         feedback=_feedback(feedback, verdict_delay, chargeback_delay),
         run_in=RunIn.parse(score_from, settings.alerts.start),
         source=_source(settings, files, topic, start, stop),
         truth=_truth(settings, labels, label_columns, labels_topic),
-        pinned=_stored(models, model) if models and model else None,
+        pinned=_pinned(settings, model) if model else None,
         k=top_k,
         csv=csv,
     )
     with _progress_bar() as progress:
         findings, last_model = run_backtest(settings, plan, out, progress)
     _summarise(findings, out)
-    if models and publish:
+    if models:
         _publish(models, last_model, settings)
 
 
@@ -163,15 +164,10 @@ def _models(settings: "Settings") -> "Models":
     return Models(connect(settings), settings)
 
 
-def _stored(models: "Models", name: str) -> "Model":
-    from worker.store.codec import Damaged
+def _pinned(settings: "Settings", name: str) -> "Model":
+    from worker.store.models import open_model
 
-    catalog = models.catalog()
-    name = catalog.resolve((catalog.serving or name) if name == "serving" else name)
-    try:
-        return models.load(catalog.entries[name])
-    except Damaged as damage:
-        raise SetupError(f"Model {name} is damaged ({damage}): choose another.") from None
+    return open_model(settings, name)
 
 
 def _publish(models: "Models", model: "Model | None", settings: "Settings") -> None:

@@ -3,35 +3,37 @@
 import json
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from worker.cli.display import console, table
+from worker.cli.display import console, printable, table
+from worker.cli.explain import explain
 from worker.cli.options import ConfigOption, RedisOption, SetOption, settings_from
 
 if TYPE_CHECKING:
-    from worker.store.models import Models
+    from worker.settings import Settings
+    from worker.store.models import Catalog, Models
 
-app = typer.Typer(help="List, pin and unpin the stored models.", no_args_is_help=True)
+app = typer.Typer(help="Inspect, pin and move models; explain alerts.", no_args_is_help=True)
+
+Name = Annotated[
+    str | None, typer.Argument(help="A model's name or its start. By default, the serving one.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="One JSON object a line.")]
 
 
 @app.command("list")
 def list_models(
-    as_json: Annotated[bool, typer.Option("--json", help="One JSON object a line.")] = False,
+    as_json: AsJson = False,
     config: ConfigOption = None,
     sets: SetOption = None,
     redis: RedisOption = None,
 ) -> None:
     """Show the stored models, newest first."""
-    catalog = _models(config, sets, redis).catalog()
+    catalog = _models(settings_from(config, sets, redis=redis)).catalog()
     models = [
-        entry.about["summary"]
-        | {
-            "state": ("pinned" if catalog.pinned else "serving") if name == catalog.serving else "",
-            "stored_at": f"{datetime.fromtimestamp(entry.saved_at, UTC):%Y-%m-%dT%H:%M:%SZ}",
-        }
-        for name, entry in catalog.entries.items()
+        entry.about["summary"] | _standing(catalog, name) for name, entry in catalog.entries.items()
     ]
     if as_json:
         for model in models:
@@ -45,29 +47,111 @@ def list_models(
 
 
 @app.command()
-def pin(
+def show(
     name: Annotated[
-        str | None, typer.Argument(help="A model's name or its start. By default, the serving one.")
+        str | None,
+        typer.Argument(help="A model's name, its start, or a file. By default, the serving one."),
     ] = None,
+    as_json: AsJson = False,
+    config: ConfigOption = None,
+    sets: SetOption = None,
+    redis: RedisOption = None,
+) -> None:
+    """Show what one model was fitted to."""
+    settings = settings_from(config, sets, redis=redis)
+    from worker.store.models import open_model
+
+    model = open_model(settings, name)
+    facts: dict[str, Any] = model.summary() | {
+        "threshold": round(model.threshold(settings.alerts), 3),
+        "suits_settings": model.suits(settings),
+    }
+    if as_json:
+        print(json.dumps(facts))
+        return
+    facts["inputs"] = ", ".join(facts["inputs"])
+    heads = ("model", facts.pop("name"))
+    console().print(table(heads, ((key.replace("_", " "), it) for key, it in facts.items())))
+
+
+@app.command()
+def pin(
+    name: Name = None,
     config: ConfigOption = None,
     sets: SetOption = None,
     redis: RedisOption = None,
 ) -> None:
     """Make every worker use one model, and stop refits."""
-    pinned = _models(config, sets, redis).pin(name)
-    console().print(f"Pinned {pinned}. Workers switch to it within seconds.")
+    _pin(_models(settings_from(config, sets, redis=redis)), name)
 
 
 @app.command()
 def unpin(config: ConfigOption = None, sets: SetOption = None, redis: RedisOption = None) -> None:
     """Go back to the newest model, and resume refits."""
-    was_pinned = _models(config, sets, redis).unpin()
+    was_pinned = _models(settings_from(config, sets, redis=redis)).unpin()
     console().print("Unpinned. The newest model serves." if was_pinned else "No model is pinned.")
 
 
-def _models(config: Path | None, sets: list[str] | None, redis: str | None) -> "Models":
+@app.command()
+def export(
+    name: Name = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="By default, NAME.fraud-model.")
+    ] = None,
+    config: ConfigOption = None,
+    sets: SetOption = None,
+    redis: RedisOption = None,
+) -> None:
+    """Write a model to a file."""
     settings = settings_from(config, sets, redis=redis)
+    from worker.store.model_file import SUFFIX, write_model
+
+    model = _models(settings).named(name)
+    out = out or Path(model.name + SUFFIX)
+    write_model(model, out)
+    console().print(printable(f"Wrote model {model.name} to {out}."))
+
+
+@app.command("import")
+def import_model(
+    file: Annotated[Path, typer.Argument(help="A file from `model export`.")],
+    pinned: Annotated[bool, typer.Option("--pin", help="Also make every worker use it.")] = False,
+    config: ConfigOption = None,
+    sets: SetOption = None,
+    redis: RedisOption = None,
+) -> None:
+    """Store an exported model, ready to be pinned."""
+    settings = settings_from(config, sets, redis=redis)
+    from worker.store.model_file import read_model
+
+    model, models = read_model(file), _models(settings)
+    models.stock(model)
+    console().print(f"Stored model {model.name} in the deployment {settings.name}.")
+    if not model.suits(settings):
+        console().print("It was fitted with other features, forest settings or seed than these.")
+    if pinned:
+        _pin(models, model.name)
+    elif models.catalog().serving != model.name:
+        console().print(f"It serves after `fraud-worker model pin {model.name}`.")
+
+
+app.command()(explain)
+
+
+def _models(settings: "Settings") -> "Models":
     from worker.store.connection import connect
     from worker.store.models import Models
 
     return Models(connect(settings), settings)
+
+
+def _pin(models: "Models", name: str | None) -> None:
+    console().print(f"Pinned {models.pin(name)}. Workers switch to it within seconds.")
+
+
+def _standing(catalog: "Catalog", name: str) -> dict[str, Any]:
+    stored_at = datetime.fromtimestamp(catalog.entries[name].saved_at, UTC)
+    return {
+        "state": ("pinned" if catalog.pinned else "serving") if name == catalog.serving else "",
+        "stored_at": f"{stored_at:%Y-%m-%dT%H:%M:%SZ}",
+    }

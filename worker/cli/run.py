@@ -22,9 +22,13 @@ def run(
     stop = stop_on_signal()
     # Every batch makes thousands of short-lived objects, none of them in a cycle.
     gc.set_threshold(100_000)
+    from worker.stream.probes import serving
+    from worker.stream.status import Status
     from worker.stream.worker import run_worker
 
-    run_worker(settings, stop)
+    status = Status()
+    with serving(settings, status) as port:
+        run_worker(settings, stop, status, http_port=port)
 
 
 def stop_on_signal() -> threading.Event:

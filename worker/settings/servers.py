@@ -1,21 +1,25 @@
 """Where Kafka and Redis are, and how the worker uses them."""
 
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
     Field,
+    FilePath,
     SecretStr,
     TypeAdapter,
     field_validator,
     model_validator,
 )
 
+from worker.errors import SetupError
 from worker.settings.dotted import flattened
 from worker.settings.section import Seconds, Section
 
 Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
+Address = Annotated[str, Field(pattern=r"^[^\s,/@]+:\d{1,5}$")]
 ClientSettings = dict[str, str | int | float | bool]
 
 _DELIVERY = "exactly-once delivery depends on the worker's own value"
@@ -34,7 +38,21 @@ _RESERVED = {
     "enable.partition.eof": _DELIVERY,
     "isolation.level": _DELIVERY,
     "transactional.id": _DELIVERY,
+    "test.mock.num.brokers": _DELIVERY,
 }
+
+
+def _secret_in(path: Path) -> str:
+    """A file's text, less the line ending that an editor or `echo` adds."""
+    try:
+        return path.read_text("utf-8-sig").rstrip("\r\n")
+    except (OSError, UnicodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        raise SetupError(f"Can't read the secret in {path}: {cause}.") from None
+
+
+def _secret(text: SecretStr | None, path: Path | None) -> str | None:
+    return _secret_in(path) if path else text.get_secret_value() if text else None
 
 
 class KafkaSettings(Section):
@@ -72,6 +90,18 @@ class KafkaSettings(Section):
     client: Annotated[ClientSettings, BeforeValidator(flattened)] = Field(
         default={}, repr=False, description="librdkafka properties, given to every client."
     )
+    client_files: Annotated[dict[str, FilePath], BeforeValidator(flattened)] = Field(
+        default={}, description="librdkafka properties whose values are read from files."
+    )
+    token_function: str | None = Field(
+        default=None,
+        pattern=r"^.+:\w+$",
+        description="Your own source of OAuth tokens, as `module:name` or `file.py:name`.",
+    )
+
+    def properties(self) -> ClientSettings:
+        """All that the user gives to librdkafka, secrets included."""
+        return self.client | {name: _secret_in(path) for name, path in self.client_files.items()}
 
     @field_validator("start_from", mode="before")
     @classmethod
@@ -86,13 +116,27 @@ class KafkaSettings(Section):
             ) from None
         return time if time.tzinfo else time.replace(tzinfo=UTC)
 
-    @field_validator("client")
+    @field_validator("client", "client_files")
     @classmethod
     def _leaves_delivery_alone(cls, client: ClientSettings) -> ClientSettings:
         for name in client:
             if reason := _RESERVED.get(name.removeprefix("topic.")):
                 raise ValueError(f"remove {name}: {reason}")
         return client
+
+    @model_validator(mode="after")
+    def _security_is_switched_on(self) -> Self:
+        """librdkafka would ignore these properties, and connect in the clear or anonymously."""
+        protocol = str(self.client.get("security.protocol", "")).lower()
+        names = [*self.client, *self.client_files]
+        if twice := self.client.keys() & self.client_files.keys():
+            raise ValueError(f"set {min(twice)} in only one of client and client_files")
+        if self.token_function and "sasl" not in protocol:
+            raise ValueError('token_function needs security.protocol = "SASL_SSL" in client')
+        for name in names:
+            if (kind := name.partition(".")[0]) in ("sasl", "ssl") and kind not in protocol:
+                raise ValueError(f"{name} needs a security.protocol with {kind.upper()} in client")
+        return self
 
     @model_validator(mode="after")
     def _no_loop(self) -> Self:
@@ -102,10 +146,35 @@ class KafkaSettings(Section):
         return self
 
 
+def _split(addresses: Any) -> Any:
+    return addresses.replace(",", " ").split() if isinstance(addresses, str) else addresses
+
+
 class RedisSettings(Section):
     url: SecretStr = Field(
         default=SecretStr("redis://localhost:6379/0"),
         description="Where snapshots and models live.",
+    )
+    password: SecretStr | None = Field(default=None, description="Overrides the one in the URL.")
+    password_file: FilePath | None = Field(
+        default=None, description="A file that holds the password."
+    )
+    ca_file: FilePath | None = Field(
+        default=None, description="Certificates to trust, in PEM, besides the system's."
+    )
+    cert_file: FilePath | None = Field(
+        default=None, description="Our own certificate, in PEM, for mutual TLS."
+    )
+    key_file: FilePath | None = Field(
+        default=None, description="Its key, unless that is in the same file."
+    )
+    sentinels: Annotated[tuple[Address, ...], BeforeValidator(_split)] = Field(
+        default=(), description="Each as host:port. The URL's host is then the primary's name."
+    )
+    sentinel_user: str | None = Field(default=None, description="The user on the Sentinels.")
+    sentinel_password: SecretStr | None = Field(default=None, description="That user's password.")
+    sentinel_password_file: FilePath | None = Field(
+        default=None, description="A file that holds that password."
     )
     snapshot_every: Seconds = Field(
         default=60.0, gt=0, description="How often a partition that has changed is saved."
@@ -114,8 +183,36 @@ class RedisSettings(Section):
         default=20, ge=2, description="How many recent models are kept, besides a pinned one."
     )
 
+    def passwords(self) -> tuple[str | None, str | None]:
+        """For Redis and for the Sentinels, where the settings beside the URL give them."""
+        return (
+            _secret(self.password, self.password_file),
+            _secret(self.sentinel_password, self.sentinel_password_file),
+        )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name in ("password", "sentinel_password"):
+            if getattr(self, name) and getattr(self, f"{name}_file"):
+                raise ValueError(f"set only one of {name} and {name}_file")
+        if self.key_file and not self.cert_file:
+            raise ValueError("key_file needs cert_file")
+        encrypted = self.url.get_secret_value().startswith("rediss://")
+        if (self.ca_file or self.cert_file) and not encrypted:
+            raise ValueError("certificates need TLS: start url with rediss://")
+        return self
+
 
 class HttpSettings(Section):
+    host: str = Field(
+        default="127.0.0.1", min_length=1, description="The address to listen on; 0.0.0.0 is all."
+    )
     port: int = Field(
-        default=9464, ge=0, le=65535, description="Port of /metrics, /healthz and /readyz."
+        default=9464,
+        ge=0,
+        le=65535,
+        description="Port of /metrics, /healthz and /readyz; 0 is any that is free.",
+    )
+    stuck_after: Seconds = Field(
+        default=120.0, gt=0, description="/healthz fails when the loop has not turned for so long."
     )

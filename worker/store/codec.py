@@ -43,8 +43,8 @@ def unseal(chunks: Sequence[bytes]) -> Bytes:
         raise Damaged("its checksum is wrong")
     if int(line[2]) > FORMAT:
         raise SetupError(
-            f"Redis holds state in format {int(line[2])}, from a newer release; this one reads "
-            f"format {FORMAT}. Upgrade fraud-worker, or give this deployment another name."
+            f"The stored state is in format {int(line[2])}, from a newer release; this one reads "
+            f"format {FORMAT}. Upgrade fraud-worker."
         )
     return sealed[_SEAL_SIZE:]
 

@@ -1,20 +1,27 @@
-"""The Redis client, its failures and the names of our keys."""
+"""The connection to Redis, its failures and the names of our keys."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import structlog
 from redis import Redis
-from redis.backoff import NoBackoff
-from redis.exceptions import AuthenticationError, ReadOnlyError, RedisError, ResponseError
-from redis.retry import Retry
+from redis.exceptions import (
+    AuthenticationError,
+    ClusterDownError,
+    ReadOnlyError,
+    RedisClusterException,
+    RedisError,
+    ResponseError,
+)
+from redis.sentinel import MasterNotFoundError
 
 from worker.errors import SetupError
 from worker.settings import Settings
+from worker.store.clients import client_for
 
 log = structlog.get_logger()
 
-_TIMEOUT_S = 3.0
+_FAILURES = (RedisError, RedisClusterException)
 
 
 class StoreUnavailable(SetupError):
@@ -29,23 +36,22 @@ class StoreUnavailable(SetupError):
 def connect(settings: Settings) -> Redis:
     """A thread-safe client that has answered once. No call on it blocks for long."""
     try:
-        redis = Redis.from_url(
-            settings.redis.url.get_secret_value(),
-            socket_timeout=_TIMEOUT_S,
-            socket_connect_timeout=_TIMEOUT_S,
-            retry=Retry(NoBackoff(), retries=1),
-        )
-        redis.ping()
-    except (ValueError, TypeError):
-        # The parser's own message may quote the password.
-        raise SetupError(
-            "Wrong setting redis.url: write redis://[:password@]host:port/0."
-        ) from None
-    except AuthenticationError:
-        raise SetupError("Redis refused the user or password: correct redis.url.") from None
-    except RedisError as error:
-        raise SetupError(f"Can't reach Redis: start it, or correct redis.url ({error})") from None
-    return redis
+        return client_for(settings.redis)
+    except _FAILURES as error:
+        raise SetupError(_advice(error)) from None
+
+
+def _advice(error: Exception) -> str:
+    if isinstance(error, AuthenticationError):
+        return "Redis refused the user or password: correct redis.url or redis.password."
+    if isinstance(error, MasterNotFoundError):
+        # For each Sentinel that failed, it quotes the client whole and then the error.
+        unfound, _, failures = str(error).partition(" : ")
+        cause = f" ({failures.rpartition(': ')[2]})" if failures else ""
+        return f"{unfound}: check redis.url, redis.sentinels and their password{cause}."
+    if "ssl" in str(error).lower():
+        return f"TLS with Redis failed: check redis.url, ca_file and cert_file ({error})"
+    return f"Can't reach Redis: start it, or correct redis.url; rediss:// is for TLS ({error})"
 
 
 @contextmanager
@@ -53,15 +59,14 @@ def reaching(redis: Redis) -> Iterator[None]:
     """Turn any failure of the calls inside into `StoreUnavailable`."""
     try:
         yield
-    except RedisError as error:
-        if isinstance(error, ReadOnlyError):
+    except _FAILURES as error:
+        if isinstance(error, ReadOnlyError) and isinstance(redis, Redis):
             # A demoted primary keeps its connections open. Its address leads to the new one.
             redis.connection_pool.disconnect(inuse_connections=False)
         # For a pipeline, redis-py quotes the command, data included, before the cause.
         cause = str(error).rpartition("caused error: ")[2]
-        raise StoreUnavailable(
-            f"Redis failed: {cause}", unreachable=not isinstance(error, ResponseError)
-        ) from None
+        refused = isinstance(error, ResponseError) and not isinstance(error, ClusterDownError)
+        raise StoreUnavailable(f"Redis failed: {cause}", unreachable=not refused) from None
 
 
 def redis_key(settings: Settings, *group: str | int) -> str:

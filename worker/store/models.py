@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
 import structlog
@@ -11,7 +12,8 @@ from worker.detection.model import Model
 from worker.errors import SetupError
 from worker.settings import Settings
 from worker.store.codec import Damaged
-from worker.store.connection import redis_key
+from worker.store.connection import connect, redis_key
+from worker.store.model_file import read_model
 from worker.store.shelf import Entry, Manifest, Shelf
 
 log = structlog.get_logger()
@@ -59,6 +61,17 @@ class Models:
         """Raises `Damaged` if its data is gone or changed."""
         return Model.from_arrays(self._shelf.read(entry))
 
+    def named(self, prefix: str | None = None) -> Model:
+        """The model whose name starts so. None and "serving" mean the serving one."""
+        catalog = self.catalog()
+        if catalog.serving is None:
+            raise SetupError("No model is stored yet: run the worker until its warm-up ends.")
+        name = catalog.resolve(prefix if prefix and prefix != "serving" else catalog.serving)
+        try:
+            return self.load(catalog.entries[name])
+        except Damaged as damage:
+            raise SetupError(f"Model {name} is damaged ({damage}): choose another.") from None
+
     def load_serving(self, catalog: Catalog) -> Model | None:
         """The pinned or newest model; where its data is lost, the newest that is whole."""
         entries = catalog.entries
@@ -73,6 +86,10 @@ class Models:
         """Make this the newest model. With `after`, only if nothing has changed since then."""
         return self._add(model, lambda now: now if after is None or now == after.manifest else None)
 
+    def stock(self, model: Model) -> None:
+        """Store a model just behind the newest, where it can be pinned but does not serve."""
+        self._add(model, lambda now: None if model.name in Catalog(now).entries else now, rank=1)
+
     def reinstate(self, model: Model, seen: Catalog) -> None:
         """Put back the serving model and its pin, if Redis is still behind what was `seen`."""
         revision = seen.manifest.revision
@@ -86,14 +103,7 @@ class Models:
 
     def pin(self, prefix: str | None = None) -> str:
         """Make every worker use one model, by default the serving one. Returns its name."""
-        catalog = self.catalog()
-        if catalog.serving is None:
-            raise SetupError("No model is stored yet: run the worker until its warm-up ends.")
-        name = catalog.resolve(prefix or catalog.serving)
-        try:
-            self.load(catalog.entries[name])
-        except Damaged as damage:
-            raise SetupError(f"Model {name} is damaged ({damage}): pin another.") from None
+        name = self.named(prefix).name
         self._shelf.change(
             lambda now: msgspec.structs.replace(now, pinned=Catalog(now).resolve(name))
         )
@@ -106,15 +116,24 @@ class Models:
         )
         return changed is not None
 
-    def _add(self, model: Model, base: Callable[[Manifest], Manifest | None]) -> Catalog | None:
+    def _add(
+        self, model: Model, base: Callable[[Manifest], Manifest | None], rank: int = 0
+    ) -> Catalog | None:
         def place(now: Manifest, entry: Entry) -> Manifest | None:
             if (manifest := base(now)) is None:
                 return None
-            older = [it for it in manifest.entries if it.about["name"] != model.name]
-            pinned = [it for it in older[self._keep - 1 :] if it.about["name"] == manifest.pinned]
-            entries = (entry, *older[: self._keep - 1], *pinned)
-            return msgspec.structs.replace(manifest, entries=entries)
+            entries = [it for it in manifest.entries if it.about["name"] != model.name]
+            entries.insert(rank, entry)
+            pinned = [it for it in entries[self._keep :] if it.about["name"] == manifest.pinned]
+            return msgspec.structs.replace(manifest, entries=(*entries[: self._keep], *pinned))
 
         about = {"name": model.name, "summary": model.summary()}
         manifest = self._shelf.add(model.to_arrays(), about, place)
         return Catalog(manifest) if manifest else None
+
+
+def open_model(settings: Settings, name: str | None) -> Model:
+    """As `Models.named`. Anything with a dot or a slash is an exported file, and needs no Redis."""
+    if name and not name.isalnum():
+        return read_model(Path(name))
+    return Models(connect(settings), settings).named(name)

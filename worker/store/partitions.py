@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import structlog
 from redis import Redis
@@ -16,6 +16,8 @@ from worker.store.shelf import Entry, Manifest, Shelf
 
 log = structlog.get_logger()
 
+_ABOUT = ("next_offset", "topic_id", "partition_count")
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -26,6 +28,8 @@ class Snapshot:
     topic_id: str
     """Kafka's id of the topic, which tells a recreated one; empty if the broker has none."""
     partition_count: int
+    saved_at: float = field(default=0.0, compare=False)
+    """When it was stored, for one that was loaded."""
 
 
 class SavedPartitions:
@@ -38,7 +42,7 @@ class SavedPartitions:
 
     def save(self, partition: int, snapshot: Snapshot, evidence: Evidence) -> bool:
         """Store both and keep the previous snapshot. False if a later one is already there."""
-        about = {name: value for name, value in vars(snapshot).items() if name != "arrays"}
+        about = {name: getattr(snapshot, name) for name in _ABOUT}
         if not self._advance(self._shelf(partition, "state"), snapshot.arrays, about, keep=2):
             return False
         self._advance(self._shelf(partition, "evidence"), evidence.to_arrays(), about, keep=1)
@@ -49,7 +53,7 @@ class SavedPartitions:
         shelf = self._shelf(partition, "state")
         for entry in shelf.manifest().entries:
             try:
-                return Snapshot(shelf.read(entry), **entry.about)
+                return Snapshot(shelf.read(entry), **entry.about, saved_at=entry.saved_at)
             except Damaged as damage:
                 at = entry.about["next_offset"]
                 log.error(

@@ -4,10 +4,9 @@ import sys
 import threading
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaException
+from confluent_kafka import Consumer
 
-from worker.errors import SetupError
-from worker.kafka import consumer_config
+from worker.kafka import consumer_config, new_client
 from worker.settings import Settings
 
 _LEAVE_S = 4.0
@@ -28,10 +27,7 @@ def group_consumer(settings: Settings, **extra: Any) -> Consumer:
             "session.timeout.ms": session_ms,
             "heartbeat.interval.ms": min(1000, session_ms // 3),
         }
-    try:
-        return Consumer(ours | consumer_config(settings, **extra))
-    except KafkaException as error:
-        raise SetupError(f"Wrong setting kafka.client: {error.args[0].str()}") from None
+    return new_client(Consumer, ours | consumer_config(settings, **extra))
 
 
 def generation(membership: bytes) -> int:

@@ -43,6 +43,8 @@ class Holding:
     saved_labels: int = 0
     """The version of the label book then, since labels change state as records do."""
     saved_at: float = field(default_factory=time.monotonic)
+    unsaved_since: float | None = None
+    """When work that no snapshot holds was first committed, in seconds since the epoch."""
 
     @property
     def replaying(self) -> bool:
@@ -97,7 +99,6 @@ class Holdings:
         for number in partitions:
             self._detector.release(number)
             self.active.pop(number, None)
-            self._status.saved_at.pop(number, None)
             if restore := self.waiting.pop(number, None):
                 restore.cancel()
 
@@ -108,8 +109,11 @@ class Holdings:
                 self._activate(number, recovery)
             elif restore.due:
                 restore.start(partial(self._recover, number, new=number >= self._first_count))
+        asked = self._identify.busy
         if identity := self._identify.take():
             self._recognise(identity)
+        if asked and not self._identify.busy:
+            self._status.kafka_up = identity is not None
         if self._identify.due:
             self._identify.start(self._topic.identity)
 
@@ -143,6 +147,11 @@ class Holdings:
         for place in offsets:
             held = self.active[place.partition]
             held.committed, held.unrecorded = place.offset, False
+            if held.saved < held.committed:
+                held.unsaved_since = held.unsaved_since or time.time()
+
+    def unsaved_since(self) -> dict[int, float | None]:
+        return {number: held.unsaved_since for number, held in self.active.items()}
 
     def lag(self) -> dict[int, int]:
         lag = {}

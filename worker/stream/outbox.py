@@ -12,6 +12,8 @@ class Outbox:
     outputs: list[Output] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     causes: Counter[tuple[str, str]] = field(default_factory=Counter)
+    arrivals_s: list[float] = field(default_factory=list)
+    """The timestamps of the records that raised the alerts."""
     opened: float = field(default_factory=time.monotonic)
 
     def is_due(self, *, caught_up: bool, commit_s: float) -> bool:

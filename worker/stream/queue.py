@@ -28,9 +28,17 @@ class _Shown(msgspec.Struct):
 
 
 def read_alerts(
-    settings: Settings, stop: threading.Event, *, from_start: bool, follow: bool
+    settings: Settings,
+    stop: threading.Event,
+    *,
+    from_start: bool,
+    follow: bool,
+    containing: bytes = b"",
 ) -> Iterator[list[dict[str, Any]]]:
-    """Alerts as they come, until `stop`. Without `follow`, it ends at the end of the topic."""
+    """Alerts as they come, until `stop`. Without `follow`, it ends at the end of the topic.
+
+    Records that lack the bytes of `containing` are passed over unparsed.
+    """
     topic = settings.kafka.alerts_topic
     unfinished = set(range(require_topics(settings, topic)[topic]))
     consumer = Consumer(consumer_config(settings, enable_partition_eof=not follow))
@@ -42,7 +50,8 @@ def read_alerts(
             unfinished -= {
                 it.partition() for it in errors if it.error() == KafkaError._PARTITION_EOF
             }
-            if alerts := list(filter(None, map(_alert, messages))):
+            wanted = (it for it in messages if containing in (it.value() or b""))
+            if alerts := list(filter(None, map(_alert, wanted))):
                 yield alerts
     finally:
         leave(consumer)

@@ -49,6 +49,13 @@ class Records:
         messages = list(compress(self.messages, kept.tolist()))
         return type(self)(messages, self.partition[kept], self.offset[kept])
 
+    def arrivals_s(self, places: set[tuple[int, int]]) -> list[float]:
+        """The timestamps, where there are any, of the records at these partitions and offsets."""
+        wanted = np.isin(self.offset, [offset for _, offset in places])
+        found = (self.messages[row] for row in np.flatnonzero(wanted).tolist())
+        stamps_ms = (it.timestamp()[1] for it in found if (it.partition(), it.offset()) in places)
+        return [stamp_ms / 1000 for stamp_ms in stamps_ms if stamp_ms > 0]
+
     def next_offsets(self) -> dict[int, int]:
         """Where each partition goes on after these records."""
         run_ends = np.flatnonzero(np.diff(self.partition, append=-1))

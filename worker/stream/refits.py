@@ -51,6 +51,8 @@ class Refits:
         held_back = detector.model and (self._status.pinned or not self._status.redis_up)
         if detector.refit_due() and (held_back or not detector.partitions):
             detector.skip_refit()
+            if held_back:
+                self._status.held_back["pinned" if self._status.pinned else "redis_down"] += 1
         if self._chore.busy:
             return
         rested = time.monotonic() >= self._rest_until
@@ -78,3 +80,4 @@ class Refits:
             fields = {"pinned": serving.pinned, "trained_here": serving.trained}
             log.info("model_serving", model=serving.model.name, **fields)
         status.model, status.pinned = serving.model, serving.pinned
+        status.model_stored_at = serving.stored_at

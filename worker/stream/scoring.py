@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 import structlog
 
-from worker.detection.alerts import build_alerts
+from worker.detection.alerts import Alert, build_alerts
 from worker.detection.detector import Assessment, Detector
 from worker.errors import SetupError
 from worker.events.batch import EventBatch
@@ -54,7 +54,8 @@ class Scoring:
             before = records.where((records.partition != partition) | (records.offset < offset))
             return self.score(before, outbox) if before else None
         self.spread.observe(decoded.events)
-        self._detect(decoded.events, outbox)
+        if flagged := self._detect(decoded.events, outbox):
+            outbox.arrivals_s += records.arrivals_s(flagged)
         self.holdings.advance(records.next_offsets())
         outbox.outputs += [dead_letter(rejection, self.settings) for rejection in decoded.rejected]
         outbox.counts.update(
@@ -68,28 +69,33 @@ class Scoring:
         with self.status.timing("decode"):
             return decode(self.decoder, records, self.stopping)
 
-    def _detect(self, events: EventBatch, outbox: Outbox | None) -> None:
+    def _detect(self, events: EventBatch, outbox: Outbox | None) -> set[tuple[int, int]]:
+        """Gives the partition and offset of each record that raised an alert."""
+        flagged = set()
         for piece in self.detector.pieces(events):
             with self.status.timing("detect"):
                 assessment = self.detector.assess(piece)
             if outbox is not None:
                 with self.status.timing("alert"):
-                    self._publish(assessment, outbox)
+                    alerts = self._publish(assessment, outbox)
+                    flagged |= {(it.source.partition, it.source.offset) for it in alerts}
             self.refits.tend()
         for event, fields in self.detector.take_notices():
             log.warning(event, **fields)
+        return flagged
 
-    def _publish(self, assessment: Assessment, outbox: Outbox) -> None:
+    def _publish(self, assessment: Assessment, outbox: Outbox) -> list[Alert]:
         counts, kafka = outbox.counts, self.settings.kafka
         counts["scored" if assessment.model else "warm_up"] += len(assessment.events)
         counts["repeated"] += assessment.repeats
         counts["suppressed"] += int(np.count_nonzero(assessment.suppressed))
-        if assessment.flagged.any():
-            for alert in build_alerts(assessment, self.settings, kafka.input_topic):
-                value = msgspec.json.encode(alert)
-                outbox.outputs.append(Output(kafka.alerts_topic, alert.event.get("card"), value))
-                counts["flagged"] += 1
-                counts["cases"] += alert.opens_case
+        alerts = build_alerts(assessment, self.settings, kafka.input_topic)
+        for alert in alerts:
+            value = msgspec.json.encode(alert)
+            outbox.outputs.append(Output(kafka.alerts_topic, alert.event.get("card"), value))
+            counts["flagged"] += 1
+            counts["cases"] += alert.opens_case
+        return alerts
 
     def _follow_streaks(self, decoded: Decoded) -> tuple[int, int] | None:
         """Update every partition's streak, or none and give where one that is too long began."""

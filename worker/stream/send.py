@@ -11,7 +11,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from worker.errors import SetupError
 from worker.events.files.records import Records, file_records
 from worker.events.outcomes import Rejection
-from worker.kafka import producer_config, require_topics
+from worker.kafka import new_client, producer_config, require_topics
 from worker.settings import Settings
 
 KeyAndValue = tuple[bytes | None, bytes | None]
@@ -83,7 +83,7 @@ class Sender:
         self._topic = settings.kafka.input_topic
         ours = {"linger.ms": 20, "compression.type": "lz4", "message.timeout.ms": 60_000}
         reports = {"delivery.report.only.error": True, "on_delivery": self._note}
-        self._producer = Producer(ours | producer_config(settings) | reports)
+        self._producer = new_client(Producer, ours | producer_config(settings) | reports)
 
     def send(self, records: Iterable[KeyAndValue]) -> None:
         produce, topic = self._producer.produce, self._topic

@@ -25,6 +25,7 @@ class Serving(NamedTuple):
     pinned: bool
     trained: bool = False
     """By this worker, just now."""
+    stored_at: float | None = None
 
 
 class SharedModel:
@@ -46,7 +47,9 @@ class SharedModel:
         if catalog != self._seen and catalog.serving != (self._model and self._model.name):
             self._follow(catalog)
         self._seen = catalog
-        return Serving(self._model, catalog.pinned is not None)
+        entry = catalog.entries.get(self._model.name) if self._model else None
+        stored_at = entry.saved_at if entry else None
+        return Serving(self._model, catalog.pinned is not None, stored_at=stored_at)
 
     def refit(self, ours: Mapping[int, Evidence], partition_count: int) -> Serving:
         """Train on all partitions' evidence and publish, unless a peer just has."""

@@ -21,6 +21,7 @@ class _Copy(NamedTuple):
     held: Holding
     next_offset: int
     labels_version: int
+    at: float
 
 
 class Snapshots:
@@ -69,7 +70,7 @@ class Snapshots:
         with self._status.timing("snapshot"):
             arrays, evidence = self._detector.snapshot(number), self._detector.evidence(number)
         snapshot = Snapshot(arrays, held.next_offset, *self._holdings.identity)
-        copy = _Copy(number, held, held.next_offset, self._detector.labels.version)
+        copy = _Copy(number, held, held.next_offset, self._detector.labels.version, time.time())
         self._write.start(partial(self._save, copy, snapshot, evidence))
 
     def _save(self, copy: _Copy, snapshot: Snapshot, evidence: Evidence) -> _Copy:
@@ -82,4 +83,4 @@ class Snapshots:
         copy = self._write.take(max(0, wait_s))
         if copy and self._holdings.active.get(copy.partition) is copy.held:
             copy.held.saved, copy.held.saved_labels = copy.next_offset, copy.labels_version
-            self._status.saved_at[copy.partition] = time.time()
+            copy.held.unsaved_since = copy.at if copy.held.committed > copy.next_offset else None

@@ -1,8 +1,10 @@
 """What a running worker says about itself. Any thread may read it."""
 
+import math
 import time
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -13,6 +15,7 @@ OUTCOMES = ("scored", "warm_up", "repeated", "skipped", "rejected")
 
 COUNTS = ("records", *OUTCOMES, "flagged", "suppressed", "cases", "replayed")
 STAGES = ("poll", "decode", "detect", "alert", "commit", "snapshot", "wait_for_fit")
+DELAY_BOUNDS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 600, math.inf)
 
 
 @dataclass
@@ -27,17 +30,43 @@ class Status:
     stage_s: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, 0.0))
     lag: dict[int, int] = field(default_factory=dict)
     """Records not yet read, for each partition being consumed."""
-    saved_at: dict[int, float] = field(default_factory=dict)
-    """When each of our partitions was last saved, in seconds since the epoch."""
+    delay_counts: list[int] = field(default_factory=lambda: [0] * len(DELAY_BOUNDS_S))
+    """Alerts by their delay, each under the first of `DELAY_BOUNDS_S` that holds it."""
+    delay_sum_s: float = 0.0
+    unsaved_since: dict[int, float | None] = field(default_factory=dict)
+    """For each restored partition, when it got ahead of its snapshot, if it is ahead."""
     model: Model | None = None
+    model_stored_at: float | None = None
     pinned: bool = False
     refits: int = 0
+    held_back: Counter[str] = field(default_factory=lambda: Counter(pinned=0, redis_down=0))
+    """Refits that were due and not made, by cause."""
     aborts: int = 0
+    kafka_up: bool = True
     redis_up: bool = True
     ready: bool = False
     """It is in the group, and all of its partitions are restored and replayed."""
+    started: bool = False
+    """The loop has gone round once."""
     last_turn: float = field(default_factory=time.monotonic)
     """When the loop last went round, which it also does while the topic is quiet."""
+
+    def turn_age_s(self) -> float:
+        return time.monotonic() - self.last_turn
+
+    def hindrances(self) -> list[str]:
+        """Why the worker should not be counted on now, a sentence for each cause."""
+        checks = {
+            "It has not joined the group, or not restored all its partitions.": self.ready,
+            "Kafka doesn't answer.": self.kafka_up,
+            "Redis doesn't answer.": self.redis_up,
+        }
+        return [fault for fault, passed in checks.items() if not passed]
+
+    def note_delays(self, delays_s: Iterable[float]) -> None:
+        for delay_s in delays_s:
+            self.delay_counts[bisect_left(DELAY_BOUNDS_S, delay_s)] += 1
+            self.delay_sum_s += delay_s
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:

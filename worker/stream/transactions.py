@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ import structlog
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from worker.errors import SetupError
-from worker.kafka import producer_config
+from worker.kafka import new_client, producer_config
 from worker.settings import Settings
 from worker.stream.group import generation
 
@@ -122,7 +123,7 @@ class _Session:
             "delivery.report.only.error": True,
             "on_delivery": lambda error, _: failures.append(error),
         }
-        self.producer = Producer(config | reports)
+        self.producer = new_client(Producer, config | reports)
 
     def start(self) -> None:
         self._persist(self.producer.init_transactions)
@@ -175,7 +176,8 @@ class _Session:
 
     def _require_no_refusal(self, exception: KafkaException) -> None:
         """Some failures would only come again."""
-        self.producer.poll(0)
+        with suppress(KafkaException):  # A fatal error is raised here a second time.
+            self.producer.poll(0)
         for error in (*self._failures, exception.args[0]):
             if error.code() in _REFUSALS:
                 topics = " and ".join(self._topics)

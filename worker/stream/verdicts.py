@@ -11,7 +11,7 @@ from worker.detection.labels import Label
 from worker.errors import SetupError
 from worker.events.cards import CardNames, masked
 from worker.events.keys import field_key
-from worker.kafka import producer_config, require_topics
+from worker.kafka import new_client, producer_config, require_topics
 from worker.settings import Settings
 
 Source = Literal["analyst", "chargeback"]
@@ -49,7 +49,7 @@ def send_verdicts(settings: Settings, verdicts: Iterable[Verdict]) -> int:
     failures: list[KafkaError] = []
     config = producer_config(settings, delivery_report_only_error=True)
     config["on_delivery"] = lambda error, _: failures.append(error)
-    producer = Producer({"message.timeout.ms": 30_000} | config)
+    producer = new_client(Producer, {"message.timeout.ms": 30_000} | config)
     for verdict in safe:
         value = msgspec.json.encode(verdict)
         try:

@@ -38,6 +38,7 @@ _HANDOVER_S = 8.0
 """For the commit of partitions that are leaving, and as much again for their snapshots."""
 _STOPPING_S = 4.0
 _RESEND_FOR_S = 30.0
+_MEASURE_EVERY_S = 1.0
 _REPORT_EVERY_S = 10.0
 
 
@@ -46,6 +47,7 @@ def run_worker(
     stop: threading.Event,
     status: Status | None = None,
     redis: Redis | None = None,
+    http_port: int | None = None,
 ) -> None:
     """Work until `stop` is set, then commit and save. Raises `SetupError` for what must change."""
     kafka = settings.kafka
@@ -57,11 +59,12 @@ def run_worker(
     )
     require_same_secret(redis, settings, cards.fingerprint)
     report_eviction(redis)
-    log.info("worker_starting", name=settings.name, partitions=counts[kafka.input_topic])
+    partitions = counts[kafka.input_topic]
+    log.info("worker_starting", name=settings.name, partitions=partitions, http_port=http_port)
     # Compiling takes long on a first run, and must not hold up the group.
     compile_decoding()
     compile_detection(settings)
-    detector = Detector(settings, counts[kafka.input_topic])
+    detector = Detector(settings, partitions)
     Worker(settings, decoder, detector, redis, stop, status or Status()).run()
 
 
@@ -93,7 +96,7 @@ class Worker:
         self._outbox = Outbox()
         self._classic = is_classic(settings)
         self._joined = self._closed = False
-        self._commit_s = self._report_at = 0.0
+        self._commit_s = self._measure_at = self._report_at = 0.0
         self._deadline = math.inf
 
     def run(self) -> None:
@@ -141,6 +144,8 @@ class Worker:
         self._holdings.note_committed(offsets)
         self._status.counts.update(self._outbox.counts)
         self._status.causes.update(self._outbox.causes)
+        now = time.time()
+        self._status.note_delays(max(0.0, now - at) for at in self._outbox.arrivals_s)
         self._outbox = Outbox()
         self._snapshots.tend()
         return True
@@ -175,13 +180,20 @@ class Worker:
         if not (self._joined or self._classic):  # KIP-848 has no callback for an empty assignment.
             self._joined = generation(self._consumer.consumer_group_metadata()) > 0
         status.ready, status.last_turn = self._joined and holdings.restored, time.monotonic()
+        status.started = True
         self._feedback.tend()
         self._refits.tend()
         spread = self._spread.tend(holdings.identity.partition_count)
         self._scoring.halt = self._scoring.halt or spread
+        self._report()
+
+    def _report(self) -> None:
+        status = self._status
+        if status.last_turn >= self._measure_at:
+            self._measure_at = status.last_turn + _MEASURE_EVERY_S
+            status.lag, status.unsaved_since = self._holdings.lag(), self._holdings.unsaved_since()
         if status.last_turn >= self._report_at:
             self._report_at = status.last_turn + _REPORT_EVERY_S
-            status.lag = holdings.lag()
             log.info("progress", ready=status.ready, **status.summary())
 
     def _hand_over(self, partitions: list[int]) -> float:

@@ -1,8 +1,6 @@
 """A user's own decoding function, for records that no mapping can describe."""
 
-import importlib
-import runpy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +9,7 @@ from worker.events.cards import masked
 from worker.events.formats import TOMBSTONE, Message, arrival_s
 from worker.events.layout import Layout
 from worker.events.outcomes import Sieve, Skip, Unusable
+from worker.settings.functions import failure_of, load_function
 
 _DECLINED = Skip("filtered")
 
@@ -34,7 +33,7 @@ class Record:
 
 class UserFunction:
     def __init__(self, name: str, layout: Layout) -> None:
-        self._function, self._layout = _load(name), layout
+        self._function, self._layout = load_function(name, "input.function"), layout
 
     def read(
         self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
@@ -57,27 +56,7 @@ class UserFunction:
         except MalformedEvent as error:
             raise Unusable("function_failed", masked(str(error))[:200]) from None
         except Exception as error:
-            raise Unusable("function_failed", self._describe(error)) from None
+            raise Unusable("function_failed", failure_of("input.function", error)) from None
         if events is None:
             raise _DECLINED
         return events
-
-    def _describe(self, error: Exception) -> str:
-        """Its kind and line, since an exception's own message often quotes the payload."""
-        call = error.__traceback__.tb_next if error.__traceback__ else None
-        line = f" at line {call.tb_lineno}" if call else ""
-        return f"input.function raised {type(error).__name__}{line}."
-
-
-def _load(name: str) -> Callable[[Record], Any]:
-    place, _, attribute = name.rpartition(":")
-    try:
-        found = (
-            runpy.run_path(place) if place.endswith(".py") else vars(importlib.import_module(place))
-        )
-    except Exception as error:
-        raise SetupError(f"Can't load input.function: {type(error).__name__}: {error}") from None
-    function: Callable[[Record], Any] | None = found.get(attribute)
-    if not callable(function):
-        raise SetupError(f"Wrong setting input.function: {place} has no function {attribute}.")
-    return function

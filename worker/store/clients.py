@@ -1,0 +1,83 @@
+"""A client for one Redis server, a primary behind Sentinels, or a cluster."""
+
+from contextlib import suppress
+from typing import Any, cast
+from urllib.parse import urlsplit
+
+from redis import Redis, RedisCluster, Sentinel, SSLConnection
+from redis.backoff import NoBackoff
+from redis.connection import parse_url
+from redis.exceptions import ResponseError
+from redis.retry import Retry
+
+from worker.errors import SetupError
+from worker.settings.servers import RedisSettings
+
+_TIMEOUT_S = 3.0
+
+
+def client_for(settings: RedisSettings) -> Redis:
+    """It has answered once. A cluster's client has the same methods for all that we do."""
+    try:
+        options = _options(settings)
+        redis = _through_sentinels(settings, options) if settings.sentinels else Redis(**options)
+        redis.ping()
+    except (ValueError, TypeError):
+        # The parser's own message may quote the password.
+        raise SetupError(
+            "Wrong setting redis.url: write redis://[user:password@]host:port/0, or rediss:// "
+            "for TLS. A password with any of / ? # % is best given as redis.password."
+        ) from None
+    mode = _mode(redis)
+    if mode == "sentinel":
+        raise SetupError(
+            "redis.url leads to a Sentinel: list it in redis.sentinels, and put the primary's "
+            "name in place of the URL's host."
+        )
+    if mode != "cluster":
+        return redis
+    redis.close()
+    options.pop("db", None)
+    return cast(Redis, RedisCluster(**options, require_full_coverage=False))
+
+
+def _options(settings: RedisSettings) -> dict[str, Any]:
+    options: dict[str, Any] = {
+        "socket_timeout": _TIMEOUT_S,
+        "socket_connect_timeout": _TIMEOUT_S,
+        "retry": Retry(NoBackoff(), retries=1),
+        **parse_url(settings.url.get_secret_value()),  # type: ignore[no-untyped-call]
+    }
+    given = {
+        "ssl": options.pop("connection_class", None) is SSLConnection,
+        "unix_socket_path": options.pop("path", None),
+        "password": settings.passwords()[0],
+        "ssl_ca_certs": settings.ca_file,
+        "ssl_certfile": settings.cert_file,
+        "ssl_keyfile": settings.key_file,
+    }
+    return options | {name: value for name, value in given.items() if value}
+
+
+def _through_sentinels(settings: RedisSettings, options: dict[str, Any]) -> Redis:
+    """The Sentinels are reached as the primary is, with or without TLS, but as their own user."""
+    # The parsed host is in lower case, and a primary's name need not be.
+    name = urlsplit(settings.url.get_secret_value()).netloc.rpartition("@")[2].partition(":")[0]
+    transport = {key: it for key, it in options.items() if key.startswith(("ssl", "socket_"))}
+    login = {"username": settings.sentinel_user, "password": settings.passwords()[1]}
+    addresses = (address.rpartition(":") for address in settings.sentinels)
+    sentinels = Sentinel(
+        [(host.strip("[]"), int(port)) for host, _, port in addresses],
+        sentinel_kwargs=transport | login,
+    )
+    placeless = {key: it for key, it in options.items() if key not in ("host", "port")}
+    return cast(Redis, sentinels.master_for(name, **placeless))
+
+
+def _mode(redis: Redis) -> str:
+    """HELLO needs no permission, unlike INFO. A proxy may not know it."""
+    with suppress(ResponseError):
+        said = redis.execute_command("HELLO")  # type: ignore[no-untyped-call]
+        facts = said if isinstance(said, dict) else dict(zip(said[::2], said[1::2], strict=True))
+        return str(facts.get(b"mode", b"").decode())
+    return ""

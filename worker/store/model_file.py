@@ -1,0 +1,38 @@
+"""A model as a file, in the same checksummed form as in Redis."""
+
+from pathlib import Path
+
+import msgspec
+
+from worker.detection.model import Model
+from worker.errors import SetupError
+from worker.store.codec import Damaged, decode, encode
+
+SUFFIX = ".fraud-model"
+_LARGEST = 256 * 2**20
+
+
+def write_model(model: Model, path: Path) -> None:
+    """Never replaces a file."""
+    try:
+        with path.open("xb") as file:
+            file.write(encode(model.to_arrays()).data)
+    except OSError as error:
+        raise SetupError(f"Can't write {path}: {error.strerror}. Choose another --out.") from None
+
+
+def read_model(path: Path) -> Model:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LARGEST + 1)
+    except OSError as error:
+        raise SetupError(f"Can't read {path}: {error.strerror}.") from None
+    if len(data) > _LARGEST:
+        raise SetupError(f"{path} is over {_LARGEST >> 20} MiB, so it is not an exported model.")
+    try:
+        return Model.from_arrays(decode([data]))
+    except Damaged as damage:
+        cause = str(damage)
+    except (KeyError, ValueError, TypeError, msgspec.DecodeError):
+        cause = "it holds something else"
+    raise SetupError(f"{path} is not a whole file from `fraud-worker model export`: {cause}.")
