@@ -41,8 +41,9 @@ class Evidence:
     def cutoff(self, since: int) -> float:
         """Below this priority, the reservoir has every row from slice `since` on."""
         notes = self.reservoir.notes
-        from_that_day = notes["slice"] >= since - since % SLICES_A_DAY
-        return cutoff(notes["priority"][in_window(notes, self.now) & from_that_day], self.size)
+        slices = notes["slice"].copy()
+        from_that_day = slices >= since - since % SLICES_A_DAY
+        return cutoff(notes["priority"][in_window(slices, self.now) & from_that_day], self.size)
 
     def to_arrays(self) -> Arrays:
         kept = needed(self.reservoir.notes, self.now, self.size)

@@ -127,7 +127,9 @@ class LabelBook:
         return bool(differing.any() or np.count_nonzero(held_by_both) < len(self))
 
     def _marked(self, field: str, ids: Keys) -> Bools:
-        slots = self._entries.find(ids)
+        if not len(self):
+            return np.zeros(len(ids), bool)
+        slots = self._entries.find(np.ascontiguousarray(ids))
         marked: Bools = (slots != ABSENT) & self._entries.records[field][slots]
         return marked
 

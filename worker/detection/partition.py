@@ -101,7 +101,7 @@ class PartitionState:
         sample = self._reservoir.rows
         return Evidence(
             reservoir=sample,
-            fraud=labels.confirms(sample.notes["id"].copy()),
+            fraud=labels.confirms(sample.notes["id"]),
             size=self._reservoir.size,
             tally=self._tally.copy(),
             examples=self.examples.ledger.oldest_first(),

@@ -8,7 +8,7 @@ ends now, for when the window slides or a lasting change cuts it short.
 
 import numpy as np
 
-from worker.arrays import Bools, Floats, Keys, Records
+from worker.arrays import Bools, Floats, Ints, Keys, Records
 from worker.detection.rows import Rows
 
 SLICES = 720
@@ -25,9 +25,8 @@ def priorities(ids: Keys, seed: int) -> Floats:
     return uniform
 
 
-def in_window(notes: Records, now: int) -> Bools:
-    inside: Bools = (notes["slice"] > now - SLICES) & (notes["slice"] <= now)
-    return inside
+def in_window(slices: Ints, now: int) -> Bools:
+    return (slices > now - SLICES) & (slices <= now)
 
 
 def cutoff(priority: Floats, size: int) -> float:
@@ -37,10 +36,11 @@ def cutoff(priority: Floats, size: int) -> float:
 
 def needed(notes: Records, now: int, size: int) -> Bools:
     """The rows that some sample may yet include. Each day keeps its first loser as the cutoff."""
+    slices = notes["slice"].copy()
     # A young clock can still step back, and will pass these rows again.
-    keep: Bools = in_window(notes, now + SLICES)
-    inside = np.flatnonzero(in_window(notes, now))
-    days, priority = notes["slice"][inside] // SLICES_A_DAY, notes["priority"][inside]
+    keep: Bools = in_window(slices, now + SLICES)
+    inside = np.flatnonzero(in_window(slices, now))
+    days, priority = slices[inside] // SLICES_A_DAY, notes["priority"][inside]
     order = np.argsort(-days, kind="stable")
     best = np.empty(0)
     for rows in np.split(order, np.flatnonzero(np.diff(days[order])) + 1):

@@ -7,7 +7,7 @@ import numpy as np
 from worker.arrays import Bools, Ints
 from worker.detection.evidence import Evidence
 from worker.detection.features import BY_NAME, FEATURES, Use
-from worker.detection.reservoir import in_window
+from worker.detection.reservoir import SLICES, in_window
 from worker.detection.rows import Rows, given_names, joined
 from worker.detection.scaling import LEAST_VALUES
 from worker.settings import Settings
@@ -29,20 +29,23 @@ def sample_size(settings: Settings) -> int:
 def draw(evidence: Sequence[Evidence], since: int, held: Ints, settings: Settings) -> Rows:
     """A uniform sample from slice `since` on, less held slices and known fraud, in random order."""
     cutoff = min(part.cutoff(since) for part in evidence)
-    parts = []
-    for part in evidence:
-        notes = part.reservoir.notes
-        chosen = np.flatnonzero((notes["priority"] < cutoff) & ~part.fraud)
-        notes = notes.take(chosen)
-        wanted = in_window(notes, part.now) & (notes["slice"] >= since)
-        parts.append(part.reservoir.take(chosen[wanted & ~np.isin(notes["slice"], held)]))
-    rows = joined(parts)
-    rows = rows.take(np.argsort(rows.notes["priority"])[: sample_size(settings)])
-    rows = rows.take(~_in_rare_bursts(rows))
+    rows = joined([_chosen(part, cutoff, since, held) for part in evidence])
+    if len(evidence) > 1:
+        rows = rows.take(np.argsort(rows.notes["priority"])[: sample_size(settings)])
+    if (attacks := _in_rare_bursts(rows)).any():
+        rows = rows.take(~attacks)
     if settings.input.features is not None:
         rows = rows.with_given(given_names(settings.input.features))
     _fill_in_new_features(rows)
     return rows
+
+
+def _chosen(part: Evidence, cutoff: float, since: int, held: Ints) -> Rows:
+    notes = part.reservoir.notes
+    rows = np.flatnonzero((notes["priority"] < cutoff) & ~part.fraud)
+    slices = notes["slice"][rows]
+    rows = rows[in_window(slices, part.now) & (slices >= since) & ~np.isin(slices, held)]
+    return part.reservoir.take(rows[np.argsort(notes["priority"][rows])])
 
 
 def _in_rare_bursts(rows: Rows) -> Bools:
@@ -53,7 +56,9 @@ def _in_rare_bursts(rows: Rows) -> Bools:
     bursting = (rows.matrix(_WATCHED) > _CALM).any(axis=1)
     slices, sizes = np.unique(rows.notes["slice"][bursting], return_counts=True)
     attacked = slices[sizes >= _LEAST_BURST_ROWS]
-    if not len(attacked) or len(attacked) > _RARE_SLICES * len(np.unique(rows.notes["slice"])):
+    if not len(attacked) or len(attacked) > _RARE_SLICES * np.count_nonzero(
+        np.bincount(rows.notes["slice"] % SLICES)
+    ):
         return np.zeros(len(rows), bool)
     left_out: Bools = bursting & np.isin(rows.notes["slice"], attacked)
     return left_out

@@ -37,6 +37,7 @@ _STEEP_SLOPE = 5.0
 _GENTLE_SLOPE = 0.05
 _MOST_GENTLE_RISK = 0.7
 """Honest spending has a long tail, so being far along it counts for only so much."""
+_USERS_SLOPE = 0.3
 _OUTWARDS = np.array([-1, 1])
 _LARGEST = 1e30
 
@@ -84,14 +85,18 @@ class Scaling:
         return cls(tuple(arrays["names"].tolist()), int(arrays["inputs"][0]), arrays["scales"])
 
 
+def _users_feature(name: str) -> Feature:
+    """It counts in both directions, in its own units."""
+    return Feature(name, Use.FOREST, "", "", spread=0, two_sided=True, tail_slope=_USERS_SLOPE)
+
+
 def _scale(name: str, values: Floats) -> tuple[float, ...]:
     """The fields of a SCALE."""
     ordered = np.sort(values[:_QUANTILE_ROWS])
     lower, centre, upper = (ordered[int(share * len(ordered))] for share in (0.1, 0.5, 0.9))
     inner = ordered[[len(ordered) // _INNER_SHARE, -1 - len(ordered) // _INNER_SHARE]]
     ends = np.array([values.min(), values.max()])
-    # A user's feature counts in both directions, in its own units.
-    feature = BY_NAME.get(name) or Feature(name, Use.FOREST, "", "", spread=0, two_sided=True)
+    feature = BY_NAME.get(name) or _users_feature(name)
     spread = max(upper - lower, feature.spread) or np.ptp(ends) or abs(centre) / 10 or 0.1
     floor = -_LARGEST if feature.two_sided else 0.0
     if feature.use is Use.WATCHED:
@@ -102,7 +107,7 @@ def _scale(name: str, values: Floats) -> tuple[float, ...]:
     # The lighter a tail, the sooner a value beyond it is out of the ordinary.
     margins = np.clip(np.abs(ends - inner) * _MARGIN_PER_TAIL, *_MARGINS)
     far_low, far_high = np.sinh(ends + _OUTWARDS * margins)
-    near_low, near_high = np.sinh([ends[0], inner[1] if feature.tail_slope else ends[1]])
+    near_low, near_high = np.sinh(inner if feature.tail_slope else ends)
     far_high = max(far_high, (feature.calm - centre) / spread) if feature.calm else far_high
     slope = feature.tail_slope or _GENTLE_SLOPE
     return centre, spread, floor, slope, near_low, near_high, far_low, far_high

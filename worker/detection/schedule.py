@@ -13,11 +13,11 @@ WARM_UP_EVENTS = 1000
 _SLOW_WARM_UP_EVENTS = 256
 """Enough for a first model once they span a day."""
 _LEAST_FRESH = 512
-_FRESH_SHARE = 0.1
+_FRESH_SHARE = 0.2
 """A refit is due when this share of the window is new since the last one."""
-_REVIEWS_A_REFIT = 8
-_LONGEST_REVIEW = 16_384
-_OVERDUE = 10
+_REVIEWS_A_REFIT = 4
+_LONGEST_REVIEW = 32_768
+_OVERDUE = 8
 _STALE_SLICES = 3 * SLICES_A_DAY
 _HURRIED_REFITS = 4
 
@@ -59,10 +59,12 @@ class Schedule:
         # A model from a backtest isn't replaced by one fitted to the first few live events.
         events = max(own - self._fresh, facts.window_events * share)
         self._interval = max(int(_FRESH_SHARE * events), _LEAST_FRESH)
-        self.until_review = min(max(self._interval // _REVIEWS_A_REFIT, 64), _LONGEST_REVIEW)
+        self.until_review = min(
+            max(self._interval // _REVIEWS_A_REFIT, LEAST_ROWS), _LONGEST_REVIEW
+        )
         age_s = max(state.time for state in states) - facts.trained_through
         self.due |= (
-            self._fresh >= self._interval
+            self._fresh >= self._interval - self.until_review // 2
             or (self._hurried > 0 and self._fresh >= self.until_review)
             or (age_s >= _STALE_SLICES * self._slice_s and own >= min(facts.sample_rows, events))
             or guard.has_shifted(windows, facts.changed_at)

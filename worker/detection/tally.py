@@ -24,7 +24,9 @@ class Window(NamedTuple):
 
     @classmethod
     def of(cls, tally: Records, now: int) -> Self:
-        return cls(tally.take(np.flatnonzero(in_window(tally, now) & (tally["events"] > 0))), now)
+        return cls(
+            tally.take(np.flatnonzero(in_window(tally["slice"], now) & (tally["events"] > 0))), now
+        )
 
     def events_since(self, since: int) -> int:
         return int(self.tally["events"][self.tally["slice"] >= since].sum())

@@ -20,6 +20,7 @@ from worker.settings import Settings
 __all__ = ["Training", "ranker_due", "train"]
 
 LEAST_ROWS = 128
+_CURRENCY_ROWS = 4096
 _PRIOR_CASES = 10
 
 
@@ -59,7 +60,7 @@ def train(
         trial=learned.trial,
     )
     isolation = Isolation.fit(sample, settings.forest, seed)
-    model = Model(isolation, learned.ranker, usual_by_currency(sample), facts)
+    model = Model(isolation, learned.ranker, usual_by_currency(sample.head(_CURRENCY_ROWS)), facts)
     return Training(model, notices + learned.notices)
 
 

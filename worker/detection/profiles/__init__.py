@@ -53,7 +53,7 @@ class Profiles:
         cards = self.cards.records
         observe_pace(cards, slots, time, now, amount, approved, derived)
         habits = batch.merchant, batch.category, batch.country
-        observe_habits(cards, slots, time, amount, *habits, derived)
+        observe_habits(cards, slots, amount, *habits, derived)
         observe_travel(cards, slots, time, now, batch.lat, batch.lon, batch.remote, derived)
         crowds = self._tables["crowds"]
         crowd_slots = _group_slots(crowds, batch.merchant, batch.bin, _ROLES, now)

@@ -12,7 +12,7 @@ from worker.detection.features import F
 from worker.detection.profiles.card import HOUR_BANDS
 from worker.detection.rows import rounded
 from worker.detection.table import ABSENT
-from worker.detection.units import DAY, HOUR, MINUTE, MONTH
+from worker.detection.units import HOUR, MINUTE, MONTH
 
 _EARTH_RADIUS_KM = 6371.0
 _SAME_PLACE_KM = 100.0
@@ -81,7 +81,6 @@ def _travel(card: Any, lat: float, lon: float, time: float, late: bool) -> float
 def observe_habits(
     cards: Records,
     slots: Ints,
-    times: Floats,
     amounts: Floats,
     merchants: Keys,
     categories: Keys,
@@ -89,12 +88,12 @@ def observe_habits(
     derived: Floats32,
 ) -> None:
     """Compare each event but a refund with its card's habits. Follows `observe_pace`."""
-    for i, time in enumerate(times):
+    for i in range(len(slots)):
         if slots[i] == ABSENT or amounts[i] < 0:
             continue
         card, row = cards[slots[i]], derived[i]
         fading = math.exp(-row[F.card_gap_s] / MONTH) if row[F.card_gap_s] > 0 else 1.0
-        band = int(time % DAY / DAY * HOUR_BANDS) % HOUR_BANDS
+        band = int(row[F.hour] * (HOUR_BANDS / 24)) % HOUR_BANDS
         row[F.hour_rarity] = _rarity(card["hour_weights"], band, fading, True)
         if categories[i]:
             tags, weights = card["categories"], card["category_weights"]

@@ -38,5 +38,5 @@ def lift(event_risk: Floats, memory: Floats32) -> Floats:
     added = np.zeros(len(event_risk))
     for i, risk in enumerate(event_risk):
         if memory[i] > 0:
-            added[i] = min(math.log1p(2.3 * memory[i]), _MOST_LIFT) * min(risk / _MOST_LIFT, 1.0)
+            added[i] = min(math.log(1 + 2.3 * memory[i]), _MOST_LIFT) * min(risk / _MOST_LIFT, 1.0)
     return added
