@@ -1,0 +1,113 @@
+"""How fast a backlog is drained, with default settings unless a row says otherwise."""
+
+import json
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+import polars as pl
+
+from benchmarks.live.bench import Bench, records_of, simulate
+from benchmarks.live.table import Row, limit_row, peer_row, rate_row, share_row
+from tests.stream.rig import Rig, until
+
+_LABELLED_EVENTS = 150_000
+
+
+def usual(bench: Bench) -> Iterator[Row]:
+    yield rate_row("**fraud-worker**, one partition, 5,000 cards: the usual rate", bench.usual)
+
+
+def peers(bench: Bench) -> Iterator[Row]:
+    """The slower ones drain only the first part of the same events."""
+    contenders = [
+        ("A loop that only consumes and decodes", 0.35, 1, "decode_only"),
+        ("orjson, dictionaries and coniferest", 3, 1, "with_coniferest"),
+        ("json, dictionaries and scikit-learn", 6, 4, "with_sklearn"),
+    ]
+    for work, times, one_in, name in contenders:
+        with bench.usual_rig(one_in) as rig:
+            yield peer_row(work, bench.drain(rig, name), bench.usual, times)
+
+
+def quix(bench: Bench) -> Iterator[Row]:
+    work = "Quix Streams with River"
+    if bench.quix_python is None:
+        yield Row(work, "not run: see --quix-python")
+        return
+    with bench.usual_rig(25) as rig:
+        yield peer_row(work, bench.drain(rig, "with_quix", bench.quix_python), bench.usual, 20)
+
+
+def partitions(bench: Bench) -> Iterator[Row]:
+    with bench.rig(48) as rig:
+        rig.send(records_of(simulate(bench.events)))
+        yield share_row("48 partitions", bench.drain(rig), bench.usual, 0.7)
+
+
+def send_many_cards(rig: Rig, events: int) -> int:
+    """Send traffic in which over half of the events are a card's first. Returns the cards seen."""
+    chunks = list(simulate(events, cards=events))
+    rig.send(records_of(chunks))
+    return pl.concat(chunk.frame["card"] for chunk in chunks).n_unique()
+
+
+def cards(bench: Bench) -> Iterator[Row]:
+    with bench.rig() as rig:
+        seen = send_many_cards(rig, bench.events)
+        yield share_row(f"{seen:,} cards", bench.drain(rig), bench.usual, 0.5)
+
+
+def memory(bench: Bench) -> Iterator[Row]:
+    with bench.rig() as rig:
+        rig.send(records_of(simulate(bench.events, cards=100_000)))
+        drain = bench.drain(rig)
+        work = "Peak memory with 100,000 cards under a backlog"
+        yield limit_row(work, round(drain.peak_mb), 600, "MB", f"at {drain.rate:,.0f}/s")
+
+
+def ranker(bench: Bench) -> Iterator[Row]:
+    """Labels for the first events bring a ranker to life. The events after them are timed."""
+    chunks = list(simulate(_LABELLED_EVENTS + bench.events))
+    records = records_of(chunks)
+    attack = np.concatenate([chunk.attack for chunk in chunks])[:_LABELLED_EVENTS]
+    with bench.rig() as rig:
+        rig.send(islice(records, _LABELLED_EVENTS))
+        worker = bench.ours(rig)
+        rig.drain(600)
+        flagged = {alert["source"]["offset"] for alert in rig.alerts()}
+        labelled = sorted(flagged.union(np.flatnonzero(attack >= 0).tolist()))
+        verdicts = ({"id": f"tx_{row}", "fraud": bool(attack[row] >= 0)} for row in labelled)
+        bench.kafka.create_topic(rig.feedback_topic)
+        rig.send(((it["id"], json.dumps(it)) for it in verdicts), rig.feedback_topic)
+        until(lambda: _has_ranker(rig), "the ranker to go live", 60)
+        worker.stop()
+        rig.send(records)
+        drain = bench.drain(rig)
+        assert _has_ranker(rig), "the ranker stepped down"
+        assert not rig.processes[-1].events("ranker_stepped_down", "ranker_live")
+        yield share_row("With the ranker live", drain, bench.usual, 0.75)
+
+
+def _has_ranker(rig: Rig) -> bool:
+    return rig.models.load_serving(rig.models.catalog()).ranker is not None
+
+
+def flood(bench: Bench) -> Iterator[Row]:
+    with bench.usual_rig(4, {"alerts.rate": 0.2}) as rig:
+        yield share_row("A flood, with `alerts.rate` at 0.2", bench.drain(rig), bench.usual, 0.25)
+
+
+def wide(bench: Bench) -> Iterator[Row]:
+    events, config = bench.data / "ulb.parquet", bench.data / "ulb.toml"
+    if not events.exists():
+        yield Row("ULB's wide events", f"not run: there is no {events}")
+        return
+    values = pl.read_parquet(events).drop("Class").write_ndjson().encode().splitlines()
+    with bench.rig(config=config) as rig:
+        rig.send((None, value) for value in values)
+        ours = bench.drain(rig)
+        yield rate_row("ULB's wide events: fraud-worker", ours)
+    with bench.rig(1, {"kafka.input_topic": rig.input}, config) as rig:
+        peer = bench.drain(rig, "with_coniferest")
+        yield peer_row("ULB's wide events: orjson and coniferest", peer, ours, 2)

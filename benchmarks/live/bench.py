@@ -1,0 +1,124 @@
+"""The servers, the traffic on them and the one way in which every backlog is timed."""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from confluent_kafka import TopicPartition
+
+from benchmarks.live.contender import Contender, our_arguments, peer_arguments
+from tests.servers import Kafka, Redis
+from tests.stream.rig import Rig
+from worker.demo.simulator import EVENTS_PER_CARD_DAY, Simulator
+
+USUAL_CARDS = 5000
+_WATCH_EVERY_S = 0.02
+_TIMEOUT_S = 900
+
+Record = tuple[bytes | None, bytes]
+
+
+class Drain(NamedTuple):
+    events: int
+    seconds: float
+    cpu_s: float
+    peak_mb: float
+    counts: dict
+    """The contender's last log line."""
+
+    @property
+    def rate(self) -> float:
+        return self.events / self.seconds
+
+
+def simulate(events: int, cards: int = USUAL_CARDS) -> Simulator:
+    return Simulator(cards=cards, events=events, days=events / cards / EVENTS_PER_CARD_DAY)
+
+
+def records_of(chunks: Iterable) -> Iterator[Record]:
+    for chunk in chunks:
+        yield from zip(chunk.keys(), chunk.values(), strict=True)
+
+
+@dataclass
+class Bench:
+    kafka: Kafka
+    redis: Redis
+    logs: Path
+    events: int
+    live_s: float
+    """How long each run with live traffic lasts."""
+    data: Path
+    quix_python: Path | None
+    _prefixes: dict[int, str] = field(default_factory=dict)
+
+    def rig(self, partitions: int = 1, overrides: dict | None = None, config=None) -> Rig:
+        return Rig(self.kafka, self.redis, self.logs, partitions, overrides, config)
+
+    def usual_rig(self, one_in: int = 1, overrides: dict | None = None) -> Rig:
+        """A new deployment on the usual traffic, or on its first part."""
+        if one_in not in self._prefixes:
+            rig = self.rig()
+            rig.send(islice(records_of(simulate(self.events)), self.events // one_in))
+            self._prefixes[one_in] = rig.input
+        return self.rig(1, {"kafka.input_topic": self._prefixes[one_in], **(overrides or {})})
+
+    def ours(self, rig: Rig, *flags: str) -> Contender:
+        return Contender(rig, [*our_arguments(rig), *flags], self.logs)
+
+    def peer(self, rig: Rig, name: str, *python: Path) -> Contender:
+        return Contender(rig, peer_arguments(rig, name, *python), self.logs)
+
+    def warm_up(self) -> None:
+        """Let numba and Java compile, so that the first contender doesn't pay for either."""
+        with self.usual_rig(4) as rig:
+            self.drain(rig)
+
+    @cached_property
+    def usual(self) -> Drain:
+        """Our worker on one partition: the rate that most others are compared with."""
+        with self.usual_rig() as rig:
+            return self.drain(rig)
+
+    def drain(self, rig: Rig, *peer: str | Path) -> Drain:
+        """Time from the assignment of partitions until the group has committed the last record."""
+        events = sum(rig.ends()) - sum(rig.committed())
+        watch = CommitWatch(rig)
+        contender = self.peer(rig, *peer) if peer else self.ours(rig)
+        contender.await_assignment()
+        start, cpu_before_s = time.perf_counter(), contender.cpu_s()
+        watch.await_end(contender)
+        seconds, cpu_s = time.perf_counter() - start, contender.cpu_s() - cpu_before_s
+        drain = Drain(events, seconds, cpu_s, contender.memory_mb(), contender.stop())
+        handled = drain.counts["records"] if peer else _judged(drain.counts)
+        assert handled == events, f"{handled} of {events} events were handled: {drain.counts}"
+        return drain
+
+
+def _judged(counts: dict) -> int:
+    assert counts["warm_up"] <= 2000, f"too many events went unscored: {counts}"
+    return counts["scored"] + counts["warm_up"]
+
+
+class CommitWatch:
+    """Waits for a group to commit all that its topic holds now."""
+
+    def __init__(self, rig: Rig) -> None:
+        # A read_committed client would wait for each open transaction, then back off.
+        self._consumer = rig.consumer(isolation_level="read_uncommitted")
+        self._places = [TopicPartition(rig.input, number) for number in range(rig.partitions)]
+        self._end = sum(rig.ends())
+
+    def await_end(self, contender: Contender) -> None:
+        deadline = time.monotonic() + _TIMEOUT_S
+        while self._committed() < self._end:
+            assert contender.alive, contender.text[-3000:]
+            assert time.monotonic() < deadline, "the backlog was not drained"
+            time.sleep(_WATCH_EVERY_S)
+
+    def _committed(self) -> int:
+        return sum(max(0, place.offset) for place in self._consumer.committed(self._places, 30))

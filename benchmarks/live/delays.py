@@ -1,0 +1,84 @@
+"""From the call that produces an event until a read_committed consumer has its alert."""
+
+import json
+import time
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+from confluent_kafka import OFFSET_END, Producer, TopicPartition
+
+from benchmarks.live.bench import Bench, Record, records_of, simulate
+from benchmarks.live.table import Row, limit_row
+from tests.stream.rig import Rig
+from worker.arrays import Floats
+from worker.kafka import producer_config
+
+_ALERTS_A_SECOND = 20
+_SETTLE_S = 2
+_LINGER_S = 1.5
+
+
+def delays_ms(rig: Rig, records: list[Record], rate: int) -> Floats:
+    """Send at a steady rate. The first two seconds, while clients connect, are left out."""
+    producer = Producer(producer_config(rig.settings, log_level=0))
+    producer.list_topics(rig.input, 30)
+    reader = rig.consumer()
+    reader.assign([TopicPartition(rig.alerts_topic, 0, OFFSET_END)])
+    sent_at, arrivals, start = [], [], time.perf_counter()
+    while (now := time.perf_counter()) < start + len(records) / rate + _LINGER_S:
+        for key, value in records[len(sent_at) : int((now - start) * rate)]:
+            producer.produce(rig.input, value, key)
+            sent_at.append(now)
+        producer.poll(0)
+        if alert := reader.poll(0.002):
+            arrivals.append((alert.value(), time.perf_counter()))
+    assert producer.flush(30) == 0
+    reader.close()
+    rows = {json.loads(value)["id"]: row for row, (_, value) in enumerate(records)}
+    heard = [(rows[json.loads(alert)["event"]["id"]], at) for alert, at in arrivals]
+    return np.array([at - sent_at[row] for row, at in heard if row >= _SETTLE_S * rate]) * 1000
+
+
+def live_events(bench: Bench, rate: int) -> int:
+    return int((_SETTLE_S + bench.live_s) * rate)
+
+
+def latency(bench: Bench) -> Iterator[Row]:
+    """So that a short run has a 99th percentile, both rates raise about 20 alerts a second.
+
+    Snapshots come every 5 s, and the cards are few enough for several refits to fall due.
+    """
+    for rate, cards in ((100, 60), (10_000, 5000)):
+        history = 75 * cards
+        records = records_of(simulate(history + live_events(bench, rate), cards))
+        past, live = list(islice(records, history)), list(records)
+        overrides = {"alerts.rate": _ALERTS_A_SECOND / rate, "redis.snapshot_every": 5}
+        with bench.rig(1, overrides) as rig:
+            bench.peer(rig, "copy_loop").await_assignment()
+            bare = delays_ms(rig, live, rate)
+            assert rig.processes[-1].stop()["records"] == len(live)
+        with bench.rig(1, overrides) as rig:
+            ours, notes = _our_delays(bench, rig, past, live, rate)
+        (median, p99), (bare_median, bare_p99) = (
+            np.percentile(it, [50, 99]) for it in (ours, bare)
+        )
+        work = f"p99 to a committed alert at {rate:,}/s (median {median:.0f} ms, {notes})"
+        compared = f"copy loop {bare_p99:.0f} ms (median {bare_median:.0f})"
+        yield limit_row(work, round(p99), round(max(2 * bare_p99, 50)), "ms", compared)
+
+
+def _our_delays(
+    bench: Bench, rig: Rig, past: list[Record], live: list[Record], rate: int
+) -> tuple[Floats, str]:
+    rig.send(past)
+    worker = bench.ours(rig)
+    rig.drain(600)
+    earlier_alerts = len(rig.alerts())
+    before = [len(worker.events(name)) for name in ("model_serving", "partition_saved")]
+    delays = delays_ms(rig, live, rate)
+    refits = len(worker.events("model_serving")) - before[0]
+    snapshots = len(worker.events("partition_saved")) - before[1]
+    assert rig.committed() == rig.ends(), "the worker fell behind"
+    assert worker.stop()["flagged"] - earlier_alerts >= len(delays) > 0
+    return delays, f"{len(delays)} alerts, {refits} refits, {snapshots} snapshots"
