@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from worker.errors import SetupError
-from worker.settings.detection import AlertSettings, ForestSettings, HistorySettings
+from worker.settings.detection import BUDGETS, AlertSettings, ForestSettings, HistorySettings
 from worker.settings.input import InputSettings
 from worker.settings.servers import HttpSettings, KafkaSettings, RedisSettings
 
@@ -21,8 +21,12 @@ class Settings(BaseSettings):
         env_prefix="FRAUD_", env_nested_delimiter="__", frozen=True, hide_input_in_errors=True
     )
 
-    name: str = Field(default="fraud-worker", pattern=r"^[\w.-]+$")
-    seed: int = Field(default=0, ge=0, lt=2**32)
+    name: str = Field(
+        default="fraud-worker",
+        pattern=r"^[\w.-]+$",
+        description="The deployment: its consumer group, and the prefix of its Redis keys.",
+    )
+    seed: int = Field(default=0, ge=0, lt=2**32, description="Of sampling and training.")
     kafka: KafkaSettings = KafkaSettings()
     redis: RedisSettings = RedisSettings()
     http: HttpSettings = HttpSettings()
@@ -46,7 +50,10 @@ def load_settings(config: Path | None = None, flags: Mapping[str, Any] | None = 
 
 
 def _overlay(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(under)
+    # A budget from a later source replaces an earlier one of any kind.
+    merged = {
+        key: value for key, value in under.items() if not (key in BUDGETS and BUDGETS & over.keys())
+    }
     for key, value in over.items():
         both_tables = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
         merged[key] = _overlay(merged[key], value) if both_tables else value

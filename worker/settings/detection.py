@@ -7,14 +7,25 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from worker.settings.section import Seconds, Section
 
+BUDGETS = {"rate", "cases_per_day", "anomaly_score"}
 _DAY_S = 86400.0
 
 
 class ForestSettings(Section):
-    trees: int = Field(default=100, ge=1, le=2000)
-    sample_size: int = Field(default=256, ge=2, le=16384)
-    window: Seconds = Field(default=30 * _DAY_S, ge=60)
-    reservoir_size: int | None = Field(default=None, le=2_000_000)
+    trees: int = Field(default=100, ge=1, le=2000, description="Trees in the forest.")
+    sample_size: int = Field(
+        default=256, ge=2, le=16384, description="ψ, the rows that each tree grows on."
+    )
+    window: Seconds = Field(
+        default=30 * _DAY_S,
+        ge=60,
+        description="The span of event time that the forest learns from.",
+    )
+    reservoir_size: int | None = Field(
+        default=None,
+        le=2_000_000,
+        description="Rows that trees draw from. Unset: trees × sample_size.",
+    )
 
     @model_validator(mode="after")
     def _reservoir_holds_a_sample(self) -> Self:
@@ -49,12 +60,34 @@ class Rule(Section):
 class AlertSettings(Section):
     model_config = ConfigDict(validate_by_name=True)
 
-    rate: float = Field(default=0.002, gt=0, le=0.5)
-    cases_per_day: float | None = Field(default=None, gt=0)
-    anomaly_score: float | None = Field(default=None, gt=0, lt=1)
-    case_gap: Seconds = _DAY_S
-    start: datetime | None = Field(default=None, alias="from")
-    rules: tuple[Rule, ...] = ()
+    rate: float = Field(
+        default=0.002,
+        gt=0,
+        le=0.5,
+        description="The share of ordinary traffic to flag. Fraud comes on top.",
+    )
+    cases_per_day: float | None = Field(
+        default=None,
+        gt=0,
+        description="In place of `rate`: the cases a day that ordinary traffic may open.",
+    )
+    anomaly_score: float | None = Field(
+        default=None,
+        gt=0,
+        lt=1,
+        description="In place of `rate`: flag from this anomaly score, and by it alone.",
+    )
+    case_gap: Seconds = Field(
+        default=_DAY_S, description="A case ends when it has had no alert for this long."
+    )
+    start: datetime | None = Field(
+        default=None,
+        alias="from",
+        description="Earlier events are learned from, and raise no alert.",
+    )
+    rules: tuple[Rule, ...] = Field(
+        default=(), description="Conditions that always flag, or that suppress."
+    )
 
     @field_validator("start")
     @classmethod
@@ -63,7 +96,7 @@ class AlertSettings(Section):
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
-        budgets = {"rate", "cases_per_day", "anomaly_score"} & self.model_fields_set
+        budgets = BUDGETS & self.model_fields_set
         given = sorted(name for name in budgets if getattr(self, name) is not None)
         if len(given) > 1:
             raise ValueError(f"set only one of {' and '.join(given)}")
@@ -73,8 +106,24 @@ class AlertSettings(Section):
 class HistorySettings(Section):
     """Bounds on what the whole deployment remembers. Its partitions share them equally."""
 
-    idle_expiry: Seconds = Field(default=90 * _DAY_S, ge=3600)
-    max_cards: int = Field(default=10_000_000, ge=1000)
-    recent_events: int = Field(default=200_000, ge=1000)
-    flagged_events: int = Field(default=100_000, ge=1000)
-    labels: int = Field(default=100_000, ge=1000)
+    idle_expiry: Seconds = Field(
+        default=90 * _DAY_S,
+        ge=3600,
+        description="A card, merchant or BIN is forgotten when idle for this long.",
+    )
+    max_cards: int = Field(
+        default=10_000_000,
+        ge=1000,
+        description="Past this many cards, or merchants, the longest idle are forgotten.",
+    )
+    recent_events: int = Field(
+        default=200_000,
+        ge=1000,
+        description="The latest events kept, to tell repeats and to join labels to.",
+    )
+    flagged_events: int = Field(
+        default=100_000,
+        ge=1000,
+        description="The latest flagged events kept besides, for the same ends.",
+    )
+    labels: int = Field(default=100_000, ge=1000, description="The latest labels kept.")

@@ -1,0 +1,74 @@
+"""The manual agrees with the code."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+from pydantic import BaseModel
+
+from worker.detection.detector import Detector
+from worker.detection.features import FEATURES
+from worker.settings import Settings
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def shown(field):
+    """A default as the settings file would write it."""
+    value = field.default
+    value = value.get_secret_value() if hasattr(value, "get_secret_value") else value
+    if value in (None, (), {}, ""):
+        return ""
+    if "seconds" in repr(field.metadata):
+        units = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+        unit = next(unit for unit, size in units.items() if value % size == 0)
+        return f'`"{value / units[unit]:g}{unit}"`'
+    return f'`"{value}"`' if isinstance(value, str) else f"`{value}`".lower()
+
+
+def setting_rows(model=Settings, prefix=""):
+    for name, field in model.model_fields.items():
+        key = prefix + (field.alias or name)
+        if isinstance(field.default, BaseModel):
+            yield from setting_rows(type(field.default), f"{key}.")
+        else:
+            yield f"| `{key}` | {shown(field)} | {field.description} |"
+
+
+def feature_rows():
+    return [f"| `{it.name}` | {it.use.name.lower()} | {it.meaning} |" for it in FEATURES]
+
+
+def rows_of(page):
+    return re.findall(r"^\| `.*", (ROOT / "docs" / page).read_text("utf-8"), re.MULTILINE)
+
+
+def test_the_settings_page_has_every_setting_with_its_default_and_meaning():
+    assert rows_of("settings.md") == list(setting_rows())
+
+
+def test_the_features_page_has_every_feature():
+    assert rows_of("features.md") == feature_rows()
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/alerts.md", "docs/settings.md"])
+def test_settings_in_examples_are_accepted(page):
+    examples = re.findall(r"```toml\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    assert examples
+    for example in examples:
+        Detector(Settings(**tomllib.loads(example)))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
