@@ -3,6 +3,8 @@
 #   docker compose up --build --detach
 #   docker compose exec worker fraud-worker alerts
 #
+# `docker compose --profile monitoring up --detach` adds Prometheus, and Grafana on port 3000.
+#
 # Nothing here has a password, so every port is published on loopback only.
 name: fraud-worker
 
@@ -79,6 +81,7 @@ services:
     environment:
       FRAUD_KAFKA__BOOTSTRAP_SERVERS: kafka:19092
       FRAUD_REDIS__URL: redis://redis:6379/0
+      FRAUD_HTTP__HOST: 0.0.0.0
     ports: ["127.0.0.1:9464:9464"]
     healthcheck:
       test:
@@ -96,6 +99,31 @@ services:
     init: true
     depends_on:
       topics: { condition: service_completed_successfully }
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    profiles: [monitoring]
+    restart: unless-stopped
+    ports: ["127.0.0.1:9090:9090"]
+    volumes: ["./deploy/prometheus:/etc/prometheus:ro"]
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    profiles: [monitoring]
+    restart: unless-stopped
+    depends_on: [prometheus]
+    ports: ["127.0.0.1:3000:3000"]
+    volumes:
+      - ./deploy/grafana/datasources.yml:/etc/grafana/provisioning/datasources/fraud-worker.yml:ro
+      - ./deploy/grafana/providers.yml:/etc/grafana/provisioning/dashboards/fraud-worker.yml:ro
+      - ./deploy/grafana/dashboard.json:/etc/grafana/dashboards/fraud-worker.json:ro
+    environment:
+      # Anyone may look, and there is no administrator with a well-known password.
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_DISABLE_LOGIN_FORM: "true"
+      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/fraud-worker.json
 
 volumes:
   kafka:

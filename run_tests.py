@@ -21,6 +21,7 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 PINS = ROOT / "requirements" / "test.txt"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fraud-worker"
 BREW_JAVA = ["/opt/homebrew/opt/openjdk/bin", "/usr/local/opt/openjdk/bin"]
 
 
@@ -56,7 +57,10 @@ NEEDED = {
 # No server test needs these, so the run goes on where one can't be installed.
 WANTED = {
     "Chromium": (has_program("chromium", "chromium-browser"), "chromium", "chromium", "chromium"),
+    "Prometheus": (has_program("promtool"), "prometheus", "prometheus", "prometheus"),
 }
+# Debian's builds of these are absent or too old, so they come from conda-forge if they can.
+VALIDATORS = ["kustomize", "docker-compose"]
 
 
 def run(*command):
@@ -85,6 +89,16 @@ def install_programs(programs):
     return missing(programs)
 
 
+def install_validators():
+    """Put them on the PATH, and return the names of those that can't be had."""
+    folder = CACHE / "validators"
+    os.environ["PATH"] = os.pathsep.join([str(folder / "bin"), os.environ["PATH"]])
+    if not all(map(shutil.which, VALIDATORS)) and shutil.which("micromamba"):
+        create = ["micromamba", "create", "--yes", "--quiet", "--prefix", folder]
+        run(*create, "--override-channels", "--channel", "conda-forge", *VALIDATORS)
+    return [name for name in VALIDATORS if not shutil.which(name)]
+
+
 def install_packages():
     """Make .venv anew if Python, the pins, the project's metadata or its place has changed."""
     inputs = [sys.version, str(ROOT), PINS.read_text(), (ROOT / "pyproject.toml").read_text()]
@@ -108,8 +122,8 @@ def main(arguments):
     os.environ["PATH"] = os.pathsep.join([*filter(os.path.isdir, BREW_JAVA), os.environ["PATH"]])
     if names := install_programs(NEEDED):
         sys.exit(f"Can't install {', '.join(names)} here. Install by hand, then run this again.")
-    if names := install_programs(WANTED):
-        print(f"Going on without {', '.join(names)}: the tests that need it will be skipped.")
+    if names := install_programs(WANTED) + install_validators():
+        print(f"Going on without {', '.join(names)}: the tests that need them will be skipped.")
     install_packages()
     if arguments != ["--set-up-only"]:
         os.environ["PATH"] = os.pathsep.join([str(PYTHON.parent), os.environ["PATH"]])

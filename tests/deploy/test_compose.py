@@ -54,3 +54,20 @@ def test_the_image_copies_only_what_the_build_context_has():
     copied = {path for paths in copies for path in paths.split()}
     assert copied == set(re.findall(r"^!(.+)$", (ROOT / ".dockerignore").read_text(), re.M))
     assert all((ROOT / path).exists() for path in copied)
+
+
+def test_docker_compose_accepts_the_file_and_monitoring_is_optional(tool):
+    if tool("docker-compose", "version", "--short").startswith("1."):
+        pytest.skip("the compose file needs Compose 2 or later")
+    plain = set(tool("docker-compose", "config", "--services").split())
+    whole = yaml.safe_load(tool("docker-compose", "--profile", "monitoring", "config"))["services"]
+    assert whole.keys() - plain == {"prometheus", "grafana"}
+    mounts = [mount for service in whole.values() for mount in service.get("volumes", [])]
+    assert all(Path(it["source"]).exists() for it in mounts if it["type"] == "bind")
+
+
+def test_prometheus_can_reach_the_worker():
+    config = yaml.safe_load((ROOT / "deploy/prometheus/prometheus.yml").read_text())
+    targets = config["scrape_configs"][0]["static_configs"][0]["targets"]
+    assert targets == [f"worker:{Settings().http.port}"]
+    assert SERVICES["worker"]["environment"]["FRAUD_HTTP__HOST"] == "0.0.0.0"

@@ -9,6 +9,9 @@ import polars as pl
 import pytest
 
 from tests.events.decoding import NOON, SECRET, produce
+from tests.servers import free_port
+from tests.servers.prometheus import open_url
+from tests.stream.rig import until
 from worker.events.keys import key_of
 
 NUMBER = "4000056655665556"
@@ -89,8 +92,8 @@ def test_the_search_finds_what_is_planted():
 
 
 def test_a_worker_leaks_nothing(make_rig, kafka, config):
-    values, good = planted()
-    rig = make_rig(config=config)
+    port, (values, good) = free_port(), planted()
+    rig = make_rig(overrides={"http.port": port}, config=config)
     produce(
         kafka, rig.input, [{"key": TRACK, "value": it, "headers": {NUMBER: CVV}} for it in values]
     )
@@ -101,6 +104,8 @@ def test_a_worker_leaks_nothing(make_rig, kafka, config):
 
     worker = rig.start(environment={"FRAUD_INPUT__CARD_SECRET": SECRET})
     rig.drain()
+    url = f"http://127.0.0.1:{port}/metrics"
+    metrics = until(lambda: b"rejected" in (page := open_url(url).read()) and page)
     worker.stop()
     assert {it["source"]["offset"] for it in rig.alerts()} >= set(range(ORDINARY, good))
     assert len(rig.dead_letters()) == len(values) - good
@@ -109,6 +114,7 @@ def test_a_worker_leaks_nothing(make_rig, kafka, config):
         dead_letters=whole(rig.read(rig.dead_letter_topic)),
         redis=stored(rig),
         logs=(refusing.text + worker.text).encode(),
+        metrics=metrics,
     )
 
 

@@ -133,7 +133,7 @@ class Rig:
             "kafka.bootstrap_servers": kafka.bootstrap_servers,
             **(overrides or {}),
         }
-        self.settings = load_settings(config, _nested(self.flags))
+        self.settings = load_settings(config, nested(self.flags))
         self.input, self.alerts_topic, self.dead_letter_topic, self.feedback_topic = (
             getattr(self.settings.kafka, topic) for topic in TOPICS
         )
@@ -177,7 +177,7 @@ class Rig:
         return subprocess.run(arguments, input=stdin, capture_output=True, text=True, timeout=120)
 
     def thread(self, overrides=None):
-        settings = load_settings(self._config, _nested(self.flags | (overrides or {})))
+        settings = load_settings(self._config, nested(self.flags | (overrides or {})))
         self.processes.append(Threaded(settings))
         return self.processes[-1]
 
@@ -269,7 +269,7 @@ def anonymous(alerts):
     return [alert | {"alert_id": None, "case_id": None} for alert in alerts]
 
 
-def _nested(flags):
+def nested(flags):
     root = {}
     for key, value in flags.items():
         *tables, leaf = key.split(".", 2)

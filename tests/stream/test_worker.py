@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from tests.stream.rig import anonymous, until
-from tests.stream.traffic import FLAG_ALL, traffic, trained_model
+from tests.stream.traffic import FLAG_ALL, changed, traffic, trained_model
 from worker.stream.send import send_file
 from worker.stream.status import OUTCOMES
 
@@ -132,3 +132,28 @@ def test_real_payments_through_kafka_and_redis(make_rig, shared):
     assert broken.committed()[0] < 284_807
     assert broken.run({"kafka.client.group.instance.id": "only"})["records"] > 0
     assert anonymous(broken.alerts()) == broken.expected_alerts()
+
+
+def test_pinning_an_older_model_rolls_every_worker_back_and_keeps_card_history(make_rig):
+    rig, records = make_rig(2), traffic(30_000)
+    old = trained_model()
+    rig.pin(old)
+    workers = [rig.thread(), rig.thread()]
+    until(lambda: all(len(it.status.lag) == 1 for it in workers), "a partition for each")
+    rig.pin(trained_model(1))
+    until(lambda: all(it.status.model.name != old.name for it in workers))
+    rig.send(records[:10_000])
+    rig.drain()
+    rig.models.pin(old.name)
+    until(lambda: all(it.status.model.name == old.name for it in workers), "the rollback", 15)
+    rig.send(
+        [
+            changed(record, id=f"big_{n}", amount=9e6)
+            for n, record in enumerate(records[9990:10_000])
+        ]
+    )
+    rig.drain()
+    after = [alert for alert in rig.alerts() if alert["event"]["id"].startswith("big_")]
+    assert {alert["model"] for alert in after} == {old.name}
+    assert all("amount_vs_card" in alert["features"] for alert in after)
+    assert sum(it.stop()["replayed"] for it in workers) == 0

@@ -1,0 +1,4 @@
+apiVersion: 1
+providers:
+  - name: fraud-worker
+    options: { path: /etc/grafana/dashboards }

@@ -1,0 +1,9 @@
+# For the compose file's monitoring profile.
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+rule_files: [rules.yml]
+scrape_configs:
+  - job_name: fraud-worker
+    static_configs:
+      - targets: ["worker:9464"]

@@ -1,0 +1,112 @@
+# Each `runbook` is a heading of docs/runbook.md. The numbers suit the default settings.
+groups:
+  - name: fraud-worker
+    rules:
+      - alert: FraudWorkersGone
+        expr: |
+          (max by (deployment) (max_over_time(fraud_ready[1h])) unless on (deployment) fraud_ready)
+          or absent(max_over_time(fraud_ready[1h]))
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: No worker answers, so nothing is being scored.
+          runbook: A worker is down or unready
+
+      - alert: FraudWorkerUnready
+        expr: fraud_ready == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The worker is not connected, or has not restored its partitions.
+          runbook: A worker is down or unready
+
+      - alert: FraudWorkerLagging
+        expr: |
+          sum by (deployment) (fraud_lag_records) > 1000
+          and sum by (deployment) (fraud_lag_records)
+            > 60 * sum by (deployment) (rate(fraud_records_total[5m]))
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: More than a minute's work is waiting.
+          runbook: Lag
+
+      - alert: FraudAlertsLate
+        expr: |
+          histogram_quantile(
+            0.9, sum by (deployment, le) (rate(fraud_alert_delay_seconds_bucket[10m]))
+          ) > 30
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: One alert in ten comes more than 30 s after its record.
+          runbook: Lag
+
+      - alert: FraudNoInput
+        expr: sum by (deployment) (increase(fraud_records_total[30m])) == 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: No record has been committed for an hour.
+          runbook: No alerts at all
+
+      # At the default alerts.rate, 10,000 records give about 20 alerts.
+      - alert: FraudNoAlertsAtAll
+        expr: |
+          (
+            sum by (deployment) (increase(fraud_alerts_total[1h])) == 0
+            and sum by (deployment) (increase(fraud_records_total[1h])) > 10000
+          ) or (
+            sum by (deployment) (increase(fraud_alerts_total[1d])) == 0
+            and sum by (deployment) (increase(fraud_records_total[1d])) > 10000
+          )
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: Records flow, but none is flagged.
+          runbook: No alerts at all
+
+      - alert: FraudAlertFlood
+        expr: |
+          sum by (deployment) (increase(fraud_alerts_total[15m])) > 100
+          and sum by (deployment) (increase(fraud_alerts_total[15m]))
+            > 0.02 * sum by (deployment) (increase(fraud_events_total[15m]))
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: More than 2% of events are flagged.
+          runbook: An alert flood
+
+      - alert: FraudRecordsRejected
+        expr: |
+          sum by (deployment) (rate(fraud_events_total{outcome="rejected"}[15m]))
+            > 0.01 * sum by (deployment) (rate(fraud_events_total[15m]))
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: More than 1% of events are dead-lettered, unscored.
+          runbook: Rejected records
+
+      - alert: FraudSnapshotsStale
+        expr: max by (deployment) (fraud_snapshot_age_seconds) > 600
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A partition has gone unsaved for ten minutes, and its replay is growing.
+          runbook: Stale snapshots or a stale model
+
+      - alert: FraudModelStale
+        expr: max by (deployment) (fraud_model_age_seconds unless fraud_model_pinned == 1) > 7 * 86400
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: The model is not pinned, yet has not been refitted for a week.
+          runbook: Stale snapshots or a stale model
+
+      - alert: FraudModelStillPinned
+        expr: max by (deployment) (fraud_model_pinned) == 1
+        for: 1d
+        labels: { severity: info }
+        annotations:
+          summary: A model has been pinned for a day, and learns nothing.
+          runbook: A rollback

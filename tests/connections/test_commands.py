@@ -1,0 +1,52 @@
+"""Every command over TLS, each as a user that has only the documented permissions."""
+
+import json
+
+from tests.connections.documented import COMMANDS, kafka_grants
+from tests.servers.secured import PASSWORD
+from tests.stream.rig import until
+from tests.stream.traffic import changed, traffic, trained_model
+
+
+def test_every_command_works_with_only_the_documented_permissions(
+    make_rig, secured_kafka, secured_redis, as_kafka_user, as_redis_user, tmp_path
+):
+    rig = make_rig(2, as_redis_user(secured_redis.url), kafka=secured_kafka)
+    source = secured_kafka.create_topic(f"{rig.name}-source")
+    secured_kafka.create_topic(rig.feedback_topic)
+    secured_kafka.allow(grant for command in COMMANDS for grant in kafka_grants(rig, command))
+    rig.pin(trained_model())
+    records = traffic(3000)
+    (tmp_path / "a.jsonl").write_bytes(b"\n".join(value for _, value in records[:2000]))
+    rig.send([*records[2000:], changed(records[-1], id="huge", amount=9e6)], source)
+
+    def succeed(command, *arguments):
+        done = rig.command(command, *arguments, overrides=as_kafka_user(command))
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert PASSWORD not in done.stdout + done.stderr
+        return done.stdout
+
+    worker = rig.start(overrides=as_kafka_user("run") | {"kafka.client.debug": "conf,security"})
+    succeed("send", str(tmp_path / "a.jsonl"))
+    rekey = rig.start("rekey", source, overrides=as_kafka_user("rekey"))
+    succeed("feedback", "tx_5", "--fraud")
+    until(lambda: sum(rig.ends()) > 3001 or not rekey.alive, "the copy")
+    assert rekey.alive, rekey.text
+    rekey.kill()
+    rig.send([(b"tok", b"not json")])
+    rig.drain()
+    worker.await_event("feedback_topic_found")
+    assert "feedback" in succeed("check")
+    counts = worker.stop()
+    assert (counts["scored"], counts["rejected"]) == (3001, 1)
+    assert sum(counts["feedback"].values()) == 1
+    assert "sasl.password" in worker.text
+    assert PASSWORD not in worker.text + rekey.text
+
+    alerts = map(json.loads, succeed("alerts", "--from-start", "--json").splitlines())
+    assert "huge" in [alert["event"]["id"] for alert in alerts]
+    assert "tx_2500" in succeed("model", "explain", "tx_2500")
+    succeed("backtest", "--topic", rig.input, "--model", "serving", "--out", str(tmp_path / "out"))
+    assert "huge" in (tmp_path / "out/alerts.jsonl").read_text()
+    assert rig.command("reset", "--all", "--yes").returncode == 0
+    assert rig.models.catalog().serving is None
