@@ -74,7 +74,9 @@ def test_only_the_warm_up_goes_unscored():
     assert risk[WARM_UP_EVENTS:].is_finite().all()
 
 
-@pytest.mark.parametrize(("every_s", "unscored"), [(60, WARM_UP_EVENTS), (HOUR, 256)])
+@pytest.mark.parametrize(
+    ("every_s", "unscored"), [(60, WARM_UP_EVENTS), (HOUR, 256), (4 * HOUR, 256)]
+)
 def test_warm_up_ends_on_a_slow_stream(every_s, unscored):
     scores = play(plain(np.random.default_rng(0).uniform(1, 99, 1200), every_s)).scores
     assert unscored <= scores["risk"].is_nan().sum() <= unscored + 64

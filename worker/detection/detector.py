@@ -180,9 +180,10 @@ class Detector:
 
     def _review(self) -> None:
         states = list(self.partitions.values())
-        self._schedule.review(states, self.model, len(states) / self.partition_count)
+        windows = [state.window for state in states]
+        self._schedule.review(states, windows, self.model, len(states) / self.partition_count)
         self._schedule.review_labels(states, self.model)
-        surges = set(guard.surges([state.window for state in states]).tolist())
+        surges = set(guard.surges(windows).tolist())
         for surge in sorted(surges - self._announced):
             self._notices.append(Notice("surge", {"since": iso_time(surge * self._slice_s)}))
         self._announced = surges

@@ -8,11 +8,11 @@ from worker.arrays import Floats
 from worker.detection.ranker import Booster
 from worker.detection.rows import Rows, joined
 
-_NOISE = 0.4
+_NOISE = 1.0
 """A live ranker may trail by this much over the root of the frauds, which is mere chance."""
 _LEAST_CLEARED = 10
 _DEVIATIONS_TO_ENTER = 2.5
-_DEVIATIONS_TO_STAY = 1.0
+_DEVIATIONS_TO_STAY = 0.0
 
 
 class Verdict(NamedTuple):

@@ -94,12 +94,13 @@ class LabelBook:
 
     def locate(self, rows: Rows) -> None:
         """Note the card, merchant and time of events that have labels."""
-        for note, risk in zip(rows.notes, rows.derived[:, F.event_risk].tolist(), strict=True):
-            if (held := self.get(int(note["id"]))) and not held.joined:
-                facts = {
-                    name: note[name].item() for name in ("card", "merchant", "time", "flagged")
-                }
-                self._replace(held, held._replace(**facts, quiet=risk < _QUIET_RISK))
+        slots = self._entries.find(rows.notes["id"].copy())
+        rows = rows.take((slots != ABSENT) & np.isnan(self._entries.records["time"][slots]))
+        facts = rows.notes[["id", "card", "merchant", "time", "flagged"]].tolist()
+        quiet = (rows.derived[:, F.event_risk] < _QUIET_RISK).tolist()
+        for (event_id, card, merchant, time, flagged), was_quiet in zip(facts, quiet, strict=True):
+            if held := self.get(event_id):
+                self._replace(held, Entry(*held[:4], card, merchant, time, was_quiet, flagged))
 
     def describe(self, batch: EventBatch, rows: Rows) -> None:
         self._cards.describe(batch.card, batch.time, rows.derived)

@@ -65,9 +65,10 @@ def _column(rule: Rule, name: str, settings: Settings) -> Callable[[EventBatch, 
         return lambda batch, _: getattr(batch, name)
     if name in BY_NAME:
         return lambda _, rows: rows.shown((name,))[:, 0]
-    own = name.removeprefix(_USERS_FEATURE)
     listed = settings.input.features
-    if own not in listed if listed is not None else own == name:
+    own = name if name in (listed or ()) else name.removeprefix(_USERS_FEATURE)
+    is_known = own != name if listed is None else own in listed
+    if not is_known:
         raise SetupError(
             f'Rule "{rule.name}": {name} is no field or feature. '
             f'Write one of your own features as "{_USERS_FEATURE}NAME".'

@@ -2,11 +2,14 @@
 
 from collections.abc import Collection
 
+import numpy as np
+
 from worker.detection import guard
 from worker.detection.learning import trial_due
 from worker.detection.model import Model
 from worker.detection.partition import PartitionState
 from worker.detection.reservoir import SLICES_A_DAY
+from worker.detection.tally import Window
 from worker.detection.training import LEAST_ROWS
 
 WARM_UP_EVENTS = 1000
@@ -49,12 +52,18 @@ class Schedule:
         self.due, self._fresh, self.until_review = False, 0, LEAST_ROWS
         self._hurried = max(self._hurried - 1, 0)
 
-    def review(self, states: Collection[PartitionState], model: Model | None, share: float) -> None:
-        """`share` is the part of the deployment's partitions that `states` are."""
+    def review(
+        self,
+        states: Collection[PartitionState],
+        windows: list[Window],
+        model: Model | None,
+        share: float,
+    ) -> None:
+        """`windows` are those of `states`, which are this `share` of the deployment's partitions."""
         if model is None:
-            self._review_warm_up(states)
+            self._review_warm_up(states, windows)
             return
-        facts, windows = model.facts, [state.window for state in states]
+        facts = model.facts
         own = sum(window.events_since(facts.changed_at - SLICES_A_DAY) for window in windows)
         # A model from a backtest isn't replaced by one fitted to the first few live events.
         events = max(own - self._fresh, facts.window_events * share)
@@ -75,10 +84,9 @@ class Schedule:
         if model is not None and counts:
             self.due |= trial_due(counts, model.facts.trial, max(state.time for state in states))
 
-    def _review_warm_up(self, states: Collection[PartitionState]) -> None:
-        tallies = [state.window.tally for state in states]
-        events = sum(int(tally["events"].sum()) for tally in tallies)
-        spans = [tally["slice"].max() - tally["slice"].min() for tally in tallies if len(tally)]
-        is_slow = events >= _SLOW_WARM_UP_EVENTS and max(spans) >= SLICES_A_DAY
-        self.due |= is_slow or events >= WARM_UP_EVENTS
+    def _review_warm_up(self, states: Collection[PartitionState], windows: list[Window]) -> None:
+        events = sum(state.events for state in states)
+        spans = [np.ptp(window.tally["slice"]) for window in windows if len(window.tally)]
+        is_slow = events >= _SLOW_WARM_UP_EVENTS and max(spans, default=0) >= SLICES_A_DAY
+        self.due |= bool(is_slow) or events >= WARM_UP_EVENTS
         self.until_review = min(WARM_UP_EVENTS - events, 64) if events < WARM_UP_EVENTS else 64

@@ -65,7 +65,9 @@ def train(
 
 
 def _too_few(rows: int) -> Notice:
-    return Notice("refit_waits_for_rows", {"rows": rows, "needed": LEAST_ROWS})
+    return Notice(
+        "refit_waits_for_rows", {"rows": rows, "needed": LEAST_ROWS, "within": "forest.window"}
+    )
 
 
 def _last_change(evidence: Sequence[Evidence], previous: Model | None) -> tuple[int, list[Notice]]:
