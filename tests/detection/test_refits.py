@@ -64,7 +64,9 @@ def test_prices_that_double_for_good_are_learned_within_three_days(history_days,
     played = play(doubled)
     after = played.scores.filter(pl.col("time") > change + 3 * DAY)
     assert "lasting_change_learned" in played.notices
-    assert 0.0005 < after["flagged"].mean() < 0.004
+    assert after["flagged"].mean() < 0.004
+    # It hasn't gone blind either. The top 2% are counted, as there are too few alerts to tell by.
+    assert (after["risk"] > 1.7).mean() > 0.01
     assert after.filter(pl.col("time") < change + 4 * DAY)["flagged"].mean() < 0.004
 
 

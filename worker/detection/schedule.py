@@ -59,7 +59,7 @@ class Schedule:
         model: Model | None,
         share: float,
     ) -> None:
-        """`windows` are those of `states`, which are this `share` of the deployment's partitions."""
+        """`windows` belong to `states`, which are this `share` of all partitions."""
         if model is None:
             self._review_warm_up(states, windows)
             return
