@@ -95,12 +95,13 @@ def _rarity(name: str, what: str) -> Feature:
     )
 
 
-def _pace(name: str, what: str, span: str) -> Feature:
+def _pace(name: str, what: str, span: str, use: Use = Use.RANKER) -> Feature:
     return Feature(
         name,
-        Use.RANKER,
+        use,
         f"The card's {what} over about a {span}, as a multiple of its usual",
         f"This card's {what} over the last {span} is {{value:.1f}} times its usual",
+        spread=0.5,
         notable=1.5,
         about=what,
     )
@@ -205,7 +206,7 @@ FEATURES = (
     ),
     _pace("card_day_events", "activity", "day"),
     _pace("card_week_events", "activity", "week"),
-    _pace("card_day_spend", "spending", "day"),
+    _pace("card_day_spend", "spending", "day", Use.FOREST),
     _pace("card_week_spend", "spending", "week"),
     Feature(
         "card_gap_s",
