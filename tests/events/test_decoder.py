@@ -224,3 +224,12 @@ def test_any_bytes_are_accounted_for_alike_in_a_batch_and_alone(mapping, values)
     assert together.skipped.total() == sum(it.skipped.total() for it in alone)
     assert np.isfinite(together.events.time).all()
     assert not np.isinf(together.events.amount.astype(np.float32)).any()
+
+
+def test_bad_records_keep_their_offsets_throughout_a_long_batch():
+    bad = [0, 255, 256, 700, 1024]
+    events = [{"time": NOON, "amount": row, "features": {"n": row}} for row in range(1025)]
+    decoded = decode(*(b"{" if row in bad else event for row, event in enumerate(events)))
+    assert causes(decoded) == [(row, "not_json") for row in bad]
+    good = [row for row in range(1025) if row not in bad]
+    assert decoded.events.amount.tolist() == decoded.events.features[:, 0].tolist() == good

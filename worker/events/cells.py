@@ -47,7 +47,7 @@ class Cells:
         except UNPACKABLE:
             buffer = pack([packable(value) for value in values])
         kinds, bits, met = unpack(np.frombuffer(buffer, np.uint8), len(values), _NO_KEY, _ONE_NODE)
-        return cls(kinds[0], bits[0], buffer, int(met[0]))
+        return cls(kinds[0, : len(values)], bits[0, : len(values)], buffer, int(met[0]))
 
     @classmethod
     def absent(cls, count: int) -> Self:

@@ -57,9 +57,10 @@ class Decoder:
         if refused := beyond_limits(values, as_json=self._as_json):
             sieve.dropped.update(refused)
             values = [None if row in refused else value for row, value in enumerate(values)]
-        return self._shape.spread(
-            self._format.read(values, messages, sieve), places, sieve, arrival
-        )
+        if isinstance(self._format, PlainJson):
+            return self._shape.spread(self._format.lots(values, sieve), places, sieve, arrival)
+        records = self._format.read(values, messages, sieve)
+        return self._shape.spread([records], places, sieve, arrival)
 
 
 def format_for(settings: InputSettings, layout: Layout) -> Format:

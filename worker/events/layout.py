@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -122,21 +123,25 @@ class Layout:
         for step in steps:
             node, holders = node.children[step], values
             name = node.attribute
-            values = [getattr(holder, name, None) for holder in holders]
+            values = list(map(getattr, holders, repeat(name), repeat(None)))
         if steps and any(values):
             for holder in filter(None, holders):
                 setattr(holder, name, None)
         return values
 
-    def columns(self, records: Sequence[Any]) -> dict[Steps, Cells]:
-        """The cells of each leaf that some record has. A record may be None."""
-        try:
-            buffer = pack(records)
-        except UNPACKABLE:
-            buffer = pack([_repaired(self.root, record) for record in records])
+    def columns(self, lots: Iterable[Sequence[Any]]) -> dict[Steps, Cells]:
+        """The cells of each leaf that some record has, over all the lots. A record may be None."""
+        packed, rows = [], 0
+        for records in filter(None, lots):
+            rows += len(records)
+            try:
+                packed.append(pack(records))
+            except UNPACKABLE:
+                packed.append(pack([_repaired(self.root, record) for record in records]))
+        buffer = b"".join(packed)
         data = np.frombuffer(buffer, np.uint8)
-        kinds, values, mets = unpack(data, len(records), self._key_sizes, self._extents)
-        met = mets.tolist()
+        kinds, values, mets = unpack(data, rows, self._key_sizes, self._extents)
+        kinds, values, met = kinds[:, :rows], values[:, :rows], mets.tolist()
         leaves = ((steps, slot) for steps, slot in self._leaves.items() if met[slot])
         return {steps: Cells(kinds[at], values[at], buffer, met[at]) for steps, at in leaves}
 

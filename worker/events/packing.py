@@ -108,18 +108,22 @@ def _cell(data: Bytes, start: int) -> tuple[int, int, int]:
 
 @kernel
 def unpack(data: Bytes, rows: int, key_sizes: Ints, extents: Ints) -> tuple[Bytes, Ints, Ints]:
-    """Read a packed list of trees that all have one shape.
+    """Read packed lists, end to end, of trees that all have one shape. None may be empty.
 
     Slots number a tree's nodes depth first. `key_sizes` is the packed size of each slot's name,
     and `extents` its number of nodes, itself included. Any node may be null. Returns kinds and
-    values, both (slots, rows), and for each slot a bit for every kind that was met in it.
+    values, both (slots, rows and padding), and for each slot a bit for every kind met in it.
     """
     slots = len(extents)
-    kinds = np.zeros((slots, rows), np.uint8)
-    values = np.zeros((slots, rows), np.int64)
+    # Columns a power of two apart would compete for the same few lines of the cache.
+    kinds = np.zeros((slots, rows + 64), np.uint8)
+    values = np.zeros((slots, rows + 8), np.int64)
     met = np.zeros(slots, np.int64)
-    at = _head(data, 0)[2]
+    at = list_end = 0
     for row in range(rows):
+        if row == list_end:
+            _, length, at = _head(data, at)
+            list_end += length
         slot = 0
         while slot < slots:
             at += key_sizes[slot]

@@ -1,7 +1,8 @@
 """Where the mapped values stand in a record: at its top, in a list of events, or in an envelope."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -43,28 +44,42 @@ class Shape:
             self.layout = Layout(outer, (self._list, self._event), sparse=sparse)
 
     def spread(
-        self, records: list[Any], places: Places, sieve: Sieve, arrival: Callable[[Ints], Floats]
+        self,
+        lots: Iterable[list[Any]],
+        places: Places,
+        sieve: Sieve,
+        arrival: Callable[[Ints], Floats],
     ) -> RawEvents:
-        """One row for each event. A record that is None, being in the sieve, has one row too."""
-        events, owner = records, None
+        """One row for each event. A record that is None, being in the sieve, has one row too.
+
+        `lots` are the records, cut anywhere. Each lot is let go as soon as it has been read.
+        """
+        records, owner = [], None
         if self._list is not None:
+            records = list(chain.from_iterable(lots))
             events, owner, places, sieve = _flatten(
                 self.layout.detach(records, self._list), places, sieve
             )
+            lots = [events]
+        objects: list[Any] = []
+        table = self._table(records, self._detached(lots, objects) if self._open else lots, owner)
         features: Table = {}
-        if self._open:
-            objects = self._event.detach(events, (OPEN_FEATURES,))
-            if objects.count(None) < len(objects):
-                features = self._open.columns(objects, sieve)
-        table = self._table(records, events, owner)
+        if self._open and objects.count(None) < len(objects):
+            features = self._open.columns(objects, sieve)
         at = arrival if owner is None else lambda rows: arrival(owner[rows])
-        quiet = self._changes.sort(table, len(events), sieve) if self._changes else None
+        quiet = self._changes.sort(table, len(places.offset), sieve) if self._changes else None
         return RawEvents(table, places, sieve, at, features, quiet)
 
-    def _table(self, records: list[Any], events: list[Any], owner: Ints | None) -> Table:
-        inner = outer = self._event.columns(events)
+    def _detached(self, lots: Iterable[list[Any]], objects: list[Any]) -> Iterator[list[Any]]:
+        """The lots, with each event's `features` object moved to `objects`."""
+        for events in lots:
+            objects += self._event.detach(events, (OPEN_FEATURES,))
+            yield events
+
+    def _table(self, records: list[Any], lots: Iterable[list[Any]], owner: Ints | None) -> Table:
+        inner = outer = self._event.columns(lots)
         if self._list is not None:
-            outer = self.layout.columns(records) if self._list else {}
+            outer = self.layout.columns([records]) if self._list else {}
         if owner is not None:
             outer = {steps: cells.take(owner) for steps, cells in outer.items()}
         found: tuple[dict[Steps, Cells], ...] = (inner, outer)

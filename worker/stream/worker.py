@@ -114,8 +114,7 @@ class Worker:
     def _turn(self) -> None:
         self._transactions.open()
         with self._status.timing("poll"):
-            wait_s = 0.005 if self._holdings.waiting and self._status.redis_up else 0.25
-            messages, errors = poll(self._consumer, wait_s)
+            messages, errors = poll(self._consumer, self._wait_s())
         if messages:
             replayed, new = self._holdings.unread(Records.of(messages))
             if replayed:
@@ -128,6 +127,12 @@ class Worker:
         if self._outbox.is_due(caught_up=caught_up, commit_s=self._commit_s):
             self._checkpoint()
         self._tend()
+
+    def _wait_s(self) -> float:
+        """A poll waits out its time after an assignment too, and restores go on between polls."""
+        if self._holdings.waiting and self._status.redis_up:
+            return 0.005
+        return 0.25 if self._joined else 0.03
 
     def _checkpoint(self) -> bool:
         """Outputs and offsets commit together. Only then do they count, and may state be saved."""

@@ -69,7 +69,7 @@ def _tables(
     for lines, _, _ in read_lines(path, flat, _CHUNK_ROWS):
         sieve, zeros = Sieve(), np.zeros(len(lines), np.int64)
         records = PlainJson(shape.layout).read(lines, (), sieve)
-        raw = shape.spread(records, Places(zeros, zeros, zeros, zeros), sieve, np.asarray)
+        raw = shape.spread([records], Places(zeros, zeros, zeros, zeros), sieve, np.asarray)
         yield raw.table, sieve, len(lines)
 
 

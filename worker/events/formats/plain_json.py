@@ -1,7 +1,8 @@
 """JSON. Each record is parsed by itself, so that a broken one can't affect the next."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -13,6 +14,8 @@ from worker.events.outcomes import Sieve, Skip, Unusable
 
 _FRAMED = Unusable("not_json", "The record starts as a Schema Registry one: set input.format.")
 _NOT_UTF8 = Unusable("not_json", "The record is not UTF-8.")
+_LOT = 256
+"""Records whose Python objects fit the processor's cache together, even if they are wide."""
 
 
 class PlainJson:
@@ -23,6 +26,14 @@ class PlainJson:
     def read(
         self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
     ) -> list[Any]:
+        return list(chain.from_iterable(self.lots(values, sieve)))
+
+    def lots(self, values: list[bytes | None], sieve: Sieve) -> Iterator[list[Any]]:
+        """The records, parsed a few at a time as they are asked for."""
+        for first in range(0, len(values), _LOT):
+            yield self._parse(values[first : first + _LOT], first, sieve)
+
+    def _parse(self, values: list[bytes | None], first_row: int, sieve: Sieve) -> list[Any]:
         records: list[Any] = []
         decoding = map(self._decode, values)  # type: ignore[arg-type]
         while len(records) < len(values):
@@ -33,7 +44,7 @@ class PlainJson:
                 try:
                     records.append(self._layout.project(parse_leniently(values[len(records)])))
                 except (Unusable, Skip) as why:
-                    sieve.drop_row(len(records), why)
+                    sieve.drop_row(first_row + len(records), why)
                     records.append(None)
         return records
 
