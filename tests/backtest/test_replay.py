@@ -70,11 +70,8 @@ def test_without_feedback_the_labels_change_no_score(tmp_path, plain):
 
 
 def test_a_label_changes_no_score_before_it_is_known(tmp_path, fed):
-    changed = backtest(
-        tmp_path,
-        traffic().with_columns(label=(pl.col("label") == 1) | (pl.int_range(pl.len()) >= 3000)),
-        feedback=BOTH,
-    )
+    fraud = (pl.col("label") == 1) | pl.int_range(pl.len()).is_between(3000, 3200)
+    changed = backtest(tmp_path, traffic().with_columns(label=fraud), feedback=BOTH)
     times = epoch_s(traffic())
     unaware = times.search_sorted(times[3000] + BOTH.verdict_delay_s, "left")
     assert changed.scores[:unaware].equals(fed.scores[:unaware])

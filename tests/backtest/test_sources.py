@@ -5,7 +5,9 @@ import pytest
 
 from tests.backtest.history import backtest, save, traffic
 from worker.backtest.bounds import Bound, Span
+from worker.backtest.wording import caveats
 from worker.errors import SetupError
+from worker.settings import Settings
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".csv.gz"])
@@ -56,3 +58,12 @@ def test_from_and_to_choose_rows_by_time(tmp_path):
 def test_files_have_no_offsets(tmp_path):
     with pytest.raises(SetupError, match="no offsets"):
         backtest(tmp_path, traffic(), span=Span(Bound.parse("20250107", "--from")))
+
+
+def test_a_mapping_that_spoils_the_result_is_pointed_out(tmp_path, plain):
+    events = traffic()[:100].with_columns(id="channel", amount=-pl.col("amount"))
+    settings = Settings(input={"card": "crad", "lat": "latitude"})
+    result = backtest(tmp_path, save(events, tmp_path / "a.jsonl"), settings=settings)
+    for setting in ("input.card", "input.lat", "input.purchases", "input.id"):
+        assert setting in " ".join(caveats(result.metrics))
+    assert "input." not in " ".join(caveats(plain.metrics))

@@ -2,6 +2,7 @@ import polars as pl
 import pytest
 
 from tests.backtest.history import backtest, save, traffic
+from worker.backtest.feedback import Feedback
 from worker.backtest.label_sources import truth_from_file
 from worker.errors import SetupError
 from worker.settings import Settings
@@ -29,6 +30,25 @@ def test_a_list_of_frauds_makes_every_other_event_genuine(tmp_path, plain):
     result = labelled_by(tmp_path, frauds, columns=["reference"])
     assert figures(result) == figures(plain)
     assert result.metrics["labels"]["blank_is_genuine"]
+
+
+def test_analysts_find_genuine_what_a_list_of_frauds_leaves_out(tmp_path):
+    feedback = Feedback(verdict_delay_s=1800)
+    full = backtest(tmp_path / "full", traffic(), feedback=feedback)
+    sparse = traffic().with_columns(pl.col("label").replace(0, None))
+    listed = backtest(tmp_path / "listed", sparse, feedback=feedback)
+    assert listed.metrics["feedback"] == full.metrics["feedback"]
+    assert full.metrics["feedback"]["delivered"] > full.metrics["frauds_caught"]
+
+
+@pytest.mark.parametrize("secret", [None, "a secret of some length"])
+def test_labels_join_ids_that_pass_for_card_numbers(tmp_path, secret):
+    settings = Settings(input={"card_secret": secret})
+    events = traffic()[:200].with_columns(id=4_815_131_751_004_933 + pl.int_range(pl.len()))
+    truth = truth_from_file(save(events["id", "label"], tmp_path / "labels.csv"), settings)
+    result = backtest(tmp_path, events.drop("label"), settings=settings, truth=truth)
+    assert result.scores["id"].str.starts_with("id_").sum() >= 15
+    assert result.metrics["labels"].items() >= {"unmatched": 0, "unlabelled": 0}.items()
 
 
 def test_labels_that_are_of_no_use_are_counted_and_listed(tmp_path):
@@ -63,9 +83,7 @@ def test_an_ambiguous_date_matters_only_between_conflicting_labels(tmp_path):
         labelled_by(tmp_path, labels)
 
 
-@pytest.mark.parametrize(
-    ("suffix", "message"), [(".csv", "--label-columns"), (".jsonl", "No label")]
-)
-def test_a_file_without_a_label_column_is_refused(tmp_path, suffix, message):
-    with pytest.raises(SetupError, match=message):
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
+def test_a_file_without_a_label_column_is_refused(tmp_path, suffix):
+    with pytest.raises(SetupError, match="--label-columns"):
         labelled_by(tmp_path, traffic()["id", "amount"], suffix)

@@ -10,7 +10,10 @@ from tests.events.decoding import CARD_NUMBER, NOON, SECRET, new_topic, produce
 from tests.events.registry import Registry, avro_record
 from tests.servers import free_port
 from worker.check import check_input
-from worker.settings import load_settings
+from worker.events.cards import card_number_in
+from worker.settings import Settings, load_settings
+
+CARDS = list(filter(card_number_in, map(str, range(4 * 10**15, 4 * 10**15 + 100))))
 
 
 def event(number, **more):
@@ -70,7 +73,8 @@ def test_card_numbers_need_a_secret_and_are_never_shown(check_topic):
     records = [keyed(event(1, card=CARD_NUMBER, merchant=CARD_NUMBER))]
     without, with_secret = check_topic(records), check_topic(records, card_secret=SECRET)
     assert "CARD_SECRET" in without.problems[0]
-    assert [it[:20] for it in with_secret.problems] == ["1 values of merchant"]
+    assert with_secret.problems == []
+    assert with_secret.survey.facts["hidden merchants"].startswith("1 of ")
     assert CARD_NUMBER not in str(without) + str(with_secret)
 
 
@@ -106,3 +110,21 @@ def test_the_command_shows_hostile_text_as_text(tmp_path):
     assert done.returncode == 1
     assert 'merchant = "Merchant Name"' in done.stdout
     assert r"[red]\x1b[2Jx" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "problem"),
+    [
+        ("a.json", "[]", "no record"),
+        ("a.csv", "1,4111111111111111,3.5\n2,4111111111111111,4.5\n", "no header"),
+        ("a.csv", "amount\n-1.5\n-2.5\n3.5\n", "input.purchases"),
+        ("a.csv", "id,amount\na,1.5\na,2.5\nb,1.5\n", "repeat an id"),
+        ("a.jsonl", '{"amount": 1, "time": "20260309"}', "input.time_format"),
+        ("a.jsonl", '{"amount": 1, "time": 20260309120000}', "input.time_format"),
+        ("a.csv", "merchant,amount\n" + "".join(f"{it},1.5\n" for it in CARDS), "card numbers"),
+    ],
+)
+def test_a_file_that_would_be_misread_is_a_problem(tmp_path, name, text, problem):
+    (tmp_path / name).write_text(text)
+    (found,) = check_input(Settings(), tmp_path / name, 100).problems
+    assert problem in found

@@ -65,3 +65,22 @@ def test_vendors_shapes_are_mapped_unaided(shared, name, amounts):
     assert events.card.all()
     assert events.merchant.all()
     assert not any(text.startswith("0-") for text in events.texts("id"))
+
+
+def test_events_that_are_wrapped_inside_a_list_are_found():
+    item = {"pspReference": "8515", "amount": {"value": -1250, "currency": "EUR"}}
+    records = [{"items": [{"Item": item}]}]
+    (event,) = rows(decode(*records, **pasted(records)).events)
+    assert (event["id"], event["amount"], event["currency"]) == ("8515", 12.5, "EUR")
+
+
+@pytest.mark.parametrize("debezium", [False, True])
+def test_a_decimal_from_kafka_connect_gets_the_scale_of_its_own_column(debezium):
+    fields = [{"field": name, "parameters": {"scale": n}} for name, n in ("r6", ("amount", "3"))]
+    schema, payload = {"fields": fields}, {"r": "AQ==", "amount": "BOI=", "card": "c"}
+    if debezium:
+        schema, payload = {"fields": [schema]}, {"op": "c", "after": payload}
+    records = [{"schema": schema, "payload": payload}]
+    assert "amount_scale" in decode({"amount": "BOI="}).rejected[0].detail
+    (event,) = rows(decode(*records, **pasted(records)).events)
+    assert (event["card"], event["amount"]) == ("c", 1.25)

@@ -61,7 +61,7 @@ def test_only_publish_writes_to_redis_and_the_model_can_then_be_replayed(
 ):
     deployment = ("--redis", redis_server.url, "--set", f"name=backtest-{uuid.uuid4().hex}")
     run("events.csv", *deployment)
-    with pytest.raises(SetupError, match="No stored model"):
+    with pytest.raises(SetupError, match="No model is stored"):
         run("events.csv", "--model", "serving", *deployment)
     output = run("events.csv", "--publish", *deployment)
     published = Result(tmp_path / "backtest").metrics["model"]["name"]

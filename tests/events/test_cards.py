@@ -7,6 +7,7 @@ from tests.events.decoding import CARD_NUMBER, SECRET, causes, decode, feed, onl
 from worker.errors import SetupError
 from worker.events.cards import CardNames, card_number_in
 from worker.events.decoder import Decoder
+from worker.events.keys import key_of
 from worker.settings.input import InputSettings
 
 SPELLINGS = [
@@ -74,10 +75,42 @@ def test_values_declared_to_be_tokens_are_left_alone():
 
 
 @pytest.mark.parametrize("spelling", [*SPELLINGS, f"paid by {CARD_NUMBER} cvv 737"])
-@pytest.mark.parametrize("field", ["id", "merchant", "bin", "category", "country", "channel"])
+@pytest.mark.parametrize("field", ["merchant", "bin", "category", "country", "channel"])
 def test_a_card_number_in_another_field_is_withheld(field, spelling):
     shown = only({"amount": 1, field: spelling})[field]
-    assert shown == {"id": "0-0", "bin": "999001"}.get(field, "************4178")
+    assert shown == {"bin": "999001"}.get(field, "************4178")
+
+
+@pytest.mark.parametrize("secret", [{}, {"card_secret": SECRET}])
+@pytest.mark.parametrize("spelling", [*SPELLINGS, f"order-{CARD_NUMBER}"])
+def test_an_id_that_passes_for_a_card_number_is_hidden_but_still_found(spelling, secret):
+    given = [spelling, "4111111111111111", spelling]
+    events = decode(*({"amount": 1, "id": it, "card": "tok"} for it in given), **secret).events
+    shown, other, again = events.texts("id")
+    assert shown == again != other
+    assert "4178" not in shown
+    cards = names(**secret)
+    assert cards.reference("id", str(spelling)) == cards.reference("id", shown) == shown
+    assert key_of(shown) == events.id[0]
+
+
+def test_without_a_secret_an_events_own_card_number_is_never_hashed():
+    ids = [CARD_NUMBER, f"{CARD_NUMBER}:000123", "4111111111111111", "tx"]
+    events = decode(*({"amount": 1, "id": it, "card": CARD_NUMBER} for it in ids)).events
+    assert events.texts("id") == ["0-0", "0-1", names().reference("id", ids[2]), "tx"]
+    assert events.id.tolist() == list(map(key_of, events.texts("id")))
+
+
+def test_with_a_secret_merchants_that_pass_for_card_numbers_stay_apart():
+    numbers = ["4111111111111111", "4000000000061111"]
+    events = decode(*({"amount": 1, "merchant": it} for it in numbers), card_secret=SECRET).events
+    assert events.merchant[0] != events.merchant[1]
+    assert all(text.startswith("merchant_") for text in events.texts("merchant"))
+
+
+@pytest.mark.parametrize("first", [1766 * 10**15, 4234 * 10**14, 8515 * 10**12, 6069 * 10**8])
+def test_serial_numbers_that_no_network_issues_are_left_alone(first):
+    assert not any(card_number_in(str(first + step)) for step in range(30))
 
 
 def test_a_card_number_is_neither_an_amount_nor_a_feature():

@@ -333,3 +333,8 @@ def test_councils_published_spending_backtests(shared, tmp_path, name, time, amo
 def test_card_numbers_that_excel_ruined_are_refused(shared):
     with pytest.raises(SetupError, match="cc_num that were rounded"):
         read(shared / "data/files/saved-by-excel.csv", card="cc_num", amount="amt")
+
+
+def test_text_that_parquet_holds_as_bytes_is_text(tmp_path):
+    pl.DataFrame({"card": [b"tok_a"], "amount": [1.5]}).write_parquet(tmp_path / "a.parquet")
+    assert file_rows(tmp_path / "a.parquet")[0]["card"] == "tok_a"

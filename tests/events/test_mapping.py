@@ -8,6 +8,8 @@ from pydantic import ValidationError
 
 from tests.events.decoding import NOON, causes, decode, decoder_for, feed, only, rows
 from worker.errors import SetupError
+from worker.events.cards import CardNames
+from worker.events.decoder import Decoder
 from worker.events.limits import MAX_EVENTS
 from worker.settings.input import InputSettings
 
@@ -200,3 +202,15 @@ def test_a_missing_function_is_a_setup_error(name):
 def test_a_wrong_mapping_says_why(mapping, words):
     with pytest.raises(ValidationError, match=words):
         InputSettings(**mapping)
+
+
+def test_feature_names_are_limited_over_a_decoders_life():
+    settings = InputSettings()
+    decoder, seen = Decoder(settings, CardNames(settings, may_number=False)), set()
+    for batch in range(4):
+        features = {"steady": 1} | {f"{batch}_{number}": 1 for number in range(200)}
+        events = feed(decoder, [{"features": features}]).events
+        assert len(events) == 1
+        assert "steady" in events.feature_names
+        seen.update(events.feature_names)
+    assert len(seen) == 512

@@ -24,6 +24,8 @@ class Feedback:
     """Chargebacks reveal frauds, flagged or not."""
     analyst: Callable[[bool], bool] = bool
     """Turns the truth into the verdict. It is called once for each verdict, in replay order."""
+    blank_is_genuine: bool = False
+    """Whether analysts also judge the events that have no label."""
 
     @property
     def mode(self) -> str:
@@ -45,7 +47,7 @@ class PendingLabels:
         verdict_s, chargeback_s = self._feedback.verdict_delay_s, self._feedback.chargeback_delay_s
         delay_s = np.full(len(chunk), math.inf)
         if verdict_s is not None:
-            delay_s[~np.isnan(chunk.labels)] = verdict_s
+            delay_s[self._judged(chunk.labels)] = verdict_s
         if chargeback_s is not None:
             np.minimum(delay_s, chargeback_s, out=delay_s, where=chunk.labels == 1)
         return np.minimum.accumulate((chunk.clock + delay_s)[::-1])[::-1]
@@ -65,14 +67,18 @@ class PendingLabels:
         verdict_s, chargeback_s = self._feedback.verdict_delay_s, self._feedback.chargeback_delay_s
         if verdict_s is None and chargeback_s is None:
             return
-        for row in np.flatnonzero(flagged | (labels == 1)):
+        judged = flagged & self._judged(labels)
+        for row in np.flatnonzero(judged | (labels == 1)):
             key, fraud = int(events.id[row]), bool(labels[row] == 1)
             seen_at = float(max(events.time[row], clock[row]))
-            if verdict_s is not None and flagged[row] and not math.isnan(labels[row]):
+            if verdict_s is not None and judged[row]:
                 self._add(Label(key, self._feedback.analyst(fraud), False, seen_at + verdict_s))
             if chargeback_s is not None and fraud:
                 card, merchant = int(events.card[row]), int(events.merchant[row])
                 self._add(Label(key, True, True, seen_at + chargeback_s, card, merchant))
+
+    def _judged(self, labels: Floats) -> Bools:
+        return ~np.isnan(labels) | self._feedback.blank_is_genuine
 
     def _add(self, label: Label) -> None:
         heapq.heappush(self._queue, (label.known_at, next(self._order), label))

@@ -26,7 +26,7 @@ class _FrameText:
         return self.frame[_TEXT + field].gather(rows)
 
     def column(self, field: str, rows: Ints) -> list[str | None]:
-        return self.series(field, rows).to_list()
+        return list(map(self.frame[_TEXT + field].item, rows.tolist()))
 
 
 def to_frame(chunk: Chunk) -> pl.DataFrame:

@@ -4,11 +4,15 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from worker.backtest.tables import append_csv
+from worker.events.batch import KEYED_FIELDS, EventBatch
+from worker.settings.input import InputSettings
 
 _SHOWN = 20
+_NUMBER_FIELDS = ("amount", "approved", "lat", "lon")
 
 Fault = tuple[str, str, str]
 """A rejected record's place, its cause and a sentence about it."""
@@ -39,6 +43,18 @@ class Intake:
         self.skipped: Counter[str] = Counter()
         self.rejected: Counter[str] = Counter()
         self.first_faults: list[Fault] = []
+        self.refunds = 0
+        self._unseen = {*KEYED_FIELDS, *_NUMBER_FIELDS}
+
+    def admit(self, events: EventBatch) -> None:
+        self.events += len(events)
+        self.refunds += int((events.amount < 0).sum())
+        self._unseen = {name for name in self._unseen if _is_absent(name, events)}
+
+    def lacking(self, settings: InputSettings) -> list[str]:
+        """The card and the mapped fields, if no event has had them."""
+        expected = (name for name in self._unseen if name == "card" or settings.is_mapped(name))
+        return sorted(expected) if self.events else []
 
     def reject(self, faults: list[Fault]) -> None:
         self.rejected.update(cause for _, cause, _ in faults)
@@ -49,3 +65,8 @@ class Intake:
             self.first_faults += faults[: _SHOWN - len(self.first_faults)]
             table = pl.LazyFrame(faults, schema=["place", "cause", "detail"], orient="row")
             append_csv(table, self.folder / "rejected.csv")
+
+
+def _is_absent(name: str, events: EventBatch) -> bool:
+    column = getattr(events, name)
+    return bool((column == 0 if name in KEYED_FIELDS else np.isnan(column)).all())

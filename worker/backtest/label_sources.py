@@ -1,7 +1,8 @@
 """Read labels from a file or a topic of their own."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -18,30 +19,21 @@ from worker.events.cells import Cells
 from worker.events.conditions import TruthReader
 from worker.events.decoder import Decoder
 from worker.events.files.conventions import Role
-from worker.events.files.opening import kind_of
-from worker.events.files.sources import RAGGED, FileSource
-from worker.events.files.tables import TableFile
+from worker.events.files.side_table import side_rows
 from worker.events.mapping import Mapping, RawEvents
-from worker.events.outcomes import Places, Sieve, Unusable
-from worker.events.terms import BatchText, TermReader
+from worker.events.outcomes import Sieve, Unusable
+from worker.events.terms import TermReader
+from worker.events.text import BatchText
 from worker.events.times import TimeReader
 from worker.kafka import require_topics
 from worker.settings import Settings
 from worker.settings.input import InputSettings
 
-_CHUNK_ROWS = 2**16
 _SCHEMA = pl.Schema(
     {"id": pl.String, "key": pl.UInt64, "label": pl.Float64, "known_at": pl.Float64}
 )
-_AS_FOR_EVENTS = {
-    "values",
-    "tokens",
-    "encoding",
-    "separator",
-    "day_first",
-    "time_zone",
-    "time_unit",
-}
+_NAMING = ("tokens", "card_secret", "card_secret_file")
+_READING = ("values", "encoding", "separator", "day_first", "time_zone", "time_unit")
 _NO_ID = Unusable("no_id", "The label has no id.")
 _NO_LABEL = Unusable("no_label", "The label says neither fraud nor genuine.")
 
@@ -55,18 +47,24 @@ def truth_from_file(path: Path, settings: Settings, columns: Sequence[str] = ())
 
 
 def _read_file(path: Path, mapping: InputSettings) -> Truth:
-    records: Iterable[RawEvents]
-    if (kind := kind_of(path, mapping)) == "lines":
-        source = FileSource(mapping, CardNames(mapping, may_number=True), labels=True)
-        records = (chunk.raw for chunk in source.read(path, _CHUNK_ROWS))
-    else:
-        records = _table_rows(path, mapping, parquet=kind == "parquet")
-    return _truth(records, mapping, lambda _, row: file_place(path, row))
+    needed: dict[str, Role] = dict.fromkeys(mapping.parts("id"), "name")
+    needed |= dict.fromkeys(mapping.parts("label"), "code")
+    optional: dict[str, Role] = dict.fromkeys(mapping.parts("time"), "time")
+    chunks = (raw for raw in side_rows(path, mapping, needed | optional) if len(raw))
+    if (first := next(chunks, None)) is None:
+        raise SetupError(f"{path} has no labels in it.")
+    if missing := [wanted for wanted in needed if wanted not in first.table]:
+        raise SetupError(
+            f"{path} has no column {missing[0].replace(' | ', ' or ')}: give --label-columns "
+            "ID,LABEL, or --label-columns ID if every row is a fraud."
+        )
+    return _truth(chain([first], chunks), mapping, lambda _, row: file_place(path, row))
 
 
 def truth_from_topic(topic: str, settings: Settings) -> Truth:
     """The whole of a topic in the feedback format."""
-    mapping = InputSettings(label="fraud", time="known_at", tokens=settings.input.tokens)
+    naming = {name: getattr(settings.input, name) for name in _NAMING}
+    mapping = InputSettings(label="fraud", time="known_at", **naming)
     decoder = Decoder(mapping, CardNames(mapping, may_number=True), ("fraud",))
     partitions = require_topics(settings, topic)[topic]
     with TopicReader(settings, topic, partitions, Span()) as reader:
@@ -85,7 +83,7 @@ def _file_mapping(events: InputSettings, columns: Sequence[str]) -> InputSetting
     ids = events.parts("id")
     usual = (ids if ids[1:] else _any_of(*ids, "id"), _any_of(events.label, "label", "fraud"))
     id_path, label = (*map(str.strip, columns), "")[:2] if columns else usual
-    shared = {name: getattr(events, name) for name in _AS_FOR_EVENTS}
+    shared = {name: getattr(events, name) for name in (*_NAMING, *_READING)}
     return InputSettings().model_copy(
         update={**shared, "id": id_path, "label": label, "time": "known_at"}
     )
@@ -93,27 +91,6 @@ def _file_mapping(events: InputSettings, columns: Sequence[str]) -> InputSetting
 
 def _any_of(*paths: str) -> str:
     return " | ".join(dict.fromkeys(filter(None, paths)))
-
-
-def _table_rows(path: Path, mapping: InputSettings, *, parquet: bool) -> Iterator[RawEvents]:
-    roles: dict[str, Role] = dict.fromkeys(mapping.parts("id"), "name")
-    roles |= dict.fromkeys(mapping.parts("label"), "code")
-    file = TableFile(
-        path, mapping, roles | dict.fromkeys(mapping.parts("time"), "time"), parquet=parquet
-    )
-    if missing := [wanted for wanted in roles if wanted not in file.found]:
-        raise SetupError(
-            f"{path} has no column {missing[0].replace(' | ', ' or ')}: give --label-columns "
-            "ID,LABEL, or --label-columns ID if every row is a fraud."
-        )
-    first = 0
-    for rows in file.rows(_CHUNK_ROWS):
-        zeros, sieve = np.zeros(rows.count, np.int64), Sieve()
-        if rows.ragged is not None:
-            sieve.drop(rows.ragged, RAGGED)
-        places = Places(zeros, first + np.arange(rows.count), zeros, zeros)
-        yield RawEvents(rows.table, places, sieve, lambda at: np.zeros(len(at)))
-        first += rows.count
 
 
 def _truth(

@@ -2,7 +2,7 @@
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import polars as pl
 from worker.backtest.alert_log import AlertLog
 from worker.backtest.bounds import RunIn
 from worker.backtest.charts import contour_chart, measured_charts
+from worker.backtest.chunk import Chunk
 from worker.backtest.comparison import ratio
 from worker.backtest.contour import Surveyor
 from worker.backtest.feedback import Feedback
@@ -19,7 +20,7 @@ from worker.backtest.intake import Intake, Progress, unwatched
 from worker.backtest.journal import Journal
 from worker.backtest.metrics import Measurement
 from worker.backtest.outputs import staging
-from worker.backtest.replay import Replay
+from worker.backtest.replay import Replay, Step
 from worker.backtest.report import Findings, write_report
 from worker.backtest.sources import OutOfOrder, Source
 from worker.backtest.tables import write_scores
@@ -40,25 +41,27 @@ class Plan:
     csv: bool = False
 
 
+class _OnlyFrauds(Exception):
+    """Start again, and let analysts find the events without a label genuine."""
+
+
 def run_backtest(
     settings: Settings, plan: Plan, out: Path, progress: Progress = unwatched
 ) -> tuple[Findings, Model | None]:
     """Write the outputs into `out`, all or none of them. Returns the last model too."""
-    try:
-        return _attempt(settings, plan, out, progress, sort=False)
-    except OutOfOrder:
-        # Most files are sorted, and the others soon show it, so none is read ahead to find out.
-        return _attempt(settings, plan, out, progress, sort=True)
-
-
-def _attempt(
-    settings: Settings, plan: Plan, out: Path, progress: Progress, *, sort: bool
-) -> tuple[Findings, Model | None]:
-    with staging(out) as folder:
-        backtest = _Backtest(settings, plan, folder, progress)
-        backtest.play(sort=sort)
-        progress("Measuring", None)
-        return backtest.conclude(), backtest.replay.detector.model
+    sort = False
+    while True:
+        try:
+            with staging(out) as folder:
+                backtest = _Backtest(settings, plan, folder, progress)
+                backtest.play(sort=sort)
+                progress("Measuring", None)
+                return backtest.conclude(), backtest.replay.detector.model
+        except OutOfOrder:
+            # Most files are sorted, and the others soon show it, so none is read ahead to find out.
+            sort = True
+        except _OnlyFrauds:
+            plan = replace(plan, feedback=replace(plan.feedback, blank_is_genuine=True))
 
 
 class _Backtest:
@@ -75,22 +78,38 @@ class _Backtest:
 
     def play(self, *, sort: bool) -> None:
         truth = self._plan.truth
-        # The journal's work, most of it the baseline's compiled forest, overlaps the next chunk.
-        with closing(self._alerts), ThreadPoolExecutor(1, "journal") as scribe:
+        with closing(self._alerts), ThreadPoolExecutor(1, "scribe") as scribe:
             writing: Future[None] = scribe.submit(lambda: None)
             for read in filter(len, self._plan.source.chunks(self._intake, sort=sort)):
                 chunk = truth.label(read) if truth else read
                 steps = list(self.replay.steps(chunk))
-                for step in steps:
-                    self._alerts.record(step)
-                    self._surveyor.record(step)
                 writing.result()
-                writing = scribe.submit(self._journal.record, chunk, [s.assessment for s in steps])
+                writing = scribe.submit(self._record, chunk, steps)
             writing.result()
+        feedback = self._plan.feedback
+        if feedback.verdict_delay_s is not None and not feedback.blank_is_genuine:
+            counted = self._label_counts()
+            if counted["blank_is_genuine"] and counted["unlabelled"]:
+                raise _OnlyFrauds
+
+    def _record(self, chunk: Chunk, steps: list[Step]) -> None:
+        """Nothing here reaches the detector, so it overlaps the next chunk's detection."""
+        for step in steps:
+            self._alerts.record(step)
+            self._surveyor.record(step)
+        self._journal.record(chunk, [step.assessment for step in steps])
 
     def conclude(self) -> Findings:
-        for name in ("scores.parquet", "scores.csv")[: 1 + self._plan.csv]:
-            write_scores(self._journal, self._folder / name)
+        names = ("scores.parquet", "scores.csv")[: 1 + self._plan.csv]
+        with ThreadPoolExecutor(1, "scribe") as scribe:
+            rows = self._journal.scan()
+            writings = [scribe.submit(write_scores, rows, self._folder / name) for name in names]
+            findings = self._report()
+            for writing in writings:
+                writing.result()
+        return findings
+
+    def _report(self) -> Findings:
         measurement, metrics = self._measure()
         encoded = msgspec.json.format(msgspec.json.encode(metrics))
         (self._folder / "metrics.json").write_bytes(encoded + b"\n")
@@ -143,21 +162,26 @@ class _Backtest:
             "events": intake.events,
             "scored": scored,
             "warm_up": journal.rows - scored,
+            "refunds": intake.refunds,
+            "lacking": intake.lacking(self._settings.input),
             "repeats": intake.events - journal.rows,
             "skipped": dict(sorted(intake.skipped.items())),
             "rejected": dict(sorted(intake.rejected.items())),
         }
 
     def _labels(self) -> dict[str, Any]:
-        label, truth = pl.col("label"), self._plan.truth
+        truth = self._plan.truth
+        joining = truth.account(self._intake) if truth else dict.fromkeys(Truth.COUNTS, 0)
+        return self._label_counts() | joining
+
+    def _label_counts(self) -> dict[str, Any]:
+        label = pl.col("label")
         counts = self._journal.scan().select(
             fraud=(label == 1).sum(), genuine=(label == 0).sum(), unlabelled=label.null_count()
         )
         counted = counts.collect().row(0, named=True)
-        joining = truth.account(self._intake) if truth else dict.fromkeys(Truth.COUNTS, 0)
         # Labels that only ever say "fraud" are a list of frauds, like one of chargebacks.
-        listed = counted["fraud"] > 0 and not counted["genuine"]
-        return {**counted, "blank_is_genuine": listed, **joining}
+        return counted | {"blank_is_genuine": counted["fraud"] > 0 and not counted["genuine"]}
 
     def _feedback(self, measurement: Measurement) -> dict[str, Any]:
         feedback, outcomes = self._plan.feedback, self.replay.label_outcomes

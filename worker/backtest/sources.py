@@ -131,7 +131,7 @@ def _admit(decoded: Decoded, labels: Floats, span: Span, intake: Intake) -> Chun
     if not inside.all():
         intake.skipped["outside_from_and_to"] += int((~inside).sum())
         chunk = chunk.take(inside)
-    intake.events += len(chunk)
+    intake.admit(chunk.events)
     return chunk
 
 

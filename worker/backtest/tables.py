@@ -4,18 +4,16 @@ from pathlib import Path
 
 import polars as pl
 
-from worker.backtest.journal import Journal, timestamp
+from worker.backtest.journal import timestamp
 
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"  # noqa: RUF001
 _CONTROL = r"[\x00-\x1f\x7f-\x9f]"
 
 
-def write_scores(journal: Journal, path: Path) -> None:
+def write_scores(journal: pl.LazyFrame, path: Path) -> None:
     """Write Parquet or CSV, as the path's suffix says."""
-    scores = journal.scan().select(
-        "id", timestamp("time"), "card", "risk", "anomaly_score", "flagged"
-    )
+    scores = journal.select("id", timestamp("time"), "card", "risk", "anomaly_score", "flagged")
     if path.suffix == ".csv":
         append_csv(scores, path)
     else:

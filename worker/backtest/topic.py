@@ -11,7 +11,7 @@ from worker.backtest.bounds import Span
 from worker.backtest.intake import Progress, unwatched
 from worker.errors import SetupError
 from worker.events.outcomes import Places
-from worker.kafka import consumer_config
+from worker.kafka import consumer_config, new_client
 from worker.settings import Settings
 
 _BATCH = 20_000
@@ -31,7 +31,7 @@ class TopicReader:
             raise SetupError(f"{topic} has no partition {max(named)}: correct --from or --to.")
         self._topic = topic
         self._timeout_s = settings.kafka.connect_timeout
-        self._consumer = Consumer(_properties(settings))
+        self._consumer = new_client(Consumer, _properties(settings))
         try:
             self._offsets = [self._range(index, span) for index in range(partitions)]
         except KafkaException as error:

@@ -77,10 +77,15 @@ def caveats(metrics: dict[str, Any]) -> list[str]:
 def _about_events(metrics: dict[str, Any]) -> Iterator[tuple[object, str]]:
     records = metrics["records"]
     rejected, scored = sum(records["rejected"].values()), records["scored"]
-    yield not records["events"], "The source held no event to replay."
+    events = records["events"]
+    yield not events, "The source held no event to replay."
     yield records["warm_up"] and not scored, "The input ended before the warm-up did."
     yield scored and not metrics["events"], "--score-from is after the last event."
     yield rejected, f"Rejected records: {number(rejected)}, listed in rejected.csv."
+    for name in records["lacking"]:
+        yield True, f"No event has a value for {name}, so it played no part: check input.{name}."
+    yield 2 * records["refunds"] > events, "Most amounts count as refunds: check input.purchases."
+    yield 4 * records["repeats"] > events, "Many ids repeat and went unscored: check input.id."
     yield not metrics["dated"], "The rows have no time and count as a second apart: set input.time."
     yield metrics["pinned"], "If the fixed model was trained on these events, this flatters it."
 

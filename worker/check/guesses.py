@@ -21,7 +21,7 @@ _WRITTEN_NUMBER = r"\d|^[\w+/]{2}[\w+/=]{2}$|=$"  # Or a decimal in base64.
 _NAMES = {
     "amount": (
         "amount|amount_value",
-        f"{_ANY}(billing|billed|cardholder)_(amount|amt)(_value)?",
+        f"{_ANY}(billing|billed|cardholder|requested)_(amount|amt)(_value)?",
         f"{_ANY}(amount|amt)(_(value|minor|cents|units|micros|[a-z]{{3}}))?",
         f"{_ANY}(value|total|price|sum|gross|debit|betrag|montant|importe)(_[a-z]{{3}})?",
     ),
@@ -29,15 +29,16 @@ _NAMES = {
     "time": (
         "time",
         f"{_ANY}{_PAYMENT}_?(date_?time|time|timestamp|date_trans_time)(_utc)?",
-        "(authori[sz]ed|occurred|event)_(at|time|timestamp)",
-        "timestamp|date_?time|ts|ts_.s|created|(created|creation)_(at|time|date)",
-        f"{_ANY}{_PAYMENT}_?date|date|datum",
+        "(authori[sz]ed|occurred|event)_(at|on|time|timestamp|date)",
+        "timestamp|date_?time|ts|ts_.s|created|(created|creation|processed)_(at|on|time|date)",
+        f"{_ANY}{_PAYMENT}_?date|date|datum|buchungstag",
         f"{_ANY}(timestamp|datetime|time|date|at|ts)",
     ),
     "card": (
         "card",
         f"{_ANY}(card|cc|payment_instrument)_?{_NUMBER}",
-        f"{_ANY}pan(_token|_hash)?",
+        f"{_ANY}(pan(_token|_hash)?|kartennummer)",
+        f"{_ANY}(card|source|instrument)_fingerprint|additional_data_alias",
         f"(account|customer|cardholder|user|client)(_?{_NUMBER})?",
     ),
     "currency": ("(amount_)?(currency|ccy)(_code)?", f"{_ANY}(currency|ccy)(_code)?"),
@@ -45,13 +46,15 @@ _NAMES = {
         "merchant",
         f"{_ANY}{_SELLER}(_data|_info)?_?(id|mid|network_id|merchant_id|token|number)|mid",
         f"{_ANY}{_SELLER}(_data|_info)?(_?name)?",
-        f"{_ANY}terminal(_?id)?",
+        f"{_ANY}terminal(_?id)?|merchant_account(_code)?",
+        "description|descriptor",
     ),
-    "category": ("category", f"{_ANY}(mcc(_code)?|category_code)", f"{_ANY}category"),
-    "country": ("country", f"{_ANY}{_SELLER}_{_ANY}country(_code)?", "country_code"),
+    "category": (f"{_ANY}(mcc(_code)?|category_code)", "category", f"{_ANY}category"),
+    "country": ("country", f"{_ANY}{_SELLER}_{_ANY}country(_code)?(_alpha.)?", "country_code"),
     "channel": (
         "channel",
-        f"{_ANY}(channel|authori[sz]ation_method|entry_mode|processing_type|use_chip)",
+        f"{_ANY}(channel|authori[sz]ation_method|processing_type|shopper_interaction)",
+        f"{_ANY}(entry_mode(_pan)?|use_chip)",
     ),
     "approved": ("approved", "(is|was)_(approved|authori[sz]ed)|authori[sz]ed|success"),
     "bin": ("bin", f"{_ANY}(bin|iin|first_?(6|six))"),
@@ -107,7 +110,10 @@ def best_path(field: str, columns: Columns) -> Steps | None:
 
 
 def guess_paths(columns: Columns) -> dict[str, Steps]:
-    """No path serves two fields."""
+    """No path serves two fields. The name of a wrapper around all of them says nothing."""
+    if len(tops := {steps[:1] for steps in columns}) == 1 and min(map(len, columns)) > 1:
+        inner = guess_paths({steps[1:]: values for steps, values in columns.items()})
+        return {field: (*min(tops), *steps) for field, steps in inner.items()}
     left, paths = dict(columns), {}
     for field in _NAMES:
         if (steps := best_path(field, left)) is not None:

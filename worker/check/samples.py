@@ -15,15 +15,16 @@ from worker.events.cards import CardNames
 from worker.events.decoder import Decoder, format_for
 from worker.events.files import labels_of
 from worker.events.files.delimited import DelimitedFile
+from worker.events.files.headers import require_header
 from worker.events.files.lines import read_lines
 from worker.events.files.opening import kind_of
 from worker.events.files.parquet import ParquetFile
-from worker.events.files.sources import FileSource
+from worker.events.files.sources import FileReader
 from worker.events.formats.plain_json import PlainJson
 from worker.events.layout import Layout
 from worker.events.mapping import RawEvents
 from worker.events.outcomes import Decoded, Places, Sieve
-from worker.kafka import consumer_config, require_topics
+from worker.kafka import consumer_config, new_client, require_topics
 from worker.settings import Settings
 from worker.settings.input import InputSettings
 
@@ -64,17 +65,19 @@ class FileSample:
     def records(self, settings: InputSettings) -> list[Any]:
         path, kind = self._path, kind_of(self._path, settings)
         if kind == "lines":
-            lines, _, _ = next(read_lines(path, settings, 32 * _PROPOSAL_RECORDS))
+            lines, _, _ = next(read_lines(path, settings, 32 * _PROPOSAL_RECORDS), ([], 0, 1))
             return PlainJson(Layout(())).read(lines[:_PROPOSAL_RECORDS], (), Sieve())
         self.tabular = True
         file = ParquetFile(path) if kind == "parquet" else DelimitedFile(path, settings, ())
+        if kind == "delimited":
+            require_header(path, file.names)
         for frame, _ in file.frames(range(len(file.names)), _PROPOSAL_RECORDS):
             rows = frame.head(_PROPOSAL_RECORDS).rows()
             return [dict(zip(file.names, row, strict=False)) for row in rows]
         return []
 
     def read(self, settings: InputSettings, cards: CardNames) -> Reading | None:
-        source = FileSource(settings, cards, labels=True)
+        source = FileReader(settings, cards, labels=True)
         skipped: Counter[str] = Counter()
         for chunk in source.read(self._path, self._size):
             skipped += chunk.skipped
@@ -96,7 +99,7 @@ class TopicSample:
             group_id=f"{settings.name}-check",  # The client insists on one. It is never joined.
             enable_partition_eof=True,
         )
-        consumer = Consumer(properties)
+        consumer = new_client(Consumer, properties)
         try:
             self._messages = _latest(consumer, settings, self.partitions, size)
         except KafkaException as error:

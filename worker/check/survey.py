@@ -1,36 +1,25 @@
 """How a sample was understood, and what in it would spoil detection."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from worker.arrays import Floats
+from worker.check.fields import FieldReading, field_readings, never_found
 from worker.check.samples import Reading, Sample
 from worker.detection.detector import Detector
 from worker.detection.features import FEATURES, Use
-from worker.detection.model import iso_time
 from worker.errors import SetupError
-from worker.events.batch import KEYED_FIELDS, EventBatch
+from worker.events.batch import EventBatch
 from worker.events.cards import CardNames, card_number_in, masked
 from worker.events.outcomes import Rejection
-from worker.events.packing import ABSENT
 from worker.settings import Settings
-from worker.settings.input import FIELDS, InputSettings
+from worker.settings.input import InputSettings
 
-_EXAMPLES = 3
+_ENOUGH_VALUES = 8
 _TOLERATED_REJECTIONS = 0.01
-_WITHOUT = {"id": "the record's place", "time": "the record's timestamp or row"}
-
-
-@dataclass(frozen=True, slots=True)
-class FieldReading:
-    name: str
-    source: str
-    share: float
-    """Of the events that have it."""
-    examples: str
+_TOLERATED_REPEATS = 0.25
+_MISREAD_S = (19700101, 631152000)  # Where 20260309 and 260309120000 land, taken for epochs.
 
 
 @dataclass
@@ -60,68 +49,25 @@ def survey(sample: Sample, settings: Settings) -> Survey:
     elif not len(events):
         found.problems.append("Every record is skipped: check input.keep and input.skip.")
     if len(events):
-        found.fields = list(_fields(reading, settings.input))
-        found.facts = {"repeats": _repeats(events), "lateness": _lateness(events)}
+        found.fields = list(field_readings(reading, settings.input))
+        found.facts["lateness"] = _lateness(events)
+        _judge_repeats(found, events)
         _judge_keying(found, reading, sample.partitions)
         _judge_card_numbers(found, reading, settings.input)
+        _judge_references(found, reading, settings.input)
+        _judge_values(found, events, settings.input)
         found.facts |= _features(events, settings)
-        found.problems += _never_found(found.fields, settings.input)
+        found.problems += never_found(found.fields, settings.input)
     return found
 
 
-def _fields(reading: Reading, settings: InputSettings) -> Iterator[FieldReading]:
-    events = reading.decoded.events
-    for name in FIELDS:
-        paths = settings.parts(name)
-        column = getattr(events, name)
-        present = column != 0 if name in KEYED_FIELDS else ~np.isnan(column)
-        if name == "id" and (own := reading.raw.table.get(paths[0] if paths else "")):
-            present = own.kind[events.text_row] != ABSENT
-        source = " + ".join(paths) if any(it in reading.raw.table for it in paths) else ""
-        if source or name in _WITHOUT or settings.is_mapped(name):
-            examples = _examples(name, events.take(present))
-            source = source or _WITHOUT.get(name) or " + ".join(paths)
-            yield FieldReading(name, source, float(present.mean()), examples)
-    for name, column in zip(events.feature_names, events.features.T, strict=True):
-        present = ~np.isnan(column)
-        yield FieldReading("feature", name, float(present.mean()), _spread(column[present]))
-    if reading.labels is not None and (known := ~np.isnan(reading.labels)).any():
-        frauds = f"{int(np.nansum(reading.labels)):,} frauds"
-        yield FieldReading("label", settings.label, float(known.mean()), frauds)
-
-
-def _examples(name: str, events: EventBatch) -> str:
-    if not len(events):
-        return ""
-    if name == "time":
-        return f"{iso_time(events.time.min())} to {iso_time(events.time.max())}"
-    if name == "approved":
-        return f"{1 - events.approved.mean():.1%} declined"
-    if name not in KEYED_FIELDS:
-        return _spread(getattr(events, name), ",.2f")
-    counts = Counter(events.texts(name))
-    shown = ", ".join(str(text)[:40] for text, _ in counts.most_common(_EXAMPLES))
-    remote = f"; the card is absent in {events.remote.mean():.0%}" if name == "channel" else ""
-    return f"{len(counts):,} different: {shown}{remote}"
-
-
-def _spread(values: Floats, form: str = ".4g") -> str:
-    if not len(values):
-        return ""
-    return f"{values.min():{form}} to {values.max():{form}}, median {np.median(values):{form}}"
-
-
-def _never_found(fields: list[FieldReading], settings: InputSettings) -> Iterator[str]:
-    for it in fields:
-        setting = "features" if it.name == "feature" else it.name
-        placed = it.source == _WITHOUT.get(it.name)
-        if (placed or not it.share) and settings.is_mapped(setting):
-            yield f"No event has a value at input.{setting}: check the path."
-
-
-def _repeats(events: EventBatch) -> str:
+def _judge_repeats(found: Survey, events: EventBatch) -> None:
     repeats = len(events) - len(np.unique(events.id))
-    return f"{repeats:,} with an earlier event's id, which are not scored" if repeats else "none"
+    unscored = f"{repeats:,} with an earlier event's id, which are not scored"
+    found.facts["repeats"] = unscored if repeats else "none"
+    if repeats > _TOLERATED_REPEATS * len(events):
+        share = repeats / len(events)
+        found.problems.append(f"{share:.0%} of events repeat an id: check input.id and input.keep.")
 
 
 def _lateness(events: EventBatch) -> str:
@@ -160,23 +106,45 @@ def _judge_keying(found: Survey, reading: Reading, partitions: int) -> None:
 
 
 def _judge_card_numbers(found: Survey, reading: Reading, settings: InputSettings) -> None:
-    def texts(name: str) -> set[str]:
-        columns = (reading.raw.table[it] for it in settings.parts(name) if it in reading.raw.table)
-        return {str(value) for cells in columns for value in cells.tolist()}
-
     try:
         strict = CardNames(settings, may_number=False)
-        if any(strict.name(card) != card.strip() for card in texts("card")):
+        if any(strict.name(card) != card.strip() for card in _texts("card", reading, settings)):
             found.facts["card numbers"] = "replaced by a keyed hash"
     except SetupError as refusal:
         found.facts["card numbers"] = f"a backtest numbers them, but run refuses. {refusal}"
         found.problems += [str(refusal)] if reading.keys is not None else []
-    for name in {"id", "merchant"}.difference(settings.tokens):
-        if count := sum(bool(card_number_in(text)) for text in texts(name)):
-            found.problems.append(
-                f"{count:,} values of {name} look like card numbers, and are withheld: correct "
-                f'input.{name}, or if they are not, add "{name}" to input.tokens.'
+
+
+def _judge_references(found: Survey, reading: Reading, settings: InputSettings) -> None:
+    """A tenth of long serial numbers pass for card numbers. Far more than that is no chance."""
+    for name in ("id", "merchant"):
+        values = set() if name in settings.tokens else _texts(name, reading, settings)
+        count = sum(bool(card_number_in(text)) for text in values)
+        if 2 * count > len(values) >= _ENOUGH_VALUES:
+            found.problems.append(f"The values of {name} are card numbers: correct input.{name}.")
+        elif count:
+            found.facts[f"hidden {name}s"] = (
+                f"{count:,} of {len(values):,} could be card numbers, so outputs show another name "
+                f'for them. If they are not, add "{name}" to input.tokens'
             )
+
+
+def _texts(name: str, reading: Reading, settings: InputSettings) -> set[str]:
+    columns = (reading.raw.table[it] for it in settings.parts(name) if it in reading.raw.table)
+    return {str(value) for cells in columns for value in cells.tolist()}
+
+
+def _judge_values(found: Survey, events: EventBatch, settings: InputSettings) -> None:
+    told = settings.time_unit or settings.time_format
+    if not told and _MISREAD_S[0] <= np.median(events.time) < _MISREAD_S[1]:
+        found.problems.append(
+            "The times are read as before 1990: set input.time_format if they are dates in digits "
+            "alone, or else input.time_unit."
+        )
+    if (events.amount < 0).sum() > (events.amount > 0).sum():
+        found.problems.append(
+            "Most amounts are negative, and so count as refunds: check input.purchases."
+        )
 
 
 def _features(events: EventBatch, settings: Settings) -> dict[str, str]:
@@ -190,4 +158,4 @@ def _features(events: EventBatch, settings: Settings) -> dict[str, str]:
     names = [feature.name for feature in FEATURES if feature.use != Use.RANKER]
     have = [name for name in names if name in filled] + list(map(masked, events.feature_names))
     lack = [name for name in names if name not in filled]
-    return {"features": ", ".join(have), "no value yet": ", ".join(lack) or "none"}
+    return {"features": ", ".join(have) or "none", "no value yet": ", ".join(lack) or "none"}

@@ -1,5 +1,8 @@
 """`fraud-worker backtest`."""
 
+import atexit
+import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -88,6 +91,7 @@ def backtest(
     redis: RedisOption = None,
 ) -> None:
     """Replay history, and report what would have been caught."""
+    _tune_interpreter()
     settings = settings_from(config, sets, {"seed": seed}, kafka=kafka, redis=redis)
 
     from worker.backtest.bounds import RunIn
@@ -111,6 +115,14 @@ def backtest(
     _summarise(findings, out)
     if models:
         _publish(models, last_model, settings)
+
+
+def _tune_interpreter() -> None:
+    # Imports and records make many objects and few cycles, so collecting is mostly wasted.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # After each kernel the detector waits this long for the threads that read and write.
+    sys.setswitchinterval(0.0002)
 
 
 def _source(

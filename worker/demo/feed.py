@@ -10,7 +10,7 @@ from confluent_kafka import Consumer, TopicPartition
 
 from worker.demo.simulator import Simulator, Traffic
 from worker.errors import SetupError
-from worker.kafka import consumer_config, require_topics
+from worker.kafka import consumer_config, new_client, require_topics
 from worker.settings import Settings
 from worker.stream.send import Sender
 
@@ -71,6 +71,6 @@ def write_traffic(simulator: Simulator, path: Path) -> None:
 def _records_so_far(settings: Settings) -> int:
     topic = settings.kafka.input_topic
     partitions = [TopicPartition(topic, it) for it in range(require_topics(settings, topic)[topic])]
-    with Consumer(consumer_config(settings)) as consumer:
+    with new_client(Consumer, consumer_config(settings)) as consumer:
         timeout_s = settings.kafka.connect_timeout
         return sum(consumer.get_watermark_offsets(it, timeout_s)[1] for it in partitions)

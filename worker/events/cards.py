@@ -20,7 +20,9 @@ _RUN_OR_GROUPS = re.compile(
     r"|[0-9]{4}([ .-])[0-9]{4}\3[0-9]{4}\3[0-9]{4})(?![0-9]))"
 )
 # The prefixes and lengths that are issued. They leave out numbers made from a date or a clock.
-_ISSUED = re.compile(r"(2[2-7]|[3-9].).{14}|3[47].{13}|3[0689].{12}|4.{12}|(35|[456].).{15,17}")
+_ISSUED = re.compile(
+    r"(2[2-7]|[3-79].|8[126]).{14}|3[47].{13}|3[0689].{12}|4.{12}|4.{18}|(35|5[06-9]|6.).{15,17}"
+)
 _HEX_WORD = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{24,}", re.IGNORECASE)
 
 
@@ -63,20 +65,24 @@ class CardNames:
 
     def __init__(self, settings: InputSettings, *, may_number: bool) -> None:
         self._secret = _read_secret(settings)
-        self._all_tokens = "card" in settings.tokens
+        self._tokens = settings.tokens
         self._may_number = may_number
         self._numbered: dict[str, str] = {}
 
     @property
     def fingerprint(self) -> str:
         """Differs wherever card numbers would be named differently. Empty if they get no name."""
-        if self._all_tokens:
+        if "card" in self._tokens:
             return "tokens"
         return self._hash("fingerprint")[:12] if self._secret else ""
 
+    @property
+    def has_secret(self) -> bool:
+        return bool(self._secret)
+
     def name(self, card: str) -> str:
         card = trimmed(card)
-        number = None if self._all_tokens else card_number_of(card)
+        number = None if "card" in self._tokens else card_number_of(card)
         if number is None:
             return card
         if self._secret:
@@ -90,6 +96,20 @@ class CardNames:
 
     def key(self, card: str) -> int:
         return key_of(self.name(card))
+
+    def reference(self, field: str, text: str) -> str:
+        """An "id" or a "merchant" as it is stored and shown. The result is its own reference.
+
+        A tenth of long serial numbers pass for card numbers, so one that does gets a name that is
+        the same each time: labels, feedback and repeats then still find it. Only an id, which must
+        stay unique, is hashed without a secret.
+        """
+        text = trimmed(text)
+        if field in self._tokens or not card_number_in(text):
+            return text
+        if field == "id" or self._secret:
+            return f"{field}_{self._hash(f'{field} {text}')}"
+        return masked(text)
 
     def _hash(self, text: str) -> str:
         return hmac.digest(self._secret, text.encode(), "sha256")[:12].hex()

@@ -37,10 +37,15 @@ def _feature_name(value: Any) -> str:
 
 
 class OpenFeatures:
-    """Turns each event's `features` object into columns. Members that aren't numbers are left."""
+    """Turns each event's `features` object into columns.
+
+    Members that aren't numbers are left out. So are new names once `MAX_FEATURES` have been seen,
+    since each name widens every row that the detector stores.
+    """
 
     def __init__(self) -> None:
         self._names = Lookup(_feature_name)
+        self._known: set[str] = set()
 
     def columns(self, objects: Sequence[Any], sieve: Sieve) -> Table:
         if set(map(type, objects)) != {dict} or max(map(len, objects)) > MAX_FEATURES:
@@ -56,7 +61,10 @@ class OpenFeatures:
         else:
             texts, kinds, bits = self._scatter(objects, Cells.of(names), values, sieve)
         named = sorted((text, at) for at, text in enumerate(texts) if text and kinds[at].any())
-        return {text: Cells(kinds[at], bits[at], b"", values.met) for text, at in named}
+        new = [text for text, _ in named if text not in self._known]
+        self._known.update(new[: MAX_FEATURES - len(self._known)])
+        admitted = ((text, at) for text, at in named if text in self._known)
+        return {text: Cells(kinds[at], bits[at], b"", values.met) for text, at in admitted}
 
     def _scatter(
         self, objects: Sequence[Any], names: Cells, values: Cells, sieve: Sieve

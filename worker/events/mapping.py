@@ -17,7 +17,8 @@ from worker.events.features import read_features
 from worker.events.hashing import hash_places
 from worker.events.numbers import decimal_reader, read_numbers
 from worker.events.outcomes import Decoded, Places, Sieve, Skip, Unusable
-from worker.events.terms import BatchText, TermReader, Terms
+from worker.events.terms import TermReader, Terms
+from worker.events.text import BatchText
 from worker.events.times import TimeReader
 from worker.events.vocabulary import as_text, is_remote, minor_digits
 from worker.settings.input import InputSettings
@@ -48,7 +49,7 @@ class RawEvents:
 
 class Mapping:
     def __init__(self, settings: InputSettings, cards: CardNames) -> None:
-        self._settings = settings
+        self._settings, self._cards = settings, cards
         self._parts = {name: settings.parts(name) for name in (*KEYED_FIELDS, "time")}
         self._terms = {name: TermReader(name, settings, cards) for name in KEYED_FIELDS}
         self._times = TimeReader(settings)
@@ -103,7 +104,11 @@ class Mapping:
 
     def _read_terms(self, raw: RawEvents) -> dict[str, Terms]:
         columns = ((name, self.cells_of(name, raw)) for name in KEYED_FIELDS)
-        return {name: self._terms[name].read(cells, raw.sieve) for name, cells in columns if cells}
+        terms = {name: self._terms[name].read(cells, raw.sieve) for name, cells in columns if cells}
+        # A hash without a secret can be reversed by trying every number.
+        if not self._cards.has_secret and {"id", "card"} <= terms.keys():
+            terms["id"].withhold_own_card(terms["card"])
+        return terms
 
     def _time(self, raw: RawEvents) -> Floats:
         cells = self.cells_of("time", raw)

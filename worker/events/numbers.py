@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ LARGEST = float(np.finfo(np.float32).max)
 """The forest works in single precision."""
 
 _SHORTEST_CARD_NUMBER = 1e12
+_BASE64 = re.compile(r"[A-Za-z0-9+/]{2,63}={1,2}")
 
 
 @kernel
@@ -47,6 +49,11 @@ def as_number(value: Any) -> float | None:
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise ValueError
     return float(value)
+
+
+def looks_encoded(value: Any) -> bool:
+    """Whether a raw value has the form of a decimal from Kafka Connect."""
+    return isinstance(value, bytes) or (isinstance(value, str) and bool(_BASE64.fullmatch(value)))
 
 
 def decimal_reader(scale: int | None) -> Callable[[Any], float | None]:
@@ -90,6 +97,8 @@ def read_numbers(
             number = parse(value)
         except ValueError:
             number, fault = None, "is not a number"
+            if cause == "bad_amount" and looks_encoded(value):
+                fault += ": if it is a decimal in base64, set input.amount_scale"
         else:
             fault = (
                 "" if number is None or abs(number) <= ordinary else _fault(number, value, limit)

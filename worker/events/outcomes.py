@@ -50,6 +50,11 @@ class Places:
     origin: Ints
     """The partition, or for files the file's number. It begins the id of an event without one."""
 
+    @classmethod
+    def in_file(cls, number: int, first_row: int, count: int) -> "Places":
+        zeros = np.zeros(count, np.int64)
+        return cls(zeros, first_row + np.arange(count), zeros.copy(), zeros + number)
+
 
 @dataclass(slots=True)
 class Sieve:

@@ -1,25 +1,21 @@
-"""Names and codes: from raw cells to keys, and back to text that is safe to show."""
+"""Names and codes: from raw cells to keys."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from worker.arrays import Ints, Keys
-from worker.events.cards import CardNames, card_number_in, card_number_of, masked
+from worker.events.cards import CardNames, card_number_of, masked
 from worker.events.cells import Cells
-from worker.events.hashing import LONG_NUMBER, PLAIN, SUSPECT, distinct, hash_cells
+from worker.events.hashing import LONG_NUMBER, PLAIN, SUSPECT, hash_cells
 from worker.events.keys import key_of
 from worker.events.lookup import Lookup
-from worker.events.outcomes import Places, Sieve, Unusable
-from worker.events.packing import INTEGER, SIZE_BITS, SIZE_MASK, TEXT
+from worker.events.outcomes import Sieve, Unusable
 from worker.events.vocabulary import as_text, normal_form, trimmed
 from worker.settings.input import InputSettings
-
-if TYPE_CHECKING:
-    import polars as pl
 
 _NAMES = ("id", "card", "merchant")
 _ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
@@ -28,6 +24,8 @@ _ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 class Term(NamedTuple):
     text: str | None
     key: int
+    number: int = 0
+    """The key of the card number that the text stands in for, if it does."""
 
 
 @dataclass(slots=True)
@@ -38,6 +36,17 @@ class Terms:
     cells: Cells
     codes: Ints
     terms: list[Term]
+
+    def withhold_own_card(self, card: "Terms") -> None:
+        """Make absent each value that holds its own event's card number."""
+        if self.terms and card.terms:
+            mine, cards = (
+                np.array([*(term.number for term in it.terms), 0], np.uint64)[it.codes]
+                for it in (self, card)
+            )
+            rows = (mine == cards) & (mine != 0)
+            self.keys[rows], self.codes[rows] = 0, len(self.terms)
+            self.terms.append(Term(None, 0))
 
 
 def translator(settings: InputSettings, field: str) -> Mapping[str, str]:
@@ -76,9 +85,11 @@ class TermReader:
         return Terms(keys, cells, codes, terms)
 
     def _term(self, value: Any) -> Term:
-        text = self._safe(translated(as_text(self._field, value), self._values))
-        text = normal_form(self._field, text) if text else text
-        return Term(text, key_of(text)) if text else Term(None, 0)
+        given = translated(as_text(self._field, value), self._values)
+        if not (safe := self._safe(given)):
+            return Term(None, 0)
+        text, number = normal_form(self._field, safe), safe != given and card_number_of(given)
+        return Term(text, key_of(text), key_of(number) if number else 0)
 
     def _safe(self, text: str) -> str:
         if self._tokens:
@@ -87,9 +98,8 @@ class TermReader:
             if _ROUNDED.fullmatch(text):
                 raise Unusable("bad_card", "card was rounded, as a spreadsheet rounds a number.")
             return self._cards.name(text)
-        if self._field == "id":
-            # Masking would make ids collide. Without one, an event is named by its place.
-            return "" if card_number_in(text) else text
+        if self._field in _NAMES:
+            return self._cards.reference(self._field, text)
         if self._field == "bin" and (number := card_number_of(text)):
             return number[:6]
         return masked(text)
@@ -97,62 +107,3 @@ class TermReader:
 
 def _keys_of(terms: list[Term]) -> Keys:
     return np.array([term.key for term in terms], np.uint64)
-
-
-@dataclass(frozen=True, slots=True, repr=False)
-class BatchText:
-    """The `EventText` of a batch that a `Mapping` made."""
-
-    columns: dict[str, Terms]
-    places: Places
-
-    def column(self, field: str, rows: Ints) -> list[str | None]:
-        texts: list[str | None] = [None] * len(rows)
-        if (column := self.columns.get(field)) is not None:
-            codes = column.codes[rows]
-            own = iter(column.cells.take(rows[codes < 0]).tolist())
-            texts = [
-                column.terms[code].text if code >= 0 else _own_text(next(own))
-                for code in codes.tolist()
-            ]
-        if field == "id" and None in texts:
-            parts = (self.places.origin, self.places.offset, self.places.index)
-            places = zip(texts, *(part[rows].tolist() for part in parts), strict=True)
-            return [text or f"{o}-{n}" + (f"-{i}" if i else "") for text, o, n, i in places]
-        return texts
-
-    def series(self, field: str, rows: Ints) -> "pl.Series":
-        """The same as `column`, for many rows, without a Python string for each."""
-        import polars as pl
-
-        column = self.columns.get(field)
-        if field == "id" and column is None and not self.places.index.any():
-            parts = pl.DataFrame([self.places.origin[rows], self.places.offset[rows]], orient="col")
-            return parts.select(pl.concat_str(pl.all(), separator="-").alias(field)).to_series()
-        own = _own_series(column.cells, rows) if column and not column.terms else None
-        if own is not None:
-            return own.alias(field)
-        if field == "id":
-            return pl.Series(field, self.column(field, rows), pl.String)
-        codes, firsts = distinct(column.keys[rows] if column else np.zeros(len(rows), np.uint64))
-        return pl.Series(field, self.column(field, rows[firsts]), pl.String).gather(codes)
-
-
-def _own_text(value: Any) -> str | None:
-    return None if value is None else trimmed(str(value)) or None
-
-
-def _own_series(cells: Cells, rows: Ints) -> "pl.Series | None":
-    """The cells as text, if they are all integers, or all text that needs no trimming."""
-    import polars as pl
-
-    kind, value = cells.kind[rows], cells.value[rows]
-    if (kind == INTEGER).all():
-        return pl.Series(value).cast(pl.String)
-    start, size = value >> SIZE_BITS, value & SIZE_MASK
-    if not ((kind == TEXT).all() and size.all()):
-        return None
-    if min(cells.data[start].min(), cells.data[start + size - 1].min()) <= 32:
-        return None
-    spans = pl.lit(cells.buffer).bin.slice(pl.lit(pl.Series(start)), pl.lit(pl.Series(size)))
-    return pl.select(spans.cast(pl.String)).to_series()

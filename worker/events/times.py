@@ -25,6 +25,9 @@ _SCALE_ENDS = 1e11 * _SCALES[:-1]  # As seconds this is the year 5138; as the ne
 _EXCEL_EPOCH_DAYS = 25569
 _ZONE_STEP_S = 900  # Zones change their offset on a quarter of an hour.
 
+_DIGITS_S = (19700101e3, 21000101e3)  # Where 20260309120000 lands as an epoch: about the year 2600.
+
+_NO_EPOCH = Unusable("bad_time", 'time is no epoch: set input.time_format, as "%Y%m%d%H%M%S".')
 _OUT_OF_RANGE = Unusable("bad_time", "time is outside the years 1 to 9999: check input.time_unit.")
 
 
@@ -47,6 +50,8 @@ class TimeReader:
             codes, answers = self._lookup(cells.take(left), sieve, left)
             seconds[left] = np.array(answers)[codes]
         sieve.drop((seconds < EARLIEST_S) | (seconds > LATEST_S), _OUT_OF_RANGE)
+        if not (self._unit or self._format):
+            sieve.drop((seconds >= _DIGITS_S[0]) & (seconds < _DIGITS_S[1]), _NO_EPOCH)
         return seconds
 
     def _from_epoch(self, numbers: Floats) -> Floats:

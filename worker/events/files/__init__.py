@@ -11,7 +11,7 @@ from worker.errors import SetupError
 from worker.events.cards import CardNames
 from worker.events.conditions import TruthReader
 from worker.events.files.side_table import read_table
-from worker.events.files.sources import FileSource
+from worker.events.files.sources import FileReader
 from worker.events.mapping import RawEvents
 from worker.events.outcomes import Decoded, Sieve
 from worker.settings.input import InputSettings
@@ -37,7 +37,7 @@ def read_events(
 
     Raises `SetupError` where a file as a whole can't be read, or could be read in two ways.
     """
-    source = FileSource(settings, cards, labels=True)
+    source = FileReader(settings, cards, labels=True)
     sizes = np.array([path.stat().st_size if path.exists() else 0 for path in paths]) + 1
     for path, size, before in zip(paths, sizes, sizes.cumsum() - sizes, strict=True):
         for chunk in source.read(path, chunk_rows):

@@ -14,7 +14,7 @@ from worker.events.files.written_numbers import decimal_votes, written_numbers
 from worker.events.files.written_times import order_votes, written_times
 from worker.settings.input import InputSettings
 
-Role = Literal["number", "time", "name", "code"]
+Role = Literal["number", "time", "name", "code", "decimal"]
 
 _NOTHING = ["", "null", "NULL", "Null", "None", "N/A", "n/a", "#N/A", r"\N"]
 _NO_NUMBER = ["NA", "-", "–", "—"]

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from worker.errors import SetupError
+from worker.events.cards import card_number_of
 from worker.events.paths import TOP, alternatives, steps_of
 
 _SEPARATORS = ",;\t|"
+_DATA = re.compile(r"-?\d+[-/.,:]\d[-/.,:\dTZ+ ]*|\d{5,}")  # pandas may name columns 0, 1...
 
 
 def folded(name: str) -> str:
@@ -31,6 +33,12 @@ def find_column(file: Path, names: Sequence[str], wanted: str) -> int | None:
     if len(found) > 1:
         raise SetupError(f"{file} has {len(found)} columns named {wanted}: rename all but one.")
     return found[0] if found else None
+
+
+def require_header(file: Path, names: Sequence[str]) -> None:
+    """A file without one has data for names, which no message may quote."""
+    if any(card_number_of(name) or _DATA.fullmatch(name) for name in names):
+        raise SetupError(f"{file} has no header that names its columns: add one.")
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from worker.events.cards import CardNames, card_number_of
 from worker.events.cells import EPOCH, Cells
 from worker.events.debezium import OPERATION
 from worker.events.features import OPEN_FEATURES
-from worker.events.files.sources import FileSource, RawChunk
+from worker.events.files.sources import FileReader, RawChunk
 from worker.events.formats.plain_json import PlainJson
 from worker.events.layout import Layout
 from worker.events.lookup import Lookup
@@ -52,7 +52,7 @@ def file_records(
     """
     if settings.format != "json":
         raise SetupError(f"Files are sent as JSON, but input.format is {settings.format}.")
-    source = FileSource(settings, CardNames(settings, may_number=True), labels=False)
+    source = FileReader(settings, CardNames(settings, may_number=True), labels=False)
     keys, lines = Lookup(_record_key), _LineWriter(settings)
     for chunk in source.read(path, chunk_rows):
         decoded = source.decoder.mapping.apply(chunk.raw)

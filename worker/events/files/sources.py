@@ -10,19 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from worker.errors import SetupError
-from worker.events.cards import CardNames, card_number_of
+from worker.events.cards import CardNames
 from worker.events.decoder import Decoder
 from worker.events.files.conventions import Role
+from worker.events.files.headers import require_header
 from worker.events.files.lines import read_lines
 from worker.events.files.opening import kind_of
 from worker.events.files.tables import FEATURE_PREFIX, Rows, TableFile
 from worker.events.limits import MAX_FEATURES
 from worker.events.mapping import RawEvents
-from worker.events.outcomes import Places, Sieve, Unusable
+from worker.events.outcomes import Places
 from worker.events.packing import ABSENT
 from worker.settings.input import FIELDS, InputSettings
 
-RAGGED = Unusable("ragged_row", "The row has more cells than the header: check its quotes.")
 # Where one column serves two fields, the later role stands.
 _ROLES: dict[str, Role] = {"id": "name", "card": "name", "merchant": "name"}
 _ROLES |= {"time": "time", "amount": "number", "lat": "number", "lon": "number"}
@@ -51,7 +51,7 @@ class _Line(NamedTuple):
         return None
 
 
-class FileSource:
+class FileReader:
     """Reads files one after another. A row without a time takes its place among them all."""
 
     def __init__(self, settings: InputSettings, cards: CardNames, *, labels: bool) -> None:
@@ -75,7 +75,7 @@ class FileSource:
         roles |= dict.fromkeys(settings.features or (), "number")
         roles |= {it: role for name, role in _ROLES.items() for it in settings.parts(name)}
         if settings.amount_scale is not None and settings.amount:
-            roles[settings.amount] = "code"
+            roles[settings.amount] = "decimal"
         file = TableFile(path, settings, roles, parquet=parquet)
         features = file.add_open_features() if settings.features is None else settings.features
         for setting, wanted in _required(settings, labels=bool(self._label)):
@@ -90,8 +90,7 @@ class FileSource:
         return file
 
     def _places(self, first: int, count: int) -> Places:
-        zeros = np.zeros(count, np.int64)
-        return Places(zeros, np.arange(first, first + count), zeros.copy(), zeros + self._files)
+        return Places.in_file(self._files, first, count)
 
     def _from_lines(self, path: Path, chunk_rows: int) -> Iterator[RawChunk]:
         first = 0
@@ -110,15 +109,8 @@ class FileSource:
             first, self._rows = first + rows.count, self._rows + rows.count
 
     def _raw(self, rows: Rows, first: int, start_s: float) -> RawEvents:
-        sieve = Sieve()
-        if rows.ragged is not None:
-            sieve.drop(rows.ragged, RAGGED)
-        raw = RawEvents(
-            rows.table,
-            self._places(first, rows.count),
-            sieve,
-            lambda at: at.astype(np.float64) + start_s,
-        )
+        places = self._places(first, rows.count)
+        raw = RawEvents(rows.table, places, rows.sieve, lambda at: at.astype(np.float64) + start_s)
         if self._settings.features is None:
             for path in sorted(rows.table):
                 if path.startswith(FEATURE_PREFIX) and (rows.table[path].kind != ABSENT).any():
@@ -143,11 +135,9 @@ def _required(settings: InputSettings, *, labels: bool) -> Iterator[tuple[str, s
 
 
 def _no_column(path: Path, names: list[str], setting: str, wanted: str) -> SetupError:
-    # A file without a header has data for names.
-    if any(card_number_of(name) or name.replace(".", "", 1).isdigit() for name in names):
-        return SetupError(f"{path} has no header with the column {wanted}: add one.")
+    require_header(path, names)
     shown = get_close_matches(wanted, names, 3, 0.75) or names[:12]
-    listed = ", ".join(name[:40] for name in shown) + (", ..." if len(shown) < len(names) else "")
+    listed = ", ".join(name[:40] for name in shown) + " and more" * (len(shown) < len(names))
     return SetupError(
         f"{path} has no column {wanted}: set input.{setting}. It has {listed}. "
         "`fraud-worker check FILE` proposes a mapping."

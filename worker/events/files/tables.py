@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 
 import polars as pl
 
-from worker.arrays import Bools
 from worker.events.cells import Cells, Table
 from worker.events.features import OPEN_FEATURES
 from worker.events.files.conventions import Conventions, Role, stripped, unwrapped
@@ -16,20 +16,22 @@ from worker.events.files.delimited import OVERFLOW, DelimitedFile
 from worker.events.files.headers import column_names, find_column
 from worker.events.files.parquet import ParquetFile
 from worker.events.files.series import cells_of
+from worker.events.outcomes import Sieve, Unusable
 from worker.settings.input import InputSettings
 
 FEATURE_PREFIX = f"{OPEN_FEATURES}."
 
 _TOTAL = r"(?i)\b((sub|grand)?[ -]?totals?|sum|(zwischen)?summe|gesamt(summe)?|totaa?le?)\b"
 _SCAN_ROWS = 2**16
+_RAGGED = Unusable("ragged_row", "The row has more cells than the header: check its quotes.")
 
 
 @dataclass(frozen=True, slots=True)
 class Rows:
     table: Table
     count: int
-    ragged: Bools | None
-    """The rows with more cells than the header."""
+    sieve: Sieve
+    """Holds the rows with more cells than the header."""
     skipped: Counter[str]
     """Lines that are no rows of data. They are not numbered."""
     share_read: float
@@ -68,11 +70,17 @@ class TableFile:
                 for path, places in self.found.items()
                 if frame.height
             }
-            ragged = frame[OVERFLOW].is_not_null().to_numpy() if OVERFLOW in frame else None
-            yield Rows(table, frame.height, ragged, skipped, share_read)
+            sieve = Sieve()
+            if OVERFLOW in frame:
+                sieve.drop(frame[OVERFLOW].is_not_null().to_numpy(), _RAGGED)
+            yield Rows(table, frame.height, sieve, skipped, share_read)
 
     def _cells(self, frame: pl.DataFrame, at: int, path: str) -> Cells:
         column, role = frame[str(at)], self._roles[path]
+        if column.dtype == pl.Binary and role != "decimal":
+            # Hive and Impala write text as bytes. Any other bytes are rejected by the mapping.
+            with suppress(pl.exceptions.PolarsError):
+                column = column.cast(pl.String)
         if role == "number":
             return self._conventions.numbers(column)
         if role == "time":

@@ -1,0 +1,70 @@
+"""How sample records are built: their paths, and the wrappers around their events."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from worker.check.guesses import Columns, best_path
+from worker.events.cards import card_number_in
+from worker.events.paths import TOP, Steps, path_of
+
+_DEEPEST = 8
+
+
+def unwrapped(records: list[Any]) -> tuple[list[Any], dict[str, Any]]:
+    """The events or lists of events in the records, and the settings that lead to them."""
+    changes = [it.get("payload", it) for it in records if isinstance(it, dict)]
+    rows = [it["after"] for it in changes if isinstance(it, dict) and {"op", "after"} <= it.keys()]
+    if rows:
+        return rows, {"envelope": "debezium"}
+    steps: Steps = ()
+    way = iter(_around_the_amount(records))
+    # A path can end at a list of events, but not go through it.
+    while not (listed := any(isinstance(it, list) for it in records)) and (step := next(way, "")):
+        records = [record.get(step) for record in records if isinstance(record, dict)]
+        steps += (step,)
+    return records, {"events": path_of(steps) or TOP} if steps or listed else {}
+
+
+def _leaves(value: Any, steps: Steps = ()) -> Iterator[tuple[Steps, Any]]:
+    """The members of a list share its path."""
+    if isinstance(value, list) and len(steps) < _DEEPEST:
+        for member in value[:100]:
+            yield from _leaves(member, steps) if isinstance(member, dict) else ()
+    elif isinstance(value, dict) and len(steps) < _DEEPEST:
+        for name, member in value.items():
+            if name and not re.search(r'["\\\x00-\x1f]', name) and not card_number_in(name):
+                yield from _leaves(member, (*steps, name))
+    elif value not in (None, "") and not isinstance(value, dict | list):
+        yield steps, value
+
+
+def columns_of(records: list[Any]) -> Columns:
+    columns: Columns = defaultdict(list)
+    for record in records:
+        for steps, value in _leaves(record):
+            columns[steps].append(value)
+    return dict(columns)
+
+
+def _around_the_amount(records: list[Any]) -> Steps:
+    """An event is Kafka Connect's payload, or the innermost object around the amount with an id."""
+    columns = columns_of(records)
+    amount = best_path("amount", columns) or ()
+    for depth in range(len(amount) - 1, 0, -1):
+        inside = {it[depth:]: v for it, v in columns.items() if it[:depth] == amount[:depth]}
+        if best_path("id", {steps: values for steps, values in inside.items() if len(steps) == 1}):
+            return amount[:depth]
+    wrapped = any(isinstance(it, dict) and it.keys() == {"schema", "payload"} for it in records)
+    return ("payload",) if wrapped else ()
+
+
+def declared_scale(schema: Any, column: str) -> int | None:
+    """The decimal places that a Kafka Connect schema gives a column."""
+    if not isinstance(schema, dict):
+        return None
+    if schema.get("field") == column and isinstance(given := schema.get("parameters"), dict):
+        return int(given["scale"]) if str(given.get("scale")).isdecimal() else None
+    inner = schema["fields"] if isinstance(schema.get("fields"), list) else []
+    return next((it for one in inner if (it := declared_scale(one, column)) is not None), None)

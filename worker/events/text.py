@@ -1,0 +1,77 @@
+"""From a batch's keys back to text that is safe to show."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from worker.arrays import Ints
+from worker.events.cells import Cells
+from worker.events.hashing import distinct
+from worker.events.outcomes import Places
+from worker.events.packing import INTEGER, SIZE_BITS, SIZE_MASK, TEXT
+from worker.events.terms import Terms
+from worker.events.vocabulary import trimmed
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class BatchText:
+    """The `EventText` of a batch that a `Mapping` made."""
+
+    columns: dict[str, Terms]
+    places: Places
+
+    def column(self, field: str, rows: Ints) -> list[str | None]:
+        texts: list[str | None] = [None] * len(rows)
+        if (column := self.columns.get(field)) is not None:
+            codes = column.codes[rows]
+            own = iter(column.cells.take(rows[codes < 0]).tolist())
+            texts = [
+                column.terms[code].text if code >= 0 else _own_text(next(own))
+                for code in codes.tolist()
+            ]
+        if field == "id" and None in texts:
+            parts = (self.places.origin, self.places.offset, self.places.index)
+            places = zip(texts, *(part[rows].tolist() for part in parts), strict=True)
+            return [text or f"{o}-{n}" + (f"-{i}" if i else "") for text, o, n, i in places]
+        return texts
+
+    def series(self, field: str, rows: Ints) -> "pl.Series":
+        """The same as `column`, for many rows, without a Python string for each."""
+        import polars as pl
+
+        column = self.columns.get(field)
+        if field == "id" and column is None and not self.places.index.any():
+            parts = pl.DataFrame([self.places.origin[rows], self.places.offset[rows]], orient="col")
+            return parts.select(pl.concat_str(pl.all(), separator="-").alias(field)).to_series()
+        own = _own_series(column.cells, rows) if column and not column.terms else None
+        if own is not None:
+            return own.alias(field)
+        if field == "id":
+            return pl.Series(field, self.column(field, rows), pl.String)
+        codes, firsts = distinct(column.keys[rows] if column else np.zeros(len(rows), np.uint64))
+        return pl.Series(field, self.column(field, rows[firsts]), pl.String).gather(codes)
+
+
+def _own_text(value: Any) -> str | None:
+    return None if value is None else trimmed(str(value)) or None
+
+
+def _own_series(cells: Cells, rows: Ints) -> "pl.Series | None":
+    """The cells as text, if they are all integers, or all text that needs no trimming."""
+    import polars as pl
+
+    kind, value = cells.kind[rows], cells.value[rows]
+    if (kind == INTEGER).all():
+        return pl.Series(value).cast(pl.String)
+    start, size = value >> SIZE_BITS, value & SIZE_MASK
+    if not ((kind == TEXT).all() and size.all()):
+        return None
+    if min(cells.data[start].min(), cells.data[start + size - 1].min()) <= 32:
+        return None
+    buffer = pl.lit(pl.Series([cells.buffer])).first()  # A plain literal would be copied about.
+    spans = buffer.bin.slice(pl.lit(pl.Series(start)), pl.lit(pl.Series(size)))
+    return pl.select(spans.cast(pl.String)).to_series()
