@@ -1,8 +1,10 @@
 """How fast `fraud-worker backtest` is, and how it grows. Prints Markdown.
 
-    python -m benchmarks.backtest [--rows 10000 10000000] [--growth 1000000] [--handbook DIR]
+    python -m benchmarks.backtest [--rows N...] [--sources KIND...] [--growth N] [--handbook DIR]
 
 Every figure is of a whole process, imports and outputs included, with kernels already compiled.
+Without `--rows`, every source is raced on 10,000 rows, Parquet on ten million and the others on
+one million. `--rows 10000000` races them all at full size, which takes about a quarter of an hour.
 """
 
 import argparse
@@ -21,6 +23,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 SOURCES = ("parquet", "csv", "jsonl", "topic")
+USUAL_RACES = {10_000: SOURCES, 1_000_000: SOURCES[1:], 10_000_000: SOURCES[:1]}
 EVENTS_A_CARD_DAY = 2.5
 
 
@@ -97,20 +100,19 @@ def race(folder: Path, rows: int, source: str, servers: str) -> tuple[Cost, Cost
     return costs
 
 
-def against_the_peer(folder: Path, sizes: list[int], sources: list[str]) -> None:
+def against_the_peer(folder: Path, races: list[tuple[int, str]]) -> None:
     print("| Source | Rows | Seconds | CPU s | Peak MB | Peer: seconds | CPU s | Peak MB | Times |")
     print("|---" + "|--:" * 8 + "|")
     with ExitStack() as stack:
         servers = ""
-        if "topic" in sources:
+        if any(source == "topic" for _, source in races):
             from tests.servers import KafkaServer
 
             servers = stack.enter_context(KafkaServer(quick_start=False)).bootstrap_servers
-        for rows in sizes:
-            for source in sources:
-                us, peer = race(folder, rows, source, servers)
-                times = peer.wall_s / us.wall_s
-                print(f"| {source} | {rows:,} | {us} | {peer} | {times:.1f} |", flush=True)
+        for rows, source in races:
+            us, peer = race(folder, rows, source, servers)
+            times = peer.wall_s / us.wall_s
+            print(f"| {source} | {rows:,} | {us} | {peer} | {times:.1f} |", flush=True)
 
 
 def growth(folder: Path, rows: int) -> None:
@@ -139,18 +141,20 @@ def handbook(folder: Path, data: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rows", type=int, nargs="*", default=[10_000, 10_000_000])
+    parser.add_argument("--rows", type=int, nargs="*")
     parser.add_argument("--sources", nargs="+", choices=SOURCES, default=SOURCES)
-    parser.add_argument("--growth", type=int, default=1_000_000, help="the smaller size; 0 skips")
+    parser.add_argument("--growth", type=int, default=500_000, help="the smaller size; 0 skips")
     parser.add_argument("--handbook", type=Path, help="holds handbook.parquet and handbook.toml")
     options = parser.parse_args()
+    sizes = USUAL_RACES if options.rows is None else dict.fromkeys(options.rows, SOURCES)
+    races = [(rows, it) for rows, kinds in sizes.items() for it in kinds if it in options.sources]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for suffix in ("parquet", "jsonl"):  # Compile the kernels.
             simulate(str(folder / f"first.{suffix}"), 10_000, cards=200)
             ours(folder, folder / f"first.{suffix}")
-        if options.rows:
-            against_the_peer(folder, options.rows, options.sources)
+        if races:
+            against_the_peer(folder, races)
         if options.growth:
             growth(folder, options.growth)
         if options.handbook:

@@ -3,9 +3,11 @@
     python -m benchmarks.backtest_peer OUT FILE
     python -m benchmarks.backtest_peer OUT TOPIC BOOTSTRAP_SERVERS
 
-It has vectorised card, merchant and category features without look-ahead, a daily refit on a
-sample of the last 30 days, scores as Parquet, alerts as JSON Lines and two metrics. It leaves out
-input checks, repeats, travel speed, reasons, cases, baselines and the report.
+It drops repeated ids and has 15 vectorised features without look-ahead: amounts against the card,
+merchant and category, rarities, bursts, declines and travel speed. It refits daily on a sample of
+the last 30 days, and writes scores as Parquet, alerts as JSON Lines and two metrics. It holds all
+the input in memory. It leaves out input checks, card-number checks, the further features of our
+ranker, a card's memory of recent risk, reasons, cases, baselines, daily metrics and the report.
 """
 
 import io
@@ -66,8 +68,17 @@ def recent_sum(values: np.ndarray, groups: np.ndarray, seconds: np.ndarray, wind
     return sums
 
 
+def rarity(values: np.ndarray, groups: np.ndarray) -> pd.Series:
+    """One over the share of the group's events so far that have this value."""
+    rows = pd.Series(groups.astype(np.int64) * (values.max() + 2) + values)
+    same, every = (rows.groupby(keys, sort=False).cumcount() + 1 for keys in (rows, groups))
+    return every / same
+
+
 def features(events: pd.DataFrame, seconds: np.ndarray) -> np.ndarray:
-    card, merchant, category = (events[n].factorize()[0] for n in ("card", "merchant", "category"))
+    names = ("card", "merchant", "category", "country", "bin")
+    card, merchant, category, country, issuer = (events[name].factorize()[0] for name in names)
+    moved = events[["lat", "lon"]].assign(s=seconds).groupby(card, sort=False).diff()
     amount, ones = events["amount"].astype(float), np.ones(len(events))
     usual = earlier_mean(amount, card)
     spread = np.sqrt((earlier_mean(amount**2, card) - usual**2).clip(lower=0))
@@ -81,8 +92,12 @@ def features(events: pd.DataFrame, seconds: np.ndarray) -> np.ndarray:
         recent_sum(amount.to_numpy(), card, seconds, DAY_S) / usual,
         recent_sum(1 - events["approved"].to_numpy(float), card, seconds, 3600),
         recent_sum(ones, merchant, seconds, 3600),
-        pd.Series(seconds).groupby(card, sort=False).diff(),
-        seconds % DAY_S,
+        recent_sum(ones, issuer, seconds, 3600),
+        rarity(category, card),
+        rarity(country, card),
+        rarity(seconds % DAY_S // 3600, card),
+        np.hypot(moved["lat"], moved["lon"]) / (moved["s"] + 60),
+        moved["s"],
     ]
     return np.nan_to_num(np.column_stack(columns).astype(np.float32), posinf=0, neginf=0)
 
@@ -103,6 +118,7 @@ def replay(rows: np.ndarray, seconds: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 def main(out: str, source: str, servers: str = "") -> None:
     events = read_topic(source, servers) if servers else read_file(Path(source))
+    events = events.drop_duplicates("id", ignore_index=True)
     events["time"] = pd.to_datetime(events["time"], utc=True, format="ISO8601")
     if not events["time"].is_monotonic_increasing:
         events = events.sort_values("time", kind="stable", ignore_index=True)
