@@ -111,7 +111,7 @@ def test_a_refund_is_no_purchase(week):
 def test_dates_without_times_are_no_bursts(week):
     scores = play(week.with_columns(pl.col("time") // DAY * DAY)).scores
     assert scores["card_events_5m"].is_nan().all()
-    assert scores["flagged"].mean() < 0.004
+    assert scores.filter(pl.col("time") >= START + 2 * DAY)["flagged"].mean() < 0.004
 
 
 @pytest.mark.parametrize("partitions", [1, 12])

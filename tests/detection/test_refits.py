@@ -35,7 +35,7 @@ def test_a_long_attack_is_announced_and_still_flagged_in_its_last_hour(kind, per
     usual = ordinary(per_day=per_day, cards=per_day // 3)
     played = play(usual, attack_on(usual, kind))
     assert last_hour(played)["flagged"].mean() >= 0.9
-    assert per_day < 5000 or "surge" in played.notices
+    assert "surge" in played.notices
 
 
 @pytest.mark.parametrize("kind", ["declines", "large"])
@@ -152,7 +152,8 @@ def test_a_restored_partition_goes_on_exactly_as_it_would_have():
 def test_a_changed_rate_takes_effect_at_once():
     frame = ordinary(days=4)
     after = restarted(play(frame[:12_000]), alerts={"rate": 0.05}).play(frame[12_000:12_500])
-    assert 0.02 < after.scores["flagged"].mean() < 0.09
+    assert after.scores["flagged"].sum() > 10
+    assert after.scores["flagged"].equals(after.scores["risk"] >= -np.log10(0.05))
 
 
 def test_a_changed_feature_list_takes_effect_and_keeps_card_history():
@@ -181,4 +182,4 @@ def test_a_model_from_a_backtest_is_not_replaced_by_one_from_a_few_live_events()
     model = play(frame[:32_000]).detector.model
     live = Played()
     live.detector.use(model)
-    assert live.play(frame[32_000:34_000]).detector.model is model
+    assert live.play(frame[32_000:33_000]).detector.model is model

@@ -13,8 +13,8 @@ from worker.detection.tally import ELEVATED_SHARE, Window
 
 NEVER = -(2**62)
 
-_SURGE_ROWS = 20
-_SURGE_SHARE = 0.02
+_SURGES = ((20, 0.02), (6, 0.1))
+"""Rare events and their share of a slice that make it a surge: in busy traffic, and in thin."""
 _RECURRENCES = np.array([day * SLICES_A_DAY + off for day in (-7, -1, 1, 7) for off in (-1, 0, 1)])
 _SHIFT_STEP = SLICES_A_DAY // 4
 _SHIFT_STEPS = 5
@@ -28,7 +28,8 @@ def surges(windows: Sequence[Window]) -> Ints:
     tally = np.concatenate([window.tally for window in windows])
     slices, which = np.unique(tally["slice"], return_inverse=True)
     rare, judged = np.bincount(which, tally["rare"]), np.bincount(which, tally["judged"])
-    surging: Ints = slices[(rare >= _SURGE_ROWS) & (rare > _SURGE_SHARE * judged)]
+    tests = [(rare >= rows) & (rare > share * judged) for rows, share in _SURGES]
+    surging: Ints = slices[np.any(tests, axis=0)]
     return surging
 
 

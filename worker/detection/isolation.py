@@ -108,7 +108,7 @@ def _latest_days(sample: Rows) -> Bools:
     """About the last fifth of the sample, in whole days so that no time of day is favoured."""
     slices = sample.notes["slice"]
     days = max(round(np.ptp(slices) / SLICES_A_DAY / 5), 1)
-    latest: Bools = slices > slices.max() - days * SLICES_A_DAY
+    latest: Bools = slices >= slices.max() - days * SLICES_A_DAY
     return latest
 
 

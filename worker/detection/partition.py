@@ -36,8 +36,8 @@ class PartitionState:
         self._slice_s = settings.forest.window / SLICES
         self._clock = np.zeros(1, CLOCK)
         self._tally = tally.new_tally()
-        # Twice its share, since the busiest partition sets how thinly all are sampled.
-        self._reservoir = Reservoir(min(2 * size // partition_count, size))
+        # More than its share, since the busiest partition sets how thinly all are sampled.
+        self._reservoir = Reservoir(min(3 * size // (2 * partition_count), size))
         self.profiles = Profiles(share(history.max_cards), history.idle_expiry)
         self.cases = Cases(share(history.max_cards), settings.alerts.case_gap)
         self.recent = Ledger(share(history.recent_events))

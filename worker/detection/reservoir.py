@@ -80,6 +80,6 @@ class Reservoir:
         self._today = now // SLICES_A_DAY
         todays = kept.notes["slice"] // SLICES_A_DAY == self._today
         self._cutoff = cutoff(kept.notes["priority"][todays], self.size)
-        capacity = len(kept) + max(len(kept), self.size, spare)
+        capacity = len(kept) + max(len(kept) // 2, self.size // 2, spare)
         self._buffer, self._count = Rows.zeros(capacity, kept.given_names), 0
         self._append(kept)

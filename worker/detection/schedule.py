@@ -10,7 +10,6 @@ from worker.detection.model import Model
 from worker.detection.partition import PartitionState
 from worker.detection.reservoir import SLICES_A_DAY
 from worker.detection.tally import Window
-from worker.detection.training import LEAST_ROWS
 
 WARM_UP_EVENTS = 1000
 _SLOW_WARM_UP_EVENTS = 256
@@ -38,6 +37,10 @@ class Schedule:
     def overdue(self) -> bool:
         return self.due and self._fresh >= _OVERDUE * self._interval
 
+    @property
+    def _review_gap(self) -> int:
+        return min(self._interval // _REVIEWS_A_REFIT, _LONGEST_REVIEW)
+
     def count(self, events: int) -> bool:
         """True when it is time for a review."""
         self._fresh += events
@@ -49,7 +52,7 @@ class Schedule:
         self._hurried = _HURRIED_REFITS
 
     def restart(self) -> None:
-        self.due, self._fresh, self.until_review = False, 0, LEAST_ROWS
+        self.due, self._fresh, self.until_review = False, 0, self._review_gap
         self._hurried = max(self._hurried - 1, 0)
 
     def review(
@@ -68,9 +71,7 @@ class Schedule:
         # A model from a backtest isn't replaced by one fitted to the first few live events.
         events = max(own - self._fresh, facts.window_events * share)
         self._interval = max(int(_FRESH_SHARE * events), _LEAST_FRESH)
-        self.until_review = min(
-            max(self._interval // _REVIEWS_A_REFIT, LEAST_ROWS), _LONGEST_REVIEW
-        )
+        self.until_review = self._review_gap
         age_s = max(state.time for state in states) - facts.trained_through
         self.due |= (
             self._fresh >= self._interval - self.until_review // 2
@@ -78,6 +79,10 @@ class Schedule:
             or (age_s >= _STALE_SLICES * self._slice_s and own >= min(facts.sample_rows, events))
             or guard.has_shifted(windows, facts.changed_at)
         )
+        if self.due:
+            # A live worker may take its time over the fit. Nothing changes until it is overdue.
+            self.until_review = max(self.until_review, _OVERDUE * self._interval - self._fresh)
+            self.until_review = min(self.until_review, _LONGEST_REVIEW)
 
     def review_labels(self, states: Collection[PartitionState], model: Model | None) -> None:
         counts = {key: counts for state in states for key, counts in state.label_counts.items()}
