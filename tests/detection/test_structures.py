@@ -32,6 +32,14 @@ def test_a_table_counts_as_a_dictionary_with_expiry_would(batches):
             assert table.records["count"][slot] == model[key][0]
 
 
+def test_a_table_holds_little_more_than_its_live_records():
+    table = Table(record(), limit=10**6, idle_s=40)
+    keys = np.random.default_rng(0).integers(1, 2**63, 50_000, np.uint64)
+    for now, part in enumerate(np.split(keys, 500)):
+        table.slots(part, np.full(100, float(now)))
+        assert len(table) <= 5300
+
+
 def test_a_full_table_drops_the_least_recently_touched():
     table = Table(record(), limit=1000)
     keys = np.random.default_rng(0).integers(1, 2**63, 20_000, np.uint64)

@@ -10,6 +10,8 @@ from worker.compiled import inlined, kernel
 
 ABSENT = -1
 _KEPT_WHEN_FULL = 0.9
+_SWEEPS = 4
+"""How often in `idle_s` the room of idle records is taken back."""
 
 
 def record(*fields: tuple[Any, ...]) -> np.dtype[np.void]:
@@ -33,6 +35,7 @@ class Table:
     def __init__(self, dtype: np.dtype[np.void], limit: int, idle_s: float = np.inf) -> None:
         self._limit = limit
         self._idle_s = idle_s
+        self._swept_at = 0.0
         self.load(np.zeros(0, dtype))
 
     def __len__(self) -> int:
@@ -62,18 +65,22 @@ class Table:
     def slots(self, keys: Keys, now: Floats) -> Ints:
         """The slot of each key, made if need be. Key 0 gets ABSENT."""
         is_full = self._count + len(keys) > len(self.records) or self._count > self._limit
-        if is_full and len(keys):
+        if len(keys) and (is_full or now[0] - self._swept_at > self._idle_s / _SWEEPS):
             self._make_room(len(keys), now[0])
         slots, self._count = _claim(self._index, self._words, self._count, keys, now, self._idle_s)
         return slots
 
     def _make_room(self, incoming: int, now: float) -> None:
+        self._swept_at = now
         touched = self.used["touched"]
         alive = np.flatnonzero(now - touched <= self._idle_s)
         if len(alive) > self._limit:
             by_age = alive[np.argsort(touched[alive], kind="stable")]
             alive = np.sort(by_age[-int(self._limit * _KEPT_WHEN_FULL) :])
-        self.load(self.used if len(alive) == self._count else self.used.take(alive), 2 * incoming)
+        if len(alive) < self._count:
+            self.load(self.used.take(alive), 2 * incoming)
+        elif self._count + incoming > len(self.records):
+            self.load(self.used, 2 * incoming)
 
 
 @inlined
