@@ -53,8 +53,8 @@ class Intake:
 
     def lacking(self, settings: InputSettings) -> list[str]:
         """The card and the mapped fields, if no event has had them."""
-        expected = (name for name in self._unseen if name == "card" or settings.is_mapped(name))
-        return sorted(expected) if self.events else []
+        wanted = (name for name in sorted(self._unseen) if settings.parts(name) and self.events)
+        return [name for name in wanted if name == "card" or settings.is_mapped(name)]
 
     def reject(self, faults: list[Fault]) -> None:
         self.rejected.update(cause for _, cause, _ in faults)
