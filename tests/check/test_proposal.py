@@ -44,6 +44,12 @@ def test_a_time_of_day_is_joined_to_its_date():
     assert pasted([row], tabular=True) == {"time": ["Date", "Time"], "amount": "Value"}
 
 
+def test_a_statements_credits_are_skipped():
+    statement = [{"Debit": "1.50", "Credit": None}, {"Debit": None, "Credit": "9"}]
+    decoded = decode(*statement, **pasted(statement, tabular=True))
+    assert (len(decoded.events), decoded.skipped, decoded.rejected) == (1, {"filtered": 1}, [])
+
+
 def test_unknown_names_are_listed_without_any_value():
     text = propose([{"f": {"2": "4111111111111111"}, "4111111111111111": 1}], tabular=False).toml()
     assert "input.function: f.2" in text

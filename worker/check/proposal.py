@@ -60,6 +60,8 @@ def propose(records: list[Any], *, tabular: bool) -> Proposal | None:
     if amount := paths.get("amount"):
         schema = records[0].get("schema") if isinstance(records[0], dict) else None
         _add_amount(proposal, columns[amount], declared_scale(schema, amount[-1]))
+        if words(amount) == "debit" and len(columns[amount]) < len(records):
+            proposal.settings["skip"] = {path_of(amount): ""}
     _add_features(proposal, paths, columns)
     if not tabular:
         proposal.hints += _filters(columns_of(records), proposal.settings.get("events", ""))
