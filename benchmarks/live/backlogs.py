@@ -59,10 +59,12 @@ def cards(bench: Bench) -> Iterator[Row]:
 
 
 def memory(bench: Bench) -> Iterator[Row]:
-    with bench.rig() as rig:
+    """A snapshot sets the peak, and by default none would fall due in so short a run."""
+    with bench.rig(1, {"redis.snapshot_every": 1}) as rig:
         rig.send(records_of(simulate(bench.events, cards=100_000)))
         drain = bench.drain(rig)
-        work = "Peak memory with 100,000 cards under a backlog"
+        saves = len(rig.processes[-1].events("partition_saved"))
+        work = f"Peak memory with 100,000 cards under a backlog, across {saves} snapshots"
         yield limit_row(work, round(drain.peak_mb), 600, "MB", f"at {drain.rate:,.0f}/s")
 
 

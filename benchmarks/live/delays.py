@@ -59,26 +59,29 @@ def latency(bench: Bench) -> Iterator[Row]:
             bare = delays_ms(rig, live, rate)
             assert rig.processes[-1].stop()["records"] == len(live)
         with bench.rig(1, overrides) as rig:
-            ours, notes = _our_delays(bench, rig, past, live, rate)
+            ours, notes, cpu_s = _our_delays(bench, rig, past, live, rate)
         (median, p99), (bare_median, bare_p99) = (
             np.percentile(it, [50, 99]) for it in (ours, bare)
         )
         work = f"p99 to a committed alert at {rate:,}/s (median {median:.0f} ms, {notes})"
         compared = f"copy loop {bare_p99:.0f} ms (median {bare_median:.0f})"
-        yield limit_row(work, round(p99), round(max(2 * bare_p99, 50)), "ms", compared)
+        row = limit_row(work, round(p99), round(max(2 * bare_p99, 50)), "ms", compared)
+        yield row._replace(cpu=f"{cpu_s / len(live) * 1e6:.0f}")
 
 
 def _our_delays(
     bench: Bench, rig: Rig, past: list[Record], live: list[Record], rate: int
-) -> tuple[Floats, str]:
+) -> tuple[Floats, str, float]:
     rig.send(past)
     worker = bench.ours(rig)
     rig.drain(600)
     earlier_alerts = len(rig.alerts())
     before = [len(worker.events(name)) for name in ("model_serving", "partition_saved")]
+    cpu_before_s = worker.cpu_s()
     delays = delays_ms(rig, live, rate)
+    cpu_s = worker.cpu_s() - cpu_before_s
     refits = len(worker.events("model_serving")) - before[0]
     snapshots = len(worker.events("partition_saved")) - before[1]
     assert rig.committed() == rig.ends(), "the worker fell behind"
     assert worker.stop()["flagged"] - earlier_alerts >= len(delays) > 0
-    return delays, f"{len(delays)} alerts, {refits} refits, {snapshots} snapshots"
+    return delays, f"{len(delays)} alerts, {refits} refits, {snapshots} snapshots", cpu_s

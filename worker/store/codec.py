@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -29,10 +29,15 @@ class Damaged(Exception):
 
 def seal(parts: Sequence[bytes | Bytes]) -> Bytes:
     """Join the parts behind the format and checksum. Large parts don't hold up other threads."""
-    line = b"00000000 fraud-worker %09d\n" % FORMAT
-    sealed = np.concatenate([np.frombuffer(part, np.uint8) for part in (line, *parts)])
-    sealed.data[:_CHECKSUM_SIZE] = b"%08x" % zlib.crc32(sealed.data[_CHECKSUM_SIZE:])
-    return sealed
+    return np.concatenate(_sealed_parts(parts))
+
+
+def _sealed_parts(parts: Sequence[bytes | Bytes]) -> list[Bytes]:
+    covered = [np.frombuffer(it, np.uint8) for it in (b" fraud-worker %09d\n" % FORMAT, *parts)]
+    checksum = 0
+    for part in covered:
+        checksum = zlib.crc32(part.data, checksum)
+    return [np.frombuffer(b"%08x" % checksum, np.uint8), *covered]
 
 
 def unseal(chunks: Sequence[bytes]) -> Bytes:
@@ -51,13 +56,28 @@ def unseal(chunks: Sequence[bytes]) -> Bytes:
 
 def encode(arrays: Arrays) -> Bytes:
     """The size of a JSON index, the index, then each array's memory; all aligned and sealed."""
+    return np.concatenate(encoded_parts(arrays))
+
+
+def encoded_parts(arrays: Arrays) -> list[Bytes]:
+    """What `encode` joins. They share the arrays' memory."""
     index = msgspec.json.encode(
         [(name, _describe(array.dtype), array.shape) for name, array in arrays.items()]
     )
     parts: list[bytes | Bytes] = [b"%015d\n" % len(index), index, _padding(len(index))]
     for array in arrays.values():
         parts += [np.ascontiguousarray(array).reshape(-1).view(np.uint8), _padding(array.nbytes)]
-    return seal(parts)
+    return _sealed_parts(parts)
+
+
+def cut(parts: Sequence[Bytes], size: int) -> Iterator[Bytes]:
+    """The parts end to end, in chunks of `size` bytes. Only one chunk is copied at a time."""
+    starts = np.cumsum([0, *map(len, parts)]).tolist()
+    for first in range(0, starts[-1], size):
+        spans = zip(parts, starts, strict=False)
+        yield np.concatenate(
+            [part[max(first - at, 0) : max(first + size - at, 0)] for part, at in spans]
+        )
 
 
 def decode(chunks: Sequence[bytes]) -> Arrays:

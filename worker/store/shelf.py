@@ -10,7 +10,7 @@ import msgspec
 from redis import Redis
 
 from worker.arrays import Arrays
-from worker.store.codec import Damaged, decode, encode, seal, unseal
+from worker.store.codec import Damaged, cut, decode, encoded_parts, seal, unseal
 from worker.store.connection import StoreUnavailable, reaching
 
 CHUNK_SIZE = 2**20
@@ -63,13 +63,13 @@ class Shelf:
         place: Callable[[Manifest, Entry], Manifest | None],
     ) -> Manifest | None:
         """Store a value, if `place` gives a manifest that lists it. See `change`."""
-        data = encode(arrays).data
-        entry = Entry(secrets.token_hex(8), len(data), time.time(), about)
+        parts = encoded_parts(arrays)
+        entry = Entry(secrets.token_hex(8), sum(map(len, parts)), time.time(), about)
         keys = self._chunk_keys(entry)
         try:
             with reaching(self._redis):
-                for key, start in zip(keys, range(0, len(data), CHUNK_SIZE), strict=True):
-                    self._redis.set(key, data[start : start + CHUNK_SIZE], ex=_UNLISTED_S)
+                for key, chunk in zip(keys, cut(parts, CHUNK_SIZE), strict=True):
+                    self._redis.set(key, chunk.data, ex=_UNLISTED_S)
             return self.change(lambda manifest: place(manifest, entry))
         finally:
             # Ask, since a swap whose answer was lost may have happened.
