@@ -122,6 +122,11 @@ def require_topics(settings: Settings, *topics: str) -> dict[str, int]:
     return {name: len(topic.partitions) for name, topic in found.items()}
 
 
+def _is_refusal(fault: KafkaError) -> bool:
+    """Under TLS 1.3 a broker refuses our certificate after the handshake, as a transport error."""
+    return fault.code() in _REFUSALS or "SSL alert" in fault.str()
+
+
 def _describe(client: Producer, topic: str, settings: Settings, faults: list[KafkaError]) -> Any:
     """The topic's metadata. `faults` is where the client's error callback puts its errors."""
     deadline = time.monotonic() + settings.kafka.connect_timeout
@@ -135,7 +140,7 @@ def _describe(client: Producer, topic: str, settings: Settings, faults: list[Kaf
         except KafkaException:
             wait_s *= 2
             client.poll(0)
-        if refusal := next((fault for fault in faults if fault.code() in _REFUSALS), None):
+        if refusal := next(filter(_is_refusal, faults), None):
             raise SetupError(f"Kafka refused the connection; check kafka.client: {refusal.str()}")
     causes = [fault.str() for fault in faults if fault.code() != KafkaError._ALL_BROKERS_DOWN]
     silence = "no answer; if it needs TLS or a login, set security.protocol in kafka.client"

@@ -5,6 +5,7 @@ import pytest
 from tests.stream.rig import Rig
 from tests.stream.traffic import changed, traffic, trained_model
 from worker.errors import SetupError
+from worker.store.model_file import write_model
 from worker.stream.inquiry import parse_alerts
 
 HOSTILE = "big\x1b[2J"
@@ -46,6 +47,14 @@ def test_an_edited_alert_is_not_reproduced(rig, alerts, tmp_path):
     (tmp_path / "a.json").write_text(json.dumps([edited, alerts[1]], indent=2), "utf-16")
     reports = explained(rig, str(tmp_path / "a.json"), status=1)
     assert [report["reproduced"] for report in reports] == [False, True]
+
+
+def test_an_alert_whose_model_is_gone_is_explained_from_an_exported_file(rig, alerts, tmp_path):
+    elsewhere, alert = {"name": f"{rig.name}-other"}, json.dumps(alerts[0])
+    done = rig.command("model", "explain", "-", stdin=alert, overrides=elsewhere)
+    assert (done.returncode, "give --model FILE" in done.stderr) == (2, True)
+    write_model(rig.models.named(alerts[0]["model"]), tmp_path / "a")
+    assert explained(rig, "-", "--model", str(tmp_path / "a"), stdin=alert)[0]["reproduced"]
 
 
 def test_an_alert_is_found_by_its_id_and_can_be_judged_by_another_model(rig, alerts):

@@ -30,7 +30,7 @@ def test_every_command_works_with_only_the_documented_permissions(
     succeed("send", str(tmp_path / "a.jsonl"))
     rekey = rig.start("rekey", source, overrides=as_kafka_user("rekey"))
     succeed("feedback", "tx_5", "--fraud")
-    until(lambda: sum(rig.ends()) > 3001 or not rekey.alive, "the copy")
+    until(lambda: len(rig.read(rig.input, 2)) == 3001 or not rekey.alive, "the copy")
     assert rekey.alive, rekey.text
     rekey.kill()
     rig.send([(b"tok", b"not json")])

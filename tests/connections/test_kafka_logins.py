@@ -121,7 +121,9 @@ def test_wrong_certificates_are_named(as_kafka_user, mutual, certificates, stran
     assert "verify failed" in refusal(login | {"kafka.client.ssl.ca.location": str(strangers.ca)})
     by_name = login["kafka.bootstrap_servers"].replace("127.0.0.1", "localhost")
     assert "verify failed" in refusal(login | {"kafka.bootstrap_servers": by_name})
-    assert "certificate" in refusal(mutual(strangers.client))
+    line = refusal(mutual(strangers.client))
+    assert "refused the connection" in line
+    assert "certificate" in line
     assert "ssl.certificate.location" in refusal(mutual(tmp_path / "absent.pem"))
 
 

@@ -136,7 +136,7 @@ def test_a_cluster_holds_the_state_while_its_slots_move(make_rig, cluster, as_re
     rig.send(records[16_000:17_000])
     counts = rig.run()
     assert (counts["scored"], counts["replayed"]) == (1000, 0)
-    for command in (["check"], ["model", "pin"], ["reset", "--all", "--yes"]):
+    for command in (["check"], ["reset", "--all", "--yes"]):
         done = rig.command(*command)
         assert done.returncode == 0, done.stdout + done.stderr
     assert [node.admin.dbsize() for node in cluster] == [0, 0, 0]

@@ -1,8 +1,10 @@
 import pytest
+from redis import Redis
 
 from tests.servers import RedisServer, free_port
 from tests.stream.rig import until
 from tests.stream.traffic import detector_after, traffic, trained_model
+from worker.errors import SetupError
 from worker.store.connection import connect
 from worker.store.deployment import exchange_sightings, forget, ranker_lease
 from worker.store.models import Models
@@ -48,7 +50,9 @@ def test_no_command_crosses_slots_in_cluster_mode(settings, detector):
     """A cluster of one node refuses mixed slots as a larger one does."""
     with RedisServer("--cluster-enabled", "yes", "--cluster-port", free_port()) as server:
         settings = type(settings)(redis={"url": server.url})
-        redis = connect(settings)
+        with pytest.raises(SetupError, match="slots"):
+            connect(settings)
+        redis = Redis.from_url(server.url)
         redis.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
         until(lambda: "state:ok" in str(redis.execute_command("CLUSTER", "INFO")))
         saved, models = SavedPartitions(redis, settings), Models(redis, settings)

@@ -4,7 +4,7 @@ import json
 import sys
 import time
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from os.path import isfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -54,10 +54,10 @@ def explain(
     settings = settings_from(config, sets, kafka=kafka, redis=redis)
     from worker.store.models import open_model
 
-    opened = cache(lambda name: open_model(settings, name))
+    chosen = open_model(settings, model) if model else None
+    own = cache(partial(_stored, settings))
     reports = [
-        _of_alert(alert, opened(name) if (name := model or alert.model) else None)
-        for alert in _alerts(settings, subject)
+        _of_alert(alert, chosen or own(alert.model)) for alert in _alerts(settings, subject)
     ] or [_of_event(settings, subject, partition)]
     for report in reports:
         print(json.dumps(report)) if as_json else _show(report)
@@ -87,6 +87,21 @@ def _start_of(path: Path) -> bytes:
             return file.read(_LARGEST + 1)
     except OSError as error:
         raise SetupError(f"Can't read {path}: {error.strerror}.") from None
+
+
+def _stored(settings: "Settings", name: str | None) -> "Model | None":
+    from worker.store.connection import connect
+    from worker.store.models import Models
+
+    if name is None:
+        return None
+    models = Models(connect(settings), settings)
+    if name not in models.catalog().entries:
+        raise SetupError(
+            f"The deployment {settings.name} doesn't have the alert's model, {name[:40]}; it keeps "
+            "only the last redis.keep_models. If you exported that model, give --model FILE."
+        )
+    return models.named(name)
 
 
 def _of_alert(alert: "Alert", model: "Model | None") -> Report:

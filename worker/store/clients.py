@@ -38,7 +38,7 @@ def client_for(settings: RedisSettings) -> Redis:
         return redis
     redis.close()
     options.pop("db", None)
-    return cast(Redis, RedisCluster(**options, require_full_coverage=False))
+    return cast(Redis, RedisCluster(**options))
 
 
 def _options(settings: RedisSettings) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from worker.arrays import Arrays
 from worker.store.codec import Damaged, cut, decode, encoded_parts, seal, unseal
 from worker.store.connection import StoreUnavailable, reaching
 
-CHUNK_SIZE = 2**20
+# With Redis's own header, a whole MiB would fall into an allocation that is a quarter larger.
+CHUNK_SIZE = 2**20 - 64
 
 # Chunks expire until a manifest lists them, so a writer that dies leaves nothing for long.
 _UNLISTED_S = 600
