@@ -1,7 +1,8 @@
 """Run `fraud-worker run` and its peers side by side, on an Apache Kafka and a Redis of their own.
 
 Run `python -m benchmarks.live` from the checkout, on Linux. Every backlog is timed from outside,
-from the assignment of partitions until the group has committed the last record.
+from the assignment of partitions until the group has committed the last record. The worker
+saves a snapshot each minute, so a backlog that is drained sooner includes none.
 
 Quix Streams pins an older confluent-kafka than ours, so it needs an environment of its own:
 
@@ -12,7 +13,11 @@ Quix Streams pins an older confluent-kafka than ours, so it needs an environment
 import argparse
 import os
 import tempfile
+import traceback
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+from redis import Redis
 
 from benchmarks.live import backlogs, delays, restarts, soak, table
 from benchmarks.live.bench import Bench
@@ -50,6 +55,18 @@ def options() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def measure(bench: Bench, names: Iterable[str], failed: list[str]) -> Iterator[table.Row]:
+    """A part whose checks fail is added to `failed`, and the others still run."""
+    for name in names:
+        try:
+            yield from PARTS[name](bench)
+        except AssertionError:
+            traceback.print_exc()
+            failed.append(name)
+            yield table.Row(name, "**failed**")
+        Redis.from_url(bench.redis.url).flushall()
+
+
 def main() -> None:
     given = options()
     logs = Path(tempfile.mkdtemp(prefix="fraud-worker-live-"))
@@ -63,9 +80,11 @@ def main() -> None:
             print_table("Memory over a long run", soak.HEADER, soak.soak(bench, given.soak))
             return
         bench.warm_up()
-        rows = (row for name in given.only or PARTS for row in PARTS[name](bench))
+        rows = measure(bench, given.only or PARTS, failed := [])
         cores = len(os.sched_getaffinity(0))
         print_table(f"Workers, servers and the sender share {cores} cores", table.HEADER, rows)
+    if failed:
+        raise SystemExit(f"These parts failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":
