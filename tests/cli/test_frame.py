@@ -55,10 +55,10 @@ def test_flags_beat_the_environment_which_beats_the_file(tmp_path, monkeypatch):
 
 
 def test_set_takes_lists_numeric_names_and_dotted_client_properties():
-    sets = ["name=007", 'input.features=["a", "b"]', "kafka.client.sasl.password=a=b"]
+    sets = ["name=007", 'input.features=["a", "b"]', "kafka.client.client.rack=a=b"]
     settings = settings_from(None, sets)
     assert (settings.name, settings.input.features) == ("007", ("a", "b"))
-    assert settings.kafka.client == {"sasl.password": "a=b"}
+    assert settings.kafka.client == {"client.rack": "a=b"}
 
 
 @pytest.mark.parametrize(

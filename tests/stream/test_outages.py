@@ -30,7 +30,7 @@ def test_scoring_goes_on_without_redis_and_refills_it_when_it_is_back(make_rig, 
     rig.drain()
     assert logs("redis_unavailable")
     own_redis.start()
-    until(lambda: list(worker.status.unsaved_since.values()) == [None, None])
+    until(lambda: len({line["partition"] for line in logs("partition_saved")}) == 2)
     assert worker.stop()["scored"] == 10_000
     assert rig.models.catalog().pinned == trained_model().name
     rig.send(traffic(30_000)[10_000:15_000])
