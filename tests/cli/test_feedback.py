@@ -2,10 +2,12 @@ import json
 
 import pytest
 
+from tests.events.decoding import decode
 from worker.errors import SetupError
 from worker.events.cards import CardNames
 from worker.settings.input import InputSettings
 from worker.stream.verdict_file import read_verdicts
+from worker.stream.verdicts import Verdict
 
 NUMBER = "4111 1111 1111 1111"
 
@@ -23,6 +25,19 @@ def test_a_card_number_is_hashed_before_it_is_published_and_refused_without_a_se
     assert (verdict["id"], verdict["fraud"], verdict["source"]) == ("tx_1", True, "chargeback")
     assert cards.key(verdict["card"]) == cards.key(NUMBER)
     assert b"4111" not in record.value()
+
+
+def test_a_verdict_finds_an_id_and_a_merchant_that_pass_for_card_numbers(rig, kafka):
+    kafka.create_topic(rig.feedback_topic)
+    assert rig.command("feedback", NUMBER, "--fraud", "--merchant", NUMBER).returncode == 0
+    (record,) = rig.read(rig.feedback_topic)
+    assert b"4111" not in record.key() + record.value()
+    sent = json.loads(record.value())
+    events = decode({"id": NUMBER, "merchant": NUMBER, "amount": 1}).events
+    for given in ((NUMBER, NUMBER), (sent["id"], sent["merchant"])):
+        verdict = Verdict(given[0], True, merchant=given[1])
+        label = verdict.label(CardNames(InputSettings(), may_number=False), 0)
+        assert (label.id, label.merchant) == (events.id[0], events.merchant[0])
 
 
 def test_a_spreadsheets_file_gives_the_same_verdicts_as_json_lines(tmp_path):

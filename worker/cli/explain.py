@@ -58,7 +58,7 @@ def explain(
     own = cache(partial(_stored, settings))
     reports = [
         _of_alert(alert, chosen or own(alert.model)) for alert in _alerts(settings, subject)
-    ] or [_of_event(settings, subject, partition)]
+    ] or [_of_event(settings, _shown_id(settings, subject), partition)]
     for report in reports:
         print(json.dumps(report)) if as_json else _show(report)
     if any(report.get("reproduced") is False for report in reports):
@@ -75,10 +75,16 @@ def _alerts(settings: "Settings", subject: str) -> list["Alert"]:
     elif subject.endswith((".json", ".jsonl")):
         raise SetupError(f"There is no file {subject}.")
     else:
-        return list(filter(None, [find_alert(settings, subject.strip())]))
+        return list(filter(None, [find_alert(settings, _shown_id(settings, subject))]))
     if len(data) > _LARGEST:
         raise SetupError(f"{origin} is over {_LARGEST >> 20} MiB: give fewer alerts at a time.")
     return parse_alerts(data.decode(json.detect_encoding(data), "replace"), origin)
+
+
+def _shown_id(settings: "Settings", subject: str) -> str:
+    from worker.events.cards import CardNames
+
+    return CardNames(settings.input, may_number=True).reference("id", subject)
 
 
 def _start_of(path: Path) -> bytes:
@@ -131,7 +137,6 @@ def _of_alert(alert: "Alert", model: "Model | None") -> Report:
 
 
 def _of_event(settings: "Settings", subject: str, partition: int | None) -> Report:
-    from worker.events.cards import masked
     from worker.kafka import require_topics
     from worker.store.connection import connect
     from worker.store.partitions import SavedPartitions
@@ -141,10 +146,10 @@ def _of_event(settings: "Settings", subject: str, partition: int | None) -> Repo
     numbers = range(require_topics(settings, topic)[topic]) if partition is None else [partition]
     traces = trace_event(SavedPartitions(connect(settings), settings), settings, subject, numbers)
     if not traces or (found := traces[-1].found) is None:
-        raise SetupError(f"No alert or snapshot has the id {masked(subject)}. {_why_not(traces)}")
+        raise SetupError(f"No alert or snapshot has the id {subject}. {_why_not(traces)}")
     scores = {"risk": found.risk, "threshold": found.threshold}
     return {
-        "event": masked(subject),
+        "event": subject,
         "flagged": found.flagged,
         "time": f"{datetime.fromtimestamp(found.time, UTC):%Y-%m-%dT%H:%M:%SZ}",
         **(scores if found.risk == found.risk else {}),

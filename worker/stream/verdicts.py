@@ -9,8 +9,8 @@ from confluent_kafka import KafkaError, Producer
 
 from worker.detection.labels import Label
 from worker.errors import SetupError
-from worker.events.cards import CardNames, masked
-from worker.events.keys import field_key
+from worker.events.cards import CardNames
+from worker.events.keys import key_of
 from worker.kafka import new_client, producer_config, require_topics
 from worker.settings import Settings
 
@@ -31,19 +31,19 @@ class Verdict(msgspec.Struct, frozen=True):
         """Raises `SetupError` for a card number that there is no secret to hash."""
         known = self.known_at
         return Label(
-            field_key("id", self.id),
+            key_of(cards.reference("id", str(self.id))),
             self.fraud,
             self.source == "chargeback",
             known.replace(tzinfo=known.tzinfo or UTC).timestamp() if known else arrived_s,
             0 if self.card in (None, "") else cards.key(str(self.card)),
-            field_key("merchant", self.merchant) if self.merchant else 0,
+            key_of(cards.reference("merchant", str(self.merchant))) if self.merchant else 0,
         )
 
 
 def send_verdicts(settings: Settings, verdicts: Iterable[Verdict]) -> int:
     """Publish them, and return how many. If one can't be made safe, none is sent."""
     cards = CardNames(settings.input, may_number=False)
-    safe = [_without_card_number(verdict, cards, settings) for verdict in verdicts]
+    safe = [_without_card_number(verdict, cards) for verdict in verdicts]
     topic = settings.kafka.feedback_topic
     require_topics(settings, topic)
     failures: list[KafkaError] = []
@@ -65,14 +65,10 @@ def send_verdicts(settings: Settings, verdicts: Iterable[Verdict]) -> int:
     return len(safe)
 
 
-def _without_card_number(verdict: Verdict, cards: CardNames, settings: Settings) -> Verdict:
-    if "id" not in settings.input.tokens and masked(str(verdict.id)) != str(verdict.id):
-        raise SetupError(
-            f"The id {masked(str(verdict.id))} looks like a card number: give the event's id as "
-            'its alert shows it, or set input.tokens = ["id"].'
-        )
-    card = cards.name(str(verdict.card)) if verdict.card else None
-    merchant = verdict.merchant
-    if merchant and "merchant" not in settings.input.tokens:
-        merchant = masked(str(merchant))
-    return msgspec.structs.replace(verdict, card=card, merchant=merchant)
+def _without_card_number(verdict: Verdict, cards: CardNames) -> Verdict:
+    return msgspec.structs.replace(
+        verdict,
+        id=cards.reference("id", str(verdict.id)),
+        card=cards.name(str(verdict.card)) if verdict.card else None,
+        merchant=cards.reference("merchant", str(verdict.merchant)) if verdict.merchant else None,
+    )
