@@ -85,6 +85,15 @@ def test_a_new_card_is_not_suspicious_for_being_new(week):
     assert played.of("new")["flagged"].sum() <= 1
 
 
+def test_a_huge_amount_is_flagged_on_a_card_without_history(week):
+    huge = planted(
+        "huge", NOON + 600 * np.arange(20), card=fresh_cards(20), amount=2000.0, merchant="m5"
+    )
+    played = play(week, huge)
+    assert played.of("huge")["flagged"].all()
+    assert all("card's usual" not in reason.text for reason in played.alerts["huge0"].reasons)
+
+
 def test_amounts_in_different_currencies_are_never_pooled(week):
     yen = week.sample(600, seed=0).with_columns(
         id="yen" + pl.col("id").str.slice(1),

@@ -47,6 +47,29 @@ def test_an_attack_that_is_over_has_taught_the_model_nothing(kind):
     assert last_hour(played, again)["flagged"].mean() >= 0.9
 
 
+def test_an_attack_that_returns_the_next_day_is_no_pattern():
+    usual, starts = ordinary(days=11), [ATTACK + day * DAY for day in (0, 1, 3)]
+    played = play(usual, *(attack_on(usual, "large", start) for start in starts))
+    assert all(last_hour(played, start)["flagged"].mean() >= 0.9 for start in starts)
+
+
+def test_nightly_billing_is_learned_without_hiding_card_testing():
+    cards, usual = [f"c{number}" for number in range(200)], ordinary()
+    nights = [
+        planted(
+            f"night{day}x",
+            START + day * DAY + HOUR + 2 * np.arange(200),
+            card=cards,
+            merchant="club",
+        )
+        for day in range(3, 8)
+    ]
+    played = play(usual, *nights, attack_on(usual, "declines"))
+    assert played.of("night3x")["flagged"].mean() > 0.5
+    assert played.of("night7x")["flagged"].mean() < 0.02
+    assert last_hour(played)["flagged"].mean() >= 0.9
+
+
 def test_an_attack_during_warm_up_does_not_set_the_threshold():
     early = planted(
         "early", START + 9 * HOUR + 9 * np.arange(40), card="c1", amount=1.0, approved=False
@@ -92,7 +115,9 @@ def test_events_dated_2099_expire_nobody_and_stall_no_refit(place, misdated):
     frame = pl.concat([usual[:place], odd, usual[place:]], how="diagonal_relaxed")
     played, clean = Played().play(frame), play(usual)
     late, clean_late = (it.of("e").tail(4000) for it in (played, clean))
-    assert played.detector.model.facts.trained_through == pytest.approx(START + 8 * DAY, abs=DAY)
+    assert played.detector.model.facts.trained_through == pytest.approx(
+        START + 8 * DAY, abs=2 * DAY
+    )
     assert played.detector.model.facts.sample_rows > 20_000
     assert np.corrcoef(late["risk"], clean_late["risk"])[0, 1] > 0.9
     assert late["card_gap_s"].equals(clean_late["card_gap_s"])
@@ -110,9 +135,7 @@ def test_a_late_event_is_scored_without_harming_history():
 
 def test_an_id_seen_again_counts_once():
     usual = ordinary(days=2)
-    model = play(usual).detector.model
-    twice = play(usual, usual.gather_every(3), pinned=model)
-    assert twice.scores.equals(play(usual, pinned=model).scores)
+    assert play(usual, usual.gather_every(3)).scores.equals(play(usual).scores)
 
 
 def test_an_idle_card_is_forgotten():

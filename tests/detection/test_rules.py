@@ -4,6 +4,7 @@ import pytest
 from tests.detection.traffic import DAY, START, ordinary, planted, play
 from worker.detection.detector import Detector
 from worker.errors import SetupError
+from worker.events.cards import CardNames
 from worker.settings import Settings
 
 LATER = START + 1.5 * DAY
@@ -39,6 +40,16 @@ def test_a_suppressed_event_is_counted_and_a_flagging_rule_wins():
     events = planted("x", [LATER] * 2, merchant="payroll", amount=1e6, approved=[True, False])
     scores = with_rules(quiet, loud, frames=[events]).of("x")
     assert scores.select("flagged", "suppressed").rows() == [(False, True), (True, False)]
+
+
+def test_a_rule_may_name_a_card_by_its_number():
+    number, secret = "4111111111111111", {"card_secret": "a made-up secret of some length"}
+    name = CardNames(Settings(input=secret).input, may_number=False).name(number)
+    rules = [{"name": "stolen", "when": {"card": number}}]
+    played = play(
+        planted("x", [LATER] * 2, card=[name, "other"]), input=secret, alerts={"rules": rules}
+    )
+    assert played.scores["flagged"].to_list() == [True, False]
 
 
 def test_events_before_alerts_from_are_learned_from_but_raise_nothing():

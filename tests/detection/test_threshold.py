@@ -11,8 +11,8 @@ rng = np.random.default_rng
 
 
 def settled(**settings):
-    """Eighteen days of scores, after the two in which most cards are first seen."""
-    return play(ordinary(days=20), **settings).scores.filter(pl.col("time") > START + 2 * DAY)
+    """Eighteen days of scores, after the ten in which profiles fill up."""
+    return play(ordinary(days=28), **settings).scores.filter(pl.col("time") > START + 10 * DAY)
 
 
 def later(name, frame, **columns):

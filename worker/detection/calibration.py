@@ -12,8 +12,15 @@ from worker.compiled import kernel
 _KNOTS = 48
 _TAIL_ROWS = 25
 _PRIOR_ROWS = 2
-_FOLLOWED_SHARE = 0.03
+_FOLLOWED_SHARES = np.array([0.03, 0.005])
 _PRIOR_FOUND = 10
+
+
+def above(scores: Floats, ordered: Floats) -> Floats:
+    """How many of a sorted sample are above each score, ties counting half."""
+    below = np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")
+    count: Floats = len(ordered) - below / 2
+    return count
 
 
 @dataclass(frozen=True)
@@ -37,10 +44,9 @@ class Calibration:
         tail_rows = int(np.clip(distinct, 1, _TAIL_ROWS))
         ranks = np.geomspace(count, tail_rows, _KNOTS).round().astype(np.int64)
         scores = np.unique(ordered[count - ranks])
-        below = np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")
         excess = ordered[-tail_rows:] - scores[-1]
         scale = (excess.sum() + _PRIOR_ROWS * usual_tail_scale) / (tail_rows - 1 + _PRIOR_ROWS)
-        return cls(scores, -np.log10(1 - below / (2 * count)), float(scale))
+        return cls(scores, -np.log10(above(scores, ordered) / count), float(scale))
 
     def risk(self, scores: Floats, *, heavy_tail: bool = False) -> Floats:
         """A heavy tail is exponential for one unit of risk, and a power law from there on."""
@@ -49,10 +55,11 @@ class Calibration:
 
     def following(self, recent: Floats) -> Self:
         """Shifted to fit the sample's latest scores, since traffic drifts and profiles mature."""
-        found = np.count_nonzero(self.risk(recent) >= -math.log10(_FOLLOWED_SHARE))
-        ratio = (found + _PRIOR_FOUND) / (len(recent) * _FOLLOWED_SHARE + _PRIOR_FOUND)
-        shift = math.log10(ratio) * np.minimum(self.risks, 1)
-        return replace(self, risks=self.risks - shift.clip(-self.risks / 2, self.risks / 2))
+        levels = -np.log10(_FOLLOWED_SHARES)
+        found = np.count_nonzero(self.risk(recent)[:, None] >= levels, axis=0)
+        ratios = (found + _PRIOR_FOUND) / (len(recent) * _FOLLOWED_SHARES + _PRIOR_FOUND)
+        shift = np.interp(self.risks, [0, *levels], [0, *np.log10(ratios)])
+        return replace(self, risks=np.maximum.accumulate((self.risks - shift).clip(0)))
 
     def to_arrays(self) -> Arrays:
         return {"scores": self.scores, "risks": self.risks, "tail": np.array([self.tail_scale])}

@@ -26,7 +26,7 @@ from worker.settings import Settings
 __all__ = ["Assessment", "Detector"]
 
 _ALERTS_LEARNED_OF_A_CASE = 2
-_EXTREME_RISK = 3.0
+_EXTREME_RISK = 3.5
 
 
 class Detector:
@@ -101,7 +101,7 @@ class Detector:
             groups = [np.flatnonzero(piece.partition == at) for at in np.unique(piece.partition)]
             parts = [(places, self._assess(piece.take(places))) for places in groups]
             assessment = Assessment.merged(piece, parts)
-        if self._schedule.count(len(piece)):
+        if self._schedule.count(len(assessment.events)):
             self._review()
         return assessment
 

@@ -38,7 +38,7 @@ class Feature:
     tail_slope: float = 0.0
     """Risk added from the top 0.5% on. A forest can't tell large from very large."""
     basis: str = ""
-    """The multiple from which the reason works out the usual amount."""
+    """Where the reason finds what is usual: a multiple of the amount, or a usual count."""
     notable: float = -math.inf
     """Below this the feature is nothing to tell an analyst about."""
     about: str = ""
@@ -75,12 +75,30 @@ def _amount_against(
 
 def _burst(name: str, count: str, counted: str, calm: float) -> tuple[Feature, ...]:
     usual, about = f"{count}_usual", name.split("_")[0] + "_burst"
-    reason = f"{{{count}:.0f}} {counted}, against a usual {{{usual}:.1f}}"
+    reason = f"{{{count}:.0f}} {counted}, against a usual {{usual_count}}"
     burst = f"How far `{count}` is above twice its usual, in standard deviations"
     return (
-        Feature(count, Use.RANKER, f"The number of {counted}", reason, notable=2.5, about=about),
-        Feature(usual, Use.SHOWN, f"The usual `{count}`", reason, about=about),
-        Feature(name, Use.WATCHED, burst, reason, spread=0.5, calm=calm, notable=1.5, about=about),
+        Feature(
+            count,
+            Use.RANKER,
+            f"The number of {counted}",
+            reason,
+            notable=2.5,
+            basis=usual,
+            about=about,
+        ),
+        Feature(usual, Use.SHOWN, f"The usual `{count}`", reason, basis=usual, about=about),
+        Feature(
+            name,
+            Use.WATCHED,
+            burst,
+            reason,
+            spread=0.5,
+            calm=calm,
+            notable=1.5,
+            basis=usual,
+            about=about,
+        ),
     )
 
 
@@ -189,12 +207,10 @@ FEATURES = (
     *_burst(
         "merchant_burst",
         "merchant_cards",
-        "cards like this one at this merchant within about half an hour",
+        "cards like this one at this merchant in a short time",
         3.5,
     ),
-    *_burst(
-        "bin_burst", "bin_cards", "cards like this one from this BIN within about half an hour", 3.5
-    ),
+    *_burst("bin_burst", "bin_cards", "cards like this one from this BIN in a short time", 3.5),
     Feature(
         "travel_speed",
         Use.WATCHED,

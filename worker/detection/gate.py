@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from worker.arrays import Floats
+from worker.detection.calibration import above
 from worker.detection.ranker import Booster
 from worker.detection.rows import Rows, joined
 
@@ -12,7 +13,10 @@ _NOISE = 1.0
 """A live ranker may trail by this much over the root of the frauds, which is mere chance."""
 _LEAST_CLEARED = 10
 _DEVIATIONS_TO_ENTER = 2.5
-_DEVIATIONS_TO_STAY = 0.0
+_LEAST_AREA = 0.75
+"""Under the ROC curve of confirmed against cleared events."""
+
+NO_BETTER_THAN_CHANCE = "it tells confirmed from cleared events little better than chance"
 
 
 class Verdict(NamedTuple):
@@ -45,42 +49,34 @@ def examine(lessons: Lessons, is_live: bool, seed: int) -> Verdict:
         return Verdict(False, "the confirmed frauds all have one time, so none can be held out")
     booster = lessons.teach(examples.take(~is_later), seed)
     log_odds = booster.log_odds(later)
+    # Verdicts fall on flagged events alone, so a ranker can win by learning what gets flagged.
+    has_cleared = np.count_nonzero(~fraud) >= _LEAST_CLEARED
+    if has_cleared and not _separates(log_odds[fraud], log_odds[~fraud], is_live):
+        return Verdict(False, NO_BETTER_THAN_CHANCE)
     ranker = _catch(log_odds[fraud], booster.log_odds(lessons.ordinary))
     forest = _catch(unaided(later)[fraud], unaided(lessons.ordinary))
-    scores = (
+    reason = (
         f"on {fraud.sum()} later frauds the ranker scores {ranker:.2f}, the forest {forest:.2f}"
     )
-    if ranker + is_live * _NOISE / np.sqrt(fraud.sum()) <= forest:
-        return Verdict(False, scores)
-    # Verdicts fall on flagged events alone, so a ranker can win by learning what gets flagged.
-    if np.count_nonzero(~fraud) >= _LEAST_CLEARED:
-        needed = _DEVIATIONS_TO_STAY if is_live else _DEVIATIONS_TO_ENTER
-        if _separation(log_odds[fraud], log_odds[~fraud]) < needed:
-            return Verdict(False, "it tells confirmed from cleared events no better than chance")
-    return Verdict(True, scores)
+    return Verdict(bool(ranker + is_live * _NOISE / np.sqrt(fraud.sum()) > forest), reason)
 
 
 def unaided(rows: Rows) -> Floats:
     return np.nan_to_num(rows.notes["unaided_risk"].astype(np.float64))
 
 
-def _above(scores: Floats, others: Floats) -> Floats:
-    """How many of `others` are above each score, ties counting half."""
-    ordered = np.sort(others)
-    below = np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")
-    above: Floats = len(others) - below / 2
-    return above
-
-
 def _catch(frauds: Floats, ordinary: Floats) -> float:
     """Average precision, if fraud were one event in 500."""
     caught = np.arange(1, len(frauds) + 1) / len(frauds) / 500
-    false_alerts = np.sort(_above(frauds, ordinary)) / len(ordinary)
+    false_alerts = np.sort(above(frauds, np.sort(ordinary))) / len(ordinary)
     return float(np.mean(caught / (caught + false_alerts)))
 
 
-def _separation(frauds: Floats, cleared: Floats) -> float:
-    """Standard deviations by which frauds rank above cleared events: the Mann-Whitney test."""
+def _separates(frauds: Floats, cleared: Floats, is_live: bool) -> bool:
+    """Whether frauds rank above cleared events. A live ranker has the benefit of the doubt."""
     pairs = len(frauds) * len(cleared)
-    deviation = np.sqrt(pairs * (len(frauds) + len(cleared) + 1) / 12)
-    return float((pairs / 2 - _above(frauds, cleared).sum()) / deviation)
+    area = 1 - above(frauds, np.sort(cleared)).sum() / pairs
+    chance = np.sqrt((len(frauds) + len(cleared) + 1) / (12 * pairs))  # As Mann and Whitney give.
+    if area + 2 * chance < _LEAST_AREA:
+        return False
+    return bool(area >= 0.5 + (0 if is_live else _DEVIATIONS_TO_ENTER) * chance)

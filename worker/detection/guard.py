@@ -15,10 +15,13 @@ NEVER = -(2**62)
 
 _SURGES = ((20, 0.02), (6, 0.1))
 """Rare events and their share of a slice that make it a surge: in busy traffic, and in thin."""
-_RECURRENCES = np.array([day * SLICES_A_DAY + off for day in (-7, -1, 1, 7) for off in (-1, 0, 1)])
-_SHIFT_STEP = SLICES_A_DAY // 4
-_SHIFT_STEPS = 5
-"""Quarters of a day that must all be shifted. Five make sure that a whole day was."""
+_PERIODS = np.array([SLICES_A_DAY, 7 * SLICES_A_DAY])
+_RUNS = np.array([(-2, -1), (-1, 1), (1, 2)])
+"""Where the two others are, in periods, for the last, middle and first of three in a row."""
+_SHIFT_STEP = 3
+_SHIFT_STEPS = 10
+"""Steps of three hours. Ten make sure that a whole day has shifted."""
+_SHIFTED_TRAFFIC = 0.9
 _SHIFT_FACTOR = 1.5
 _SHIFT_DEVIATIONS = 5.0
 
@@ -36,11 +39,13 @@ def surges(windows: Sequence[Window]) -> Ints:
 def held_slices(windows: Sequence[Window], since: int) -> Ints:
     """The surges to leave out of a sample that starts at slice `since`.
 
-    One that is also there a day or a week later is a pattern, and is learned. So is one that has
-    lasted longer than the history that it differs from.
+    One that comes on three days or three weeks in a row is a pattern, and is learned. So is one
+    that has lasted longer than the history that it differs from.
     """
     surging = surges(windows)
-    recurs = np.isin(surging[:, None] + _RECURRENCES, surging).any(axis=1)
+    others = surging[:, None, None, None] + _PERIODS[:, None, None] * _RUNS
+    found = np.isin(others, surging[:, None] + [-1, 0, 1])
+    recurs = np.any(np.all(found, axis=3), axis=(1, 2))
     held: Ints = surging[~recurs & (surging >= since)]
     slices = np.unique(np.concatenate([window.tally["slice"] for window in windows]))
     return held if 2 * len(held) <= np.count_nonzero(slices >= since) else held[:0]
@@ -57,12 +62,14 @@ def has_shifted(windows: Sequence[Window], changed_at: int) -> bool:
         tally = window.tally[window.tally["slice"] > changed_at]
         step = (window.now - tally["slice"]) // _SHIFT_STEP
         elevated += np.bincount(step, tally["elevated"], _SHIFT_STEPS)[:_SHIFT_STEPS]
-        expected += np.bincount(step, tally["judged"], _SHIFT_STEPS)[:_SHIFT_STEPS] * ELEVATED_SHARE
-    busy = expected > 0
-    if np.count_nonzero(busy) < 3 or not busy[-2:].any():
+        expected += np.bincount(step, tally["calm"], _SHIFT_STEPS)[:_SHIFT_STEPS] * ELEVATED_SHARE
+    total = expected.sum()
+    if np.count_nonzero(expected) < 3 or not expected[-3:].any():
         return False
-    if abs(elevated.sum() - expected.sum()) < _SHIFT_DEVIATIONS * np.sqrt(expected.sum()):
+    if abs(elevated.sum() - total) < _SHIFT_DEVIATIONS * np.sqrt(total):
         return False
-    ratios = elevated[busy] / expected[busy]
+    # By traffic, not by hours: nights are unusual anyway.
+    raised = expected[elevated > expected * _SHIFT_FACTOR].sum()
+    lowered = expected[elevated < expected / _SHIFT_FACTOR].sum()
     settling = max(window.now for window in windows) - changed_at < SLICES
-    return bool(ratios.min() > _SHIFT_FACTOR or (settling and ratios.max() < 1 / _SHIFT_FACTOR))
+    return bool(max(raised, lowered * settling) >= _SHIFTED_TRAFFIC * total)

@@ -19,6 +19,7 @@ from worker.forest.trees import Trees
 from worker.settings.detection import ForestSettings
 
 _BUILT_IN = tuple(feature.name for feature in FEATURES if feature.use in (Use.FOREST, Use.WATCHED))
+_NEW_CARD_SPENDS = 1.5
 _SCORE_TAIL = 0.02
 _RISK_TAIL = 1 / math.log(10)
 
@@ -38,8 +39,8 @@ class Isolation:
         """`sample` is in random order. Trees grow on its head, and all of it calibrates."""
         names = (*_built_in(sample), *sorted(sample.given_names[1:]))
         scaling = Scaling.fit(sample.matrix(names), names)
-        inputs, added = scaling.apply(sample.matrix(scaling.names))
-        pool = inputs[: settings.reservoir_size or settings.trees * settings.sample_size]
+        inputs, added = scaling.apply(_values(sample, scaling))
+        pool = inputs[: settings.pool]
         size = min(settings.sample_size, len(pool))
         # Splits are uniform on an asinh scale, where one huge value doesn't use them all up.
         trees = grow(np.arcsinh(pool), trees=settings.trees, sample_size=size, seed=seed)
@@ -52,7 +53,7 @@ class Isolation:
 
     def score(self, rows: Rows) -> tuple[Floats, Floats]:
         """The paper's anomaly score, and the risk of each event on its own."""
-        inputs, added = self.scaling.apply(rows.matrix(self.scaling.names))
+        inputs, added = self.scaling.apply(_values(rows, self.scaling))
         scores = _anomaly_scores(self.trees, self.sample_size, inputs)
         return scores, self.forest_risk.risk(scores) + added
 
@@ -65,7 +66,7 @@ class Isolation:
 
         The forest's part is shared out by how far splits on each input shortened the paths.
         """
-        values = rows.matrix(self.scaling.names)
+        values = _values(rows, self.scaling)
         inputs, added = self.scaling.apply(values)
         forest_risk = self.forest_risk.risk(scores)
         shortened = np.maximum(-self.trees.contributions(inputs), 0)[:, : self.scaling.inputs]
@@ -102,6 +103,17 @@ def _built_in(sample: Rows) -> list[str]:
     """Less the category's amounts where merchants' are known, as they would count twice."""
     knows_merchants = np.isnan(sample.derived[:, F.merchant_deviation]).mean() < 0.5
     return [name for name in _BUILT_IN if not (knows_merchants and name == "category_deviation")]
+
+
+def _values(rows: Rows, scaling: Scaling) -> Floats:
+    """A card without history is taken to spend somewhat more than most, not as it just did."""
+    values = rows.matrix(scaling.names)
+    if "amount_vs_card" in scaling.names and "card_deviation" in scaling.names:
+        new = np.flatnonzero(np.isnan(rows.derived[:, F.amount_vs_card]))
+        multiple = rows.derived[new, F.amount_vs_all].astype(float).clip(1e-3) / _NEW_CARD_SPENDS
+        values[new, scaling.names.index("amount_vs_card")] = multiple
+        values[new, scaling.names.index("card_deviation")] = np.log(multiple)
+    return values
 
 
 def _latest_days(sample: Rows) -> Bools:

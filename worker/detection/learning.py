@@ -113,6 +113,7 @@ def _lessons(evidence: Sequence[Evidence], sample: Rows) -> Lessons:
     delays = examples.notes["label_delay_s"]
     times = sample.notes["time"]
     usable = ~np.isnan(sample.notes["unaided_risk"])
+    usable &= ~np.isin(sample.notes["id"], examples.notes["id"][examples.notes["fraud"]])
     if delays.any():
         mature_by = max(part.time for part in evidence) - np.median(delays[delays > 0])
         usable &= times <= max(mature_by, np.median(times))

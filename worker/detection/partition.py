@@ -10,7 +10,6 @@ from worker.detection.cases import Cases
 from worker.detection.clock import CLOCK, advance
 from worker.detection.evidence import Evidence, LabelCounts
 from worker.detection.examples import Examples
-from worker.detection.features import F
 from worker.detection.labels import LabelBook
 from worker.detection.ledger import Ledger
 from worker.detection.plain import nest, unnest
@@ -84,7 +83,7 @@ class PartitionState:
         self.recent.fill_latest(rows)
         if notes["flagged"].any():
             self.flagged.add(rows.take(notes["flagged"]))
-        tally.count(self._tally, notes, rows.derived[:, F.event_risk].copy(), opens_case)
+        tally.count(self._tally, notes, rows.derived, opens_case)
         self._reservoir.offer(rows, teachable, self._slice)
 
     def recall(self, ids: Keys) -> Rows:

@@ -61,7 +61,7 @@ def in_words(
 def _is_notable(name: str, features: Mapping[str, float]) -> bool:
     if (feature := BY_NAME.get(name)) is None:
         return True
-    if feature.basis:
+    if feature.basis.startswith("amount_vs"):
         return not 1 / _NOTABLE_MULTIPLE < features[feature.basis] < _NOTABLE_MULTIPLE
     return features[name] >= feature.notable
 
@@ -118,6 +118,9 @@ class _Words:
                 return _multiple(self._features[self._feature.basis])
             case "usual_amount":
                 return self._features["amount"] / (self._features[self._feature.basis] or math.inf)
+            case "usual_count":
+                usual = self._features[self._feature.basis]
+                return f"{usual:,.0f}" if usual >= 10 else f"{max(usual, 0.01):.2g}"
             case "duration":
                 return _duration(value)
             case "one_in":

@@ -11,7 +11,8 @@ from worker.detection.features import BY_NAME
 from worker.detection.rows import Rows, given_names
 from worker.errors import SetupError
 from worker.events.batch import KEYED_FIELDS, EventBatch
-from worker.events.keys import field_key
+from worker.events.cards import CardNames
+from worker.events.keys import field_key, key_of
 from worker.settings import Settings
 from worker.settings.detection import Range, Rule
 
@@ -49,7 +50,7 @@ def _condition(rule: Rule, name: str, wanted: Any, settings: Settings) -> Condit
     if name in KEYED_FIELDS:
         if isinstance(wanted, Range | bool | float):
             raise SetupError(f'Rule "{rule.name}": compare {name} with a text or a list of texts.')
-        keys = np.array([field_key(name, choice) for choice in choices], np.uint64)
+        keys = np.array([_key(name, str(choice), settings) for choice in choices], np.uint64)
         return lambda batch, _: np.isin(getattr(batch, name), keys)
     if any(isinstance(choice, str) for choice in choices):
         raise SetupError(f'Rule "{rule.name}": compare {name} with a number, as {{ above = 5 }}.')
@@ -58,6 +59,14 @@ def _condition(rule: Rule, name: str, wanted: Any, settings: Settings) -> Condit
         return lambda batch, rows: np.isin(column(batch, rows), choices)
     bounds = [(_BOUNDS[side], at) for side, at in wanted.model_dump(exclude_none=True).items()]
     return lambda batch, rows: np.all([holds(column(batch, rows), at) for holds, at in bounds], 0)
+
+
+def _key(field: str, text: str, settings: Settings) -> int:
+    """Card numbers, and ids that pass for them, go by another name in events."""
+    if field not in ("card", "id", "merchant"):
+        return field_key(field, text)
+    names = CardNames(settings.input, may_number=False)
+    return names.key(text) if field == "card" else key_of(names.reference(field, text))
 
 
 def _column(rule: Rule, name: str, settings: Settings) -> Callable[[EventBatch, Rows], Floats]:

@@ -22,14 +22,15 @@ _RARE_SLICES = 0.1
 
 
 def sample_size(settings: Settings) -> int:
-    forest = settings.forest
-    return max(forest.reservoir_size or forest.trees * forest.sample_size, CALIBRATION_ROWS)
+    return max(settings.forest.pool, CALIBRATION_ROWS)
 
 
-def draw(evidence: Sequence[Evidence], since: int, held: Ints, settings: Settings) -> Rows:
+def draw(
+    evidence: Sequence[Evidence], since: int, held: Ints, settings: Settings, trusts_labels: bool
+) -> Rows:
     """A uniform sample from slice `since` on, less held slices and known fraud, in random order."""
     cutoff = min(part.cutoff(since) for part in evidence)
-    rows = joined([_chosen(part, cutoff, since, held) for part in evidence])
+    rows = joined([_chosen(part, cutoff, since, held, trusts_labels) for part in evidence])
     if len(evidence) > 1:
         rows = rows.take(np.argsort(rows.notes["priority"])[: sample_size(settings)])
     if (attacks := _in_rare_bursts(rows)).any():
@@ -40,9 +41,9 @@ def draw(evidence: Sequence[Evidence], since: int, held: Ints, settings: Setting
     return rows
 
 
-def _chosen(part: Evidence, cutoff: float, since: int, held: Ints) -> Rows:
+def _chosen(part: Evidence, cutoff: float, since: int, held: Ints, trusts_labels: bool) -> Rows:
     notes = part.reservoir.notes
-    rows = np.flatnonzero((notes["priority"] < cutoff) & ~part.fraud)
+    rows = np.flatnonzero((notes["priority"] < cutoff) & ~(part.fraud & trusts_labels))
     slices = notes["slice"][rows]
     rows = rows[in_window(slices, part.now) & (slices >= since) & ~np.isin(slices, held)]
     return part.reservoir.take(rows[np.argsort(notes["priority"][rows])])

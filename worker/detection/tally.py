@@ -6,13 +6,15 @@ import numpy as np
 
 from worker.arrays import Bools, Floats32, Records
 from worker.compiled import kernel
+from worker.detection.features import F
 from worker.detection.reservoir import SLICES, in_window
 
 ELEVATED_SHARE = 0.02
 RARE_SHARE = 0.002
 _ELEVATED_RISK, _RARE_RISK = -np.log10([ELEVATED_SHARE, RARE_SHARE])
+_CALM_MEMORY = 1.0
 
-COUNTS = ("events", "judged", "elevated", "rare", "alerts", "cases")
+COUNTS = ("events", "judged", "calm", "elevated", "rare", "alerts", "cases")
 TALLY = np.dtype([("slice", "i8"), *((count, "i8") for count in COUNTS)])
 
 
@@ -38,19 +40,23 @@ def new_tally() -> Records:
 
 
 @kernel
-def count(tally: Records, notes: Records, event_risk: Floats32, opens_case: Bools) -> None:
-    """Elevated events are counted without card memory, which makes them come in clumps."""
+def count(tally: Records, notes: Records, derived: Floats32, opens_case: Bools) -> None:
+    """Elevated events tell of a lasting change, so they are counted only on `calm` cards: those
+    that an attack has hit look unusual for a day afterwards.
+    """
     for i in range(len(notes)):
-        risk = notes[i]["unaided_risk"]
         counts = tally[notes[i]["slice"] % SLICES]
         if counts["slice"] != notes[i]["slice"]:
             counts["slice"] = notes[i]["slice"]
-            counts["events"] = counts["judged"] = counts["elevated"] = 0
+            counts["events"] = counts["judged"] = counts["calm"] = counts["elevated"] = 0
             counts["rare"] = counts["alerts"] = counts["cases"] = 0
+        judged = not np.isnan(notes[i]["unaided_risk"])
+        calm = judged and not derived[i, F.card_memory] > _CALM_MEMORY
         counts["events"] += 1
-        counts["judged"] += not np.isnan(risk)
-        counts["elevated"] += event_risk[i] >= _ELEVATED_RISK
-        counts["rare"] += risk >= _RARE_RISK
+        counts["judged"] += judged
+        counts["calm"] += calm
+        counts["elevated"] += calm and derived[i, F.event_risk] >= _ELEVATED_RISK
+        counts["rare"] += notes[i]["unaided_risk"] >= _RARE_RISK
         counts["alerts"] += notes[i]["flagged"]
         counts["cases"] += opens_case[i]
 

@@ -27,6 +27,10 @@ class ForestSettings(Section):
         description="Rows that trees draw from. Unset: trees × sample_size.",
     )
 
+    @property
+    def pool(self) -> int:
+        return self.reservoir_size or self.trees * self.sample_size
+
     @model_validator(mode="after")
     def _reservoir_holds_a_sample(self) -> Self:
         if self.reservoir_size is not None and self.reservoir_size < self.sample_size:

@@ -58,9 +58,10 @@ class Profiles:
         crowds = self._tables["crowds"]
         crowd_slots = _group_slots(crowds, batch.merchant, batch.bin, _ROLES, now)
         observe_crowds(crowds.records, crowd_slots, time, now, amount, approved, derived)
-        # Exactly midnight is a date without a time, which says nothing of minutes or hours.
         if not time_of_day.all():
-            derived[np.ix_(time_of_day == 0, _NEED_TIME_OF_DAY)] = np.nan
+            # Midnight after midnight is dates without times, which say nothing of minutes or hours.
+            bare_dates = (time_of_day == 0) & ~(derived[:, F.card_gap_s] % DAY > 0)
+            derived[np.ix_(bare_dates, _NEED_TIME_OF_DAY)] = np.nan
         return rows, slots
 
     def remember(self, rows: Rows, card_slots: Ints, event_risk: Floats) -> None:

@@ -16,17 +16,33 @@ from worker.detection.features import F
 from worker.detection.profiles.surprise import surprise
 from worker.detection.rows import rounded
 from worker.detection.table import ABSENT, record
-from worker.detection.units import HOUR, MINUTE
+from worker.detection.units import HOUR, MINUTE, MONTH
 
 # All cards, declined ones and new ones are counted apart, so that an attack on a busy BIN shows,
 # and doesn't put its ordinary customers under suspicion.
-_ALL, _KINDS = 0, 3
-CROWD = record(("faded_at", "f8"), *((span, "f8", _KINDS) for span in ("recent", "hours", "days")))
+_ALL, _DECLINED, _KINDS = 0, 1, 3
+CROWD = record(
+    ("faded_at", "f8"),
+    *((span, "f8", _KINDS) for span in ("recent", "hours", "days")),
+    # The most cards at once: in this half of the day, in the half before, and earlier.
+    ("peaks", "f8", 3),
+)
 
 _RECENT_S, _HOURS_S, _DAYS_S = 30 * MINUTE, 8 * HOUR, 36 * HOUR
 _HOURS_LEFT_OUT = 0.95
 """Not quite all, so that a new partition has shares from its first events."""
+_HALF_DAY_S, _PEAK_S = 12 * HOUR, 3 * MONTH
 _REPEAT_S = 10 * MINUTE
+
+_Burst = tuple[float, float, float]
+"""A count, its usual value, and the surprise."""
+
+
+@inlined
+def _age_peaks(peaks: Floats, halves: int) -> None:
+    earlier = max(peaks[2], peaks[1], peaks[0] if halves > 1 else 0.0)
+    peaks[2] = earlier * math.exp(-halves * _HALF_DAY_S / _PEAK_S)
+    peaks[1], peaks[0] = peaks[0] if halves == 1 else 0.0, 0.0
 
 
 @inlined
@@ -39,6 +55,9 @@ def _fade(crowd: Any, now: float) -> None:
             crowd["recent"][kind] *= recent
             crowd["hours"][kind] *= hours
             crowd["days"][kind] *= days
+        halves = math.floor(now / _HALF_DAY_S) - math.floor(crowd["faded_at"] / _HALF_DAY_S)
+        if halves:
+            _age_peaks(crowd["peaks"], halves)
     crowd["faded_at"] = now
 
 
@@ -55,19 +74,28 @@ def _settled(crowd: Any, kind: int) -> float:
 
 
 @inlined
-def _count(
-    crowd: Any, of_kind: tuple[bool, bool, bool], weight: float, settled_to_recent: float
-) -> tuple[float, float, float]:
-    """Add a card. Gives the count, usual and burst of whichever of its kinds bursts most."""
-    worst = (0.0, 0.0, -math.inf)
+def _worse(worst: _Burst, count: float, usual: float, telling: bool) -> _Burst:
+    burst = surprise(count, usual)
+    # Declined and new cards are what attacks are made of, so each past the first counts twice.
+    burst += max(burst - 1, 0.0) * telling
+    return (count, usual, burst) if burst > worst[2] else worst
+
+
+@inlined
+def _count(crowd: Any, everyone: Any, of_kind: tuple[bool, bool, bool], weight: float) -> _Burst:
+    """Add a card, and give the worst burst of any kind that it is of."""
+    worst, traffic = (0.0, 0.0, -math.inf), max(_settled(everyone, _ALL), 1e-9)
     for kind in range(_KINDS):
         if of_kind[kind]:
             _add(crowd, kind, weight)
-            count, usual = crowd["recent"][kind], _settled(crowd, kind) * settled_to_recent
-            burst = surprise(count, usual)
-            # Declined and new cards are what attacks are made of, so each past the first is two.
-            burst += max(burst - 1, 0.0) if kind != _ALL else 0.0
-            worst = (count, usual, burst) if burst > worst[2] else worst
+            share = _settled(crowd, kind) / traffic
+            # A billing run is a burst only the first time.
+            least = crowd["peaks"][2] / 2 if kind == _ALL else 0.0
+            usual = max(share * everyone["recent"][_ALL], least)
+            worst = _worse(worst, crowd["recent"][kind], usual, kind != _ALL)
+            if kind == _DECLINED:  # Card testing can be slow.
+                worst = _worse(worst, crowd["hours"][kind], share * everyone["hours"][_ALL], False)
+    crowd["peaks"][0] = max(crowd["peaks"][0], crowd["recent"][_ALL])
     return rounded(worst[0]), rounded(worst[1]), rounded(worst[2])
 
 
@@ -94,10 +122,9 @@ def observe_crowds(
         weight = 0.0 if abs(gap_s) < _REPEAT_S else 1.0
         _fade(everyone, now[i])
         _add(everyone, _ALL, weight)
-        settled_to_recent = everyone["recent"][_ALL] / max(_settled(everyone, _ALL), 1e-9)
         for entity, at in ((1, F.merchant_cards), (2, F.bin_cards)):
             if slots[i, entity] != ABSENT:
                 crowd = crowds[slots[i, entity]]
                 _fade(crowd, now[i])
-                counted = _count(crowd, (True, approved[i] == 0, is_new), weight, settled_to_recent)
+                counted = _count(crowd, everyone, (True, approved[i] == 0, is_new), weight)
                 derived[i, at], derived[i, at + 1], derived[i, at + 2] = counted

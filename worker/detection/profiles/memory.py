@@ -14,7 +14,10 @@ from worker.detection.units import DAY
 ORDINARY_RISK = 1.3
 """One event in twenty is above this, and only what is above it is remembered."""
 _MOST_FROM_ONE_EVENT = 3.0
+_RELIEF = 0.04
+"""Taken off by each ordinary event, or a busy card would pile up memory by chance alone."""
 _MOST_LIFT = 3.0
+_FULL_LIFT_RISK = 3.6
 _SPAN_S = 3 * DAY
 
 
@@ -28,8 +31,10 @@ def remember(cards: Records, slots: Ints, event_risk: Floats, derived: Floats32)
         if derived[i, F.card_gap_s] > 0 and card["memory"] > 0:
             card["memory"] *= math.exp(-derived[i, F.card_gap_s] / _SPAN_S)
         derived[i, F.card_memory] = rounded(card["memory"])
-        if risk > ORDINARY_RISK:
-            card["memory"] += min(risk - ORDINARY_RISK, _MOST_FROM_ONE_EVENT)
+        added = (
+            min(risk - ORDINARY_RISK, _MOST_FROM_ONE_EVENT) if risk > ORDINARY_RISK else -_RELIEF
+        )
+        card["memory"] = max(card["memory"] + added, 0.0)
 
 
 @kernel
@@ -38,5 +43,7 @@ def lift(event_risk: Floats, memory: Floats32) -> Floats:
     added = np.zeros(len(event_risk))
     for i, risk in enumerate(event_risk):
         if memory[i] > 0:
-            added[i] = min(math.log(1 + 2.3 * memory[i]), _MOST_LIFT) * min(risk / _MOST_LIFT, 1.0)
+            added[i] = min(math.log(1 + 2.3 * memory[i]), _MOST_LIFT) * min(
+                risk / _FULL_LIFT_RISK, 1.0
+            )
     return added
