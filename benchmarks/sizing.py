@@ -31,7 +31,7 @@ def predicted_mb(cards, merchants, partitions, workers=1):
     """For one worker, and for Redis."""
     ledgers = sum(max(bound, 8192 * partitions) for bound in (200_000, 100_000, 20_000))
     sample = 276 * 450_000
-    state = 336 * cards + 144 * merchants * partitions + 276 * ledgers + sample
+    state = 336 * cards + 168 * merchants * partitions + 276 * ledgers + sample
     worker = 400e6 + 2 * sample + 1.2 * state / workers + 3 * state / partitions
     return worker / 1e6, (2 * state + state / partitions * workers + 1.5 * sample) / 1e6
 
