@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -25,6 +26,7 @@ log = structlog.get_logger()
 
 _RESTORES_AT_ONCE = 4
 _RETRY_S = 1.0
+_WAKE_S = 0.05
 _IDENTIFY_EVERY_S = 5.0
 _NEVER = np.iinfo(np.int64).max
 
@@ -170,6 +172,9 @@ class Holdings:
         except KafkaException:
             return  # librdkafka hasn't started the partition yet. The restore is tried again.
         self._consumer.resume([place])
+        with suppress(KafkaException):
+            # Resuming leaves librdkafka's fetcher asleep for up to a second. A request wakes it.
+            self._consumer.get_watermark_offsets(place, _WAKE_S)
         self.release([number])
         self._detector.adopt(number, recovery.state)
         unrecorded = recovery.extent.committed != emit_from
