@@ -70,16 +70,17 @@ def memory(bench: Bench) -> Iterator[Row]:
 
 def ranker(bench: Bench) -> Iterator[Row]:
     """Labels for the first events bring a ranker to life. The events after them are timed."""
-    chunks = list(simulate(_LABELLED_EVENTS + bench.events))
-    records = records_of(chunks)
-    attack = np.concatenate([chunk.attack for chunk in chunks])[:_LABELLED_EVENTS]
+    first = (_LABELLED_EVENTS + bench.events) // 5  # Simulated traffic begins without attacks.
+    chunks = list(simulate(first + _LABELLED_EVENTS + bench.events))
+    records = islice(records_of(chunks), first, None)
+    attack = np.concatenate([chunk.attack for chunk in chunks])[first:][:_LABELLED_EVENTS]
     with bench.rig() as rig:
         rig.send(islice(records, _LABELLED_EVENTS))
         worker = bench.ours(rig)
         rig.drain(600)
         flagged = {alert["source"]["offset"] for alert in rig.alerts()}
         labelled = sorted(flagged.union(np.flatnonzero(attack >= 0).tolist()))
-        verdicts = ({"id": f"tx_{row}", "fraud": bool(attack[row] >= 0)} for row in labelled)
+        verdicts = ({"id": f"tx_{first + n}", "fraud": bool(attack[n] >= 0)} for n in labelled)
         bench.kafka.create_topic(rig.feedback_topic)
         rig.send(((it["id"], json.dumps(it)) for it in verdicts), rig.feedback_topic)
         until(lambda: _has_ranker(rig), "the ranker to go live", 60)
