@@ -1,10 +1,11 @@
 """Whether a ranker deserves to be live, judged on labels later than those it learned from."""
 
-from typing import NamedTuple
+import math
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from worker.arrays import Floats
+from worker.arrays import Bools, Floats
 from worker.detection.calibration import above
 from worker.detection.ranker import Booster
 from worker.detection.rows import Rows, joined
@@ -13,8 +14,8 @@ _NOISE = 1.0
 """A live ranker may trail by this much over the root of the frauds, which is mere chance."""
 _LEAST_CLEARED = 10
 _DEVIATIONS_TO_ENTER = 2.5
-_LEAST_AREA = 0.75
-"""Under the ROC curve of confirmed against cleared events."""
+_DEVIATIONS_TO_STAY = -1.0
+_LEAST_AREA = 0.7
 
 NO_BETTER_THAN_CHANCE = "it tells confirmed from cleared events little better than chance"
 
@@ -48,35 +49,43 @@ def examine(lessons: Lessons, is_live: bool, seed: int) -> Verdict:
     if not fraud.any():
         return Verdict(False, "the confirmed frauds all have one time, so none can be held out")
     booster = lessons.teach(examples.take(~is_later), seed)
-    log_odds = booster.log_odds(later)
+    ranker = _Marks.of(booster.log_odds(later), fraud, booster.log_odds(lessons.ordinary))
+    forest = _Marks.of(unaided(later), fraud, unaided(lessons.ordinary))
+    return _compare(ranker, forest, int(fraud.sum()), int((~fraud).sum()), is_live)
+
+
+class _Marks(NamedTuple):
+    catch: float
+    """Average precision of frauds among ordinary traffic, if one event in 500 were fraud."""
+    area: float
+    """Under the ROC curve of frauds against cleared events."""
+
+    @classmethod
+    def of(cls, labelled: Floats, fraud: Bools, ordinary: Floats) -> Self:
+        frauds, cleared = labelled[fraud], np.sort(labelled[~fraud])
+        caught = np.arange(1, len(frauds) + 1) / len(frauds) / 500
+        false_alerts = np.sort(above(frauds, np.sort(ordinary))) / len(ordinary)
+        area = 1 - above(frauds, cleared).mean() / max(len(cleared), 1)
+        return cls(float(np.mean(caught / (caught + false_alerts))), float(area))
+
+
+def _compare(ranker: _Marks, forest: _Marks, frauds: int, cleared: int, is_live: bool) -> Verdict:
+    """A live ranker has the benefit of the doubt."""
+    reason = f"on {frauds} later frauds the ranker scores {ranker.catch:.2f}"
+    reason += f", the forest {forest.catch:.2f}"
+    wins = ranker.catch + is_live * _NOISE / math.sqrt(frauds) > forest.catch
+    if cleared < _LEAST_CLEARED:
+        return Verdict(wins, reason)
     # Verdicts fall on flagged events alone, so a ranker can win by learning what gets flagged.
-    has_cleared = np.count_nonzero(~fraud) >= _LEAST_CLEARED
-    if has_cleared and not _separates(log_odds[fraud], log_odds[~fraud], is_live):
+    chance = math.sqrt((frauds + cleared + 1) / (12 * frauds * cleared))  # By Mann and Whitney.
+    needed = 0.5 + chance * (_DEVIATIONS_TO_STAY if is_live else _DEVIATIONS_TO_ENTER)
+    if ranker.area < max(needed, _LEAST_AREA - 2 * chance):
         return Verdict(False, NO_BETTER_THAN_CHANCE)
-    ranker = _catch(log_odds[fraud], booster.log_odds(lessons.ordinary))
-    forest = _catch(unaided(later)[fraud], unaided(lessons.ordinary))
-    reason = (
-        f"on {fraud.sum()} later frauds the ranker scores {ranker:.2f}, the forest {forest:.2f}"
-    )
-    return Verdict(bool(ranker + is_live * _NOISE / np.sqrt(fraud.sum()) > forest), reason)
+    # And the forest is flattered by frauds that are known only because it flagged them.
+    sorts_better = ranker.area > forest.area + chance and ranker.catch > forest.catch / 2
+    reason += f"; against {cleared} cleared events, {ranker.area:.2f} and {forest.area:.2f}"
+    return Verdict(wins or sorts_better, reason)
 
 
 def unaided(rows: Rows) -> Floats:
     return np.nan_to_num(rows.notes["unaided_risk"].astype(np.float64))
-
-
-def _catch(frauds: Floats, ordinary: Floats) -> float:
-    """Average precision, if fraud were one event in 500."""
-    caught = np.arange(1, len(frauds) + 1) / len(frauds) / 500
-    false_alerts = np.sort(above(frauds, np.sort(ordinary))) / len(ordinary)
-    return float(np.mean(caught / (caught + false_alerts)))
-
-
-def _separates(frauds: Floats, cleared: Floats, is_live: bool) -> bool:
-    """Whether frauds rank above cleared events. A live ranker has the benefit of the doubt."""
-    pairs = len(frauds) * len(cleared)
-    area = 1 - above(frauds, np.sort(cleared)).sum() / pairs
-    chance = np.sqrt((len(frauds) + len(cleared) + 1) / (12 * pairs))  # As Mann and Whitney give.
-    if area + 2 * chance < _LEAST_AREA:
-        return False
-    return bool(area >= 0.5 + (0 if is_live else _DEVIATIONS_TO_ENTER) * chance)
