@@ -129,6 +129,8 @@ def main(arguments):
         os.environ["PATH"] = os.pathsep.join([str(PYTHON.parent), os.environ["PATH"]])
         os.chdir(ROOT)
         sys.stdout.flush()
+        # Server tests spend most of their time waiting, so more processes than cores pay off.
+        arguments = arguments or ["--numprocesses=3", "--dist=worksteal"]
         os.execv(PYTHON, [PYTHON, "-m", "pytest", *arguments])
 
 
