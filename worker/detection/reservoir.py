@@ -54,7 +54,7 @@ def needed(notes: Records, now: int, size: int) -> Bools:
 class Reservoir:
     def __init__(self, size: int) -> None:
         self.size = size
-        self._buffer = Rows.zeros()
+        self._buffer = Rows.zeros(1)
         self._count = 0
         self._today, self._cutoff = 0, 1.0
 
@@ -69,17 +69,14 @@ class Reservoir:
         rows = rows.take(wanted & ~hopeless)
         if self._count + len(rows) > len(self._buffer):
             self._prune(now, spare=len(rows))
-        self._append(rows)
-
-    def _append(self, rows: Rows) -> None:
         self._buffer = self._buffer.written(np.arange(self._count, self._count + len(rows)), rows)
         self._count += len(rows)
 
     def _prune(self, now: int, spare: int) -> None:
-        kept = self.rows.take(needed(self.rows.notes, now, self.size))
-        self._today = now // SLICES_A_DAY
-        todays = kept.notes["slice"] // SLICES_A_DAY == self._today
-        self._cutoff = cutoff(kept.notes["priority"][todays], self.size)
-        capacity = len(kept) + max(len(kept) // 2, self.size // 2, spare)
-        self._buffer, self._count = Rows.zeros(capacity, kept.given_names), 0
-        self._append(kept)
+        kept = np.flatnonzero(needed(self.rows.notes, now, self.size))
+        room = max(len(kept) // 2, self.size // 2, spare)
+        # A new buffer, as a refit may be reading the old one. Its free rows are copies of any row.
+        self._buffer, self._count = self._buffer.take(np.pad(kept, (0, room))), len(kept)
+        notes, self._today = self.rows.notes, now // SLICES_A_DAY
+        todays = notes["slice"] // SLICES_A_DAY == self._today
+        self._cutoff = cutoff(notes["priority"][todays], self.size)
