@@ -37,11 +37,10 @@ def _rarity(weights: Floats32, place: int, fading: float, known: bool) -> float:
 @inlined
 def _rarity_of(key: np.uint64, tags: Records, weights: Floats32, fading: float) -> float:
     """As `_rarity`, for values of which only the commonest are kept."""
-    tag, lightest, found = np.uint32(key >> np.uint64(32)), 0, ABSENT
+    tag, found = np.uint32(key >> np.uint64(32)), ABSENT
     for place in range(len(tags)):
         found = place if tags[place] == tag else found
-        lightest = place if weights[place] < weights[lightest] else lightest
-    place = lightest if found == ABSENT else found
+    place = found if found != ABSENT else int(np.argmin(weights))
     tags[place] = tag
     return _rarity(weights, place, fading, found != ABSENT)
 
