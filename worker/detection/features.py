@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 from typing import TYPE_CHECKING
 
+_CONTEXT = math.inf
+"""Never notable: such a feature is given as a reason only when there is no other."""
+
 
 class Use(Enum):
     FOREST = auto()
@@ -242,14 +245,22 @@ FEATURES = (
         Use.RANKER,
         "The category's usual amount as a multiple of the overall one",
         "Amounts in this category are usually {value:.1f} times the overall usual",
+        notable=_CONTEXT,
     ),
     Feature(
         "merchant_volume",
         Use.RANKER,
         "The merchant's purchases in this partition and currency over about a month",
         "This merchant has had about {value:,.0f} recent purchases in this partition",
+        notable=_CONTEXT,
     ),
-    Feature("hour", Use.RANKER, "The hour of the day, in UTC", "The hour is {value:.0f} UTC"),
+    Feature(
+        "hour",
+        Use.RANKER,
+        "The hour of the day, in UTC",
+        "The hour is {value:.0f} UTC",
+        notable=_CONTEXT,
+    ),
     Feature("declined", Use.RANKER, "1 if declined", "The payment was {declined_or_approved}"),
     Feature("remote", Use.RANKER, "1 if the card was absent", "The card was {absent_or_present}"),
     Feature(
