@@ -68,7 +68,7 @@ class AlertSettings(Section):
         default=0.002,
         gt=0,
         le=0.5,
-        description="The share of ordinary traffic to flag. Fraud comes on top.",
+        description="The share of ordinary traffic to flag. Surges and long cases come on top.",
     )
     cases_per_day: float | None = Field(
         default=None,
