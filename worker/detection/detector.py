@@ -23,8 +23,6 @@ from worker.detection.schedule import Schedule
 from worker.events.batch import EventBatch
 from worker.settings import Settings
 
-__all__ = ["Assessment", "Detector"]
-
 _ALERTS_LEARNED_OF_A_CASE = 2
 _EXTREME_RISK = 3.5
 
@@ -64,7 +62,6 @@ class Detector:
         self._schedule.restart()
         if not model.suits(self._settings):
             self._schedule.hurry()
-            self._schedule.until_review = 1
 
     def refit_due(self) -> bool:
         """Stays true until `use` or `skip_refit`."""

@@ -26,17 +26,17 @@ class Ledger:
         """Each id's place in `rows`, or ABSENT."""
         return _find(self._latest, self._links, self._count, ids)
 
-    def reserve(self, ids: Keys, wanted: Bools) -> Ints:
-        """Give a place to each wanted id that has none yet, and ABSENT to the others."""
-        places, self._count = _reserve(self._latest, self._links, self._count, ids, wanted)
-        return places
+    def reserve(self, ids: Keys, wanted: Bools) -> Bools:
+        """Give a place to each wanted id that has none yet, and say which those were."""
+        fresh, self._count = _reserve(self._latest, self._links, self._count, ids, wanted)
+        return fresh
 
     def fill_latest(self, rows: Rows) -> None:
         """Write the rows of the ids that were last reserved."""
         self.rows = self.rows.written(self._latest_places(len(rows)), rows)
 
     def add(self, rows: Rows) -> None:
-        fresh = self.reserve(rows.notes["id"].copy(), np.ones(len(rows), bool)) != ABSENT
+        fresh = self.reserve(rows.notes["id"].copy(), np.ones(len(rows), bool))
         self.fill_latest(rows if fresh.all() else rows.take(fresh))
 
     def oldest_first(self) -> Rows:
@@ -75,13 +75,12 @@ def _find(latest: Ints, links: Keys, count: int, ids: Keys) -> Ints:
 
 
 @kernel
-def _reserve(latest: Ints, links: Keys, count: int, ids: Keys, wanted: Bools) -> tuple[Ints, int]:
-    places = np.empty(len(ids), np.int64)
+def _reserve(latest: Ints, links: Keys, count: int, ids: Keys, wanted: Bools) -> tuple[Bools, int]:
+    fresh = np.zeros(len(ids), np.bool_)
     for i, key in enumerate(ids):
-        places[i] = ABSENT
         if wanted[i] and _place_of(latest, links, count, key) == ABSENT:
-            place = places[i] = count % len(links)
+            fresh[i], place = True, count % len(links)
             count += 1
             links[place, 0], links[place, 1] = key, latest[_bucket(latest, key)]
             latest[_bucket(latest, key)] = count
-    return places, count
+    return fresh, count

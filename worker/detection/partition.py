@@ -68,8 +68,7 @@ class PartitionState:
         """Which ids are new. They hold their places in the ledger until `keep` fills them."""
         if not self.events:
             self.examples.origin = int(ids[0])
-        fresh: Bools = self.recent.reserve(ids, self.flagged.find(ids) == ABSENT) != ABSENT
-        return fresh
+        return self.recent.reserve(ids, self.flagged.find(ids) == ABSENT)
 
     def advance(self, times: Floats) -> Floats:
         """The clock's reading at each of these events."""

@@ -49,7 +49,7 @@ class Schedule:
 
     def hurry(self) -> None:
         """Refit at each of the next few reviews, until a new feature is well sampled."""
-        self._hurried = _HURRIED_REFITS
+        self._hurried, self.until_review = _HURRIED_REFITS, 1
 
     def restart(self) -> None:
         self.due, self._fresh, self.until_review = False, 0, self._review_gap

@@ -9,7 +9,7 @@ from worker.detection import guard
 from worker.detection.evidence import Evidence
 from worker.detection.gate import NO_BETTER_THAN_CHANCE
 from worker.detection.isolation import Isolation
-from worker.detection.learning import learn, ranker_due
+from worker.detection.learning import learn
 from worker.detection.model import Facts, Model, iso_time, recipe
 from worker.detection.notice import Notice
 from worker.detection.profiles.amounts import usual_by_currency
@@ -17,8 +17,6 @@ from worker.detection.reservoir import SLICES, SLICES_A_DAY
 from worker.detection.sample import draw
 from worker.detection.units import DAY
 from worker.settings import Settings
-
-__all__ = ["Training", "ranker_due", "train"]
 
 LEAST_ROWS = 128
 _CURRENCY_ROWS = 4096

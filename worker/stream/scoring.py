@@ -9,7 +9,8 @@ import numpy as np
 import structlog
 
 from worker.detection.alerts import Alert, build_alerts
-from worker.detection.detector import Assessment, Detector
+from worker.detection.assessment import Assessment
+from worker.detection.detector import Detector
 from worker.errors import SetupError
 from worker.events.batch import EventBatch
 from worker.events.decoder import Decoded, Decoder, Rejection

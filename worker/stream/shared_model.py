@@ -8,8 +8,9 @@ import structlog
 from redis import Redis
 
 from worker.detection.evidence import Evidence
+from worker.detection.learning import ranker_due
 from worker.detection.model import Model
-from worker.detection.training import ranker_due, train
+from worker.detection.training import train
 from worker.settings import Settings
 from worker.store.connection import StoreUnavailable
 from worker.store.deployment import ranker_lease
