@@ -112,7 +112,7 @@ def test_rows_that_the_kernels_would_misread_are_refused(trees):
 def test_a_processor_without_wide_vectors_gives_the_same_totals(trees, tmp_path):
     np.savez(tmp_path / "in.npz", rows=ROWS, **trees.to_arrays())
     script = (
-        "import numpy as np; from worker.forest import sweep; sweep.LANES = 64;"
+        "import numpy as np; from worker.forest.lanes import LANES; assert LANES == 64;"
         "from worker.forest.trees import Trees; saved = dict(np.load('in.npz'));"
         "np.save('out.npy', Trees.from_arrays(saved).total(saved['rows']))"
     )

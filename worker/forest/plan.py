@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from worker.arrays import Floats
 from worker.compiled import kernel
-from worker.forest.sweep import MAX_NODES
+from worker.forest.lanes import MAX_NODES
 
 Reals = NDArray[np.floating[Any]]
 """float32 or float64. Kernels are compiled for each when it is first met."""
@@ -23,10 +23,12 @@ class Plan(NamedTuple):
     """(nodes,) the left child, counted from the first node of the first tree."""
     landing: Floats
     """(nodes,) the value of the leaf that a row reaches if it goes only left from here."""
-    splits: Indexes
-    """(splits, 3) the feature, source and target of each split, as `sweep` reads them."""
-    split_threshold: Reals
     height: int
+    first_splits: Indexes
+    """(trees + 1,) as `roots`, for `splits`."""
+    splits: Indexes
+    """(splits, 3) the feature, source place and target place of each split that a sweep tests."""
+    split_threshold: Reals
     sweep_from: int
     """The fewest rows for which sweeping a block is quicker than walking it."""
 
@@ -36,34 +38,37 @@ def make_plan(
 ) -> Plan:
     roots = np.zeros(len(size) + 1, np.uint32)
     np.cumsum(size, out=roots[1:])
-    count = (len(left) - len(size)) // 2
-    # Sweeping one split takes about as long as one step of a walk for each byte of a value.
-    sweep_from = 1 + count * (threshold.itemsize + 1) // max(1, len(size) * height)
+    walk = (roots, feature, threshold, np.empty_like(left), np.empty_like(value), height)
+    most = len(left) // 2
+    splits, split_threshold = np.empty((most, 3), np.uint32), np.empty(most, threshold.dtype)
+    plan = Plan(*walk, np.zeros_like(roots), splits, split_threshold, np.iinfo(np.int64).max)
+    _fill(plan, left, value, np.empty_like(left))
     if size.max(initial=0) > MAX_NODES:
-        sweep_from = np.iinfo(np.int64).max
-    splits, split_threshold = np.empty((count, 3), np.uint32), np.empty(count, threshold.dtype)
-    left = left + np.repeat(roots[:-1], size)
-    plan = Plan(
-        roots, feature, threshold, left, value.copy(), splits, split_threshold, height, sweep_from
-    )
-    _fill(plan, np.empty(len(left), np.uint32))
-    return plan
+        return plan
+    # Sweeping one split takes about as long as one step of a walk for each byte of a value.
+    steps = int(plan.first_splits[-1]) * (threshold.itemsize + 1)
+    return plan._replace(sweep_from=1 + steps // max(1, len(size) * height))
 
 
 @kernel
-def _fill(plan: Plan, place: Indexes) -> None:
+def _fill(plan: Plan, left: Indexes, value: Floats, place: Indexes) -> None:
     split = 0
     for tree in range(len(plan.roots) - 1):
         root, end = np.int64(plan.roots[tree]), np.int64(plan.roots[tree + 1])
+        for node in range(end - 1, root - 1, -1):
+            plan.left[node] = child = root + left[node]
+            plan.landing[node] = value[node] if child == node else plan.landing[child]
         place[root] = 0
         for node in range(root, end):
             child = plan.left[node]
-            if child != node:
-                place[child], place[child + 1] = place[node], child + 1 - root
-                plan.splits[split, 0] = plan.feature[node]
-                plan.splits[split, 1] = place[node]
-                plan.splits[split, 2] = place[child + 1]
-                plan.split_threshold[split] = plan.threshold[node]
-                split += 1
-        for node in range(end - 1, root - 1, -1):
-            plan.landing[node] = plan.landing[plan.left[node]]
+            if child == node:
+                continue
+            place[child], place[child + 1] = place[node], child + 1 - root
+            plan.splits[split, 0] = plan.feature[node]
+            plan.splits[split, 1] = place[node]
+            plan.splits[split, 2] = place[child + 1]
+            plan.split_threshold[split] = plan.threshold[node]
+            # A fifth of a forest's splits are between two leaves of one value, and need no test.
+            both_leaves = (plan.left[child] == child) & (plan.left[child + 1] == child + 1)
+            split += not (both_leaves & (value[child] == value[child + 1]))
+        plan.first_splits[tree + 1] = split

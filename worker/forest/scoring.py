@@ -10,8 +10,9 @@ import numpy as np
 
 from worker.arrays import Floats
 from worker.compiled import inlined, kernel
+from worker.forest.lanes import LANES
 from worker.forest.plan import Indexes, Plan, Reals
-from worker.forest.sweep import LANES, sweep
+from worker.forest.sweep import sweep_block
 
 FEW_ROWS = 20
 """Fewer rows than this give too few walks to overlap in one tree."""
@@ -24,26 +25,32 @@ def sum_leaves(rows: Reals, plan: Plan, totals: Floats) -> None:
     for begin in range(0, len(rows), LANES):
         block, out = rows[begin : begin + LANES], totals[begin : begin + LANES]
         if len(block) >= plan.sweep_from:
-            _sweep_block(block, plan, places, out)
+            sweep_block(block, plan, places, out)
         elif len(block) >= FEW_ROWS:
             _walk_block(block, plan, places, out)
         else:
-            _walk_rows(block, plan, places, out)
+            walk_rows(block, plan[:6], places, out)
 
 
 @kernel
 def sum_moves(rows: Reals, plan: Plan, value: Floats, moves: Floats) -> None:
-    """Add each step's change of `value` to `moves`, under the input that the step tested."""
+    """Add each step's change of `value` to `moves`, under the input that the step tested.
+
+    A walk that reaches a leaf drops out, as the rows worth explaining have short paths.
+    """
     roots, feature, threshold, left = plan[:4]
     places = np.empty(len(roots) - 1, np.uint32)
     for row in range(len(rows)):
         for tree in range(len(places)):
             places[tree] = roots[tree]
-        for _ in range(plan.height):
-            for tree in range(len(places)):
-                node = places[tree]
-                places[tree] = child = _child(rows, row, node, feature, threshold, left)
+        walking = np.uint64(len(places))
+        while walking:
+            walks, walking = walking, np.uint64(0)
+            for walk in range(walks):
+                node = places[walk]
+                places[walking] = child = _child(rows, row, node, feature, threshold, left)
                 moves[row, feature[node]] += value[child] - value[node]
+                walking += np.uint64(left[child] != child)
 
 
 @inlined
@@ -54,13 +61,13 @@ def _child(
 
 
 @inlined
-def _walk_rows(block: Reals, plan: Plan, places: Indexes, out: Floats) -> None:
-    """One row at a time, down all trees together."""
-    roots, feature, threshold, left, landing = plan[:5]
+def walk_rows(block: Reals, walk: tuple[Any, ...], places: Indexes, out: Floats) -> None:
+    """One row at a time, down all trees together. `walk` is a plan's first six fields."""
+    roots, feature, threshold, left, landing, height = walk
     for row in range(len(block)):
         for tree in range(len(roots) - 1):
             places[tree] = roots[tree]
-        for _ in range(plan.height):
+        for _ in range(height):
             for tree in range(len(roots) - 1):
                 places[tree] = _child(block, row, places[tree], feature, threshold, left)
         total = out[row]
@@ -81,21 +88,3 @@ def _walk_block(block: Reals, plan: Plan, places: Indexes, out: Floats) -> None:
                 places[row] = _child(block, row, places[row], feature, threshold, left)
         for row in range(len(block)):
             out[row] += landing[places[row]]
-
-
-@inlined
-def _sweep_block(block: Reals, plan: Plan, places: Indexes, out: Floats) -> None:
-    room = np.empty((block.shape[1] + 1) * LANES, block.dtype)
-    # A vector load that straddles two cache lines costs double.
-    columns = room[-np.int64(room.ctypes.data) % 64 // block.itemsize :]
-    for column in range(block.shape[1]):
-        for row in range(len(block)):
-            columns[np.uint64(column * LANES + row)] = block[row, column]
-    begin = np.int64(0)
-    for tree in range(len(plan.roots) - 1):
-        root = plan.roots[tree]
-        end = begin + np.int64(plan.roots[tree + 1] - root) // 2
-        sweep(columns, plan.splits, plan.split_threshold, begin, end, places)
-        for row in range(len(block)):
-            out[row] += plan.landing[root + places[row]]
-        begin = end

@@ -1,70 +1,52 @@
-"""Send a block of rows through every split of a tree with vector instructions.
+"""Send a block of rows through every split of every tree with vector instructions.
 
 A tree on 256 rows has about 60 splits and a path has 8, but one instruction tests a split on 4 to
 16 rows and needs no lookup by row. Each row holds a place, at first the root. A row that goes
 right takes the right child as its place, and one that goes left keeps the place it has. So a split
-moves the rows that hold its `source` place and exceed its threshold, and nothing else.
-
-The loop is written in LLVM's portable vector types, because numba's own vectoriser would store
-the places to memory at every split. LLVM lowers it to AVX-512, AVX2, SSE or NEON.
+moves the rows that hold its source place and exceed its threshold, and nothing else.
 """
 
-from typing import Any
+import numpy as np
 
-from llvmlite import binding, ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from worker.arrays import Floats
+from worker.compiled import inlined, kernel
+from worker.forest.lanes import LANES, at_root, moved, unpack
+from worker.forest.plan import Indexes, Plan, Reals
 
-LANES = 128 if binding.get_host_cpu_features().get("avx512bw") else 64
-"""Rows in a block: as many 16-bit places as four wide registers hold."""
-MAX_NODES = 2**16
-
-_INDEX, _PLACE = ir.IntType(64), ir.IntType(16)
+_LEAVES_PER_SPLIT = np.uint64(4)
 
 
-def _type_sweep(
-    _: Any, columns: Any, splits: Any, threshold: Any, begin: Any, end: Any, places: Any
-) -> Any:
-    """sweep(columns, splits, threshold, begin, end, places) applies splits[begin:end].
+@kernel
+def sweep_block(block: Reals, plan: Plan, places: Indexes, out: Floats) -> None:
+    """Add the leaf values of at most LANES rows to `out`.
 
-    `columns` is (inputs, LANES). `splits` is (n, 3) uint32: feature, source and target, and
-    `threshold` is (n,). The (LANES,) uint32 `places` are overwritten. All are C-contiguous.
+    A tree's leaves are added between the next tree's splits, which leave the scalar units idle.
     """
-    return types.void(columns, splits, threshold, types.int64, types.int64, places), _emit_sweep
+    columns, splits, landing = _columns(block), plan.splits, plan.landing
+    root = waiting = np.uint64(0)
+    for tree in range(len(plan.roots) - 1):
+        held, added = at_root(), np.uint64(0)
+        for split in range(plan.first_splits[tree], plan.first_splits[tree + 1]):
+            limit = plan.split_threshold[split]
+            held = moved(held, columns, splits[split, 0], limit, splits[split, 1], splits[split, 2])
+            if added + _LEAVES_PER_SPLIT <= waiting:
+                for step in range(_LEAVES_PER_SPLIT):
+                    out[added + step] += landing[root + places[added + step]]
+                added += _LEAVES_PER_SPLIT
+        for row in range(added, waiting):
+            out[row] += landing[root + places[row]]
+        unpack(held, places)
+        root, waiting = np.uint64(plan.roots[tree]), np.uint64(len(block))
+    for row in range(waiting):
+        out[row] += landing[root + places[row]]
 
 
-def _emit_sweep(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    columns, splits, thresholds, out = (
-        context.make_array(signature.args[i])(context, builder, arguments[i]).data
-        for i in (0, 1, 2, 5)
-    )
-    held = cgutils.alloca_once_value(builder, ir.VectorType(_PLACE, LANES)(None))
-    with cgutils.for_range(builder, arguments[4], start=arguments[3]) as loop:
-        split = builder.gep(splits, [builder.mul(loop.index, _INDEX(3))])
-        feature, source, target = (builder.load(builder.gep(split, [_INDEX(i)])) for i in range(3))
-        column = builder.gep(columns, [builder.mul(builder.zext(feature, _INDEX), _INDEX(LANES))])
-        threshold = _repeat(builder, builder.load(builder.gep(thresholds, [loop.index])))
-        values = builder.load(builder.bitcast(column, threshold.type.as_pointer()), align=1)
-        places = builder.load(held)
-        here = builder.icmp_unsigned("==", places, _repeat(builder, builder.trunc(source, _PLACE)))
-        moves = builder.and_(builder.fcmp_ordered(">", values, threshold), here)
-        target = _repeat(builder, builder.trunc(target, _PLACE))
-        builder.store(builder.select(moves, target, places), held)
-    wide = ir.VectorType(ir.IntType(32), LANES)
-    builder.store(
-        builder.zext(builder.load(held), wide), builder.bitcast(out, wide.as_pointer()), 1
-    )
-    return context.get_dummy_value()
-
-
-def _repeat(builder: Any, scalar: Any) -> Any:
-    """A vector with `scalar` in every lane."""
-    blank = ir.VectorType(scalar.type, LANES)(ir.Undefined)
-    first_lane = ir.VectorType(ir.IntType(32), LANES)(None)
-    return builder.shuffle_vector(
-        builder.insert_element(blank, scalar, _INDEX(0)), blank, first_lane
-    )
-
-
-sweep = intrinsic(_type_sweep)
+@inlined
+def _columns(block: Reals) -> Reals:
+    room = np.empty((block.shape[1] + 1) * LANES, block.dtype)
+    # A vector load that straddles two cache lines costs double.
+    columns = room[-np.int64(room.ctypes.data) % 64 // block.itemsize :]
+    for column in range(block.shape[1]):
+        for row in range(len(block)):
+            columns[np.uint64(column * LANES + row)] = block[row, column]
+    return columns
