@@ -3,6 +3,8 @@ import pytest
 from worker.errors import SetupError
 from worker.settings import load_settings
 
+RULE = "[[alerts.rules]]\nname = 'a'\nwhen = "
+
 
 @pytest.fixture
 def config(tmp_path):
@@ -35,6 +37,14 @@ def test_a_budget_from_a_flag_replaces_the_files(config):
         ("[alerts]\nrate = 0.01\ncases_per_day = 5", "only one of cases_per_day and rate"),
         ('[alerts]\ncase_gap = "soon"', 'a duration such as "90s"'),
         ("[forest]\nreservoir_size = 10", "at least sample_size"),
+        ("[alerts]\nrat = 0.01", r"did you mean alerts\.rate\?"),
+        ("[input]\nname = 'a'", r"input\.name: did you mean name\?"),
+        ("[input]\nid = [3]", r"setting input\.id: "),
+        ("[input]\nfeatures = 'a'", "write a list"),
+        ("[input]\nfunction = 'decode.py'", "file.py:name"),
+        ("[kafka]\ninput_topic = 'a b'", "letters, digits"),
+        ("[alerts]\nfrom = 'yesterday'", "write a time like"),
+        (RULE + "{ amount = { over = 3 } }", r"setting alerts\.rules\.0\.when\.amount\.over: "),
         ("[alerts", "Can't read the settings file"),
     ],
 )
@@ -44,7 +54,27 @@ def test_a_wrong_setting_gets_one_line_that_names_it(config, text, complaint):
     assert "\n" not in str(refusal.value)
 
 
-def test_a_misspelt_variable_in_the_environment_is_refused(monkeypatch):
-    monkeypatch.setenv("FRAUD_KAFKA__BOOTSTRAP", "broker:9092")
-    with pytest.raises(SetupError, match=r"Unknown setting kafka\.bootstrap"):
+def test_a_rule_takes_a_list_of_amounts(config):
+    (rule,) = load_settings(config(RULE + "{ amount = [0.99, 1] }")).alerts.rules
+    assert rule.when == {"amount": [0.99, 1]}
+
+
+@pytest.mark.parametrize(
+    ("variable", "complaint"),
+    [
+        ("FRAUD_KAFKA__BOOTSTRAP", r"Unknown setting kafka\.bootstrap"),
+        ("FRAUD_KAFKA_BOOTSTRAP_SERVERS", "did you mean FRAUD_KAFKA__BOOTSTRAP_SERVERS"),
+        ("FRAUD_ALERT__RATE", "Unknown variable FRAUD_ALERT__RATE"),
+    ],
+)
+def test_a_misspelt_variable_in_the_environment_is_refused(monkeypatch, variable, complaint):
+    monkeypatch.setenv(variable, "1")
+    with pytest.raises(SetupError, match=complaint):
         load_settings()
+
+
+def test_other_programs_variables_are_left_alone(monkeypatch):
+    for variable in ("FRAUD_API_KEY", "FRAUD_WORKER_PORT", "FRAUD_HTTP_PORT"):
+        monkeypatch.setenv(variable, "1")
+    monkeypatch.setenv("FRAUD_HTTP__PORT", "2")
+    assert load_settings().http.port == 2

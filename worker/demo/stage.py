@@ -21,7 +21,8 @@ from worker.detection.warmup import warm_up
 from worker.events import decoder
 from worker.kafka import producer_config
 from worker.settings import Settings
-from worker.settings.servers import ClientSettings, KafkaSettings, RedisSettings
+from worker.settings.section import ClientSettings
+from worker.settings.servers import KafkaSettings, RedisSettings
 from worker.store.models import Models
 from worker.stream.queue import read_alerts
 from worker.stream.send import Sender

@@ -1,11 +1,10 @@
 """What is learned, and what becomes an alert."""
 
-from datetime import UTC, datetime
 from typing import Literal, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
-from worker.settings.section import Seconds, Section
+from worker.settings.section import Seconds, Section, Time
 
 BUDGETS = {"rate", "cases_per_day", "anomaly_score"}
 _DAY_S = 86400.0
@@ -58,7 +57,9 @@ class Rule(Section):
 
     name: str = Field(min_length=1)
     action: Literal["flag", "suppress"] = "flag"
-    when: dict[str, Range | bool | str | int | float | list[str | int]] = Field(min_length=1)
+    when: dict[str, Range | bool | str | int | float | list[str | int | float]] = Field(
+        min_length=1
+    )
 
 
 class AlertSettings(Section):
@@ -84,7 +85,7 @@ class AlertSettings(Section):
     case_gap: Seconds = Field(
         default=_DAY_S, description="A case ends when it has had no alert for this long."
     )
-    start: datetime | None = Field(
+    start: Time | None = Field(
         default=None,
         alias="from",
         description="Earlier events are learned from, and raise no alert.",
@@ -92,11 +93,6 @@ class AlertSettings(Section):
     rules: tuple[Rule, ...] = Field(
         default=(), description="Conditions that always flag, or that suppress."
     )
-
-    @field_validator("start")
-    @classmethod
-    def _in_utc_unless_zoned(cls, start: datetime | None) -> datetime | None:
-        return start.replace(tzinfo=UTC) if start and start.tzinfo is None else start
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:

@@ -16,8 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from worker.settings.dotted import flattened
-from worker.settings.section import Section
+from worker.settings.section import DOTTED_KEYS, ClientSettings, FunctionName, Section
 
 MAX_FEATURES = 512
 
@@ -40,7 +39,7 @@ def _listed(value: object) -> object:
 Scalar = bool | int | str
 Path = Annotated[str, AfterValidator(_checked_path)]
 Choices = Annotated[tuple[Scalar, ...], BeforeValidator(_listed)]
-Conditions = Annotated[dict[Path, Choices], BeforeValidator(flattened)]
+Conditions = Annotated[dict[Path, Choices], DOTTED_KEYS]
 Coded = Literal["approved", "category", "channel", "country", "currency", "label"]
 Named = Literal["id", "card", "merchant"]
 
@@ -73,13 +72,12 @@ class InputSettings(Section):
     format: Literal["json", "avro", "protobuf", "json-schema"] = Field(
         default="json", description="How a record's value is encoded."
     )
-    function: str | None = Field(
+    function: FunctionName | None = Field(
         default=None,
-        pattern=r"^.+:\w+$",
         description="Your own decoding function, as `module:name` or `file.py:name`.",
     )
     registry_url: SecretStr | None = Field(default=None, description="The Schema Registry.")
-    registry: Annotated[dict[str, str | int | float | bool], BeforeValidator(flattened)] = Field(
+    registry: ClientSettings = Field(
         default={}, repr=False, description="Passed as is to the Schema Registry client."
     )
     events: Path = Field(

@@ -1,9 +1,10 @@
-"""What every group of settings has in common."""
+"""What every group of settings has in common: its strictness, and kinds of value."""
 
 import re
-from typing import Annotated
+from datetime import UTC, datetime
+from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
 
 _UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -22,4 +23,43 @@ def seconds(duration: str | float) -> float:
     return float(match[1]) * _UNIT_S[match[2] or "s"]
 
 
+def moment(given: object, choices: str = "a time") -> datetime:
+    """Read a time, which is in UTC unless it names a zone. `choices` goes into the complaint."""
+    try:
+        time = TypeAdapter(datetime).validate_python(given)
+    except ValueError:
+        raise ValueError(f"write {choices} like 2026-03-09T14:00Z") from None
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def matching(pattern: str, advice: str) -> AfterValidator:
+    """As pydantic's `pattern`, with a complaint in words."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(advice)
+        return text
+
+    return AfterValidator(check)
+
+
+def _flattened(table: Any) -> Any:
+    if not isinstance(table, dict):
+        return table
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        if isinstance(value, dict):
+            flat |= {f"{key}.{rest}": leaf for rest, leaf in _flattened(value).items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+DOTTED_KEYS = BeforeValidator(_flattened)
+"""TOML reads an unquoted `a.b = 1` as a table within a table. This makes it "a.b" again."""
+
 Seconds = Annotated[float, BeforeValidator(seconds), Field(ge=0)]
+Time = Annotated[datetime, BeforeValidator(lambda given: moment(given))]
+FunctionName = Annotated[str, matching(r".+:\w+", 'write "module:name" or "file.py:name"')]
+ClientSettings = Annotated[dict[str, str | int | float | bool], DOTTED_KEYS]
+"""Properties that go to a library as they are."""

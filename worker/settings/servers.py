@@ -1,6 +1,6 @@
 """Where Kafka and Redis are, and how the worker uses them."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,18 +9,23 @@ from pydantic import (
     Field,
     FilePath,
     SecretStr,
-    TypeAdapter,
     field_validator,
     model_validator,
 )
 
 from worker.errors import SetupError
-from worker.settings.dotted import flattened
-from worker.settings.section import Seconds, Section
+from worker.settings.section import (
+    DOTTED_KEYS,
+    ClientSettings,
+    FunctionName,
+    Seconds,
+    Section,
+    matching,
+    moment,
+)
 
-Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
-Address = Annotated[str, Field(pattern=r"^[^\s,/@]+:\d{1,5}$")]
-ClientSettings = dict[str, str | int | float | bool]
+Topic = Annotated[str, matching(r"[A-Za-z0-9._-]{1,249}", "use 1 to 249 letters, digits and . _ -")]
+Address = Annotated[str, matching(r"[^\s,/@]+:\d{1,5}", "write host:port")]
 
 _DELIVERY = "exactly-once delivery depends on the worker's own value"
 _RESERVED = {
@@ -87,15 +92,14 @@ class KafkaSettings(Section):
     connect_timeout: Seconds = Field(
         default=10.0, gt=0, description="How long a command waits for a broker when it starts."
     )
-    client: Annotated[ClientSettings, BeforeValidator(flattened)] = Field(
+    client: ClientSettings = Field(
         default={}, repr=False, description="librdkafka properties, given to every client."
     )
-    client_files: Annotated[dict[str, FilePath], BeforeValidator(flattened)] = Field(
+    client_files: Annotated[dict[str, FilePath], DOTTED_KEYS] = Field(
         default={}, description="librdkafka properties whose values are read from files."
     )
-    token_function: str | None = Field(
+    token_function: FunctionName | None = Field(
         default=None,
-        pattern=r"^.+:\w+$",
         description="Your own source of OAuth tokens, as `module:name` or `file.py:name`.",
     )
 
@@ -108,13 +112,7 @@ class KafkaSettings(Section):
     def _an_end_or_a_time(cls, start: Any) -> Any:
         if str(start).lower() in ("earliest", "latest"):
             return start.lower()
-        try:
-            time = TypeAdapter(datetime).validate_python(start)
-        except ValueError:
-            raise ValueError(
-                'write "earliest", "latest" or a time like 2026-03-09T14:00Z'
-            ) from None
-        return time if time.tzinfo else time.replace(tzinfo=UTC)
+        return moment(start, '"earliest", "latest" or a time')
 
     @field_validator("client", "client_files")
     @classmethod
