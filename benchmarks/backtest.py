@@ -1,10 +1,11 @@
 """How fast `fraud-worker backtest` is, and how it grows. Prints Markdown.
 
     python -m benchmarks.backtest [--rows N...] [--sources KIND...] [--growth N] [--handbook DIR]
+                                  [--inputs DIR] [--kafka SERVERS]
 
 Every figure is of a whole process, imports and outputs included, with kernels already compiled.
-Without `--rows`, every source is raced on 10,000 rows, Parquet on ten million and the others on
-one million. `--rows 10000000` races them all at full size, which takes about a quarter of an hour.
+Every source is raced on 10,000 rows and on ten million. To take that in pieces, name one source at
+a time, and keep the generated files in `--inputs` and the topics on your own `--kafka`.
 """
 
 import argparse
@@ -14,8 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-import uuid
-from collections.abc import Iterator
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from multiprocessing import get_context
@@ -23,8 +23,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 SOURCES = ("parquet", "csv", "jsonl", "topic")
-USUAL_RACES = {10_000: SOURCES, 1_000_000: SOURCES[1:], 10_000_000: SOURCES[:1]}
 EVENTS_A_CARD_DAY = 2.5
+PARTITIONS = 4
 
 
 class Cost(NamedTuple):
@@ -51,77 +51,103 @@ def ours(folder: Path, *arguments: object) -> Cost:
     return cost("worker", "backtest", *arguments, "--out", folder / "ours")
 
 
-def simulate(target: str, rows: int, cards: int, servers: str = "") -> None:
-    """Write traffic to a file, or with `servers` to a topic of four partitions."""
+class Inputs(NamedTuple):
+    """Simulated traffic. Each input is made when it is first asked for, and then kept."""
+
+    folder: Path
+    servers: str
+
+    def file(self, rows: int, cards: int, suffix: str = "parquet") -> Path:
+        path = self.folder / f"backtest-{rows}-{cards}.{suffix}"
+        if not path.exists():
+            partial = path.with_stem("unfinished")
+            if suffix == "parquet":
+                _apart(_simulate, partial, rows, cards)
+            else:
+                _apart(_convert, self.file(rows, cards), partial)
+            partial.replace(path)
+        return path
+
+    def topic(self, rows: int, cards: int) -> str:
+        lines = self.file(rows, cards, "jsonl")
+        _apart(_fill, lines.stem, self.servers, lines, rows)
+        return lines.stem
+
+
+def _apart(job: Callable[..., None], *arguments: object) -> None:
     # A child's peak memory starts from its parent's, so the parent must stay small.
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        pool.submit(_simulate, target, rows, cards, servers).result()
+        pool.submit(job, *arguments).result()
 
 
-def _simulate(target: str, rows: int, cards: int, servers: str) -> None:
+def _simulate(path: Path, rows: int, cards: int) -> None:
     import polars as pl
 
     from worker.demo.simulator import Simulator
 
     simulator = Simulator(cards=cards, events=rows, days=rows / cards / EVENTS_A_CARD_DAY)
-    frames = (traffic.labelled() for traffic in simulator)
-    if servers:
-        _produce(frames, target, servers)
-    else:
-        writers = {".parquet": "write_parquet", ".csv": "write_csv", ".jsonl": "write_ndjson"}
-        getattr(pl.concat(frames), writers[Path(target).suffix])(target)
+    pl.concat(traffic.labelled() for traffic in simulator).write_parquet(path)
 
 
-def _produce(frames: Iterator, topic: str, servers: str) -> None:
-    from confluent_kafka import Producer
-    from confluent_kafka.admin import AdminClient, NewTopic
+def _convert(parquet: Path, path: Path) -> None:
+    import polars as pl
+
+    rows = pl.scan_parquet(parquet)
+    (rows.sink_csv if path.suffix == ".csv" else rows.sink_ndjson)(path)
+
+
+def _fill(topic: str, servers: str, lines: Path, rows: int) -> None:
+    from confluent_kafka import Producer, TopicPartition
+    from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
     admin = AdminClient({"bootstrap.servers": servers})
-    admin.create_topics([NewTopic(topic, 4)])[topic].result()
+    if topic in admin.list_topics(timeout=30).topics:
+        ends = {TopicPartition(topic, at): OffsetSpec.latest() for at in range(PARTITIONS)}
+        if sum(end.result().offset for end in admin.list_offsets(ends).values()) != rows:
+            raise SystemExit(f"The topic {topic} is not complete: delete it.")
+        return
+    admin.create_topics([NewTopic(topic, PARTITIONS)])[topic].result()
     producer = Producer({"bootstrap.servers": servers, "enable.idempotence": True})
-    for frame in frames:
-        for card, value in zip(frame["card"], frame.write_ndjson().splitlines(), strict=True):
-            producer.produce(topic, value, card)
-        producer.flush()
+    with lines.open("rb") as file:
+        while values := file.readlines(2**23):
+            for value in values:
+                card = value.partition(b'"card":"')[2].partition(b'"')[0]
+                producer.produce(topic, value.rstrip(), card)
+            producer.flush()
 
 
-def race(folder: Path, rows: int, source: str, servers: str) -> tuple[Cost, Cost]:
+def race(folder: Path, inputs: Inputs, rows: int, source: str) -> tuple[Cost, Cost]:
     """Ours and the peer's, on a month of traffic."""
     cards = max(round(rows / 30 / EVENTS_A_CARD_DAY), 1)
     peer = ("benchmarks.backtest_peer", folder / "peer")
     if source == "topic":
-        topic = f"backtest-{uuid.uuid4().hex}"
-        simulate(topic, rows, cards, servers)
+        topic, servers = inputs.topic(rows, cards), inputs.servers
         return ours(folder, "--topic", topic, "--kafka", servers), cost(*peer, topic, servers)
-    path = folder / f"events.{source}"
-    simulate(str(path), rows, cards)
-    costs = ours(folder, path), cost(*peer, path)
-    path.unlink()
-    return costs
+    path = inputs.file(rows, cards, source)
+    return ours(folder, path), cost(*peer, path)
 
 
-def against_the_peer(folder: Path, races: list[tuple[int, str]]) -> None:
+def against_the_peer(folder: Path, inputs: Inputs, races: list[tuple[int, str]]) -> None:
     print("| Source | Rows | Seconds | CPU s | Peak MB | Peer: seconds | CPU s | Peak MB | Times |")
     print("|---" + "|--:" * 8 + "|")
     with ExitStack() as stack:
-        servers = ""
-        if any(source == "topic" for _, source in races):
+        if not inputs.servers and any(source == "topic" for _, source in races):
             from tests.servers import KafkaServer
 
-            servers = stack.enter_context(KafkaServer(quick_start=False)).bootstrap_servers
+            broker = stack.enter_context(KafkaServer(quick_start=False))
+            inputs = inputs._replace(servers=broker.bootstrap_servers)
         for rows, source in races:
-            us, peer = race(folder, rows, source, servers)
+            us, peer = race(folder, inputs, rows, source)
             times = peer.wall_s / us.wall_s
             print(f"| {source} | {rows:,} | {us} | {peer} | {times:.1f} |", flush=True)
 
 
-def growth(folder: Path, rows: int) -> None:
+def growth(folder: Path, inputs: Inputs, rows: int) -> None:
     """Ten times the history of the same 5,000 cards."""
     print("\n| Rows | Seconds | CPU s | Peak MB |\n|--:|--:|--:|--:|")
-    path, costs = folder / "events.parquet", []
+    costs = []
     for count in (rows, 10 * rows):
-        simulate(str(path), count, cards=5000)
-        costs.append(ours(folder, path))
+        costs.append(ours(folder, inputs.file(count, cards=5000)))
         print(f"| {count:,} | {costs[-1]} |", flush=True)
     small, large = costs
     added = (large.peak_mb - small.peak_mb) * 1e6 / (9 * rows)
@@ -141,22 +167,24 @@ def handbook(folder: Path, data: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rows", type=int, nargs="*")
+    parser.add_argument("--rows", type=int, nargs="*", default=(10_000, 10_000_000))
     parser.add_argument("--sources", nargs="+", choices=SOURCES, default=SOURCES)
     parser.add_argument("--growth", type=int, default=500_000, help="the smaller size; 0 skips")
     parser.add_argument("--handbook", type=Path, help="holds handbook.parquet and handbook.toml")
+    parser.add_argument("--inputs", type=Path, help="keeps the generated files for the next run")
+    parser.add_argument("--kafka", default="", help="a running broker, which keeps the topics")
     options = parser.parse_args()
-    sizes = USUAL_RACES if options.rows is None else dict.fromkeys(options.rows, SOURCES)
-    races = [(rows, it) for rows, kinds in sizes.items() for it in kinds if it in options.sources]
+    races = [(rows, source) for rows in options.rows for source in options.sources]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for suffix in ("parquet", "jsonl"):  # Compile the kernels.
-            simulate(str(folder / f"first.{suffix}"), 10_000, cards=200)
-            ours(folder, folder / f"first.{suffix}")
+        inputs = Inputs(options.inputs or folder, options.kafka)
+        inputs.folder.mkdir(parents=True, exist_ok=True)
+        for suffix in SOURCES[:3]:  # Compile the kernels.
+            ours(folder, inputs.file(10_000, 200, suffix))
         if races:
-            against_the_peer(folder, races)
+            against_the_peer(folder, inputs, races)
         if options.growth:
-            growth(folder, options.growth)
+            growth(folder, inputs, options.growth)
         if options.handbook:
             handbook(folder, options.handbook)
 
