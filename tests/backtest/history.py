@@ -44,6 +44,10 @@ class Result:
         return list(map(json.loads, (self.folder / "alerts.jsonl").read_bytes().splitlines()))
 
     @property
+    def report(self):
+        return (self.folder / "report.html").read_bytes()
+
+    @property
     def outputs(self):
         return {name: (self.folder / name).read_bytes() for name in OUTPUTS}
 

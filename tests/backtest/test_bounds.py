@@ -1,4 +1,3 @@
-import polars as pl
 import pytest
 
 from worker.backtest.bounds import Bound, RunIn, Span
@@ -34,4 +33,4 @@ def test_a_span_cannot_end_before_it_starts(ends):
     ("text", "end"), [(None, 100), ("25%", 200), ("2m", 220), ("1970-01-01T00:05Z", 300)]
 )
 def test_a_run_in_ends_at_a_share_a_duration_or_a_time(text, end):
-    assert RunIn.parse(text).end(pl.LazyFrame({"clock": [100.0, 200, 900, 999]}), 4) == end
+    assert RunIn.parse(text).end([100.0, 200, 900, 999].__getitem__, 4) == end

@@ -1,7 +1,6 @@
 from statistics import fmean
 
 import numpy as np
-import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -31,8 +30,7 @@ def test_daily_precisions_follow_their_definitions(days, k):
 
 @given(st.lists(st.integers(-5, 20), min_size=1), st.integers(1, 6))
 def test_no_day_is_split_and_no_event_lost(quarters, size):
-    frame = pl.DataFrame({"clock": sorted(21600.0 * quarter for quarter in quarters)})
-    parts = list(whole_days(frame.iter_slices(size)))
-    assert pl.concat(parts).equals(frame)
-    days = [day for part in parts for day in set(part["clock"] // 86400)]
-    assert len(days) == len(set(days))
+    clock = 21600.0 * np.sort(quarters)
+    parts = ({"clock": clock[at : at + size]} for at in range(0, len(clock), size))
+    days = [day["clock"].tolist() for day in whole_days(parts)]
+    assert days == [clock[clock // 86400 == day].tolist() for day in np.unique(clock // 86400)]

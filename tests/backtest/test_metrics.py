@@ -1,23 +1,22 @@
-import polars as pl
+import numpy as np
 import pytest
 from sklearn import metrics as reference
 
 from tests.backtest.history import backtest, traffic
 from worker.backtest.bounds import RunIn
-from worker.backtest.journal import DAY_S, SCHEMA, Journal
+from worker.backtest.journal import COLUMNS, Journal
 from worker.backtest.metrics import Measurement
+from worker.detection.units import DAY
 
 
-def measure(folder, blank_is_genuine=False, **columns):
+def measure(folder, **columns):
     """The figures of a journal that is written out by hand."""
-    rows = pl.DataFrame(columns, strict=False)
-    usual = {"risk": 1, "flagged": False, "suppressed": False, "card_key": 0, "currency": 0}
-    usual |= {"clock": pl.col("time") if "time" in rows else 0, "case": 0}
-    rows = rows.with_columns(**{name: usual.get(name) for name in SCHEMA if name not in rows})
-    journal = Journal(folder, seed=0)
-    journal.append(rows.cast(SCHEMA))
-    options = {"k": 1, "blank_is_genuine": blank_is_genuine, "feedback": False, "dated": True}
-    return Measurement(journal, RunIn(), **options).figures()
+    usual = {"risk": 1, "clock": columns.get("time", 0)}
+    usual |= dict.fromkeys(("label", "amount", "unaided_risk"), np.nan)
+    count = len(next(iter(columns.values())))
+    journal = Journal(folder)
+    journal.append({name: np.full(count, (usual | columns).get(name, 0)) for name in COLUMNS})
+    return Measurement(journal, RunIn(), k=1, feedback=False, dated=True).figures()
 
 
 def scored(result, first_row=0):
@@ -100,13 +99,13 @@ def test_time_to_first_alert_runs_from_a_cards_first_fraud_to_its_first_caught_o
     }
 
 
-@pytest.mark.parametrize(("blank_is_genuine", "precision"), [(False, 1), (True, 0.5)])
-def test_an_alert_without_a_label_is_false_only_if_blanks_are_genuine(
-    tmp_path, blank_is_genuine, precision
+@pytest.mark.parametrize(("other_label", "precision"), [(0, 1), (1, 0.5)])
+def test_an_alert_without_a_label_is_false_only_if_every_label_says_fraud(
+    tmp_path, other_label, precision
 ):
-    figures = measure(tmp_path, blank_is_genuine, label=[1, None], flagged=[True, True])
+    figures = measure(tmp_path, label=[1, np.nan, other_label], flagged=[True, True, False])
     assert (figures["alerts"], figures["precision"]) == (2, precision)
 
 
 def test_one_event_dated_decades_ahead_adds_a_week_at_most(tmp_path):
-    assert measure(tmp_path, time=[0, DAY_S, 3 * DAY_S, 30_000 * DAY_S])["days"] == 3 + 7
+    assert measure(tmp_path, time=[0, DAY, 3 * DAY, 30_000 * DAY])["days"] == 3 + 7

@@ -50,6 +50,18 @@ def test_outputs_are_identical_at_any_batch_size(tmp_path, plain, chunk_rows):
     assert backtest(tmp_path, traffic(), chunk_rows=chunk_rows).outputs == plain.outputs
 
 
+def test_outputs_of_many_row_groups_and_journal_parts_are_identical_too(
+    tmp_path, plain, monkeypatch
+):
+    monkeypatch.setattr("worker.backtest.tables._GROUP_ROWS", 700)
+    monkeypatch.setattr("worker.backtest.journal._PART_ROWS", 333)
+    one, other = (backtest(tmp_path / str(n), traffic(), chunk_rows=n) for n in (450, 6000))
+    assert one.outputs == other.outputs
+    assert one.scores.equals(plain.scores)
+    assert one.metrics == plain.metrics
+    assert one.report == plain.report
+
+
 def test_outputs_with_feedback_are_identical_at_any_batch_size(tmp_path, fed):
     assert fed.metrics["feedback"]["outcomes"]["joined"] > 20
     assert backtest(tmp_path, traffic(), chunk_rows=311, feedback=BOTH).outputs == fed.outputs

@@ -2,10 +2,9 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-
-import polars as pl
 
 from worker.errors import SetupError
 from worker.settings.section import seconds
@@ -77,11 +76,10 @@ class RunIn:
         advice = "--score-from as a duration such as 30d, as a share such as 25%, or"
         return cls(until=_instant(text.upper(), advice))
 
-    def end(self, journal: pl.LazyFrame, events: int) -> float:
+    def end(self, clock_at: Callable[[int], float], events: int) -> float:
         if self.until is not None:
             return self.until
-        first = journal.select("clock").slice(int(events * self.share), 1).collect()
-        return float(first.item()) + self.duration_s if events else 0.0
+        return clock_at(int(events * self.share)) + self.duration_s if events else 0.0
 
 
 def _instant(text: str, advice: str) -> float:

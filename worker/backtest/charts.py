@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from worker.arrays import Floats
+from worker.arrays import Floats, Ints
 from worker.backtest.contour import Axis, Contour
-from worker.backtest.journal import DAY_S, timestamp
 from worker.backtest.metrics import Measurement
 from worker.backtest.series import RISK_STEP, TOP_RISK, by_risk, over_time, period
+from worker.backtest.tables import timestamps
 from worker.backtest.wording import CONTENDERS
+from worker.detection.units import DAY
 
 Chart = dict[str, Any]
 
@@ -31,7 +32,7 @@ def measured_charts(measurement: Measurement, metrics: dict[str, Any]) -> dict[s
     """Those that the measured events allow, by the names that the page gives them."""
     if not metrics["events"]:
         return {}
-    days = metrics["days"] if metrics["dated"] else metrics["events"] / DAY_S
+    days = metrics["days"] if metrics["dated"] else metrics["events"] / DAY
     short, long = period(days, 200), period(days, 40)
     timeline = over_time(measurement, short)
     charts = {
@@ -58,7 +59,7 @@ def _axis(title: str, **more: Any) -> Chart:
 
 
 def _times(timeline: pl.DataFrame) -> list[str]:
-    return timeline.select(timestamp("start").dt.to_string("%F %T")).to_series().to_list()
+    return timestamps(timeline["start"].to_numpy()).dt.to_string("%F %T").to_list()
 
 
 def _rounded(values: Floats) -> list[Any]:
@@ -124,22 +125,18 @@ def _share(timeline: pl.DataFrame, whole: str, title: str, *, feedback: bool) ->
     return _chart(traces, {"type": "date"}, y_axis, hovermode="x unified")
 
 
-def _risk(bands: pl.DataFrame, threshold: float) -> Chart:
-    kinds = ((False, "Genuine", _GREY), (True, "Fraud", _RED), (None, "Without a label", _BLUE))
+def _risk(counts: Ints, threshold: float) -> Chart:
+    kinds = (("Genuine", _GREY), ("Fraud", _RED), ("Without a label", _BLUE))
     traces = []
-    for fraud, name, colour in kinds:
-        rows = bands.filter(pl.col("fraud").eq_missing(fraud))
-        if len(rows):
-            points = {"x": (rows["band"] + RISK_STEP / 2).to_list(), "y": rows["len"].to_list()}
+    for (name, colour), events in zip(kinds, counts, strict=True):
+        if len(bands := np.flatnonzero(events)):
+            points = {"x": ((bands + 0.5) * RISK_STEP).tolist(), "y": events[bands].tolist()}
             style = {"marker": {"color": colour}, "opacity": 0.65, "width": RISK_STEP * 0.92}
             traces.append({"type": "bar", "name": name, **points, **style})
     line = {"type": "line", "x0": threshold, "x1": threshold, "yref": "paper", "y0": 0, "y1": 1}
     marked = {**line, "line": _THRESHOLD, "name": "Threshold", "showlegend": True}
-    x_axis = _axis(
-        f"Risk (the last bar holds {TOP_RISK:.0f} and over)"
-        if bands["band"].max() == TOP_RISK
-        else "Risk"
-    )
+    overflow = f" (the last bar holds {TOP_RISK:.0f} and over)" if counts[:, -1].any() else ""
+    x_axis = _axis(f"Risk{overflow}")
     y_axis = _axis("Events (log scale)", type="log", dtick=1)
     return _chart(traces, x_axis, y_axis, barmode="overlay", shapes=[marked])
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import polars as pl
 
-from worker.arrays import Floats
-from worker.backtest.daily import DailyChecks, days, whole_days
+from worker.arrays import Arrays, Floats
+from worker.backtest.daily import DailyChecks, whole_days
 from worker.backtest.ranking import Ranking
 
 Figures = dict[str, float | None]
@@ -47,15 +47,17 @@ class Comparison:
         self,
         columns: Mapping[str, str],
         frauds: pl.DataFrame,
-        judged: Iterable[pl.DataFrame],
+        judged: Iterable[Arrays],
         k: int,
     ) -> None:
-        self.rankings = {name: Ranking(_scores(frauds, column)) for name, column in columns.items()}
+        self.rankings = {
+            name: Ranking(_scores(frauds[column].to_numpy())) for name, column in columns.items()
+        }
         self._checks = {name: DailyChecks(k) for name in (*columns, "random")}
         self._frauds = frauds
         self._events = 0
-        for frame in whole_days(judged):
-            self._add(frame, columns)
+        for day in whole_days(judged):
+            self._add(day, columns)
 
     def figures(self, name: str, alerts: int) -> Figures:
         """How the score does when its top `alerts` events are flagged."""
@@ -84,18 +86,15 @@ class Comparison:
             "card_precision_at_k": checks.card_precision(),
         }
 
-    def _add(self, frame: pl.DataFrame, columns: Mapping[str, str]) -> None:
-        self._events += len(frame)
-        fraud, cards = frame["fraud"].to_numpy(), frame["card_key"].to_numpy()
-        each_day = days(frame["clock"].to_numpy())
-        for day in each_day:
-            self._checks["random"].add_random_day(fraud[day], cards[day])
+    def _add(self, day: Arrays, columns: Mapping[str, str]) -> None:
+        fraud, cards = day["label"] == 1, day["card_key"]
+        self._events += len(fraud)
+        self._checks["random"].add_random_day(fraud, cards)
         for name, column in columns.items():
-            scores = _scores(frame, column)
+            scores = _scores(day[column])
             self.rankings[name].add(scores)
-            for day in each_day:
-                self._checks[name].add_day(scores[day], fraud[day], cards[day])
+            self._checks[name].add_day(scores, fraud, cards)
 
 
-def _scores(frame: pl.DataFrame, column: str) -> Floats:
-    return frame[column].fill_null(-np.inf).to_numpy()
+def _scores(values: Floats) -> Floats:
+    return np.fmax(values, -np.inf)

@@ -1,33 +1,33 @@
 """What a team finds if it checks the top k events, or the top k cards, of each day."""
 
 from collections.abc import Iterable, Iterator
+from itertools import groupby, pairwise
 from statistics import fmean
 
 import numpy as np
 import polars as pl
 
-from worker.arrays import Bools, Floats, Ints, Keys
-from worker.backtest.journal import DAY_S
+from worker.arrays import Arrays, Bools, Floats, Ints, Keys
+from worker.detection.units import DAY
 
 
-def whole_days(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Cut frames that are in `clock` order anew, so that no UTC day spans two of them."""
-    held: list[pl.DataFrame] = []
-    for frame in frames:
-        if len(frame):
-            clock = frame["clock"].to_numpy()
-            last_day = int(clock.searchsorted(clock[-1] // DAY_S * DAY_S))
-            if last_day:
-                yield pl.concat([*held, frame[:last_day]])
-                held = []
-            held.append(frame[last_day:])
-    if held:
-        yield pl.concat(held)
+def period_starts(clock: Floats, length_s: float) -> Ints:
+    """The first row of each period that a clock passes through. The first begins in 1970."""
+    periods = np.floor(clock / length_s)
+    return np.append(0, np.flatnonzero(periods[1:] != periods[:-1]) + 1)
 
 
-def days(clock: Floats) -> list[slice]:
-    starts = (np.flatnonzero(np.diff(np.floor(clock / DAY_S))) + 1).tolist()
-    return [slice(*ends) for ends in zip([0, *starts], [*starts, len(clock)], strict=True)]
+def whole_days(parts: Iterable[Arrays]) -> Iterator[Arrays]:
+    """Cut columns that are in `clock` order anew, into one part for each UTC day."""
+    pieces = (
+        {name: column[start:stop] for name, column in part.items()}
+        for part in parts
+        if len(part["clock"])
+        for start, stop in pairwise([*period_starts(part["clock"], DAY), len(part["clock"])])
+    )
+    for _, group in groupby(pieces, lambda piece: piece["clock"][0] // DAY):
+        day = list(group)
+        yield {name: np.concatenate([piece[name] for piece in day]) for name in day[0]}
 
 
 class DailyChecks:

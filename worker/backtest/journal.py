@@ -1,82 +1,81 @@
 """What happened to each event, kept on disk so that memory doesn't grow with the replay."""
 
+import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from worker.backtest.chunk import Chunk
-from worker.backtest.plain_forest import PlainForest
-from worker.detection.assessment import Assessment
+from worker.arrays import Arrays
 
-DAY_S = 86400
-_PART_ROWS = 100_000
-SCHEMA = pl.Schema(
-    dict.fromkeys(("id", "card"), pl.String)
-    | dict.fromkeys(("card_key", "currency", "case"), pl.UInt64)
-    | dict.fromkeys(("time", "clock", "amount", "label", "threshold"), pl.Float64)
-    | dict.fromkeys(("risk", "unaided_risk", "anomaly_score", "plain_forest"), pl.Float64)
-    | dict.fromkeys(("flagged", "suppressed", "opens_case"), pl.Boolean)
-)
-_ASSESSED = ("risk", "unaided_risk", "anomaly_score", "flagged", "suppressed", "opens_case", "case")
+ON_DISK: dict[str, type] = {
+    **dict.fromkeys(("clock", "amount", "threshold"), np.float64),
+    **dict.fromkeys(("risk", "unaided_risk", "plain_forest"), np.float64),
+    "label": np.float32,
+    "card_key": np.uint64,
+    "suppressed": np.bool_,
+}
+COLUMNS = ON_DISK | {
+    "time": np.float64,
+    **dict.fromkeys(("currency", "case"), np.uint64),
+    **dict.fromkeys(("flagged", "opens_case"), np.bool_),
+}
+_PART_ROWS = 2**17
 
 
 class Journal:
-    """One row for each assessed event, in replay order. NaN is stored as null."""
+    """One row for each assessed event, in replay order.
 
-    def __init__(self, folder: Path, seed: int) -> None:
+    Every row has the columns `ON_DISK`, a file each. The few notable rows keep all `COLUMNS`.
+    """
+
+    def __init__(self, folder: Path) -> None:
         self.rows = 0
-        self._folder = folder
-        self._plain_forest = PlainForest(seed)
-        self._waiting = [SCHEMA.to_frame()]
-        self._waiting_rows = 0
-        self._parts: list[Path] = []
+        self.scored = 0
+        """The rows that have a risk. They follow those of the warm-up."""
+        self.latest_time = -math.inf
+        self.labels: Counter[str] = Counter()
+        self._paths = {name: folder / f"journal-{name}" for name in ON_DISK}
+        self._notable: list[pl.DataFrame] = []
+        self.append({name: np.empty(0, dtype) for name, dtype in COLUMNS.items()})
 
-    def record(self, chunk: Chunk, assessments: Sequence[Assessment]) -> None:
-        """Add a chunk, given the assessments of all its pieces in order."""
-        kept = np.concatenate([assessment.kept for assessment in assessments])
-        chunk = chunk if kept.all() else chunk.take(kept)
-        events = chunk.events
-        sizes = [len(assessment.risk) for assessment in assessments]
-        columns = {
-            "id": events.text.series("id", events.text_row),
-            "card": events.text.series("card", events.text_row),
-            "card_key": events.card,
-            "currency": events.currency,
-            "time": events.time,
-            "clock": chunk.clock,
-            "amount": events.amount,
-            "label": chunk.labels,
-            "plain_forest": self._plain_forest.score(events),
-            "threshold": np.repeat([float(a.threshold) for a in assessments], sizes),
-            **{name: np.concatenate([getattr(a, name) for a in assessments]) for name in _ASSESSED},
-        }
-        self.append(pl.DataFrame(columns, nan_to_null=True))
+    def append(self, columns: Arrays) -> None:
+        columns = {name: np.asarray(columns[name], dtype) for name, dtype in COLUMNS.items()}
+        for name, path in self._paths.items():
+            with path.open("ab") as file:
+                file.write(np.ascontiguousarray(columns[name]).data)
+        label, unaided = columns["label"], columns["unaided_risk"] >= columns["threshold"]
+        at = np.flatnonzero(columns["flagged"] | unaided | (label == 1))
+        notable = {name: column[at] for name, column in columns.items()}
+        notable |= {"row": at + self.rows, "unaided_flag": unaided[at]}
+        self._notable.append(pl.DataFrame(notable, nan_to_null=True))
+        self.rows += len(label)
+        self.scored += int(np.count_nonzero(~np.isnan(columns["risk"])))
+        self.latest_time = float(columns["time"].max(initial=self.latest_time))
+        kinds = {"fraud": label == 1, "genuine": label == 0, "unlabelled": np.isnan(label)}
+        self.labels.update({kind: int(np.count_nonzero(rows)) for kind, rows in kinds.items()})
 
-    def append(self, rows: pl.DataFrame) -> None:
-        self.rows += len(rows)
-        self._waiting.append(rows[SCHEMA.names()])
-        self._waiting_rows += len(rows)
-        if self._waiting_rows >= _PART_ROWS:
-            self._flush()
+    @property
+    def blank_is_genuine(self) -> bool:
+        """Labels that only ever say "fraud" are a list of frauds, like one of chargebacks."""
+        return self.labels["fraud"] > 0 and not self.labels["genuine"]
 
-    def scan(self) -> pl.LazyFrame:
-        self._flush()
-        return pl.scan_ipc(self._parts, glob=False)
+    def notable(self) -> pl.DataFrame:
+        """The frauds, the alerts, and what the label-free risk would have flagged. NaN is null."""
+        return pl.concat(self._notable, rechunk=True)
 
-    def parts(self) -> Iterator[pl.LazyFrame]:
-        """All rows so far, a bounded number at a time."""
-        self._flush()
-        return (pl.scan_ipc(part, glob=False) for part in self._parts)
+    def clock_at(self, row: int) -> float:
+        return float(self._read("clock", row, 1)[0])
 
-    def _flush(self) -> None:
-        if self._waiting:
-            self._parts.append(self._folder / f"journal-{len(self._parts)}.arrow")
-            pl.concat(self._waiting, rechunk=True).write_ipc(self._parts[-1])
-            self._waiting, self._waiting_rows = [], 0
+    def parts(self, names: Sequence[str], first_row: int) -> Iterator[Arrays]:
+        """Some of the columns `ON_DISK`, a bounded number of rows at a time."""
+        for start in range(first_row, self.rows, _PART_ROWS):
+            yield {name: self._read(name, start, _PART_ROWS) for name in names}
 
-
-def timestamp(column: str) -> pl.Expr:
-    """A column of epoch seconds as UTC datetimes."""
-    return (pl.col(column) * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us", "UTC"))
+    def _read(self, name: str, start: int, most: int) -> NDArray[Any]:
+        dtype = np.dtype(ON_DISK[name])
+        return np.fromfile(self._paths[name], dtype, most, offset=start * dtype.itemsize)

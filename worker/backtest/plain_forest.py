@@ -4,6 +4,7 @@ import numpy as np
 
 from worker.arrays import Floats, Floats32
 from worker.backtest.sample import RowSample, select
+from worker.detection.units import HOUR
 from worker.events.batch import EventBatch
 from worker.forest.grow import grow
 from worker.forest.trees import Trees
@@ -30,7 +31,9 @@ class PlainForest:
     def score(self, events: EventBatch) -> Floats:
         """Higher is more suspicious; NaN before the first fit."""
         columns = (*_BUILT_IN, *events.feature_names)
-        rows = np.column_stack([events.amount, events.time / 3600 % 24, events.features])
+        hours = events.time / HOUR
+        hours -= 24 * np.floor(hours / 24)  # numpy's % is ten times slower.
+        rows = np.column_stack([events.amount, hours, events.features])
         scores = np.full(len(events), np.nan)
         start = 0
         while start < len(events):

@@ -9,21 +9,18 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from worker.backtest.alert_log import AlertLog
 from worker.backtest.bounds import RunIn
 from worker.backtest.charts import contour_chart, measured_charts
-from worker.backtest.chunk import Chunk
 from worker.backtest.comparison import ratio
-from worker.backtest.contour import Surveyor
 from worker.backtest.feedback import Feedback
 from worker.backtest.intake import Intake, Progress, unwatched
-from worker.backtest.journal import Journal
 from worker.backtest.metrics import Measurement
 from worker.backtest.outputs import staging
-from worker.backtest.replay import Replay, Step
+from worker.backtest.replay import Replay
 from worker.backtest.report import Findings, write_report
+from worker.backtest.scribe import Scribe
 from worker.backtest.sources import OutOfOrder, Source
-from worker.backtest.tables import write_scores
+from worker.backtest.tables import append_csv
 from worker.backtest.truth import Truth
 from worker.detection.model import Model
 from worker.settings import Settings
@@ -72,52 +69,36 @@ class _Backtest:
         )
         self._settings, self._plan, self._folder = settings, plan, folder
         self._intake = Intake(folder, progress)
-        self._journal = Journal(folder, settings.seed)
-        self._alerts = AlertLog(folder / "alerts.jsonl", settings)
-        self._surveyor = Surveyor()
+        self._scribe = Scribe(folder, settings)
+        self._journal = self._scribe.journal
 
     def play(self, *, sort: bool) -> None:
-        truth = self._plan.truth
-        with closing(self._alerts), ThreadPoolExecutor(1, "scribe") as scribe:
-            writing: Future[None] = scribe.submit(lambda: None)
+        """Each chunk is written down while the next one is assessed."""
+        truth, feedback = self._plan.truth, self._plan.feedback
+        with closing(self._scribe), ThreadPoolExecutor(1, "scribe") as thread:
+            writing: Future[None] = thread.submit(lambda: None)
             for read in filter(len, self._plan.source.chunks(self._intake, sort=sort)):
                 chunk = truth.label(read) if truth else read
                 steps = list(self.replay.steps(chunk))
                 writing.result()
-                writing = scribe.submit(self._record, chunk, steps)
+                writing = thread.submit(self._scribe.record, chunk, steps)
             writing.result()
-        feedback = self._plan.feedback
-        if feedback.verdict_delay_s is not None and not feedback.blank_is_genuine:
-            counted = self._label_counts()
-            if counted["blank_is_genuine"] and counted["unlabelled"]:
-                raise _OnlyFrauds
-
-    def _record(self, chunk: Chunk, steps: list[Step]) -> None:
-        """Nothing here reaches the detector, so it overlaps the next chunk's detection."""
-        for step in steps:
-            self._alerts.record(step)
-            self._surveyor.record(step)
-        self._journal.record(chunk, [step.assessment for step in steps])
+        unjudged = feedback.verdict_delay_s is not None and not feedback.blank_is_genuine
+        if unjudged and self._journal.blank_is_genuine and self._journal.labels["unlabelled"]:
+            raise _OnlyFrauds
 
     def conclude(self) -> Findings:
-        names = ("scores.parquet", "scores.csv")[: 1 + self._plan.csv]
-        with ThreadPoolExecutor(1, "scribe") as scribe:
-            rows = self._journal.scan()
-            writings = [scribe.submit(write_scores, rows, self._folder / name) for name in names]
-            findings = self._report()
-            for writing in writings:
-                writing.result()
-        return findings
-
-    def _report(self) -> Findings:
+        if self._plan.csv:
+            scores = pl.scan_parquet(self._folder / "scores.parquet", glob=False)
+            append_csv(scores, self._folder / "scores.csv")
         measurement, metrics = self._measure()
         encoded = msgspec.json.format(msgspec.json.encode(metrics))
         (self._folder / "metrics.json").write_bytes(encoded + b"\n")
         charts = measured_charts(measurement, metrics)
         model = self.replay.detector.model
-        if charts and model and (contour := self._surveyor.contour(model)):
+        if charts and model and (contour := self._scribe.surveyor.contour(model)):
             charts["contour"] = contour_chart(contour, metrics["threshold"])
-        top, faults = self._alerts.top(), self._intake.first_faults
+        top, faults = self._scribe.alerts.top(), self._intake.first_faults
         findings = Findings(
             self._plan.source.name, metrics, charts, top, faults, self.replay.happenings
         )
@@ -128,20 +109,16 @@ class _Backtest:
         plan, detector = self._plan, self.replay.detector
         records, labels = self._records(), self._labels()
         fed = plan.feedback.mode != "none"
-        measurement = Measurement(
-            self._journal,
-            plan.run_in,
-            k=plan.k,
-            blank_is_genuine=labels["blank_is_genuine"],
-            feedback=fed,
-            dated=self._dated(records["read"]),
-        )
+        # Rows that have no time are given their number, as seconds since 1970.
+        numbered = 0 <= self._journal.latest_time < records["read"]
+        dated = self._settings.input.is_mapped("time") or not numbered
+        measurement = Measurement(self._journal, plan.run_in, k=plan.k, feedback=fed, dated=dated)
         return measurement, {
             **measurement.figures(),
             "threshold": detector.threshold if detector.model else None,
             "rates": measurement.rates(detector.threshold) if detector.model else [],
             "feedback": self._feedback(measurement) if fed else None,
-            "alerts_written": self._alerts.count,
+            "alerts_written": self._scribe.alerts.count,
             "records": records,
             "labels": labels,
             "refits": self.replay.refits,
@@ -149,19 +126,13 @@ class _Backtest:
             "model": detector.model.summary() if detector.model else None,
         }
 
-    def _dated(self, rows: int) -> bool:
-        """Rows that have no time are given their number, as seconds since 1970."""
-        last = self._journal.scan().select(pl.col("time").max()).collect().item()
-        return self._settings.input.is_mapped("time") or last is None or last >= rows
-
     def _records(self) -> dict[str, Any]:
         intake, journal = self._intake, self._journal
-        scored = journal.scan().select(pl.col("risk").count()).collect().item()
         return {
             "read": intake.events + intake.skipped.total() + intake.rejected.total(),
             "events": intake.events,
-            "scored": scored,
-            "warm_up": journal.rows - scored,
+            "scored": journal.scored,
+            "warm_up": journal.rows - journal.scored,
             "refunds": intake.refunds,
             "lacking": intake.lacking(self._settings.input),
             "repeats": intake.events - journal.rows,
@@ -170,18 +141,9 @@ class _Backtest:
         }
 
     def _labels(self) -> dict[str, Any]:
-        truth = self._plan.truth
+        truth, journal = self._plan.truth, self._journal
         joining = truth.account(self._intake) if truth else dict.fromkeys(Truth.COUNTS, 0)
-        return self._label_counts() | joining
-
-    def _label_counts(self) -> dict[str, Any]:
-        label = pl.col("label")
-        counts = self._journal.scan().select(
-            fraud=(label == 1).sum(), genuine=(label == 0).sum(), unlabelled=label.null_count()
-        )
-        counted = counts.collect().row(0, named=True)
-        # Labels that only ever say "fraud" are a list of frauds, like one of chargebacks.
-        return counted | {"blank_is_genuine": counted["fraud"] > 0 and not counted["genuine"]}
+        return {**journal.labels, "blank_is_genuine": journal.blank_is_genuine, **joining}
 
     def _feedback(self, measurement: Measurement) -> dict[str, Any]:
         feedback, outcomes = self._plan.feedback, self.replay.label_outcomes

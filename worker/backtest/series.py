@@ -1,54 +1,70 @@
 """Counts over time and over risk, for the report's charts."""
 
+import numpy as np
 import polars as pl
 
-from worker.backtest.journal import DAY_S
-from worker.backtest.metrics import UNAIDED_FLAG, Measurement, flagged, fraud, risk
+from worker.arrays import Ints
+from worker.backtest.daily import period_starts
+from worker.backtest.metrics import Measurement, flagged, fraud, unaided_flag
+from worker.detection.units import DAY, HOUR, MINUTE
 
 RISK_STEP = 0.25
 TOP_RISK = 8.0
+_BANDS = round(TOP_RISK / RISK_STEP) + 1
 _PERIODS_S = {
     "second": 1,
-    "minute": 60,
-    "10 minutes": 600,
-    "hour": 3600,
-    "6 hours": 6 * 3600,
-    "day": DAY_S,
-    "week": 7 * DAY_S,
-    "4 weeks": 28 * DAY_S,
+    "minute": MINUTE,
+    "10 minutes": 10 * MINUTE,
+    "hour": HOUR,
+    "6 hours": 6 * HOUR,
+    "day": DAY,
+    "week": 7 * DAY,
+    "4 weeks": 28 * DAY,
+}
+_COUNTS = {
+    "alerts": flagged,
+    "cases": pl.col("opens_case"),
+    "frauds": fraud,
+    "caught": flagged & fraud,
+    "judged": flagged & fraud.is_not_null(),
+    "unaided_caught": unaided_flag & fraud,
+    "unaided_judged": unaided_flag & fraud.is_not_null(),
 }
 
 
 def period(days: float, most: int) -> str:
     """The name of the shortest period of which no more than `most` cover so many days."""
-    fitting = (name for name, length_s in _PERIODS_S.items() if days * DAY_S <= most * length_s)
+    fitting = (name for name, length_s in _PERIODS_S.items() if days * DAY <= most * length_s)
     return next(fitting, "4 weeks")
 
 
 def over_time(measurement: Measurement, name: str) -> pl.DataFrame:
     """One row for each period with events. `start` is in epoch seconds."""
     length_s = _PERIODS_S[name]
-    judged = fraud.is_not_null()
-    counts = {
-        "alerts": flagged,
-        "cases": pl.col("opens_case"),
-        "frauds": fraud,
-        "caught": flagged & fraud,
-        "judged": flagged & judged,
-        "unaided_caught": UNAIDED_FLAG & fraud,
-        "unaided_judged": UNAIDED_FLAG & judged,
-    }
-    start = pl.col("clock") // length_s * length_s
-    latest = pl.col("threshold").last()
-    sums = {column: counted.sum() for column, counted in counts.items()}
-    highest = risk.max()
-    parts = [p.group_by(start=start).agg(latest, highest, **sums) for p in measurement.parts()]
-    merged = pl.concat(part.collect() for part in parts).group_by("start")
-    return merged.agg(latest, highest, pl.col(*counts).sum()).sort("start")
+    start = (pl.col("clock") // length_s * length_s).alias("start")
+    periods = _levels(measurement, length_s).group_by(start, maintain_order=True)
+    levels = periods.agg(pl.col("threshold").last(), pl.col("risk").max())
+    sums = {column: counted.sum() for column, counted in _COUNTS.items()}
+    counts = measurement.notable.group_by(start).agg(**sums)
+    return levels.join(counts, "start", "left", maintain_order="left").fill_null(0)
 
 
-def by_risk(measurement: Measurement) -> pl.DataFrame:
-    """Events by `fraud` and by band of risk. The last band holds everything higher."""
-    band = (risk.clip(0, TOP_RISK) / RISK_STEP).floor() * RISK_STEP
-    parts = [part.group_by("fraud", band=band).len().collect() for part in measurement.parts()]
-    return pl.concat(parts).group_by("fraud", "band").sum().sort("fraud", "band")
+def _levels(measurement: Measurement, length_s: float) -> pl.DataFrame:
+    """The last threshold and the highest risk of each period, in each part that it spans."""
+    frames = []
+    for part in measurement.parts("clock", "threshold", "risk"):
+        starts = period_starts(part["clock"], length_s)
+        lasts = np.append(starts[1:] - 1, -1)
+        levels = {name: part[name][lasts] for name in ("clock", "threshold")}
+        frames.append(pl.DataFrame(levels | {"risk": np.maximum.reduceat(part["risk"], starts)}))
+    return pl.concat(frames)
+
+
+def by_risk(measurement: Measurement) -> Ints:
+    """(3, bands): the genuine, fraudulent and unlabelled events. The last band has no top."""
+    counts = np.zeros(3 * _BANDS, np.int64)
+    for part in measurement.parts("risk", "label"):
+        bands = (part["risk"].clip(0, TOP_RISK) / RISK_STEP).astype(np.int64)
+        kinds = np.fmin(part["label"], 2).astype(np.int64)
+        counts += np.bincount(kinds * _BANDS + bands, minlength=len(counts))
+    return counts.reshape(3, _BANDS)

@@ -1,23 +1,69 @@
 """The outputs that are tables: scores and rejected records."""
 
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from queue import SimpleQueue
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
-from worker.backtest.journal import timestamp
+from worker.arrays import Arrays, Floats
+from worker.events.batch import EventBatch
 
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"  # noqa: RUF001
 _CONTROL = r"[\x00-\x1f\x7f-\x9f]"
+_GROUP_ROWS = 100_000
+_TIME = pl.Datetime("us", "UTC")
+_JUDGED = {"risk": pl.Float64(), "anomaly_score": pl.Float64(), "flagged": pl.Boolean()}
+_SCORES = pl.Schema({"id": pl.String(), "time": _TIME, "card": pl.String(), **_JUDGED})
 
 
-def write_scores(journal: pl.LazyFrame, path: Path) -> None:
-    """Write Parquet or CSV, as the path's suffix says."""
-    scores = journal.select("id", timestamp("time"), "card", "risk", "anomaly_score", "flagged")
-    if path.suffix == ".csv":
-        append_csv(scores, path)
-    else:
-        scores.sink_parquet(path, compression="snappy", row_group_size=100_000)
+class ScoreFile:
+    """scores.parquet, written as the replay goes on. It is complete once it is closed."""
+
+    def __init__(self, path: Path) -> None:
+        self._waiting = _SCORES.to_frame()
+        self._groups: SimpleQueue[pl.DataFrame | None] = SimpleQueue()
+        # polars has no writer to add rows to. It pulls them, so it needs a thread to wait in.
+        scores = register_io_source(self._pull, schema=_SCORES)
+        writer = ThreadPoolExecutor(1, "scores")
+        self._writing = writer.submit(
+            scores.sink_parquet, path, compression="snappy", row_group_size=_GROUP_ROWS
+        )
+        writer.shutdown(wait=False)
+
+    def add(self, events: EventBatch, judged: Arrays) -> None:
+        texts = {field: events.text.series(field, events.text_row) for field in ("id", "card")}
+        columns = {**texts, "time": timestamps(events.time), **judged}
+        rows = pl.DataFrame({name: columns[name] for name in _SCORES}, nan_to_null=True)
+        self._waiting = self._waiting.vstack(rows)
+        while len(self._waiting) >= _GROUP_ROWS:
+            self._hand_over()
+
+    def close(self) -> None:
+        try:
+            self._hand_over()
+        finally:
+            self._groups.put(None)
+        self._writing.result()
+
+    def _hand_over(self) -> None:
+        """Groups of one size, each in one piece, give the same bytes at any batch size."""
+        if self._writing.done():
+            self._writing.result()
+        self._groups.put(self._waiting[:_GROUP_ROWS].rechunk())
+        self._waiting = self._waiting[_GROUP_ROWS:]
+
+    def _pull(self, *_: object) -> Iterator[pl.DataFrame]:
+        while (group := self._groups.get()) is not None:
+            yield group
+
+
+def timestamps(seconds: Floats) -> pl.Series:
+    """Seconds since the epoch as UTC datetimes."""
+    return pl.Series((seconds * 1e6).round().astype("int64")).cast(_TIME)
 
 
 def append_csv(table: pl.LazyFrame, path: Path) -> None:
