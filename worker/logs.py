@@ -32,12 +32,16 @@ def start_logging(level: int = logging.INFO) -> None:
 
 def _renderer() -> list[Processor]:
     if not sys.stderr.isatty():
-        return [structlog.processors.JSONRenderer(default=_plain)]
+        return [_event_first, structlog.processors.JSONRenderer(default=_plain)]
     plain_traceback = structlog.dev.plain_traceback
     return [
         _without_control_codes,
         structlog.dev.ConsoleRenderer(exception_formatter=plain_traceback),
     ]
+
+
+def _event_first(_logger: object, _level: str, fields: EventDict) -> EventDict:
+    return {**dict.fromkeys(("timestamp", "level", "event")), **fields}
 
 
 def _plain(value: Any) -> object:

@@ -79,6 +79,11 @@ def test_an_unflagged_event_gets_its_risk_the_threshold_and_the_age_of_the_answe
     assert 0 <= report["snapshot_age_s"] < 600
 
 
+def test_another_model_is_refused_for_an_event_without_an_alert(rig):
+    done = rig.command("model", "explain", "tx_0", "--model", "serving")
+    assert (done.returncode, "--model is only for alerts" in done.stderr) == (2, True)
+
+
 def test_an_unknown_id_is_not_echoed_if_it_is_a_card_number(rig):
     done = rig.command("model", "explain", "4000056655665556")
     assert done.returncode == 2

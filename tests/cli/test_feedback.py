@@ -40,6 +40,21 @@ def test_a_verdict_finds_an_id_and_a_merchant_that_pass_for_card_numbers(rig, ka
         assert (label.id, label.merchant) == (events.id[0], events.merchant[0])
 
 
+def test_a_list_of_ids_takes_one_verdict_and_a_mistyped_file_is_no_id(rig, kafka, tmp_path):
+    kafka.create_topic(rig.feedback_topic)
+    (tmp_path / "ids.csv").write_text("id\na\nb\n")
+    assert "No such file" in rig.command("feedback", str(tmp_path / "id.csv"), "--fraud").stderr
+    assert "2 fraud" in rig.command("feedback", str(tmp_path / "ids.csv"), "--fraud").stdout
+    sent = [json.loads(record.value()) for record in rig.read(rig.feedback_topic)]
+    assert [(it["id"], it["fraud"]) for it in sent] == [("a", True), ("b", True)]
+
+
+def test_a_files_own_verdicts_are_never_overruled(tmp_path):
+    (tmp_path / "a.csv").write_text("id,fraud\na,no\n")
+    with pytest.raises(SetupError, match="verdicts of its own"):
+        read_verdicts(tmp_path / "a.csv", InputSettings(), "analyst", fraud=True)
+
+
 def test_a_spreadsheets_file_gives_the_same_verdicts_as_json_lines(tmp_path):
     (tmp_path / "a.csv").write_text(
         "ID;Fraud;Source;known_at\r\n007;Yes;Chargeback;2026-03-09 14:00\r\nb;no;;\r\nc;;;\r\n",

@@ -22,7 +22,13 @@ ALERT = {
     "case_id": "0123456789abcdef",
     "opens_case": True,
     "risk": 4.12,
-    "event": {"time": "2026-03-09T14:00:00Z", "card": TRICKY, "amount": 1912.4, "currency": "USD"},
+    "event": {
+        "id": "tx_81",
+        "time": "2026-03-09T14:00:00Z",
+        "card": TRICKY,
+        "amount": 1912.4,
+        "currency": "USD",
+    },
     "reasons": [{"text": "first reason"}, {"text": TRICKY}],
 }
 
@@ -86,7 +92,7 @@ def test_any_text_becomes_printable_and_printable_text_is_unchanged(text):
 def test_alerts_show_markup_and_control_codes_as_text(width):
     shown = rendered(alert_table([ALERT]), width=width, force_terminal=True)
     assert shown.count(TRICKY_SHOWN) == 2
-    assert all(text in shown for text in ("14:00:00", "4.1", "1,912.40 USD", "01234567*"))
+    assert all(text in shown for text in ("14:00:00", "4.1", "1,912.40 USD", "01234567*", "tx_81"))
 
 
 def test_a_piped_alert_is_one_line():
@@ -131,3 +137,10 @@ def test_a_closed_pipe_is_quiet(lines):
     done = subprocess.run(command(body), stdout=writer, stderr=subprocess.PIPE, env={})
     os.close(writer)
     assert done.stderr == b""
+
+
+def test_the_environment_can_name_the_settings_file(tmp_path, monkeypatch):
+    (tmp_path / "a.toml").write_text("[alerts]\nrait = 1")
+    monkeypatch.setenv("FRAUD_CONFIG", str(tmp_path / "a.toml"))
+    done = subprocess.run([sys.executable, "-m", "worker", "demo"], capture_output=True, text=True)
+    assert "Unknown setting alerts.rait" in done.stderr

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.stream.traffic import changed, traffic
 
 
@@ -22,3 +24,10 @@ def test_card_numbers_without_a_secret_stop_it_with_one_line_and_nothing_lost(ri
     assert "4111111111111111" not in ended.stderr
     assert "Traceback" not in ended.stderr
     assert rig.committed() == [0]
+
+
+@pytest.mark.parametrize("command", ["run", "alerts"])
+def test_client_properties_that_only_a_consumer_refuses_get_one_line(rig, command):
+    ended = rig.command(command, overrides={"kafka.client.session.timeout.ms": 400_000})
+    assert ended.returncode == 2
+    assert "max.poll.interval.ms" in ended.stderr.splitlines()[-1]

@@ -42,7 +42,7 @@ def test_the_simulation_catches_attacks_learns_and_touches_nothing(tmp_path, use
     done = demo(cwd=tmp_path, env=environment)
     assert (done.returncode, done.stderr) == (0, "")
     assert counted("scored", done.stdout) + counted("used to warm up", done.stdout) == 150_000
-    assert re.search(r"^2025-.* tok_\d+ .*\*  \w", done.stdout, re.MULTILINE)
+    assert re.search(r"^2025-.* tok_\d+ .*\*  tx_\d+ +\w", done.stdout, re.MULTILINE)
     caught = dict(re.findall(r"^(\w+ \w+) +(\d+) of", done.stdout, re.MULTILINE))
     assert caught.keys() == ATTACKS.keys()
     assert all(int(caught[kind]) for kind in ("card testing", "BIN attack", "impossible travel"))

@@ -10,7 +10,7 @@ from worker.demo.feed import paced, send_traffic, write_traffic
 from worker.demo.simulator import Simulator
 from worker.errors import SetupError
 from worker.settings import load_settings
-from worker.stream.send import Sender
+from worker.stream.sender import Sender
 
 FAST = 10**9
 
@@ -46,7 +46,7 @@ def test_an_empty_topic_gets_every_event_keyed_by_card(settings):
 
 
 def test_a_topic_with_records_is_refused_unless_the_simulation_resumes(settings):
-    simulator, sender = Simulator(events=900), Sender(settings)
+    simulator, sender = Simulator(events=900), Sender(settings, settings.kafka.input_topic)
     (traffic,) = simulator
     sender.send(islice(zip(traffic.keys(), traffic.values(), strict=True), 300))
     sender.finish()

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from worker.cli.display import alert_table, console
-from worker.cli.options import ConfigOption, KafkaOption, SetOption, settings_from
+from worker.cli.options import ConfigOption, JsonOption, KafkaOption, SetOption, settings_from
 
 
 def alerts(
@@ -17,7 +17,7 @@ def alerts(
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="With --from-start, go on to new alerts.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="One JSON object a line.")] = False,
+    as_json: JsonOption = False,
     config: ConfigOption = None,
     sets: SetOption = None,
     kafka: KafkaOption = None,

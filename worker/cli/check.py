@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from worker.cli.display import console, printable, table
-from worker.cli.options import ConfigOption, KafkaOption, RedisOption, SetOption, settings_from
+from worker.cli.options import (
+    ConfigOption,
+    KafkaOption,
+    RedisOption,
+    SetOption,
+    TopicOption,
+    settings_from,
+)
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -16,15 +23,13 @@ if TYPE_CHECKING:
 
 def check(
     file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="Check this, and not the servers.")
+        Path | None, typer.Argument(metavar="FILE", help="Check this, and not the servers.")
     ] = None,
     config: ConfigOption = None,
     sets: SetOption = None,
     kafka: KafkaOption = None,
     redis: RedisOption = None,
-    topic: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Sets kafka.input_topic.")
-    ] = None,
+    topic: TopicOption = None,
     sample: Annotated[
         int, typer.Option(min=1, max=10**6, metavar="N", help="About how many records to read.")
     ] = 10_000,

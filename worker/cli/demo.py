@@ -37,10 +37,7 @@ def demo(
     file: Annotated[
         Path | None,
         typer.Argument(
-            metavar="[FILE]",
-            exists=True,
-            dir_okay=False,
-            help="Parquet, CSV or JSON Lines to replay, in place of the simulation.",
+            metavar="FILE", help="Parquet, CSV or JSON Lines to replay, in place of the simulation."
         ),
     ] = None,
     config: ConfigOption = None,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from textwrap import wrap
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -10,10 +10,8 @@ if TYPE_CHECKING:
     from rich.table import Table
     from rich.text import Text
 
-_ALERT_HEADS = ("time (UTC)", "risk", "card", "amount", "case")
-_ALERT_SLOTS = ("{:19}  ", "{:>4}  ", "{:20}  ", "{:>15}  ", "{:9}  ")
-_ALERT_HEADER = "".join(map(str.format, _ALERT_SLOTS, _ALERT_HEADS))
-_WIDE_SCREEN = 140
+_ALERT_HEADS = ("time (UTC)", "risk", "card", "amount", "case", "event")
+_ALERT_SLOTS = ("{:19}  ", "{:>4}  ", "{:14}  ", "{:>14}  ", "{:9}  ", "{:10}")
 
 
 def printable(text: object) -> str:
@@ -31,13 +29,12 @@ def console(*, stderr: bool = False) -> "Console":
     return out
 
 
-def table(heads: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> "Table":
+def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
     """A plain table of any values. A head that starts with ">" aligns its column to the right."""
     from rich.table import Table
     from rich.text import Text
 
-    heading = Text(printable(title), "bold")
-    shown = Table(box=None, pad_edge=False, title=heading, title_justify="left")
+    shown = Table(box=None, pad_edge=False)
     for head in heads:
         side: Any = "right" if head.startswith(">") else "left"
         shown.add_column(Text(printable(head.removeprefix(">"))), justify=side, overflow="fold")
@@ -49,7 +46,7 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[object]], title: str = "
 def alert_table(alerts: Iterable[Mapping[str, Any]], *, header: bool = True) -> "RenderableType":
     """Alerts, as decoded from JSON. The columns are fixed, so successive tables line up.
 
-    A star marks an alert that opens its case. On a narrow screen the reasons go under the alert.
+    A star marks an alert that opens its case. The reasons go under the alert on a terminal.
     """
     return _AlertTable(list(alerts), header)
 
@@ -62,20 +59,19 @@ class _AlertTable:
     def __rich_console__(self, out: "Console", options: "ConsoleOptions") -> Iterator["Text"]:
         from rich.text import Text
 
-        beside = options.max_width >= _WIDE_SCREEN
         if self.header:
-            yield Text(_ALERT_HEADER + ("why" if beside else ""), "bold")
+            heads = "".join(map(str.format, _ALERT_SLOTS, _ALERT_HEADS))
+            yield Text(heads if out.is_terminal else f"{heads}  why", "bold")
         for alert in self.alerts:
-            line = _alert_line(alert)
-            indent = len(_ALERT_HEADER) if beside else 4
             reasons = [printable(reason["text"]) for reason in alert["reasons"]]
-            if beside and not out.is_terminal:  # One line an alert suits grep.
-                yield line + "; ".join(reasons)
+            if not out.is_terminal:  # One line an alert suits grep.
+                yield _alert_line(alert) + f"  {'; '.join(reasons)}"
                 continue
-            width = max(options.max_width - indent, 10)
-            parts = [part for why in reasons for part in wrap(why, width, subsequent_indent="  ")]
-            yield line + (parts.pop(0) if beside and parts else "")
-            yield from (Text(" " * indent + part) for part in parts)
+            yield _alert_line(alert)
+            for why in reasons:
+                yield Text(
+                    fill(why, options.max_width, initial_indent=" " * 4, subsequent_indent=" " * 6)
+                )
 
 
 def _alert_line(alert: Mapping[str, Any]) -> "Text":
@@ -86,9 +82,10 @@ def _alert_line(alert: Mapping[str, Any]) -> "Text":
     cells = [
         (str(event.get("time") or "")[:19].replace("T", " "), "dim"),
         ("" if risk is None else f"{risk:.1f}", "bold red" if (risk or 0) >= 4 else "yellow"),
-        (event.get("card") or event.get("id") or "", "cyan"),
+        (event.get("card") or "", "cyan"),
         (f"{amount} {event.get('currency') or ''}".strip(), "bold"),
         (alert["case_id"][:8] + ("*" if alert["opens_case"] else ""), "dim"),
+        (event.get("id") or "", ""),
     ]
     slots = zip(_ALERT_SLOTS, cells, strict=True)
     return Text.assemble(*((slot.format(printable(text)), style) for slot, (text, style) in slots))

@@ -1,13 +1,12 @@
 """`fraud-worker feedback`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from worker.cli.display import console
-from worker.cli.options import ConfigOption, KafkaOption, SetOption, settings_from
+from worker.cli.options import ConfigOption, KafkaOption, SetOption, names_file, settings_from
 from worker.errors import SetupError
 
 
@@ -21,7 +20,10 @@ def feedback(
         ),
     ],
     fraud: Annotated[
-        bool | None, typer.Option("--fraud/--not-fraud", help="The verdict on one event.")
+        bool | None,
+        typer.Option(
+            "--fraud/--not-fraud", help="The verdict on the event, or on a file of ids alone."
+        ),
     ] = None,
     chargeback: Annotated[
         bool, typer.Option("--chargeback", help="The source is a chargeback, not an analyst.")
@@ -38,16 +40,15 @@ def feedback(
     from worker.stream.verdicts import Source, Verdict, send_verdicts
 
     source: Source = "chargeback" if chargeback else "analyst"
-    is_file = os.path.isfile(subject)  # noqa: PTH113 - pathlib raises for a long id.
-    if fraud is not None and subject.strip() and not is_file:
+    if names_file(subject):
+        if card or merchant:
+            raise SetupError("--card and --merchant are for one event: give a file such columns.")
+        verdicts = read_verdicts(Path(subject), settings.input, source, fraud)
+    elif fraud is not None and subject.strip():
         verdicts = [Verdict(subject, fraud, source, card=card, merchant=merchant)]
-    elif is_file and fraud is None and not (card or merchant):
-        verdicts = read_verdicts(Path(subject), settings.input, source)
     else:
-        raise SetupError(
-            "Give either an event's id with --fraud or --not-fraud, or only a file that exists."
-        )
-    sent = send_verdicts(settings, verdicts)
+        raise SetupError("Give an event's id with --fraud or --not-fraud, or a file that exists.")
+    send_verdicts(settings, verdicts)
     frauds = sum(verdict.fraud for verdict in verdicts)
     topic = settings.kafka.feedback_topic
-    console().print(f"Sent to {topic}: {frauds:,} fraud, {sent - frauds:,} not fraud.")
+    console().print(f"Sent to {topic}: {frauds:,} fraud, {len(verdicts) - frauds:,} not fraud.")

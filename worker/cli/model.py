@@ -9,10 +9,16 @@ import typer
 
 from worker.cli.display import console, printable, table
 from worker.cli.explain import explain
-from worker.cli.options import ConfigOption, RedisOption, SetOption, settings_from
+from worker.cli.options import (
+    ConfigOption,
+    JsonOption,
+    RedisOption,
+    SetOption,
+    settings_from,
+    stored_models,
+)
 
 if TYPE_CHECKING:
-    from worker.settings import Settings
     from worker.store.models import Catalog, Models
 
 app = typer.Typer(help="Inspect, pin and move models; explain alerts.", no_args_is_help=True)
@@ -20,18 +26,17 @@ app = typer.Typer(help="Inspect, pin and move models; explain alerts.", no_args_
 Name = Annotated[
     str | None, typer.Argument(help="A model's name or its start. By default, the serving one.")
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="One JSON object a line.")]
 
 
 @app.command("list")
 def list_models(
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
     config: ConfigOption = None,
     sets: SetOption = None,
     redis: RedisOption = None,
 ) -> None:
     """Show the stored models, newest first."""
-    catalog = _models(settings_from(config, sets, redis=redis)).catalog()
+    catalog = stored_models(settings_from(config, sets, redis=redis)).catalog()
     models = [
         entry.about["summary"] | _standing(catalog, name) for name, entry in catalog.entries.items()
     ]
@@ -52,7 +57,7 @@ def show(
         str | None,
         typer.Argument(help="A model's name, its start, or a file. By default, the serving one."),
     ] = None,
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
     config: ConfigOption = None,
     sets: SetOption = None,
     redis: RedisOption = None,
@@ -82,13 +87,13 @@ def pin(
     redis: RedisOption = None,
 ) -> None:
     """Make every worker use one model, and stop refits."""
-    _pin(_models(settings_from(config, sets, redis=redis)), name)
+    _pin(stored_models(settings_from(config, sets, redis=redis)), name)
 
 
 @app.command()
 def unpin(config: ConfigOption = None, sets: SetOption = None, redis: RedisOption = None) -> None:
     """Go back to the newest model, and resume refits."""
-    was_pinned = _models(settings_from(config, sets, redis=redis)).unpin()
+    was_pinned = stored_models(settings_from(config, sets, redis=redis)).unpin()
     console().print("Unpinned. The newest model serves." if was_pinned else "No model is pinned.")
 
 
@@ -106,7 +111,7 @@ def export(
     settings = settings_from(config, sets, redis=redis)
     from worker.store.model_file import SUFFIX, write_model
 
-    model = _models(settings).named(name)
+    model = stored_models(settings).named(name)
     out = out or Path(model.name + SUFFIX)
     write_model(model, out)
     console().print(printable(f"Wrote model {model.name} to {out}."))
@@ -124,7 +129,7 @@ def import_model(
     settings = settings_from(config, sets, redis=redis)
     from worker.store.model_file import read_model
 
-    model, models = read_model(file), _models(settings)
+    model, models = read_model(file), stored_models(settings)
     models.stock(model)
     console().print(f"Stored model {model.name} in the deployment {settings.name}.")
     if not model.suits(settings):
@@ -136,13 +141,6 @@ def import_model(
 
 
 app.command()(explain)
-
-
-def _models(settings: "Settings") -> "Models":
-    from worker.store.connection import connect
-    from worker.store.models import Models
-
-    return Models(connect(settings), settings)
 
 
 def _pin(models: "Models", name: str | None) -> None:

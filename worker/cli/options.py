@@ -1,5 +1,6 @@
 """The options that commands share, and the settings that they add up to."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,9 +11,13 @@ from worker.errors import SetupError
 
 if TYPE_CHECKING:
     from worker.settings import Settings
+    from worker.store.models import Models
 
 ConfigOption = Annotated[
-    Path | None, typer.Option("--config", "-c", metavar="FILE", help="A TOML file of settings.")
+    Path | None,
+    typer.Option(
+        "--config", "-c", metavar="FILE", envvar="FRAUD_CONFIG", help="A TOML file of settings."
+    ),
 ]
 SetOption = Annotated[
     list[str] | None,
@@ -25,6 +30,25 @@ KafkaOption = Annotated[
     typer.Option("--kafka", metavar="HOST:PORT", help="Sets kafka.bootstrap_servers."),
 ]
 RedisOption = Annotated[str | None, typer.Option("--redis", metavar="URL", help="Sets redis.url.")]
+TopicOption = Annotated[
+    str | None, typer.Option("--topic", metavar="NAME", help="Sets kafka.input_topic.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="One JSON object a line.")]
+
+_FILE_ENDINGS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet", ".gz", ".xlsx")
+
+
+def names_file(subject: str) -> bool:
+    """Whether an ID|FILE argument is a file. A mistyped file's name must not pass for an id."""
+    exists = os.path.isfile(subject)  # noqa: PTH113 - pathlib raises for a long id.
+    return exists or subject.lower().endswith(_FILE_ENDINGS)
+
+
+def stored_models(settings: "Settings") -> "Models":
+    from worker.store.connection import connect
+    from worker.store.models import Models
+
+    return Models(connect(settings), settings)
 
 
 def settings_from(

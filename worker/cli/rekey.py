@@ -9,7 +9,9 @@ from worker.cli.run import stop_on_signal
 
 
 def rekey(
-    source: Annotated[str, typer.Argument(help="The topic that is not keyed by card.")],
+    source: Annotated[
+        str, typer.Argument(metavar="TOPIC", help="The topic that is not keyed by card.")
+    ],
     to: Annotated[
         str | None, typer.Option(metavar="TOPIC", help="Sets kafka.input_topic, which it fills.")
     ] = None,

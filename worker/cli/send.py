@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from worker.cli.display import console, printable
-from worker.cli.options import ConfigOption, KafkaOption, SetOption, settings_from
+from worker.cli.options import ConfigOption, KafkaOption, SetOption, TopicOption, settings_from
 
 if TYPE_CHECKING:
     from worker.stream.send import Sent
@@ -17,9 +17,7 @@ def send(
     config: ConfigOption = None,
     sets: SetOption = None,
     kafka: KafkaOption = None,
-    topic: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Sets kafka.input_topic.")
-    ] = None,
+    topic: TopicOption = None,
     rate: Annotated[
         float | None, typer.Option(min=0.001, metavar="N", help="At most N records a second.")
     ] = None,
@@ -46,6 +44,5 @@ def send(
         print(f"  {count:,} not to be scored: {cause}")
     for cause, count in sent.rejected.most_common():
         first = sent.first_rejections[cause]
-        print(
-            printable(f"  {count:,} will be rejected, first row {first.offset + 1}: {first.detail}")
-        )
+        why = printable(first.detail)
+        print(f"  {count:,} will be rejected, first row {first.offset + 1}: {why}")

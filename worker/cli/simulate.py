@@ -49,9 +49,8 @@ def simulate(
     simulator = Simulator(cards=cards, events=events, days=days, seed=settings.seed)
     if out:
         write_traffic(simulator, out)
-        print(
-            printable(f"Wrote {events:,} events with {len(simulator.attacks):,} attacks to {out}.")
-        )
+        attacks = len(simulator.attacks)
+        print(f"Wrote {events:,} events with {attacks:,} attacks to {printable(out)}.")
     else:
         sent = send_traffic(simulator, settings, rate=rate, resume=resume)
         print(f"Sent {sent:,} events to {settings.kafka.input_topic}.")

@@ -12,7 +12,7 @@ from worker.demo.simulator import Simulator, Traffic
 from worker.errors import SetupError
 from worker.kafka import consumer_config, new_client, require_topics
 from worker.settings import Settings
-from worker.stream.send import Sender
+from worker.stream.sender import Sender
 
 _WRITERS: dict[str, Callable[[pl.DataFrame, BinaryIO], object]] = {
     ".parquet": pl.DataFrame.write_parquet,
@@ -47,7 +47,7 @@ def send_traffic(simulator: Simulator, settings: Settings, *, rate: float, resum
             f"The topic {settings.kafka.input_topic} has had records already: simulate into an "
             "empty one, or pass --resume if they came from this same command."
         )
-    sender = Sender(settings)
+    sender = Sender(settings, settings.kafka.input_topic)
     try:
         for traffic in paced(simulator, rate, step_s=0.1, skip=held):
             sender.send(zip(traffic.keys(), traffic.values(), strict=True))

@@ -12,20 +12,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from typing import Any
 
-import msgspec
 from confluent_kafka import Producer
 from fakeredis import FakeRedis, FakeServer
 from pydantic import SecretStr
 
 from worker.detection.warmup import warm_up
 from worker.events import decoder
-from worker.kafka import producer_config
 from worker.settings import Settings
 from worker.settings.section import ClientSettings
 from worker.settings.servers import KafkaSettings, RedisSettings
 from worker.store.models import Models
 from worker.stream.queue import read_alerts
-from worker.stream.send import Sender
+from worker.stream.sender import Sender
 from worker.stream.status import Status
 from worker.stream.verdicts import Verdict
 from worker.stream.worker import run_worker
@@ -47,8 +45,8 @@ class Stage:
         self.status = Status()
         self.sent = 0
         self._redis = FakeRedis(server=FakeServer())
-        self._sender = Sender(settings)
-        self._analysts = Producer(producer_config(settings))
+        self._sender = Sender(settings, settings.kafka.input_topic)
+        self._analysts = Sender(settings, settings.kafka.feedback_topic)
         self._bursts: deque[tuple[int, int]] = deque()
         """Of each that may be unread: `sent` after it, and its bytes."""
         self._alerts: deque[Alert] = deque()
@@ -76,10 +74,7 @@ class Stage:
                 first, size = end, 0
 
     def give(self, verdicts: Iterable[Verdict]) -> None:
-        for verdict in verdicts:
-            value = msgspec.json.encode(verdict)
-            self._analysts.produce(self.settings.kafka.feedback_topic, value, str(verdict.id))
-        self._analysts.poll(0)
+        self._analysts.send(map(Verdict.record, verdicts))
 
     def catch_up(self) -> None:
         """Wait until the worker has dealt with all that was sent, and its alerts have arrived."""
@@ -97,7 +92,7 @@ class Stage:
 
     def close(self) -> None:
         """librdkafka complains of a producer that ends with records on their way."""
-        self._analysts.flush()
+        self._analysts.finish()
         self._sender.finish()
 
     def _unread_bytes(self) -> int:

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import msgspec
 import structlog
-from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Message, TopicPartition
 
 from worker.arrays import Arrays
 from worker.detection.detector import Detector
 from worker.detection.labels import Label
 from worker.errors import SetupError
 from worker.events.cards import CardNames
-from worker.kafka import consumer_config
+from worker.kafka import consumer_config, new_client
 from worker.settings import Settings
 from worker.store.codec import Damaged
 from worker.store.shelf import Entry, Manifest, Shelf
@@ -37,7 +37,8 @@ class FeedbackTopic:
     def __init__(self, settings: Settings) -> None:
         self._name = settings.kafka.feedback_topic
         self._cards = CardNames(settings.input, may_number=False)
-        self._consumer = Consumer(consumer_config(settings, log_level=0, fetch_wait_max_ms=500))
+        properties = consumer_config(settings, log_level=0, fetch_wait_max_ms=500)
+        self._consumer = new_client(Consumer, properties)
         self._decoder = msgspec.json.Decoder(Verdict, strict=False)
         self._partitions: set[int] = set()
         self._look_at = 0.0
@@ -50,7 +51,7 @@ class FeedbackTopic:
         labels, amiss = [], Counter[str]()
         for message in poll(self._consumer, _WAIT_S)[0]:
             try:
-                labels.append(self._label(message.value() or b"", message.timestamp()[1], amiss))
+                labels.append(self._label(message, amiss))
             except (ValueError, RecursionError):
                 if not amiss["malformed"]:
                     place = {"partition": message.partition(), "offset": message.offset()}
@@ -58,15 +59,14 @@ class FeedbackTopic:
                 amiss["malformed"] += 1
         return labels, amiss
 
-    def _label(self, value: bytes, timestamp_ms: int, amiss: Counter[str]) -> Label:
-        verdict = self._decoder.decode(value.decode("utf-8-sig"))
+    def _label(self, message: Message, amiss: Counter[str]) -> Label:
+        verdict = self._decoder.decode((message.value() or b"").decode("utf-8-sig"))
+        arrived_s = message.timestamp()[1] / 1000
         try:
-            return verdict.label(self._cards, timestamp_ms / 1000)
+            return verdict.label(self._cards, arrived_s)
         except SetupError:
             amiss["card_number_ignored"] += 1
-            return msgspec.structs.replace(verdict, card=None).label(
-                self._cards, timestamp_ms / 1000
-            )
+            return msgspec.structs.replace(verdict, card=None).label(self._cards, arrived_s)
 
     def _find_partitions(self) -> None:
         topic = self._consumer.list_topics(self._name, _LOOK_EVERY_S).topics[self._name]

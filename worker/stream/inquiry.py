@@ -3,8 +3,9 @@
 import json
 import re
 import threading
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
@@ -13,11 +14,14 @@ from worker.detection.explanation import Recollection, recall
 from worker.detection.partition import PartitionState
 from worker.errors import SetupError
 from worker.events.keys import field_key
+from worker.kafka import require_topics
 from worker.settings import Settings
+from worker.store.connection import connect
 from worker.store.partitions import SavedPartitions
 from worker.stream.queue import read_alerts
 
 _NEXT_VALUE = re.compile(r"\S")
+_MOST_BYTES = 64 << 20
 
 
 class Trace(NamedTuple):
@@ -27,6 +31,20 @@ class Trace(NamedTuple):
     next_offset: int
     saved_at: float
     found: Recollection | None
+
+
+def alerts_in_file(path: Path) -> list[Alert]:
+    try:
+        with path.open("rb") as file:
+            return alerts_in(file, str(path))
+    except OSError as error:
+        raise SetupError(f"Can't read {path}: {error.strerror}.") from None
+
+
+def alerts_in(file: BinaryIO, origin: str) -> list[Alert]:
+    if len(data := file.read(_MOST_BYTES + 1)) > _MOST_BYTES:
+        raise SetupError(f"{origin} is over {_MOST_BYTES >> 20} MiB: give fewer alerts at a time.")
+    return parse_alerts(data.decode(json.detect_encoding(data), "replace"), origin)
 
 
 def parse_alerts(text: str, origin: str) -> list[Alert]:
@@ -59,12 +77,15 @@ def find_alert(settings: Settings, wanted: str) -> Alert | None:
     return None
 
 
-def trace_event(
-    saved: SavedPartitions, settings: Settings, event_id: str, partitions: Iterable[int]
-) -> list[Trace]:
-    """Open snapshots one at a time until one remembers the event. That one comes last."""
+def trace_event(settings: Settings, event_id: str, partition: int | None) -> list[Trace]:
+    """Open one partition's snapshot, or each in turn until one remembers the event.
+
+    That one comes last.
+    """
+    topic, saved = settings.kafka.input_topic, SavedPartitions(connect(settings), settings)
+    numbers = range(require_topics(settings, topic)[topic]) if partition is None else [partition]
     traces, key = [], field_key("id", event_id)
-    for number in partitions:
+    for number in numbers:
         if (snapshot := saved.load(number)) is None:
             continue
         state = PartitionState.from_arrays(snapshot.arrays, settings, snapshot.partition_count)

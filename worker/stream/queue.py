@@ -8,7 +8,7 @@ import msgspec
 import structlog
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaError, TopicPartition
 
-from worker.kafka import consumer_config, require_topics
+from worker.kafka import consumer_config, new_client, require_topics
 from worker.settings import Settings
 from worker.stream.group import leave
 from worker.stream.records import poll
@@ -41,15 +41,14 @@ def read_alerts(
     """
     topic = settings.kafka.alerts_topic
     unfinished = set(range(require_topics(settings, topic)[topic]))
-    consumer = Consumer(consumer_config(settings, enable_partition_eof=not follow))
+    consumer = new_client(Consumer, consumer_config(settings, enable_partition_eof=not follow))
     start = OFFSET_BEGINNING if from_start else OFFSET_END
     consumer.assign([TopicPartition(topic, number, start) for number in unfinished])
     try:
         while unfinished and not stop.is_set():
             messages, errors = poll(consumer, 0.2)
-            unfinished -= {
-                it.partition() for it in errors if it.error() == KafkaError._PARTITION_EOF
-            }
+            ended = (it for it in errors if it.error() == KafkaError._PARTITION_EOF)
+            unfinished -= {it.partition() for it in ended}
             wanted = (it for it in messages if containing in (it.value() or b""))
             if alerts := list(filter(None, map(_alert, wanted))):
                 yield alerts

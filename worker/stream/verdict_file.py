@@ -4,6 +4,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, get_args
 
+import polars as pl
+
 from worker.errors import SetupError
 from worker.events.files import read_table
 from worker.settings.input import InputSettings
@@ -12,12 +14,24 @@ from worker.stream.verdicts import Source, Verdict
 _FRAUD = "fraud | label"
 
 
-def read_verdicts(path: Path, settings: InputSettings, source: Source) -> list[Verdict]:
-    """One for each row that has a verdict. `source` serves the rows that name none."""
+def read_verdicts(
+    path: Path, settings: InputSettings, source: Source, fraud: bool | None = None
+) -> list[Verdict]:
+    """One for each row that has a verdict. `source` serves the rows that name none.
+
+    `fraud` is the verdict on every row of a file that has no column for it.
+    """
     texts = ["id", "source", "card", "merchant"]
     table = read_table(path, settings, texts=texts, truths=[_FRAUD], times=["known_at"])
+    if fraud is not None:
+        if _FRAUD in table.columns:
+            raise SetupError(f"{path} has verdicts of its own: leave out --fraud and --not-fraud.")
+        table = table.with_columns(pl.lit(fraud).alias(_FRAUD))
     if not {"id", _FRAUD} <= set(table.columns):
-        raise SetupError(f"{path} has no verdicts: it needs the columns id and fraud.")
+        raise SetupError(
+            f"{path} has no verdicts: it needs the columns id and fraud, or id alone with --fraud "
+            "or --not-fraud."
+        )
     return [
         _verdict(row, source, f"{path}, row {number} of data")
         for number, row in enumerate(table.iter_rows(named=True), 1)

@@ -5,14 +5,13 @@ from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 import msgspec
-from confluent_kafka import KafkaError, Producer
 
 from worker.detection.labels import Label
-from worker.errors import SetupError
 from worker.events.cards import CardNames
 from worker.events.keys import key_of
-from worker.kafka import new_client, producer_config, require_topics
+from worker.kafka import require_topics
 from worker.settings import Settings
+from worker.stream.sender import KeyAndValue, Sender
 
 Source = Literal["analyst", "chargeback"]
 _Text = Annotated[str, msgspec.Meta(max_length=1024)]
@@ -27,6 +26,9 @@ class Verdict(msgspec.Struct, frozen=True):
     card: _Text | int | None = None
     merchant: _Text | int | None = None
 
+    def record(self) -> KeyAndValue:
+        return str(self.id).encode(), msgspec.json.encode(self)
+
     def label(self, cards: CardNames, arrived_s: float) -> Label:
         """Raises `SetupError` for a card number that there is no secret to hash."""
         known = self.known_at
@@ -40,29 +42,14 @@ class Verdict(msgspec.Struct, frozen=True):
         )
 
 
-def send_verdicts(settings: Settings, verdicts: Iterable[Verdict]) -> int:
-    """Publish them, and return how many. If one can't be made safe, none is sent."""
+def send_verdicts(settings: Settings, verdicts: Iterable[Verdict]) -> None:
+    """Publish them without any card number. If one can't be made safe, none is sent."""
     cards = CardNames(settings.input, may_number=False)
-    safe = [_without_card_number(verdict, cards) for verdict in verdicts]
-    topic = settings.kafka.feedback_topic
-    require_topics(settings, topic)
-    failures: list[KafkaError] = []
-    config = producer_config(settings, delivery_report_only_error=True)
-    config["on_delivery"] = lambda error, _: failures.append(error)
-    producer = new_client(Producer, {"message.timeout.ms": 30_000} | config)
-    for verdict in safe:
-        value = msgspec.json.encode(verdict)
-        try:
-            producer.produce(topic, value, str(verdict.id))
-        except BufferError:
-            producer.flush()
-            producer.produce(topic, value, str(verdict.id))
-        if failures:
-            break
-    producer.flush()
-    if failures:
-        raise SetupError(f"Not all reached {topic} ({failures[0].str()}): send them again.")
-    return len(safe)
+    records = [_without_card_number(verdict, cards).record() for verdict in verdicts]
+    require_topics(settings, settings.kafka.feedback_topic)
+    sender = Sender(settings, settings.kafka.feedback_topic)
+    sender.send(records)
+    sender.finish()
 
 
 def _without_card_number(verdict: Verdict, cards: CardNames) -> Verdict:

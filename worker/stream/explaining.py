@@ -1,0 +1,105 @@
+"""Why an event was flagged, or why not, as a report of plain values."""
+
+import time
+from collections.abc import Iterable
+from functools import cache, partial
+from math import isnan
+from typing import Any
+
+from worker.detection.alerts import Alert
+from worker.detection.explanation import explain
+from worker.detection.model import Model, iso_time
+from worker.errors import SetupError
+from worker.events.cards import CardNames
+from worker.settings import Settings
+from worker.store.connection import connect
+from worker.store.models import Models
+from worker.stream.inquiry import Trace, find_alert, trace_event
+
+Report = dict[str, Any]
+"""Has `event`, `flagged`, `outcome` and `features`, and whichever scores and places are known."""
+
+
+def explain_alerts(
+    settings: Settings, alerts: Iterable[Alert], model: Model | None
+) -> list[Report]:
+    """Each alert as `model` sees it, or else as its own stored model does."""
+    own = cache(partial(_stored, settings))
+    return [_of_alert(alert, model or own(alert.model)) for alert in alerts]
+
+
+def explain_id(
+    settings: Settings, given: str, model: Model | None, partition: int | None
+) -> list[Report]:
+    """The alert with this id or on this event; without one, what a snapshot remembers."""
+    wanted = CardNames(settings.input, may_number=True).reference("id", given)
+    if alert := find_alert(settings, wanted):
+        return explain_alerts(settings, [alert], model)
+    if model:
+        raise SetupError(f"No alert has the id {wanted}, and --model is only for alerts.")
+    return [_of_event(wanted, trace_event(settings, wanted, partition))]
+
+
+def _stored(settings: Settings, name: str | None) -> Model | None:
+    if name is None:
+        return None
+    models = Models(connect(settings), settings)
+    if name not in models.catalog().entries:
+        raise SetupError(
+            f"The deployment {settings.name} doesn't have the alert's model, {name[:40]}; it keeps "
+            "only the last redis.keep_models. If you exported that model, give --model FILE."
+        )
+    return models.named(name)
+
+
+def _of_alert(alert: Alert, model: Model | None) -> Report:
+    report: Report = {"event": alert.event.get("id"), "flagged": True, "alert_id": alert.alert_id}
+    rules = [reason.text for reason in alert.reasons if reason.code.startswith("rule:")]
+    if model is None:
+        outcome = "A rule flagged it during warm-up, so it has no scores."
+        return report | {"outcome": outcome, "reasons": rules, "features": alert.features}
+    risk, score, reasons = explain(model, alert.features, alert.event)
+    scores = f"risk {alert.risk} and anomaly score {alert.anomaly_score}"
+    if model.name != alert.model:
+        outcome = f"This is another model's view. The alert has {scores}."
+    else:
+        report["reproduced"] = same = (risk, score) == (alert.risk, alert.anomaly_score)
+        differ = f"The scores differ from the alert's {scores}: was it edited or rounded?"
+        outcome = "It was flagged. Both scores are exactly the alert's." if same else differ
+    return report | {
+        "model": model.name,
+        "risk": risk,
+        "anomaly_score": score,
+        "outcome": outcome,
+        "reasons": rules + [reason.text for reason in reasons],
+        "features": alert.features,
+    }
+
+
+def _of_event(event_id: str, traces: list[Trace]) -> Report:
+    if not traces or (found := traces[-1].found) is None:
+        raise SetupError(f"No alert or snapshot has the id {event_id}. {_why_not(traces)}")
+    return {
+        "event": event_id,
+        "flagged": found.flagged,
+        "time": iso_time(found.time),
+        **({} if isnan(found.risk) else {"risk": found.risk, "threshold": found.threshold}),
+        "partition": traces[-1].partition,
+        "snapshot_next_offset": traces[-1].next_offset,
+        "snapshot_age_s": _age_s(traces[-1]),
+        "outcome": found.outcome,
+        "features": found.features,
+    }
+
+
+def _why_not(traces: list[Trace]) -> str:
+    if not traces:
+        return "No snapshot is stored yet: the first comes within redis.snapshot_every."
+    return (
+        f"The oldest snapshot was saved {max(map(_age_s, traces))} s ago. The event is newer than "
+        "its partition's, older than the last history.recent_events, or was skipped or rejected."
+    )
+
+
+def _age_s(trace: Trace) -> int:
+    return max(0, round(time.time() - trace.saved_at))
