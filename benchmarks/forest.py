@@ -1,5 +1,6 @@
 """The speed of `worker.IsolationForest` beside scikit-learn, coniferest and isotree."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import product
@@ -94,6 +95,7 @@ def grid_row(rows: Floats, sample_size: int, threads: int) -> list[object]:
         against_best(field, PEERS, lambda entrant: entrant.score_s(rows, 1)),
         against_best(field, PEERS, lambda entrant: entrant.score_s(rows, 512)),
         against_best(field, [quickest], lambda entrant: entrant.score_s(rows, len(rows))),
+        against_best(field, PEERS, lambda entrant: entrant.fit_s(rows[:512])),
         against_best(field, PEERS, lambda entrant: entrant.fit_s(rows[:TRIAL_ROWS])),
         against_best(field, PEERS, lambda entrant: entrant.fit_s(rows)),
     ]
@@ -110,6 +112,7 @@ def main() -> None:
     parser = data_parser(__doc__)
     parser.add_argument("--dtype", choices=["float64", "float32"], default="float64")
     arguments = parser.parse_args()
+    warnings.simplefilter("ignore", UserWarning)  # Each peer warns that 512 rows are fewer than ψ.
     rows = read_set(arguments.data, "ulb")[0][:100_000]
     print_table(
         f"ULB's {rows.shape[1]} inputs, 100 trees, ψ = 256, one thread. "
@@ -119,10 +122,12 @@ def main() -> None:
     )
     print_table(
         f"Normal {arguments.dtype} rows, 100 trees. Our time, then how many times as long the "
-        "quickest of scikit-learn (s), coniferest (c) and isotree (i) takes.",
+        "quickest of scikit-learn (s), coniferest (c) and isotree (i) takes. "
+        "On 512 rows, ψ is at most 512. No tree grows on 1 row.",
         [
             *("Inputs", "ψ", "Threads"),
-            *("Score 1 row", "Score 512", "Score 1 M", f"Fit on {TRIAL_ROWS:,}", "Fit on 1 M"),
+            *("Score 1 row", "Score 512", "Score 1 M"),
+            *("Fit on 512", f"Fit on {TRIAL_ROWS:,}", "Fit on 1 M"),
         ],
         grid(arguments.dtype),
     )

@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -13,18 +14,21 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from benchmarks.paper import PAPER_AUC
 from worker import IsolationForest
 from worker.forest.grow import expected_path
 
 ROWS = np.random.default_rng(0).standard_t(4, size=(2000, 3))
 COLUMNS = dict(zip("abc", ROWS.T, strict=True))
-PAPER_AUC = {
-    "http": 1.0,
-    "shuttle": 1.0,
-    "mammography": 0.86,
-    "annthyroid": 0.82,
-    "breastw": 0.99,
-    "arrhythmia": 0.8,
+LARGE = np.random.default_rng(1).normal(size=(60_000, 20))
+"""Too large to be checked whole, or to be sampled whole."""
+LAYOUTS = {
+    "array": np.asarray,
+    "fortran": np.asfortranarray,
+    "strided": lambda rows: np.repeat(rows, 2, axis=1)[:, ::2],
+    "big-endian": lambda rows: rows.astype(">f8"),
+    "pandas": lambda rows: pd.concat([pd.Series(column) for column in rows.T], axis=1),
+    "polars": lambda rows: pl.DataFrame([column.copy() for column in rows.T]),
 }
 
 
@@ -185,6 +189,49 @@ def test_a_value_that_is_not_finite_is_named_and_harms_nothing(forest, value, wo
     np.testing.assert_array_equal(named.score_samples(ROWS), forest.score_samples(ROWS))
 
 
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_a_large_table_is_not_copied_whole_and_gives_the_same_forest(layout):
+    table, expected = layout(LARGE), fit(LARGE, n_estimators=10).score_samples(LARGE)
+    fit(table, n_estimators=10).score_samples(table)  # Compiling takes memory too.
+    tracemalloc.start()
+    try:
+        scores = fit(table, n_estimators=10).score_samples(table)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < LARGE.nbytes / 3
+    np.testing.assert_array_equal(scores, expected)
+
+
+@pytest.mark.parametrize("layout", ["array", "fortran", "pandas"])
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_a_bad_value_in_a_large_table_is_named_or_has_no_effect(layout, value):
+    params, refusals = {"n_estimators": 20, "n_jobs": 2}, 0
+    clean = fit(LARGE, **params)
+    for first in range(50_000, 50_012):
+        bad = LARGE.copy()
+        bad[first::300, 7] = value
+        table, place = LAYOUTS[layout](bad), f"row {first}, column 7"
+        try:
+            scores = fit(table, **params).score_samples(LARGE[:2000])
+        except ValueError as error:
+            refusals += place in str(error) or pytest.fail(str(error))
+        else:
+            np.testing.assert_array_equal(scores, clean.score_samples(LARGE[:2000]))
+        with pytest.raises(ValueError, match=place):
+            clean.predict(table)
+    assert 0 < refusals < 12
+
+
+def test_with_contamination_every_value_is_checked_before_the_forest_changes():
+    forest = fit(LARGE, n_estimators=1, contamination=0.01)
+    before, bad = forest.decision_function(LARGE), LARGE + 1
+    bad[-1, -1] = np.nan
+    with pytest.raises(ValueError, match="row 59999, column 19"):
+        forest.fit(bad)
+    np.testing.assert_array_equal(forest.decision_function(LARGE), before)
+
+
 @pytest.mark.parametrize(
     ("table", "message"),
     [
@@ -192,7 +239,9 @@ def test_a_value_that_is_not_finite_is_named_and_harms_nothing(forest, value, wo
         (np.ones((2, 2, 3)), "shape"),
         (np.ones((2, 4)), "has 4 features"),
         ([[1, 2, 3], [1, 2]], "equal length"),
-        ([[1, None, 3]], "missing value"),
+        ([[1, None, 3]], "missing value in row 0, column 1"),
+        (np.ma.masked_equal([[1.0, -999, 3]], -999), "missing value in row 0, column 1"),
+        (pd.DataFrame({"a": [1], "b": [pd.NA], "c": [3]}), "missing value in row 0, column 'b'"),
         (np.ones((2, 3), complex), "real numbers"),
         (pd.DataFrame({"a": [1], "b": [2], "c": ["tok_a"]}), "text"),
     ],

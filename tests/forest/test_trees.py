@@ -87,12 +87,6 @@ def test_thresholds_can_be_mapped_to_another_scale(trees):
     np.testing.assert_array_equal(scaled.total(ROWS * 4), expected)
 
 
-def test_the_first_trees_are_a_smaller_forest_of_the_same_seed(trees):
-    smaller = grow(ROWS, trees=7, sample_size=256, seed=0)
-    assert (len(trees.first(7)), len(trees.first(99))) == (7, 30)
-    np.testing.assert_array_equal(trees.first(7).total(ROWS), smaller.total(ROWS))
-
-
 @pytest.mark.parametrize("feature", range(5))
 def test_a_feature_planted_far_out_shortens_the_path_most(trees, feature):
     row = np.zeros((1, 5), np.float32)

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 AUTO_SAMPLE_SIZE = 256
+_CORES = os.cpu_count() or 1
 
 
 @dataclass(eq=False)
@@ -57,7 +58,7 @@ class Parameters:
 
     def _threads(self) -> int:
         jobs = self.n_jobs or 1
-        return jobs if jobs > 0 else max(1, (os.cpu_count() or 1) + 1 + jobs)
+        return jobs if jobs > 0 else max(1, _CORES + 1 + jobs)
 
     def _draw_seed(self) -> int:
         if isinstance(self.random_state, np.random.RandomState | np.random.Generator):

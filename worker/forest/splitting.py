@@ -1,4 +1,4 @@
-"""The kernel that samples rows and splits them at random."""
+"""The kernels that sample rows and split them at random."""
 
 from typing import Any
 
@@ -15,36 +15,42 @@ NODE = np.dtype(
         ("threshold", np.float64),
         ("feature", np.uint32),
         ("left", np.uint32),
-        ("depth", np.uint32),
         ("begin", np.uint32),  # The node's rows are sample[begin:end].
         ("end", np.uint32),
         ("candidates", np.uint32),  # Only inputs[:candidates] can vary among them.
-    ]
+        ("depth", np.uint16),
+        ("finite", np.bool_),  # No value that was read to split the node is NaN or infinite.
+    ],
+    align=True,
 )
+
+
+@kernel
+def draw_samples(states: Keys, population: int, bootstrap: bool, samples: Array) -> None:
+    """Fill the (trees, ψ) `samples` from range(population), advancing each tree's random state."""
+    taken = np.zeros(population, np.bool_)
+    for tree in range(len(states)):
+        _draw(states[tree:], bootstrap, taken, samples[tree])
 
 
 @kernel
 def grow_trees(
     rows: Array,
-    seeds: Keys,
-    sample_size: int,
+    states: Keys,
+    samples: Array,
     features: int,
-    bootstrap: bool,
     limit: int,
     nodes: Records,
     size: Array,
 ) -> None:
-    """Write a tree for each seed to `nodes`, one after another, and its node count to `size`."""
-    sample, inputs = np.empty(sample_size, np.uint32), np.empty(features, np.uint32)
-    taken = np.zeros(max(rows.shape), np.bool_)
-    values = np.empty(sample_size, rows.dtype)
-    state = np.empty(1, np.uint64)
+    """Write a tree for each sample to `nodes`, one after another, and its node count to `size`."""
+    inputs, taken = np.empty(features, np.uint32), np.zeros(rows.shape[1], np.bool_)
+    values = np.empty(samples.shape[1], rows.dtype)
     root = 0
-    for tree in range(len(seeds)):
-        state[0] = seeds[tree]
-        _draw(state, rows.shape[0], bootstrap, taken, sample)
-        _draw(state, rows.shape[1], np.bool_(False), taken, inputs)
-        size[tree] = _grow_tree(rows, state, sample, inputs, values, limit, nodes[root:])
+    for tree in range(len(states)):
+        state = states[tree:]
+        _draw(state, np.bool_(False), taken, inputs)
+        size[tree] = _grow_tree(rows, state, samples[tree], inputs, values, limit, nodes[root:])
         root += size[tree]
 
 
@@ -59,10 +65,10 @@ def _uniform(state: Keys) -> float:
 
 
 @kernel
-def _draw(state: Keys, population: int, repeats: Any, taken: Bools, out: Array) -> None:
-    """Fill `out` from range(population). Floyd's method takes time by the sample alone."""
+def _draw(state: Keys, repeats: Any, taken: Bools, out: Array) -> None:
+    """Fill `out` from range(len(taken)). Floyd's method takes time by the sample alone."""
     for place in range(len(out)):
-        last = population - 1 if repeats else population - len(out) + place
+        last = len(taken) - 1 if repeats else len(taken) - len(out) + place
         pick = int(_uniform(state) * (last + 1))
         out[place] = last if taken[pick] else pick
         taken[out[place]] = not repeats
@@ -103,7 +109,7 @@ def _grow_tree(
 @inlined
 def _start_leaf(node: Any, index: int, depth: int, begin: int, end: int, candidates: int) -> None:
     node.threshold, node.feature, node.left, node.depth = np.inf, 0, index, depth
-    node.begin, node.end, node.candidates = begin, end, candidates
+    node.begin, node.end, node.candidates, node.finite = begin, end, candidates, True
 
 
 @inlined
@@ -114,10 +120,10 @@ def _choose_split(
     while node.candidates:
         pick = int(_uniform(state) * node.candidates)
         feature = inputs[pick]
-        low = high = rows[sample[node.begin], feature]
+        # In a loop of their own, more of these loads from a large table are under way at once.
         for place in range(np.uint64(node.begin), np.uint64(node.end)):
-            values[place] = value = rows[sample[place], feature]
-            low, high = min(low, value), max(high, value)
+            values[place] = rows[sample[place], feature]
+        low, high = _extremes(values, node)
         if low < high:
             share = _uniform(state)
             # high - low could overflow, and rounding could leave one side empty.
@@ -127,6 +133,18 @@ def _choose_split(
         node.candidates -= 1
         inputs[pick], inputs[node.candidates] = inputs[node.candidates], feature
     return False
+
+
+@inlined
+def _extremes(values: Array, node: Any) -> tuple[Any, Any]:
+    """The least and greatest of the node's values. It also notes whether they are finite."""
+    low = high = values[node.begin]
+    finite = node.finite
+    for place in range(np.uint64(node.begin), np.uint64(node.end)):
+        low, high = min(low, values[place]), max(high, values[place])
+        finite &= abs(values[place]) < np.inf
+    node.finite = finite
+    return low, high
 
 
 @inlined

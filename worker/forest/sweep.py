@@ -27,12 +27,12 @@ def sweep_block(block: Reals, plan: Plan, places: Indexes, out: Floats) -> None:
     for tree in range(len(plan.roots) - 1):
         held, added = at_root(), np.uint64(0)
         for split in range(plan.first_splits[tree], plan.first_splits[tree + 1]):
-            limit = plan.split_threshold[split]
-            held = moved(held, columns, splits[split, 0], limit, splits[split, 1], splits[split, 2])
             if added + _LEAVES_PER_SPLIT <= waiting:
                 for step in range(_LEAVES_PER_SPLIT):
                     out[added + step] += landing[root + places[added + step]]
                 added += _LEAVES_PER_SPLIT
+            limit = plan.split_threshold[split]
+            held = moved(held, columns, splits[split, 0], limit, splits[split, 1], splits[split, 2])
         for row in range(added, waiting):
             out[row] += landing[root + places[row]]
         unpack(held, places)

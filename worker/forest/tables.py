@@ -1,15 +1,21 @@
-"""Turn a caller's array, list or data frame into rows that the kernels can read."""
+"""Read a caller's array, list or data frame a part at a time, as rows that the kernels take."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from worker.compiled import kernel
-from worker.forest.plan import Reals
+from worker.forest.plan import Indexes, Reals
 
+Table = Any
+"""A (rows, features) array of any type and memory order, or a pandas or polars frame."""
 Names = Sequence[str] | None
-FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+
+SMALL_TABLE_VALUES = 1_000_000
+"""Checking this many takes less time than growing a forest."""
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 
 def column_names(table: Any) -> Names:
@@ -18,35 +24,55 @@ def column_names(table: Any) -> Names:
     return names if names and all(isinstance(name, str) for name in names) else None
 
 
-def to_rows(table: Any, names: Names = None, width: int | None = None) -> Reals:
-    """(n, width) floats in any memory order. A frame's columns are put in the order of `names`.
+def to_table(given: Any, names: Names = None, width: int | None = None) -> Table:
+    """Check the shape, and put a frame's columns in the order of `names`."""
+    if names and (found := column_names(given)) and found != names:
+        given = _select(given, found, names)
+    if isinstance(given, np.ndarray):
+        masked = np.ma.getmask(given)
+        table = np.asarray(given) if masked is np.ma.nomask else np.where(masked, np.nan, given)
+    else:
+        table = given if _is_frame(given) else _to_floats(given)
+    if len(table.shape) != 2 or not table.shape[1]:
+        raise ValueError(
+            f"X must have shape (rows, features), with at least 1 feature; got {table.shape}. "
+            "Reshape your data: (1, -1) for one row, or (-1, 1) for one feature."
+        )
+    if width not in (None, table.shape[1]):
+        raise ValueError(
+            f"X has {table.shape[1]} features, but IsolationForest is expecting {width} features "
+            "as input."
+        )
+    return table
+
+
+def needs_copy(table: Table) -> bool:
+    """False if the kernels can read the table where it lies."""
+    return not (
+        isinstance(table, np.ndarray) and table.dtype in _FLOATS and table.flags.c_contiguous
+    )
+
+
+def read(table: Table, rows: slice | Indexes | None = None) -> Reals:
+    """These rows, or all, as C-contiguous floats.
 
     float32 stays as it is and other numbers become float64, so distinct values stay distinct.
     """
-    if names and (found := column_names(table)) and found != names:
-        table = _select(table, found, names)
-    rows = _to_floats(table)
-    if rows.ndim != 2 or not rows.shape[1]:
-        raise ValueError(
-            f"X must have shape (rows, features), with at least 1 feature; got {rows.shape}. "
-            "Reshape your data: (1, -1) for one row, or (-1, 1) for one feature."
-        )
-    if width not in (None, rows.shape[1]):
-        raise ValueError(
-            f"X has {rows.shape[1]} features, but IsolationForest is expecting {width} features "
-            "as input."
-        )
-    return rows
+    by_position: Any = getattr(table, "iloc", table)
+    return np.ascontiguousarray(_to_floats(table if rows is None else by_position[rows]))
 
 
-def require_finite(rows: Reals, names: Names, first_row: int = 0) -> None:
-    """Name the first NaN or infinity in the C-contiguous `rows`."""
-    if all_finite(rows):
-        return
-    row, column = divmod(int(np.isfinite(rows).argmin()), rows.shape[1])
-    what = "NaN or a missing value" if np.isnan(rows[row, column]) else "infinity"
-    name = repr(names[column]) if names else column
-    raise ValueError(f"X has {what} in row {first_row + row}, column {name}. Fill or drop it.")
+def require_finite(table: Table) -> None:
+    """Name the first NaN or infinity."""
+    step = max(1, SMALL_TABLE_VALUES // table.shape[1])
+    for begin in range(0, len(table), step):
+        if all_finite(rows := read(table, slice(begin, begin + step))):
+            continue
+        row, column = divmod(int(np.isfinite(rows).argmin()), rows.shape[1])
+        what = "NaN or a missing value" if np.isnan(rows[row, column]) else "infinity"
+        names = column_names(table)
+        name = repr(names[column]) if names else column
+        raise ValueError(f"X has {what} in row {begin + row}, column {name}. Fill or drop it.")
 
 
 @kernel
@@ -55,6 +81,11 @@ def all_finite(rows: Reals) -> bool:
     for index in range(len(values)):
         finite &= abs(values[index]) < np.inf
     return finite
+
+
+def _is_frame(given: Any) -> bool:
+    libraries = (sys.modules.get(name) for name in ("pandas", "polars"))
+    return any(isinstance(given, getattr(library, "DataFrame", ())) for library in libraries)
 
 
 def _select(frame: Any, found: Sequence[str], names: Sequence[str]) -> Any:
@@ -69,13 +100,15 @@ def _select(frame: Any, found: Sequence[str], names: Sequence[str]) -> Any:
 def _to_floats(table: Any) -> Reals:
     try:
         rows = np.asarray(table)
-        if rows.dtype in FLOATS:
+        if rows.dtype in _FLOATS:
             return rows
+        if rows.dtype == object and hasattr(table, "isna"):
+            rows = np.where(table.isna(), np.nan, rows)  # pandas' NA refuses to become a float.
         if rows.dtype.kind in "biufO":
-            return rows.astype(np.float64)
+            return rows.astype(np.float64, order="C")
     except (TypeError, ValueError, OverflowError):
         pass  # numpy's message would quote the value, which may be a card number.
     raise ValueError(
-        "X must be a dense table of real numbers, with rows of equal length and no missing value. "
+        "X must be a dense table of real numbers, with rows of equal length. "
         "Encode or drop text and date columns, and call toarray() on a sparse matrix."
     )

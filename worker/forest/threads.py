@@ -1,24 +1,25 @@
 """Spread kernel calls over threads. Kernels release the GIL."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
+Part = TypeVar("Part")
 T = TypeVar("T")
 
 
-def run_all(task: Callable[[int], T], starts: range, threads: int) -> list[T]:
-    """The result of `task` for each start, in order. The caller is one of the threads."""
-    each = max(1, -(-len(starts) // threads))
+def run_all(task: Callable[[Part], T], parts: Sequence[Part], threads: int) -> list[T]:
+    """The result of `task` for each part, in order. The caller is one of the threads."""
+    each = max(1, -(-len(parts) // threads))
 
     def run_from(first: int) -> list[T]:
-        return [task(start) for start in starts[first : first + each]]
+        return [task(part) for part in parts[first : first + each]]
 
-    if len(starts) <= each:
+    if len(parts) <= each:
         return run_from(0)
-    others = _pool(threads - 1, os.getpid()).map(run_from, range(each, len(starts), each))
+    others = _pool(threads - 1, os.getpid()).map(run_from, range(each, len(parts), each))
     return [result for share in (run_from(0), *others) for result in share]
 
 

@@ -51,12 +51,6 @@ class Trees:
         sum_moves(self._checked(rows), self.plan, self.value, moves)
         return moves
 
-    def first(self, count: int) -> Self:
-        """The first `count` trees, sharing these arrays."""
-        end = int(self.size[:count].sum())
-        nodes = (self.feature[:end], self.threshold[:end], self.left[:end], self.value[:end])
-        return type(self)(self.size[:count], self.height[:count], *nodes)
-
     def for_rows_of(self, dtype: np.dtype[Any]) -> Self:
         """Trees that send rows of this float type exactly where these do."""
         if dtype == self.threshold.dtype:
