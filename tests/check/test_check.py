@@ -83,6 +83,13 @@ def test_a_mistyped_path_is_a_problem(check_topic):
     assert checkup.problems == ["No event has a value at input.card: check the path."]
 
 
+def test_fields_that_a_mapping_leaves_out_are_pointed_out(check_topic):
+    records = [keyed(event(1, total=2.5, ccy="EUR", mcc="5411", merchant="m"))]
+    checkup = check_topic(records, amount="total", category="")
+    assert checkup.survey.facts["could also be mapped"] == 'currency = "ccy"'
+    assert checkup.problems == []
+
+
 def test_each_failed_connection_is_named_and_the_sample_is_still_read(check_topic):
     closed = f"redis://127.0.0.1:{free_port()}"
     checkup = check_topic([keyed(event(1))], url=closed, topics={"alerts_topic": "never-made"})

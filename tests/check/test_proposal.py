@@ -7,12 +7,12 @@ from tests.events.decoding import NOON, decode, rows
 from worker.check.proposal import propose
 
 
-def pasted(records, *, tabular=False):
-    return tomllib.loads(propose(records, tabular=tabular).toml())["input"]
+def pasted(records, origin="topic"):
+    return tomllib.loads(propose(records, origin).toml())["input"]
 
 
 def test_records_in_our_own_shape_need_no_proposal():
-    assert propose([{"id": "a", "amount": 1, "card": "c"}], tabular=False) is None
+    assert propose([{"id": "a", "amount": 1, "card": "c"}], "topic") is None
 
 
 def test_a_pasted_proposal_reads_a_nested_shape():
@@ -35,23 +35,28 @@ def test_a_pasted_proposal_reads_a_nested_shape():
 
 
 def test_a_table_of_measurements_gets_features_but_not_its_label():
-    mapping = pasted([{"V1": "0.5", "V2": 1.5, "Class": 0}], tabular=True)
+    mapping = pasted([{"V1": "0.5", "V2": 1.5, "Class": 0}], "table")
     assert mapping == {"label": "Class", "features": ["V1", "V2"]}
+
+
+def test_a_label_is_proposed_for_json_lines_but_not_for_a_topic():
+    records = [{"total": 1.5, "is_fraud": 0}]
+    assert pasted(records, "lines") == pasted(records) | {"label": "is_fraud"} != pasted(records)
 
 
 def test_a_time_of_day_is_joined_to_its_date():
     row = {"Date": "09/03/2026", "Time": "12:00", "Value": "1.50"}
-    assert pasted([row], tabular=True) == {"time": ["Date", "Time"], "amount": "Value"}
+    assert pasted([row], "table") == {"time": ["Date", "Time"], "amount": "Value"}
 
 
 def test_a_statements_credits_are_skipped():
     statement = [{"Debit": "1.50", "Credit": None}, {"Debit": None, "Credit": "9"}]
-    decoded = decode(*statement, **pasted(statement, tabular=True))
+    decoded = decode(*statement, **pasted(statement, "table"))
     assert (len(decoded.events), decoded.skipped, decoded.rejected) == (1, {"filtered": 1}, [])
 
 
 def test_unknown_names_are_listed_without_any_value():
-    text = propose([{"f": {"2": "4111111111111111"}, "4111111111111111": 1}], tabular=False).toml()
+    text = propose([{"f": {"2": "4111111111111111"}, "4111111111111111": 1}], "topic").toml()
     assert "input.function: f.2" in text
     assert "4111" not in text
 

@@ -1,14 +1,15 @@
 """What `fraud-worker check` finds out. Nothing here commits an offset or writes anywhere."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from worker.check.proposal import Proposal, propose
+from worker.check.proposal import Proposal
 from worker.check.samples import FileSample, Sample, TopicSample
 from worker.check.servers import Probe, probe_servers
 from worker.check.survey import Survey, survey
 from worker.errors import SetupError
-from worker.events.decoder import RegistryUnavailable
+from worker.events.formats import RegistryUnavailable
 from worker.settings import Settings
 from worker.settings.input import FIELDS, InputSettings
 
@@ -42,12 +43,31 @@ def check_input(settings: Settings, file: Path | None, size: int) -> Checkup:
 
 
 def _examine(checkup: Checkup, sample: Sample, settings: Settings) -> None:
-    if not _PLACES & settings.input.model_fields_set:
-        checkup.proposal = propose(sample.records(settings.input), tabular=sample.tabular)
+    is_mapped = bool(_PLACES & settings.input.model_fields_set)
+    checkup.proposal = None if is_mapped else sample.propose(settings.input)
     if checkup.proposal:
         given = {name: getattr(settings.input, name) for name in settings.input.model_fields_set}
         proposed = InputSettings(**checkup.proposal.settings | given)
         settings = settings.model_copy(update={"input": proposed})
         checkup.problems.append("There is no mapping yet: check the proposed one, and paste it.")
-    checkup.survey = survey(sample, settings)
-    checkup.problems += checkup.survey.problems
+    checkup.survey = found = survey(sample, settings)
+    checkup.problems += found.problems
+    if is_mapped and found.events and not settings.input.function:
+        with suppress(SetupError):  # Only the mapped columns need be readable.
+            found.facts |= _overlooked(sample.propose(settings.input), found, settings.input)
+
+
+def _overlooked(guess: Proposal | None, found: Survey, settings: InputSettings) -> dict[str, str]:
+    """Fields that the records seem to have, and the mapping says nothing of."""
+    paths = guess.settings if guess else {}
+    if (paths.get("events", ""), paths.get("envelope")) != (settings.events, settings.envelope):
+        return {}
+    read = settings.paths()
+    settled = settings.model_fields_set | {it.name for it in found.fields if it.source in read}
+    guesses = {name: paths.get(name) for name in FIELDS if name not in settled}
+    spare = [
+        f'{name} = "{path}"'
+        for name, path in guesses.items()
+        if isinstance(path, str) and path not in ("", *read)
+    ]
+    return {"could also be mapped": ", ".join(spare)} if spare else {}

@@ -72,10 +72,9 @@ def words(steps: Steps) -> str:
 
 def _has_digits(values: list[Any]) -> bool:
     def fits(value: Any) -> bool:
-        known = isinstance(value, int | float | Decimal | date | bytes)
-        return not isinstance(value, bool) and (
-            known or bool(re.search(_WRITTEN_NUMBER, str(value)))
-        )
+        if isinstance(value, int | float | Decimal | date | bytes):
+            return not isinstance(value, bool)
+        return bool(re.search(_WRITTEN_NUMBER, str(value)))
 
     return 2 * sum(map(fits, values)) > len(values)
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from worker.check.guesses import Columns, guess_paths, words
 from worker.check.structure import columns_of, declared_scale, unwrapped
@@ -12,10 +12,13 @@ from worker.events.numbers import looks_encoded
 from worker.events.paths import TOP, Steps, path_of
 from worker.settings.input import FIELDS, MAX_FEATURES
 
+Origin = Literal["topic", "lines", "table"]
+
 _MOST_CODES = 12
 _CODE = re.compile(r"[A-Za-z][A-Za-z_. -]{0,60}")
 _NEGATIVE = re.compile(r"^\D{0,4}[-−(]|\d-$")
 _CLOCK = re.compile(r"\d\d?:\d\d\D*[\d:.]*\D*")
+_KIND_OF_EVENT = re.compile(r"(^|event_|message_|transaction_)(type|kind)$|^event_code$")
 _REFUSED = re.compile(r"declin|denied|refus|reject|fail", re.IGNORECASE)
 
 
@@ -42,17 +45,13 @@ def _literal(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def propose(records: list[Any], *, tabular: bool) -> Proposal | None:
+def propose(records: list[Any], origin: Origin) -> Proposal | None:
     """None if there are no records, or they are already as we expect them."""
     records = [record for record in records if isinstance(record, dict | list)]
     events, settings = unwrapped(records)
     proposal, columns = Proposal(settings), columns_of(events)
     paths = guess_paths(columns)
-    for name in (*FIELDS, "label") if tabular else FIELDS:
-        if name in paths and paths[name] != (name,):
-            proposal.settings[name] = paths[name][0] if tabular else path_of(paths[name])
-        elif name not in paths and any(steps[0].lower() == name for steps in columns):
-            proposal.settings[name] = ""
+    _add_paths(proposal, paths, columns, origin)
     if not proposal.settings and ("amount" in paths or any(it[0] == "features" for it in columns)):
         return None
     _add_clock(proposal, paths, columns)
@@ -63,12 +62,22 @@ def propose(records: list[Any], *, tabular: bool) -> Proposal | None:
         if words(amount) == "debit" and len(columns[amount]) < len(records):
             proposal.settings["skip"] = {path_of(amount): ""}
     _add_features(proposal, paths, columns)
-    if not tabular:
+    if origin != "table":
         proposal.hints += _filters(columns_of(records), proposal.settings.get("events", ""))
     if columns and not paths and not proposal.settings:
         some = ", ".join(map(path_of, list(columns)[:20]))
         proposal.hints.append(f"Map these yourself, or write an input.function: {some}")
     return proposal if columns else None
+
+
+def _add_paths(
+    proposal: Proposal, paths: dict[str, Steps], columns: Columns, origin: Origin
+) -> None:
+    for name in FIELDS if origin == "topic" else (*FIELDS, "label"):
+        if name in paths and paths[name] != (name,):
+            proposal.settings[name] = paths[name][0] if origin == "table" else path_of(paths[name])
+        elif name not in paths and any(steps[0].lower() == name for steps in columns):
+            proposal.settings[name] = ""
 
 
 def _add_clock(proposal: Proposal, paths: dict[str, Steps], columns: Columns) -> None:
@@ -130,9 +139,7 @@ def _codes(values: list[Any]) -> list[str]:
 def _filters(columns: Columns, events: str) -> Iterator[str]:
     for steps, values in columns.items():
         path = path_of(steps)
-        named = re.search(
-            r"(^|event_|message_|transaction_)(type|kind)$|^event_code$", words(steps[-1:])
-        )
+        named = _KIND_OF_EVENT.search(words(steps[-1:]))
         if named and steps[0] != "schema" and len(codes := _codes(values)) > 1:
             inside = events in ("", TOP) or path.startswith(f"{events}.")
             path = path.removeprefix(f"{events}.") if inside else f"{TOP}.{path}"

@@ -4,12 +4,13 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from worker.arrays import Floats
+from worker.check.proposal import Proposal, propose
 from worker.errors import SetupError
 from worker.events.cards import CardNames
 from worker.events.decoder import Decoder, format_for
@@ -43,11 +44,10 @@ class Reading:
 
 
 class Sample(Protocol):
-    tabular: bool
     partitions: int
 
-    def records(self, settings: InputSettings) -> list[Any]:
-        """Some records whole, as Python's own types."""
+    def propose(self, settings: InputSettings) -> Proposal | None:
+        """A mapping, guessed from some records read whole."""
         ...
 
     def read(self, settings: InputSettings, cards: CardNames) -> Reading | None:
@@ -60,21 +60,20 @@ class FileSample:
 
     def __init__(self, path: Path, size: int) -> None:
         self._path, self._size = path, size
-        self.tabular = False
 
-    def records(self, settings: InputSettings) -> list[Any]:
+    def propose(self, settings: InputSettings) -> Proposal | None:
         path, kind = self._path, kind_of(self._path, settings)
         if kind == "lines":
             lines, _, _ = next(read_lines(path, settings, 32 * _PROPOSAL_RECORDS), ([], 0, 1))
-            return PlainJson(Layout(())).read(lines[:_PROPOSAL_RECORDS], (), Sieve())
-        self.tabular = True
+            records = PlainJson(Layout(())).read(lines[:_PROPOSAL_RECORDS], (), Sieve())
+            return propose(records, "lines")
         file = ParquetFile(path) if kind == "parquet" else DelimitedFile(path, settings, ())
         if kind == "delimited":
             require_header(path, file.names)
         for frame, _ in file.frames(range(len(file.names)), _PROPOSAL_RECORDS):
             rows = frame.head(_PROPOSAL_RECORDS).rows()
-            return [dict(zip(file.names, row, strict=False)) for row in rows]
-        return []
+            return propose([dict(zip(file.names, row, strict=False)) for row in rows], "table")
+        return None
 
     def read(self, settings: InputSettings, cards: CardNames) -> Reading | None:
         source = FileReader(settings, cards, labels=True)
@@ -89,8 +88,6 @@ class FileSample:
 
 
 class TopicSample:
-    tabular = False
-
     def __init__(self, settings: Settings, size: int) -> None:
         topic = settings.kafka.input_topic
         self.partitions = require_topics(settings, topic)[topic]
@@ -107,10 +104,10 @@ class TopicSample:
         finally:
             consumer.close()
 
-    def records(self, settings: InputSettings) -> list[Any]:
+    def propose(self, settings: InputSettings) -> Proposal | None:
         messages = self._messages[:_PROPOSAL_RECORDS]
         values = [message.value() for message in messages]
-        return format_for(settings, Layout(())).read(values, messages, Sieve())
+        return propose(format_for(settings, Layout(())).read(values, messages, Sieve()), "topic")
 
     def read(self, settings: InputSettings, cards: CardNames) -> Reading | None:
         if not self._messages:
@@ -125,13 +122,11 @@ class TopicSample:
 
 def _latest(consumer: Consumer, settings: Settings, partitions: int, size: int) -> list[Message]:
     topic, timeout_s = settings.kafka.input_topic, settings.kafka.connect_timeout
-    starts, ends = [], {}
+    starts, ends, each = [], {}, max(size // partitions, 50)
     for index in range(partitions):
         low, high = consumer.get_watermark_offsets(TopicPartition(topic, index), timeout_s)
         if high > low:
-            starts.append(
-                TopicPartition(topic, index, max(low, high - max(size // partitions, 50)))
-            )
+            starts.append(TopicPartition(topic, index, max(low, high - each)))
             ends[index] = high
     consumer.assign(starts)
     messages, deadline = [], time.monotonic() + timeout_s

@@ -6,8 +6,7 @@ from functools import partial
 
 from worker.errors import SetupError
 from worker.events.cards import CardNames
-from worker.events.decoder import RegistryUnavailable
-from worker.events.formats import registry
+from worker.events.formats import RegistryUnavailable, registry
 from worker.kafka import require_topics
 from worker.settings import Settings
 from worker.store.connection import connect, report_eviction

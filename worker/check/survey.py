@@ -155,7 +155,7 @@ def _features(events: EventBatch, settings: Settings) -> dict[str, str]:
     for piece in detector.pieces(events):
         assessment = detector.assess(piece)
         filled |= set(np.array(assessment.columns)[~np.isnan(assessment.rows).all(axis=0)])
-    names = [feature.name for feature in FEATURES if feature.use != Use.RANKER]
+    names = [feature.name for feature in FEATURES if feature.use in (Use.FOREST, Use.WATCHED)]
     have = [name for name in names if name in filled] + list(map(masked, events.feature_names))
     lack = [name for name in names if name not in filled]
     return {"features": ", ".join(have) or "none", "no value yet": ", ".join(lack) or "none"}
