@@ -3,7 +3,8 @@
     python3 run_tests.py [pytest's arguments]
     python3 run_tests.py --set-up-only
 
-Python packages go into .venv. Missing programs come from the system's package manager.
+Python packages go into .venv. Missing programs come from the system's package manager, and no
+service is started.
 """
 
 import ctypes.util
@@ -14,6 +15,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 import venv
 from pathlib import Path
 
@@ -22,6 +24,7 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 PINS = ROOT / "requirements" / "test.txt"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fraud-worker"
+PROGRAMS = [CACHE / "unpacked" / "usr" / "bin", CACHE / "validators" / "bin"]
 BREW_JAVA = ["/opt/homebrew/opt/openjdk/bin", "/usr/local/opt/openjdk/bin"]
 
 
@@ -51,22 +54,24 @@ INSTALL = {
 NEEDED = {
     "Java 17 or later": (has_java, "default-jre-headless", "java-21-openjdk-headless", "openjdk"),
     "Maven": (has_program("mvn"), "maven", "maven", "maven"),
-    "Redis": (has_program("redis-server"), "redis-server", "redis", "redis"),
+    "Redis": (has_program("redis-server"), "redis-tools", "redis", "redis"),
     "OpenMP": (has_openmp, "libgomp1", "libgomp", "libomp"),
 }
 # No server test needs these, so the run goes on where one can't be installed.
 WANTED = {
     "Chromium": (has_program("chromium", "chromium-browser"), "chromium", "chromium", "chromium"),
-    "Prometheus": (has_program("promtool"), "prometheus", "prometheus", "prometheus"),
+    "Prometheus": (has_program("promtool"), None, "prometheus", "prometheus"),
 }
+# Installing these Debian packages would start a service, so their programs are only unpacked.
+UNPACKED = {"Redis": ["redis-server", "redis-tools"], "Prometheus": ["prometheus"]}
 # Debian's builds of these are absent or too old, so they come from conda-forge if they can.
 VALIDATORS = ["kustomize", "docker-compose"]
 
 
-def run(*command):
+def run(*command, folder=ROOT):
     command = [str(part) for part in command]
     print("+", shlex.join(command), flush=True)
-    return subprocess.run(command, cwd=ROOT).returncode == 0
+    return subprocess.run(command, cwd=folder).returncode == 0
 
 
 def missing(programs):
@@ -85,16 +90,26 @@ def install_programs(programs):
     if manager == "apt-get":
         as_root += ["env", "DEBIAN_FRONTEND=noninteractive"]
         run(*as_root, "apt-get", "update", "-qq")
-    run(*as_root, *INSTALL[manager], *packages)
+    if any(packages):
+        run(*as_root, *INSTALL[manager], *filter(None, packages))
+    if manager == "apt-get":
+        unpack([package for name in names for package in UNPACKED.get(name, ())])
     return missing(programs)
 
 
+def unpack(packages):
+    """Put Debian packages' files in the cache, without running any of their scripts."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as downloads:
+        if packages and run("apt-get", "download", "-qq", *packages, folder=downloads):
+            for archive in Path(downloads).iterdir():
+                run("dpkg-deb", "--extract", archive, CACHE / "unpacked")
+
+
 def install_validators():
-    """Put them on the PATH, and return the names of those that can't be had."""
-    folder = CACHE / "validators"
-    os.environ["PATH"] = os.pathsep.join([str(folder / "bin"), os.environ["PATH"]])
+    """Return the names of those that can't be had."""
     if not all(map(shutil.which, VALIDATORS)) and shutil.which("micromamba"):
-        create = ["micromamba", "create", "--yes", "--quiet", "--prefix", folder]
+        create = ["micromamba", "create", "--yes", "--quiet", "--prefix", CACHE / "validators"]
         run(*create, "--override-channels", "--channel", "conda-forge", *VALIDATORS)
     return [name for name in VALIDATORS if not shutil.which(name)]
 
@@ -119,7 +134,8 @@ def main(arguments):
     if sys.version_info < (3, 11) or os.name != "posix":
         sys.exit("The tests need Python 3.11 or later on Linux or macOS. On Windows, use WSL.")
     # Homebrew leaves its Java off the PATH.
-    os.environ["PATH"] = os.pathsep.join([*filter(os.path.isdir, BREW_JAVA), os.environ["PATH"]])
+    folders = [*map(str, PROGRAMS), *filter(os.path.isdir, BREW_JAVA), os.environ["PATH"]]
+    os.environ["PATH"] = os.pathsep.join(folders)
     if names := install_programs(NEEDED):
         sys.exit(f"Can't install {', '.join(names)} here. Install by hand, then run this again.")
     if names := install_programs(WANTED) + install_validators():

@@ -1,9 +1,9 @@
-import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from tests.servers.process import find_program
 from tests.stream.fixtures import make_rig  # noqa: F401
 
 
@@ -12,10 +12,10 @@ def tool():
     """Runs a validator at the root of the checkout and gives its output. Skips if it is absent."""
 
     def run(name, *arguments):
-        if not shutil.which(name):
+        if not (path := find_program(name)):
             pytest.skip(f"{name} is not installed")
         root = Path(__file__).parents[2]
-        done = subprocess.run([name, *arguments], cwd=root, capture_output=True, text=True)
+        done = subprocess.run([path, *arguments], cwd=root, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 

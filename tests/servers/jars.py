@@ -1,12 +1,12 @@
 """Fetch Apache Kafka once, into the user's cache folder."""
 
 import hashlib
-import os
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
+from run_tests import CACHE
 from tests.servers.process import program
 
 _POM = Path(__file__).with_name("pom.xml")
@@ -14,11 +14,10 @@ _POM = Path(__file__).with_name("pom.xml")
 
 def kafka_jars():
     """The folder of the broker's jars. It is named for pom.xml, so an edit there fetches anew."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fraud-worker"
-    jars = cache / f"kafka-{hashlib.sha256(_POM.read_bytes()).hexdigest()[:12]}"
+    jars = CACHE / f"kafka-{hashlib.sha256(_POM.read_bytes()).hexdigest()[:12]}"
     if not jars.is_dir():
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
             _fetch(Path(scratch))
             try:
                 Path(scratch, "jars").rename(jars)

@@ -1,5 +1,6 @@
 """A server process that can be killed and restarted, and that never outlives its parent."""
 
+import os
 import random
 import shutil
 import signal
@@ -8,6 +9,8 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+
+from run_tests import PROGRAMS
 
 HOST = "127.0.0.1"
 _START_TIMEOUT_S = 120
@@ -29,10 +32,14 @@ def free_port():
             return port
 
 
+def find_program(name):
+    """Its path, among those that run_tests.py fetched or on the PATH. None if it is absent."""
+    return shutil.which(name, path=os.pathsep.join([*map(str, PROGRAMS), *os.get_exec_path()]))
+
+
 def program(name):
     """The path of a program that the tests need."""
-    path = shutil.which(name)
-    if path is None:
+    if (path := find_program(name)) is None:
         raise RuntimeError(f"{name} is not installed: run the tests with `python3 run_tests.py`.")
     return path
 

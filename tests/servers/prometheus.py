@@ -1,4 +1,4 @@
-"""Prometheus, from the `prometheus` on PATH."""
+"""A Prometheus server on loopback."""
 
 import json
 from urllib.parse import urlencode

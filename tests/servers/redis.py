@@ -1,4 +1,4 @@
-"""Redis, from the `redis-server` on PATH."""
+"""Redis servers on loopback."""
 
 from dataclasses import dataclass
 
