@@ -1,10 +1,4 @@
-# Kafka, Redis, the worker and simulated traffic on one machine, for trying it out.
-#
-#   docker compose up --build --detach
-#   docker compose exec worker fraud-worker alerts
-#
-# `docker compose --profile monitoring up --detach` adds Prometheus, and Grafana on port 3000.
-#
+# Kafka, Redis, the worker and simulated traffic on one machine: see docs/demo.md.
 # Nothing here has a password, so every port is published on loopback only.
 name: fraud-worker
 

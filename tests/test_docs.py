@@ -1,12 +1,15 @@
 """The manual agrees with the code."""
 
 import re
+import shlex
 import tomllib
 from pathlib import Path
 
 import pytest
+import typer
 from pydantic import BaseModel
 
+from worker.cli import app
 from worker.detection.detector import Detector
 from worker.detection.features import FEATURES
 from worker.settings import Settings
@@ -53,12 +56,29 @@ def test_the_features_page_has_every_feature():
     assert rows_of("features.md") == feature_rows()
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/alerts.md", "docs/settings.md"])
-def test_settings_in_examples_are_accepted(page):
-    examples = re.findall(r"```toml\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    assert examples
-    for example in examples:
-        Detector(Settings(**tomllib.loads(example)))
+def blocks(language):
+    pattern = re.compile(rf"```{language}\n(.*?)```", re.DOTALL)
+    return [block for page in PAGES for block in pattern.findall(page.read_text("utf-8"))]
+
+
+def first_words(text):
+    return " ".join(text.split()[:5])
+
+
+@pytest.mark.parametrize("example", blocks("toml"), ids=first_words)
+def test_settings_in_examples_are_accepted(example):
+    with_a_file_that_exists = re.sub(r'"/(run|etc)/.*?"', f"'{__file__}'", example)
+    Detector(Settings(**tomllib.loads(with_a_file_that_exists)))
+
+
+@pytest.mark.parametrize(
+    "line", re.findall(r"(?:^|\| |-- )fraud-worker ([^|#\n]*)", "".join(blocks("sh")), re.MULTILINE)
+)
+def test_commands_in_examples_are_accepted(line):
+    command, words = typer.main.get_command(app), shlex.split(line)
+    while hasattr(command, "commands"):
+        command = command.commands[words.pop(0)]
+    assert command.make_context("example", words).params
 
 
 def anchors(page):

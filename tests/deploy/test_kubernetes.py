@@ -25,7 +25,7 @@ def settings_of(built, folder, monkeypatch):
     for variable in container["env"]:
         monkeypatch.setenv(variable["name"], variable["value"])
     config = folder / "mounted.toml"
-    config.write_text(built["ConfigMap"]["data"][Path(container["args"][-1]).name])
+    config.write_text(built["ConfigMap"]["data"][Path(os.environ["FRAUD_CONFIG"]).name])
     return load_settings(config)
 
 

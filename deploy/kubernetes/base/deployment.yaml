@@ -36,8 +36,10 @@ spec:
       containers:
         - name: worker
           image: fraud-worker:0.1.0
-          args: [run, --config, /etc/fraud-worker/fraud.toml]
+          args: [run]
           env:
+            # As a variable, it also serves the commands of `kubectl exec`.
+            - { name: FRAUD_CONFIG, value: /etc/fraud-worker/fraud.toml }
             - { name: FRAUD_HTTP__HOST, value: 0.0.0.0 }
             - { name: FRAUD_HTTP__PORT, value: "9464" }
             - { name: NUMBA_CACHE_DIR, value: /var/cache/fraud-worker }
