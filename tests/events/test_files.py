@@ -3,6 +3,7 @@ import json
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -16,6 +17,7 @@ from tests.events.decoding import NOON, causes, file_rows, read, rows
 from worker.errors import SetupError
 from worker.events.batch import KEYED_FIELDS
 from worker.events.files import read_table
+from worker.events.files.tables import TableFile
 from worker.settings import load_settings
 from worker.settings.input import InputSettings
 
@@ -215,6 +217,31 @@ def test_any_text_gives_valid_events_or_a_refusal(write, head, pieces):
             assert np.isfinite([chunk.events.time, chunk.events.amount]).all()
 
 
+SCREENED = ["a", "7", "2026-03-09 12:00:00", "1.5", "1.0", "100 245", "2.7E+15", "'07", '="7"']
+SCREENED += ["", " a", "7 ", "null", "N/A", r"\N", "NA", "nan", "\uff11", "Total", "time"]
+
+
+@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    column=st.sampled_from(["time", "card", "channel", "amount"]),
+    cells=st.lists(st.sampled_from(SCREENED), min_size=1, max_size=2),
+    separator=st.sampled_from(",;"),
+)
+def test_skipping_the_tidying_of_clean_columns_changes_nothing(tmp_path, column, cells, separator):
+    def outcome():
+        try:
+            (chunk,) = read(tmp_path / "a.csv")
+        except SetupError as refusal:
+            return str(refusal)
+        return rows(chunk.events), chunk.rejected, chunk.skipped
+
+    usual = {"time": "2026-03-09T12:00:00Z", "card": "a", "channel": "chip", "amount": "1"}
+    pl.DataFrame(usual | {column: cells}).write_csv(tmp_path / "a.csv", separator=separator)
+    screened = outcome()
+    with patch.object(TableFile, "_clean_cells", return_value={}):
+        assert outcome() == screened
+
+
 def test_a_quoted_cell_may_run_across_chunks(write):
     path = write("merchant,amount\n" + '"a\n\n\nb",1\n' * 20)
     assert [it["merchant"] for it in file_rows(path, chunk_rows=1)] == ["a\n\n\nb"] * 20
@@ -249,6 +276,11 @@ def test_json_lines_are_read_as_a_topic_is(tmp_path):
 def test_a_json_list_is_read_too(write, indent):
     path = write(json.dumps([{"amount": 1}, {"amount": 2}], indent=indent), "events.json")
     assert [it["amount"] for it in file_rows(path)] == [1, 2]
+
+
+def test_a_json_list_on_one_line_may_be_longer_than_any_record(write):
+    path = write(json.dumps([{"amount": 1, "note": "x" * 9000}] * 1000), "events.json")
+    assert len(file_rows(path)) == 1000
 
 
 @pytest.mark.parametrize(

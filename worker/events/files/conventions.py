@@ -16,7 +16,7 @@ from worker.settings.input import InputSettings
 
 Role = Literal["number", "time", "name", "code", "decimal"]
 
-_NOTHING = ["", "null", "NULL", "Null", "None", "N/A", "n/a", "#N/A", r"\N"]
+NOTHING = ["", "null", "NULL", "Null", "None", "N/A", "n/a", "#N/A", r"\N"]
 _NO_NUMBER = ["NA", "-", "–", "—"]
 _ROUNDED = r"^\d([.,]\d+)?[eE]\+\d+$"
 _LOOKS_LIKE = {
@@ -31,7 +31,7 @@ def stripped(column: pl.Series) -> pl.Series:
     if column.str.len_bytes().sum() != column.str.len_chars().sum():
         column = column.str.normalize("NFKC")  # No-break spaces, and full-width digits and letters.
     text = column.str.strip_chars()
-    nothing = text.is_in(_NOTHING)
+    nothing = text.is_in(NOTHING)
     return text.set(nothing, None) if nothing.any() else text
 
 
@@ -61,6 +61,11 @@ class Conventions:
         # Where commas part the cells, a point is a decimal point until a number has a comma.
         self._doubtful_marks = "," if separator == "," else "[.,]"
         self._time_checked = bool(settings.time_unit or settings.time_format)
+
+    @property
+    def has_decimal_points(self) -> bool:
+        """Whether a number without a comma is known to mean what it would to a program."""
+        return self._decimal == "." or (not self._decimal and self._doubtful_marks == ",")
 
     def note(self, numbers: Iterable[pl.Series]) -> None:
         """Look at a frame's numeric columns, before any of them is converted."""
@@ -95,18 +100,16 @@ class Conventions:
             return self._epochs(numbers).otherwise(cells_of(rest))
         return cells_of(written_times(column, lambda: self._day_first))
 
-    def require_exact(self, column: pl.Series, title: str) -> None:
-        """Refuse ids, cards or merchants that have lost digits."""
+    def require_exact(self, column: pl.Series, title: str, *, clean: bool) -> None:
+        """Refuse ids, cards or merchants that have lost digits. `clean` text has no exponent."""
         if column.dtype.is_float():
             exact = 2**24 if column.dtype == pl.Float32 else 2**53
             ruined = (column.abs().fill_nan(None) >= exact).any()
         else:
             ruined = column.dtype in (pl.String, pl.Int64) and _last_digits_lost(column)
-        if column.dtype == pl.String:
-            ruined |= (
-                column.filter(column.str.contains("+", literal=True)).str.contains(_ROUNDED).any()
-            )
-        if ruined:
+        if ruined or (
+            column.dtype == pl.String and not clean and column.str.contains(_ROUNDED).any()
+        ):
             raise self._ruined(f"values of {title}")
 
     @cached_property

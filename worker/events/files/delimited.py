@@ -29,9 +29,7 @@ class DelimitedFile:
     def __init__(self, path: Path, settings: InputSettings, wanted: Collection[str]) -> None:
         self.path, self._settings = path, settings
         with open_text(path, settings) as file:
-            head = list(
-                islice(iter(lambda: file.stream.readline(MAX_RECORD_BYTES), ""), _HEAD_LINES)
-            )
+            head = list(islice(file.lines(), _HEAD_LINES))
         if max(map(len, head), default=0) >= MAX_RECORD_BYTES:
             raise self._too_long()
         self._header = find_header(head, settings.separator, wanted)
@@ -49,27 +47,24 @@ class DelimitedFile:
         with open_text(self.path, self._settings) as file:
             for _ in range(self._header.lines):
                 file.stream.readline()
-            while text := file.block(min(rows * self._line_size, _LARGEST_BLOCK)):
-                if len(text) - text.rfind("\n", 0, -1) > MAX_RECORD_BYTES:
+            while pieces := list(file.pieces(min(rows * self._line_size, _LARGEST_BLOCK))):
+                if any(len(it) - it.rfind(b"\n", 0, -1) > MAX_RECORD_BYTES for it in pieces):
                     raise self._too_long()
-                data = text.encode()
-                tidy = self.separator.isascii() and _quotes_are_regular(data, ord(self.separator))
-                yield (
-                    (self._parse(data) if tidy else self._parse_loosely(text, file)),
-                    file.share_read,
-                )
+                yield self._parse(pieces, file), file.share_read
 
-    def _parse(self, data: bytes) -> pl.DataFrame:
-        header = self.separator.join(self._schema).encode() + b"\n"
+    def _parse(self, pieces: list[bytes], file: TextFile) -> pl.DataFrame:
+        separator = self.separator
+        data = b"".join([separator.join(self._schema).encode(), b"\n", *pieces])
+        if not (separator.isascii() and _quotes_are_regular(data, ord(separator))):
+            return self._parse_loosely(io.StringIO(data.decode()).readlines()[1:], file)
         return pl.read_csv(
-            header + data, separator=self.separator, schema=self._schema, truncate_ragged_lines=True
+            data, separator=separator, schema=self._schema, truncate_ragged_lines=True
         )
 
-    def _parse_loosely(self, text: str, file: TextFile) -> pl.DataFrame:
+    def _parse_loosely(self, lines: list[str], file: TextFile) -> pl.DataFrame:
         """For a quote inside a bare cell, or a quoted cell that runs on into the next block."""
-        lines = io.StringIO(text).readlines()
         # The last line is what an unclosed quote would swallow.
-        source = chain(lines, iter(lambda: file.stream.readline(MAX_RECORD_BYTES), ""), ["\0"])
+        source = chain(lines, file.lines(), ["\0"])
         reader = csv.reader(source, delimiter=self.separator, skipinitialspace=True)
         width, rows = len(self.names), []
         try:
@@ -84,7 +79,7 @@ class DelimitedFile:
         return pl.DataFrame(rows, self._schema, orient="row")
 
     def _too_long(self) -> SetupError:
-        return SetupError(f"{self.path} has a line of over {MAX_RECORD_BYTES:,} characters.")
+        return SetupError(f"{self.path} has a line of over {MAX_RECORD_BYTES:,} bytes.")
 
 
 def _quotes_are_regular(data: bytes, separator: int) -> bool:

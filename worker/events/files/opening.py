@@ -17,10 +17,13 @@ from worker.settings.input import InputSettings
 Kind = Literal["parquet", "lines", "delimited"]
 
 _BROKEN = (OSError, EOFError, zlib.error, lzma.LZMAError)
+_BROKEN_BY_NAME = ("ZstdError", "IsalError", "error")
+"""Each decompressor that xopen may choose has an error class of its own."""
+_PIECE_SIZE = 2**17  # Text is decoded, encoded and split while it is in the processor's cache.
 
 
 class TextFile:
-    """A file's text, in blocks of whole lines."""
+    """A file's text in whole lines, each ending in a newline alone."""
 
     def __init__(self, path: Path, raw: io.BufferedReader, stream: io.TextIOWrapper) -> None:
         self.stream, self._raw, self._size = stream, raw, max(path.stat().st_size, 1)
@@ -29,12 +32,18 @@ class TextFile:
     def share_read(self) -> float:
         return min(self._raw.tell() / self._size, 1.0)
 
-    def block(self, size: int) -> str:
-        """At least `size` characters, or the rest. A line far past the limit is cut short."""
-        text = self.stream.read(size) + (tail := self.stream.readline(MAX_RECORD_BYTES + 1))
-        while tail and not tail.endswith("\n"):
-            tail = self.stream.readline(MAX_RECORD_BYTES)
-        return text
+    def lines(self) -> Iterator[str]:
+        """A line past the limit comes in parts."""
+        return iter(lambda: self.stream.readline(MAX_RECORD_BYTES), "")
+
+    def pieces(self, size: int) -> Iterator[bytes]:
+        """At least `size` bytes of UTF-8, or the rest. A line past the limit is cut short."""
+        while size > 0 and (text := self.stream.read(min(size, _PIECE_SIZE))):
+            text += (tail := self.stream.readline(MAX_RECORD_BYTES + 1))
+            while tail and not tail.endswith("\n"):
+                tail = self.stream.readline(MAX_RECORD_BYTES)
+            yield (piece := text.encode(errors="surrogateescape"))
+            size -= len(piece)
 
 
 @contextmanager
@@ -48,12 +57,7 @@ def open_text(path: Path, settings: InputSettings, errors: str = "strict") -> It
     except UnicodeError:
         raise wrong_encoding(path, settings) from None
     except Exception as error:
-        # Each decompressor that xopen may choose has an error class of its own.
-        if isinstance(error, _BROKEN) or type(error).__name__ in (
-            "ZstdError",
-            "IsalError",
-            "error",
-        ):
+        if isinstance(error, _BROKEN) or type(error).__name__ in _BROKEN_BY_NAME:
             reason = getattr(error, "strerror", None) or "it is cut short or damaged"
             raise SetupError(f"Can't read {path}: {reason}.") from None
         raise

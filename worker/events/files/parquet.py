@@ -54,5 +54,7 @@ def _leaves(
         column = pl.nth(at) if parent is None else parent.struct[at]
         if isinstance(dtype, pl.Struct):
             yield from _leaves(dtype.to_schema(), f"{prefix}{name}.", column)
+        elif isinstance(dtype, pl.Categorical | pl.Enum):
+            yield prefix + name, column.cast(pl.String)
         else:
             yield prefix + name, column

@@ -2,8 +2,10 @@
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from worker.arrays import Ints
+from worker.compiled import kernel
 from worker.events.cells import Cells
 from worker.events.packing import (
     BOOLEAN,
@@ -42,9 +44,17 @@ def _array(column: pl.Series) -> Ints:
 
 
 def _spans(column: pl.Series) -> tuple[Ints, bytes]:
-    sizes = _array(column.str.len_bytes().fill_null(0).cast(pl.Int64))
-    starts = sizes.cumsum() - sizes
-    return starts << SIZE_BITS | sizes.clip(max=SIZE_MASK), column.str.join().cast(pl.Binary).item()
+    sizes = column.str.len_bytes().fill_null(0).to_numpy()
+    return _end_to_end(sizes), column.str.join().cast(pl.Binary).item()
+
+
+@kernel
+def _end_to_end(sizes: NDArray[np.uint32]) -> Ints:
+    spans, start = np.empty(len(sizes), np.int64), 0
+    for row, size in enumerate(sizes):
+        spans[row] = start << SIZE_BITS | min(size, SIZE_MASK)
+        start += size
+    return spans
 
 
 def _other(column: pl.Series) -> Cells:

@@ -1,7 +1,7 @@
 """A Parquet or CSV file's rows, as the cells at the mapped paths."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
@@ -12,18 +12,22 @@ import polars as pl
 from worker.events.cells import Cells, Table
 from worker.events.features import OPEN_FEATURES
 from worker.events.files.conventions import Conventions, Role, stripped, unwrapped
+from worker.events.files.data_rows import DataRows
 from worker.events.files.delimited import OVERFLOW, DelimitedFile
 from worker.events.files.headers import column_names, find_column
 from worker.events.files.parquet import ParquetFile
+from worker.events.files.screening import clean_numbers, clean_times, clean_words
 from worker.events.files.series import cells_of
 from worker.events.outcomes import Sieve, Unusable
 from worker.settings.input import InputSettings
 
 FEATURE_PREFIX = f"{OPEN_FEATURES}."
 
-_TOTAL = r"(?i)\b((sub|grand)?[ -]?totals?|sum|(zwischen)?summe|gesamt(summe)?|totaa?le?)\b"
 _SCAN_ROWS = 2**16
 _RAGGED = Unusable("ragged_row", "The row has more cells than the header: check its quotes.")
+
+_Use = tuple[str, Role]
+"""A frame's column, and what it is read as."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,86 +67,82 @@ class TableFile:
         return sorted(added)
 
     def rows(self, chunk_rows: int) -> Iterator[Rows]:
-        for frame, skipped, share_read in self._frames(chunk_rows):
-            self._conventions.note(self._columns(frame, "number"))
-            table = {
-                path: reduce(Cells.otherwise, (self._cells(frame, at, path) for at in places))
-                for path, places in self.found.items()
-                if frame.height
-            }
+        for read, share_read in self._frames(chunk_rows):
+            clean = self._clean_cells(read)
+            frame, skipped = self._tidied(read, clean)
+            table = self._table(frame, {} if skipped else clean) if frame.height else {}
             sieve = Sieve()
-            if OVERFLOW in frame:
+            if self._delimited:
                 sieve.drop(frame[OVERFLOW].is_not_null().to_numpy(), _RAGGED)
             yield Rows(table, frame.height, sieve, skipped, share_read)
 
-    def _cells(self, frame: pl.DataFrame, at: int, path: str) -> Cells:
-        column, role = frame[str(at)], self._roles[path]
+    def _frames(self, rows: int) -> Iterator[tuple[pl.DataFrame, float]]:
+        return self._file.frames({int(column) for column, _ in self._uses()}, rows)
+
+    def _uses(self) -> list[_Use]:
+        return [(str(at), self._roles[path]) for path, it in self.found.items() for at in it]
+
+    def _columns(self, role: Role) -> list[str]:
+        return [column for column, its_role in self._uses() if its_role == role]
+
+    def _clean_cells(self, frame: pl.DataFrame) -> dict[_Use, Cells]:
+        screens = {"time": clean_times, "name": clean_words}
+        if self._conventions.has_decimal_points:
+            screens["number"] = clean_numbers
+        if self._delimited:
+            screens["code"] = clean_words
+        texts = (use for use in self._uses() if frame[use[0]].dtype == pl.String)
+        found = {(it, role): screens[role](frame[it]) for it, role in texts if role in screens}
+        return {use: cells for use, cells in found.items() if cells is not None}
+
+    def _tidied(
+        self, frame: pl.DataFrame, clean: Collection[_Use]
+    ) -> tuple[pl.DataFrame, Counter[str]]:
+        """Without padding, and without the rows that hold no data, which are counted."""
+        loose = {
+            it for it, role in self._uses() if (it, role) not in clean and self._is_loose(role)
+        }
+        if self._delimited and frame[OVERFLOW].count():
+            loose.add(OVERFLOW)
+        if tidy := [stripped(frame[it]) for it in loose if frame[it].dtype == pl.String]:
+            frame = frame.with_columns(tidy)
+        time = next(iter(self._columns("time")), None)
+        if not self._delimited or (
+            time and (time, "time") in clean and not frame[time].has_nulls()
+        ):
+            return frame, Counter()
+        return DataRows(self.names, time, "0" in self._columns("number")).sift(frame)
+
+    def _is_loose(self, role: Role) -> bool:
+        """Parquet's names and codes are taken as they are."""
+        return self._delimited or role in ("number", "time")
+
+    def _table(self, frame: pl.DataFrame, clean: Mapping[_Use, Cells]) -> Table:
+        numbers = self._columns("number")
+        self._conventions.note(frame[it] for it in numbers if (it, "number") not in clean)
+        return {
+            path: reduce(Cells.otherwise, (self._cells(frame[str(at)], path, clean) for at in it))
+            for path, it in self.found.items()
+        }
+
+    def _cells(self, column: pl.Series, path: str, clean: Mapping[_Use, Cells]) -> Cells:
+        role = self._roles[path]
+        cells = clean.get((column.name, role))
         if column.dtype == pl.Binary and role != "decimal":
             # Hive and Impala write text as bytes. Any other bytes are rejected by the mapping.
             with suppress(pl.exceptions.PolarsError):
                 column = column.cast(pl.String)
+        if role == "name":
+            self._conventions.require_exact(column, path, clean=cells is not None)
+        if cells is not None:
+            return cells
         if role == "number":
             return self._conventions.numbers(column)
         if role == "time":
             return self._conventions.times(column, whole=path not in self._split_time)
-        if role == "name":
-            self._conventions.require_exact(column, path)
         return cells_of(unwrapped(column) if self._delimited or column.dtype.is_float() else column)
 
-    def _places(self, role: Role) -> list[int]:
-        return [at for path, it in self.found.items() if self._roles[path] == role for at in it]
-
-    def _columns(self, frame: pl.DataFrame, role: Role) -> list[pl.Series]:
-        return [frame[str(at)] for at in self._places(role)]
-
     def _scan(self, role: Role) -> Iterator[list[pl.Series]]:
-        for frame, _, _ in self._frames(_SCAN_ROWS):
-            yield [column for column in self._columns(frame, role) if column.dtype == pl.String]
-
-    def _frames(self, rows: int) -> Iterator[tuple[pl.DataFrame, Counter[str], float]]:
-        used = {at for places in self.found.values() for at in places}
-        loose = set(map(str, self._places("number") + self._places("time")))
-        if self._delimited:
-            loose = {*map(str, used), OVERFLOW}
-        for frame, share_read in self._file.frames(used, rows):
-            frame = frame.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
-            frame = frame.with_columns(
-                stripped(frame[it]) for it in loose if frame[it].dtype == pl.String
-            )
-            skipped: Counter[str] = Counter()
-            if self._delimited:
-                frame, skipped = self._data_rows(frame)
-            yield frame, skipped, share_read
-
-    def _data_rows(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, Counter[str]]:
-        """Leave out blank lines, subtotals and repeats of the header."""
-        times = self._places("time")
-        anchor = pl.col(str(times[0] if times else 0))
-        # A merchant may be called Total, but a purchase there has a date, or has every cell filled.
-        odd = anchor.is_null() | anchor.str.contains(_TOTAL) | ~anchor.str.contains(r"\d")
-        if not times:
-            odd |= pl.any_horizontal(pl.exclude(OVERFLOW).is_null())
-        suspects = frame.with_row_index("row").filter(odd)
-        if suspects.is_empty():
-            return frame, Counter()
-        causes = suspects.select("row", cause=self._cause(dated=bool(times))).drop_nulls()
-        kept = frame.filter(~pl.int_range(pl.len()).is_in(causes["row"].cast(pl.Int64).implode()))
-        return kept, Counter(causes["cause"])
-
-    def _cause(self, *, dated: bool) -> pl.Expr:
-        cells = [pl.col(str(at)).str.strip_chars().fill_null("") for at in range(len(self.names))]
-        filled = pl.sum_horizontal(cell != "" for cell in cells)
-        header = pl.all_horizontal(it == name for it, name in zip(cells, self.names, strict=True))
-        total = pl.any_horizontal(cell.str.contains(_TOTAL) for cell in cells)
-        if not dated:
-            worded = pl.sum_horizontal(cell.str.contains(r"\p{L}{2}") for cell in cells)
-            first_is_numeric = 0 in self._places("number")
-            total &= (worded == 1) & ((filled < len(cells)) | first_is_numeric)
-        return (
-            pl.when(filled == 0)
-            .then(pl.lit("blank_row"))
-            .when(header)
-            .then(pl.lit("repeated_header"))
-            .when(total)
-            .then(pl.lit("total_row"))
-        )
+        for read, _ in self._frames(_SCAN_ROWS):
+            frame, _ = self._tidied(read, ())
+            yield [frame[it] for it in self._columns(role) if frame[it].dtype == pl.String]
