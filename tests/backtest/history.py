@@ -8,9 +8,12 @@ from pathlib import Path
 import polars as pl
 
 from worker.backtest.bounds import Span
+from worker.backtest.chunk import Chunk
 from worker.backtest.run import Plan, run_backtest
 from worker.backtest.sources import CHUNK_ROWS, FileSource
 from worker.demo.simulator import Simulator
+from worker.events.cards import CardNames
+from worker.events.files import read_events
 from worker.settings import Settings
 
 OUTPUTS = ("scores.parquet", "alerts.jsonl", "metrics.json")
@@ -57,6 +60,13 @@ def save(frame, path):
     writers = {".parquet": "write_parquet", ".csv": "write_csv", ".jsonl": "write_ndjson"}
     getattr(frame, writers[path.suffix])(path)
     return path
+
+
+def as_chunk(folder, frame):
+    mapping = Settings().input
+    path = save(frame, folder / "events.parquet")
+    (read,) = read_events([path], mapping, CardNames(mapping, may_number=True))
+    return Chunk(read.events, read.labels, read.events.time)
 
 
 def backtest_source(folder, source, settings, **plan):

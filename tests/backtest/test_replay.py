@@ -4,12 +4,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.backtest.history import backtest, epoch_s, save, traffic
-from worker.backtest.chunk import Chunk
+from tests.backtest.history import as_chunk, backtest, epoch_s, traffic
 from worker.backtest.feedback import Feedback
 from worker.backtest.replay import Replay
-from worker.events.cards import CardNames
-from worker.events.files import read_events
 from worker.settings import Settings
 
 BOTH = Feedback(verdict_delay_s=1800, chargeback_delay_s=6 * 3600)
@@ -22,12 +19,7 @@ def fed(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def chunk(tmp_path_factory):
-    path = save(traffic(), tmp_path_factory.mktemp("chunk") / "events.parquet")
-    mapping = Settings().input
-    (read,) = filter(
-        lambda it: len(it.events), read_events([path], mapping, CardNames(mapping, may_number=True))
-    )
-    return Chunk(read.events, read.labels, read.events.time)
+    return as_chunk(tmp_path_factory.mktemp("chunk"), traffic())
 
 
 def watch(chunk, feedback):

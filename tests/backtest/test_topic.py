@@ -1,9 +1,12 @@
+import time
 import uuid
 import zlib
+from contextlib import closing
+from itertools import takewhile
 
 import polars as pl
 import pytest
-from confluent_kafka import Producer
+from confluent_kafka import Consumer, Producer, TopicPartition
 
 from tests.backtest.history import backtest, backtest_source, epoch_s, traffic
 from tests.stream.rig import Rig
@@ -66,6 +69,16 @@ def test_partitions_are_merged_by_time_and_no_group_is_made(tmp_path, kafka, set
     assert f"{settings.name}-backtest" not in groups
 
 
+def test_partitions_that_are_fetched_too_far_ahead_lose_and_repeat_nothing(
+    tmp_path, settings, triple, monkeypatch
+):
+    usual = replay(tmp_path / "usual", triple, settings)
+    monkeypatch.setattr("worker.backtest.topic._LARGEST_BATCH", 50)
+    monkeypatch.setattr("worker.backtest.topic._POLL", 70)
+    source = TopicSource(triple, settings, Span(), chunk_rows=200)
+    assert backtest_source(tmp_path / "small", source, settings).outputs == usual.outputs
+
+
 def test_from_and_to_choose_records_by_offset(tmp_path, settings, single):
     result = replay(tmp_path, single, settings, "0=100", "250")
     assert result.scores["id"].equals(traffic()["id"][100:250])
@@ -101,8 +114,30 @@ def test_it_reads_committed_records_alone_and_ends_at_an_open_transaction(
     producer.abort_transaction(30)
 
 
-def test_it_ends_on_a_compacted_topic_whose_last_record_is_a_tombstone(tmp_path, kafka, settings):
-    topic = new_topic(kafka, cleanup_policy="compact")
+def offsets_on(kafka, topic):
+    properties = {"group.id": topic, "enable.partition.eof": True, "enable.auto.commit": False}
+    with closing(Consumer({"bootstrap.servers": kafka.bootstrap_servers, **properties})) as reader:
+        reader.assign([TopicPartition(topic, 0, 0)])
+        records = takewhile(lambda it: not it.error(), iter(lambda: reader.poll(30), None))
+        return [record.offset() for record in records]
+
+
+def test_it_ends_on_a_compacted_topic_even_in_a_gap(tmp_path, kafka, settings):
+    topic = new_topic(kafka, cleanup_policy="compact", segment_ms=1000, min_cleanable_dirty_ratio=0)
+    producer = Producer({"bootstrap.servers": kafka.bootstrap_servers})
+    rows = traffic()[:7].with_columns(card=pl.Series(list("abccccd")))
+    produce(producer, topic, rows[:6])
+    produce(producer, topic, rows[6:])  # Its later time starts a segment, and frees the first.
+    deadline = time.monotonic() + 60
+    while (offsets := offsets_on(kafka, topic)) != [0, 1, 5, 6]:
+        assert time.monotonic() < deadline, f"Kafka has left the offsets {offsets}"
+        time.sleep(0.1)
+    for start, stop, kept in [(None, None, offsets), (None, "4", [0, 1]), ("3", None, [5, 6])]:
+        assert replay(tmp_path, topic, settings, start, stop).scores["id"].equals(rows["id"][kept])
+
+
+def test_it_ends_at_a_tombstone_and_lists_a_record_that_is_cut_off(tmp_path, kafka, settings):
+    topic = new_topic(kafka)
     producer = Producer({"bootstrap.servers": kafka.bootstrap_servers})
     produce(producer, topic, traffic()[:10])
     producer.produce(topic, b'{"amount": ', "cut off")

@@ -1,9 +1,21 @@
 """What a backtest's sources yield."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+import polars as pl
 
 from worker.arrays import Bools, Floats, Ints
-from worker.events.batch import EventBatch
+from worker.backtest.sample import select
+from worker.events.batch import EventBatch, EventText
+
+EVENT_ARRAYS = tuple(
+    field.name
+    for field in fields(EventBatch)
+    if field.name not in ("features", "feature_names", "text", "text_row")
+)
+"""The fields of an `EventBatch` that are one plain value for each event."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,3 +33,38 @@ class Chunk:
 
     def take(self, rows: slice | Ints | Bools) -> "Chunk":
         return Chunk(self.events.take(rows), self.labels[rows], self.clock[rows])
+
+
+def interleaved(chunks: Sequence[Chunk]) -> Chunk:
+    """All the events by `clock`, with ties in the given order."""
+    batches = [chunk.events for chunk in chunks]
+    clock = np.concatenate([chunk.clock for chunk in chunks])
+    order = np.argsort(clock, kind="stable")
+    names = tuple(dict.fromkeys(name for batch in batches for name in batch.feature_names))
+    features = np.concatenate([select(it.features, it.feature_names, names) for it in batches])
+    events = EventBatch(
+        **{n: np.concatenate([getattr(it, n) for it in batches])[order] for n in EVENT_ARRAYS},
+        features=features[order],
+        feature_names=names,
+        text_row=order,
+        text=_JoinedText([(batch.text, batch.text_row) for batch in batches]),
+    )
+    return Chunk(events, np.concatenate([it.labels for it in chunks])[order], clock[order])
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class _JoinedText:
+    """The text of several batches, whose `text_row`s are numbered on from one to the next."""
+
+    parts: list[tuple[EventText, Ints]]
+
+    def series(self, field: str, rows: Ints) -> pl.Series:
+        return pl.concat([text.series(field, own) for text, own in self.parts]).gather(rows)
+
+    def column(self, field: str, rows: Ints) -> list[str | None]:
+        texts, start = np.empty(len(rows), object), 0
+        for text, own in self.parts:
+            if len(places := np.flatnonzero((start <= rows) & (rows < start + len(own)))):
+                texts[places] = text.column(field, own[rows[places] - start])
+            start += len(own)
+        return list(texts)

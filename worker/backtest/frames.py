@@ -1,21 +1,16 @@
-"""Chunks as data frames, in which form they can be joined, sorted and kept on disk."""
+"""Chunks as data frames, in which form they can be sorted and kept on disk."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from worker.arrays import Ints
-from worker.backtest.chunk import Chunk
+from worker.backtest.chunk import EVENT_ARRAYS, Chunk
 from worker.events.batch import KEYED_FIELDS, EventBatch
 
 _FEATURE = "feature:"
 _TEXT = "text:"
-_ARRAYS = tuple(
-    field.name
-    for field in fields(EventBatch)
-    if field.name not in ("features", "feature_names", "text", "text_row")
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +31,7 @@ def to_frame(chunk: Chunk) -> pl.DataFrame:
         {
             "label": chunk.labels,
             "clock": chunk.clock,
-            **{name: getattr(events, name) for name in _ARRAYS},
+            **{name: getattr(events, name) for name in EVENT_ARRAYS},
             **{_TEXT + field: events.text.series(field, events.text_row) for field in KEYED_FIELDS},
             **{_FEATURE + name: values for name, values in features},
         }
@@ -49,7 +44,7 @@ def from_frame(frame: pl.DataFrame) -> Chunk:
     for index, name in enumerate(names):
         features[:, index] = frame[name].to_numpy()
     events = EventBatch(
-        **{name: frame[name].to_numpy(writable=True) for name in _ARRAYS},
+        **{name: frame[name].to_numpy(writable=True) for name in EVENT_ARRAYS},
         features=features,
         feature_names=tuple(name.removeprefix(_FEATURE) for name in names),
         text_row=np.arange(len(frame)),

@@ -11,7 +11,7 @@ import polars as pl
 from worker.arrays import Floats
 from worker.backtest.bounds import Span
 from worker.backtest.intake import Fault, file_place, topic_place
-from worker.backtest.topic import TopicReader, places_of
+from worker.backtest.topic import TopicReader
 from worker.backtest.truth import Truth
 from worker.errors import SetupError
 from worker.events.cards import CardNames
@@ -68,11 +68,7 @@ def truth_from_topic(topic: str, settings: Settings) -> Truth:
     decoder = Decoder(mapping, CardNames(mapping, may_number=True), ("fraud",))
     partitions = require_topics(settings, topic)[topic]
     with TopicReader(settings, topic, partitions, Span()) as reader:
-        records = (
-            decoder.read([record.value() for record in batch], places_of(batch, partition), batch)
-            for partition in range(partitions)
-            for batch in reader.batches(partition)
-        )
+        records = chain.from_iterable(reader.read(at, decoder) for at in range(partitions))
         return _truth(records, mapping, partial(topic_place, topic))
 
 

@@ -1,7 +1,7 @@
 """Put events in the order of the replay's clock, in memory that doesn't grow with them."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -9,14 +9,13 @@ import polars as pl
 
 from worker.arrays import Floats
 from worker.backtest.chunk import Chunk
-from worker.backtest.frames import from_frame
+from worker.backtest.frames import from_frame, to_frame
 
 _MARK_EVERY = 64
-_LOOK_AHEAD = 31
 
 
 class DiskSort:
-    """A stable sort of `to_frame` frames by their clock: sorted runs on disk, merged by range."""
+    """A stable sort of events by their clock: sorted runs on disk, merged by range."""
 
     def __init__(self, folder: Path, run_rows: int = 200_000) -> None:
         self.rows = 0
@@ -27,9 +26,9 @@ class DiskSort:
         self._runs: list[Path] = []
         self._marks: list[Floats] = []
 
-    def add(self, frame: pl.DataFrame) -> None:
-        self._waiting.append(frame)
-        self.rows += len(frame)
+    def add(self, chunk: Chunk) -> None:
+        self._waiting.append(to_frame(chunk))
+        self.rows += len(chunk)
         if self.rows - self._written >= self._run_rows:
             self._write_run()
 
@@ -71,29 +70,3 @@ def _cuts(run: Path, edges: list[float]) -> list[int]:
 def _sorted(frames: list[pl.DataFrame]) -> pl.DataFrame:
     frame = pl.concat(frames, how="diagonal", rechunk=True)
     return frame if frame["clock"].is_sorted() else frame.sort("clock", maintain_order=True)
-
-
-def with_steady_clock(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Give one partition's frames a clock that follows their times but never goes back.
-
-    Sorting by it keeps the partition's order. An event that is dated after most of those that
-    follow it doesn't move the clock, or one wrong date would hold up the whole partition.
-    """
-    held, reached = pl.DataFrame(), -math.inf
-    for frame in frames:
-        held = pl.concat([held, frame], how="diagonal")
-        if (ready := len(held) - _LOOK_AHEAD) > 0:
-            clock = _steady(held["time"], reached)[:ready]
-            yield held[:ready].with_columns(clock=clock)
-            held, reached = held[ready:], clock[-1]
-    if len(held):
-        yield held.with_columns(clock=_steady(held["time"], reached))
-
-
-def _steady(times: pl.Series, reached: float) -> Floats:
-    if not times.is_sorted():
-        backwards = times.reverse()
-        typical = backwards.rolling_median(_LOOK_AHEAD, min_samples=1)
-        earliest = backwards.rolling_min(_LOOK_AHEAD, min_samples=1)
-        times = backwards.zip_with(backwards <= typical, earliest).reverse()
-    return np.maximum(np.maximum.accumulate(times.to_numpy()), reached)

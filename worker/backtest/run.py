@@ -75,9 +75,10 @@ class _Backtest:
     def play(self, *, sort: bool) -> None:
         """Each chunk is written down while the next one is assessed."""
         truth, feedback = self._plan.truth, self._plan.feedback
-        with closing(self._scribe), ThreadPoolExecutor(1, "scribe") as thread:
+        chunks = self._plan.source.chunks(self._intake, sort=sort)
+        with closing(self._scribe), closing(chunks), ThreadPoolExecutor(1, "scribe") as thread:
             writing: Future[None] = thread.submit(lambda: None)
-            for read in filter(len, self._plan.source.chunks(self._intake, sort=sort)):
+            for read in chunks:
                 chunk = truth.label(read) if truth else read
                 steps = list(self.replay.steps(chunk))
                 writing.result()

@@ -44,7 +44,8 @@ class RowSample:
 
 def select(rows: Floats, columns: Columns, wanted: Columns) -> Floats:
     """The wanted columns, as a copy, with NaN for any that the rows lack."""
+    if columns == wanted:
+        return rows.copy()
     place = {name: index for index, name in enumerate(columns)}
-    chosen = rows.take([place.get(name, 0) for name in wanted], axis=1)
-    chosen[:, [name not in place for name in wanted]] = np.nan
-    return chosen
+    padded = np.column_stack([rows, np.full(len(rows), np.nan)])
+    return padded.take([place.get(name, -1) for name in wanted], axis=1)

@@ -1,22 +1,21 @@
 """Files and topics as chunks in replay order."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 import numpy as np
-import polars as pl
-from confluent_kafka import Message
 
 from worker.arrays import Floats
 from worker.backtest.bounds import Span
 from worker.backtest.chunk import Chunk
-from worker.backtest.frames import to_frame
 from worker.backtest.intake import Intake, file_place, topic_place
-from worker.backtest.ordering import DiskSort, with_steady_clock
-from worker.backtest.topic import TopicReader, places_of
+from worker.backtest.merging import merged, with_steady_clock
+from worker.backtest.ordering import DiskSort
+from worker.backtest.topic import TopicReader
 from worker.errors import SetupError
 from worker.events.cards import CardNames
 from worker.events.conditions import TruthReader
@@ -32,15 +31,15 @@ T = TypeVar("T")
 
 
 class OutOfOrder(Exception):
-    """Start again, and sort the events first."""
+    """Start again, with `sort`."""
 
 
 class Source(Protocol):
     name: str
     partition_count: int
 
-    def chunks(self, intake: Intake, *, sort: bool) -> Iterator[Chunk]:
-        """The events from the start, the same each time. Unless `sort`, may raise `OutOfOrder`."""
+    def chunks(self, intake: Intake, *, sort: bool) -> Generator[Chunk, None, None]:
+        """The events from the start, in chunks that aren't empty. See `OutOfOrder` for `sort`."""
         ...
 
 
@@ -58,11 +57,10 @@ class FileSource:
         self._paths, self._input, self._span = paths, settings.input, span
         self._chunk_rows = chunk_rows
 
-    def chunks(self, intake: Intake, *, sort: bool) -> Iterator[Chunk]:
-        if sort:
-            frames = map(to_frame, self._read(intake, "Sorting"))
-            yield from _by_clock(frames, intake, self._chunk_rows)
-            return
+    def chunks(self, intake: Intake, *, sort: bool) -> Generator[Chunk, None, None]:
+        return _one_ahead(self._sorted(intake) if sort else self._as_they_stand(intake))
+
+    def _as_they_stand(self, intake: Intake) -> Iterator[Chunk]:
         reached = -math.inf
         for chunk in filter(len, self._read(intake, "Replaying")):
             if (np.diff(chunk.clock, prepend=reached) < 0).any():
@@ -70,10 +68,19 @@ class FileSource:
             reached = chunk.clock[-1]
             yield chunk
 
+    def _sorted(self, intake: Intake) -> Iterator[Chunk]:
+        sort = DiskSort(intake.folder)
+        for chunk in _one_ahead(self._read(intake, "Sorting")):
+            sort.add(chunk)
+        done = 0
+        for chunk in sort.chunks(self._chunk_rows):
+            yield chunk
+            done += len(chunk)
+            intake.progress("Replaying in order", done / sort.rows)
+
     def _read(self, intake: Intake, stage: str) -> Iterator[Chunk]:
         cards = CardNames(self._input, may_number=True)
-        reads = read_events(self._paths, self._input, cards, chunk_rows=self._chunk_rows)
-        for read in _one_ahead(reads):
+        for read in read_events(self._paths, self._input, cards, chunk_rows=self._chunk_rows):
             intake.reject(
                 [(file_place(read.path, it.offset), it.cause, it.detail) for it in read.rejected]
             )
@@ -93,33 +100,26 @@ class TopicSource:
         self._chunk_rows = chunk_rows
         self._truths = TruthReader("label", settings.input)
 
-    def chunks(self, intake: Intake, *, sort: bool) -> Iterator[Chunk]:
-        return _by_clock(self._frames(intake), intake, self._chunk_rows)
-
-    def _frames(self, intake: Intake) -> Iterator[pl.DataFrame]:
-        mapping = self._settings.input
+    def chunks(self, intake: Intake, *, sort: bool) -> Generator[Chunk, None, None]:
+        mapping, count = self._settings.input, self.partition_count
         decoder = Decoder(mapping, CardNames(mapping, may_number=True), mapping.parts("label"))
-        with TopicReader(self._settings, self._topic, self.partition_count, self._span) as reader:
-            for partition in range(self.partition_count):
-                batches = reader.batches(partition, intake.progress)
-                chunks = (self._decode(decoder, batch, partition, intake) for batch in batches)
-                yield from with_steady_clock(map(to_frame, chunks))
+        with TopicReader(self._settings, self._topic, count, self._span) as reader:
+            partitions = [self._read(reader, at, decoder, intake) for at in range(count)]
+            steady = list(map(with_steady_clock, partitions))
+            yield from _one_ahead(merged(steady, self._chunk_rows))
 
-    def _decode(
-        self, decoder: Decoder, batch: list[Message], partition: int, intake: Intake
-    ) -> Chunk:
-        raw = decoder.read([record.value() for record in batch], places_of(batch, partition), batch)
-        cells = raw.table.get(self._settings.input.label)
-        # `run` reads no label, so one that can't be read is unknown, and its event stays.
-        labels = self._truths.read(cells, Sieve()) if cells else np.full(len(raw), np.nan)
-        decoded = decoder.mapping.apply(raw)
-        intake.reject(
-            [
-                (topic_place(self._topic, partition, it.offset), it.cause, it.detail)
-                for it in decoded.rejected
-            ]
-        )
-        return _admit(decoded, labels[raw.sieve.kept(len(raw))], self._span, intake)
+    def _read(
+        self, reader: TopicReader, partition: int, decoder: Decoder, intake: Intake
+    ) -> Iterator[Chunk]:
+        for raw in reader.read(partition, decoder):
+            cells = raw.table.get(self._settings.input.label)
+            # `run` reads no label, so one that can't be read is unknown, and its event stays.
+            labels = self._truths.read(cells, Sieve()) if cells else np.full(len(raw), np.nan)
+            decoded = decoder.mapping.apply(raw)
+            place = partial(topic_place, self._topic, partition)
+            intake.reject([(place(it.offset), it.cause, it.detail) for it in decoded.rejected])
+            intake.progress("Replaying", reader.share_read)
+            yield _admit(decoded, labels[raw.sieve.kept(len(raw))], self._span, intake)
 
 
 def _admit(decoded: Decoded, labels: Floats, span: Span, intake: Intake) -> Chunk:
@@ -135,21 +135,10 @@ def _admit(decoded: Decoded, labels: Floats, span: Span, intake: Intake) -> Chun
     return chunk
 
 
-def _one_ahead(items: Iterator[T]) -> Iterator[T]:
+def _one_ahead(items: Iterator[T]) -> Generator[T, None, None]:
     """Fetch each item on another thread while the caller works on the one before."""
     with ThreadPoolExecutor(1, "reader") as reader:
         coming = reader.submit(next, items, None)
         while (item := coming.result()) is not None:
             coming = reader.submit(next, items, None)
             yield item
-
-
-def _by_clock(frames: Iterable[pl.DataFrame], intake: Intake, chunk_rows: int) -> Iterator[Chunk]:
-    sort = DiskSort(intake.folder)
-    for frame in frames:
-        sort.add(frame)
-    done = 0
-    for chunk in _one_ahead(sort.chunks(chunk_rows)):
-        yield chunk
-        done += len(chunk)
-        intake.progress("Replaying in order", done / sort.rows)

@@ -2,27 +2,49 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Self
 
 import numpy as np
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from worker.backtest.bounds import Span
-from worker.backtest.intake import Progress, unwatched
 from worker.errors import SetupError
+from worker.events.decoder import Decoder
+from worker.events.mapping import RawEvents
 from worker.events.outcomes import Places
 from worker.kafka import consumer_config, new_client
 from worker.settings import Settings
 
-_BATCH = 20_000
+_BATCH_OF_ALL = 2**16
+_LARGEST_BATCH = 2**14
+_SMALLEST_BATCH = 2**10
+_BATCHES_AHEAD = 4
+_POLL = 2**12
 # An event's own time can be ahead of its record's timestamp, by a wrong clock or time zone.
 _CLOCK_SKEW_S = 86400
+
+
+@dataclass(slots=True)
+class _Partition:
+    unfetched: range
+    waiting: list[Message] = field(default_factory=list)
+    assigned: bool = False
+
+    def receive(self, records: list[Message]) -> None:
+        last, stop = records[-1].offset() or 0, self.unfetched.stop
+        self.waiting += (
+            records if last < stop else [it for it in records if (it.offset() or 0) < stop]
+        )
+        self.unfetched = range(last + 1, stop)
 
 
 class TopicReader:
     """The committed records that the topic holds within a span when this is made.
 
     A span's times only narrow the read: the caller filters by each event's own time.
+    The partitions can be read in any mix. One that is fetched far ahead of its reader is put aside.
     """
 
     def __init__(self, settings: Settings, topic: str, partitions: int, span: Span) -> None:
@@ -33,10 +55,12 @@ class TopicReader:
         self._timeout_s = settings.kafka.connect_timeout
         self._consumer = new_client(Consumer, _properties(settings))
         try:
-            self._offsets = [self._range(index, span) for index in range(partitions)]
+            self._partitions = [_Partition(self._range(at, span)) for at in range(partitions)]
         except KafkaException as error:
             self._consumer.close()
             raise self._unreadable(error.args[0].str()) from None
+        self._size = max(self._unfetched(), 1)
+        self._batch = min(max(_BATCH_OF_ALL // partitions, _SMALLEST_BATCH), _LARGEST_BATCH)
 
     def __enter__(self) -> Self:
         return self
@@ -44,49 +68,62 @@ class TopicReader:
     def __exit__(self, *_: object) -> None:
         self._consumer.close()
 
-    def batches(self, partition: int, progress: Progress = unwatched) -> Iterator[list[Message]]:
-        offsets = self._offsets[partition]
-        if not offsets:
-            return
-        self._consumer.assign([TopicPartition(self._topic, partition, offsets.start)])
-        before, total = sum(map(len, self._offsets[:partition])), sum(map(len, self._offsets))
-        batch: list[Message] = []
-        for records in self._polls(offsets.stop):
-            batch += records
-            if len(batch) >= _BATCH:
-                yield batch
-                progress("Reading", (before + (batch[-1].offset() or 0) - offsets.start) / total)
-                batch = []
-        self._consumer.unassign()
-        if batch:
-            yield batch
+    @property
+    def share_read(self) -> float:
+        return 1 - self._unfetched() / self._size
 
-    def _polls(self, stop: int) -> Iterator[list[Message]]:
-        # The offset before `stop` may be a marker or compacted away, so the end is also an event.
-        silent_since = time.monotonic()
-        while time.monotonic() - silent_since < 3 * self._timeout_s:
-            polled = self._consumer.consume(_BATCH, 0.02)
-            records = [message for message in polled if message.error() is None]
-            ended = len(records) < len(polled) and self._reached_the_end(polled)
-            if ended or (records and (records[-1].offset() or 0) >= stop - 1):
-                yield [record for record in records if (record.offset() or 0) < stop]
-                return
-            if records:
-                yield records
-                silent_since = time.monotonic()
-        raise self._unreadable("Kafka has stopped answering")
+    def read(self, partition: int, decoder: Decoder) -> Iterator[RawEvents]:
+        """A partition's records in batches, which end at the same records each time."""
+        while records := self._take(self._partitions[partition]):
+            offsets = np.fromiter(map(Message.offset, records), np.int64, len(records))
+            partitions = np.full_like(offsets, partition)
+            places = Places(partitions, offsets, np.zeros_like(offsets), partitions)
+            yield decoder.read(list(map(Message.value, records)), places, records)
 
-    def _reached_the_end(self, polled: list[Message]) -> bool:
-        errors = [error for message in polled if (error := message.error()) is not None]
-        for error in errors:
-            if error.code() == KafkaError._AUTO_OFFSET_RESET:
-                raise self._unreadable("its oldest records expired meanwhile; try a later --from")
-            if error.code() not in (
-                KafkaError._PARTITION_EOF,
-                KafkaError.GROUP_AUTHORIZATION_FAILED,
-            ):
-                raise self._unreadable(error.str())
-        return any(error.code() == KafkaError._PARTITION_EOF for error in errors)
+    def _unfetched(self) -> int:
+        return sum(len(partition.unfetched) for partition in self._partitions)
+
+    def _take(self, partition: _Partition) -> list[Message]:
+        heard_at = time.monotonic()
+        while partition.unfetched and len(partition.waiting) < self._batch:
+            self._assign()
+            if self._poll():
+                heard_at = time.monotonic()
+            elif time.monotonic() - heard_at > 3 * self._timeout_s:
+                raise self._unreadable("Kafka has stopped answering")
+        records = partition.waiting[: self._batch]
+        del partition.waiting[: self._batch]
+        return records
+
+    def _assign(self) -> None:
+        for index, partition in enumerate(self._partitions):
+            room = self._batch * (_BATCHES_AHEAD if partition.assigned else _BATCHES_AHEAD // 2)
+            wanted = bool(partition.unfetched) and len(partition.waiting) < room
+            if wanted != partition.assigned:
+                consumer, partition.assigned = self._consumer, wanted
+                change = consumer.incremental_assign if wanted else consumer.incremental_unassign
+                change([TopicPartition(self._topic, index, partition.unfetched.start)])
+
+    def _poll(self) -> bool:
+        """Whether any record came."""
+        polled = self._consumer.consume(_POLL, 0.02)
+        errors = list(filter(Message.error, polled))
+        records = [message for message in polled if not message.error()] if errors else polled
+        for index, run in groupby(records, Message.partition):
+            self._partitions[index or 0].receive(list(run))
+        for message in errors:
+            self._heed(message)
+        return bool(records)
+
+    def _heed(self, message: Message) -> None:
+        error = message.error()
+        if error == KafkaError._PARTITION_EOF:
+            # The last offset may be a marker or compacted away, so that no record has it.
+            self._partitions[message.partition() or 0].unfetched = range(0)
+        elif error == KafkaError._AUTO_OFFSET_RESET:
+            raise self._unreadable("its oldest records expired meanwhile; try a later --from")
+        elif error and error != KafkaError.GROUP_AUTHORIZATION_FAILED:
+            raise self._unreadable(error.str())
 
     def _range(self, partition: int, span: Span) -> range:
         place = TopicPartition(self._topic, partition)
@@ -103,17 +140,10 @@ class TopicReader:
         return SetupError(f"Can't read the topic {self._topic}: {cause}.")
 
 
-def places_of(records: list[Message], partition: int) -> Places:
-    offsets = np.array([record.offset() for record in records], np.int64)
-    partitions = np.full(len(records), partition, np.int64)
-    return Places(partitions, offsets, np.zeros_like(offsets), partitions)
-
-
 def _properties(settings: Settings) -> dict[str, object]:
     return consumer_config(
         settings,
         group_id=f"{settings.name}-backtest",  # The client insists on one. It is never joined.
-        enable_auto_commit=False,
         enable_partition_eof=True,
         auto_offset_reset="error",
         fetch_wait_max_ms=10,
