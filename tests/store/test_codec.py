@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from worker.errors import SetupError
-from worker.store.codec import Damaged, decode, encode
+from worker.store.codec import Damaged, cut, decode, encode
 
 PLAIN = hnp.floating_dtypes() | hnp.integer_dtypes() | hnp.unicode_string_dtypes()
 DTYPES = PLAIN | hnp.array_dtypes(hnp.integer_dtypes(), allow_subarrays=True).filter(
     lambda dtype: all(len(field) == 2 for field in dtype.fields.values())
 )
 ARRAYS = hnp.arrays(DTYPES, hnp.array_shapes(min_dims=0, min_side=0))
-STORED = encode({"a": np.arange(20), "b": np.ones(3)}).tobytes()
+STORED = encode({"a": np.arange(20), "b": np.ones(3)})
 
 
 def in_format(number, sealed):
@@ -22,10 +22,9 @@ def in_format(number, sealed):
     return b"%08x" % zlib.crc32(rest) + rest
 
 
-@given(st.dictionaries(st.text(max_size=5), ARRAYS, max_size=4), st.integers(0, 200))
-def test_arrays_come_back_as_they_were_wherever_the_bytes_are_cut(arrays, cut):
-    stored = encode(arrays).tobytes()
-    restored = decode([stored[:cut], stored[cut:]])
+@given(st.dictionaries(st.text(max_size=5), ARRAYS, max_size=4))
+def test_arrays_come_back_as_they_were(arrays):
+    restored = decode(encode(arrays))
     assert list(restored) == list(arrays)
     for name, array in restored.items():
         assert (array.dtype, array.shape) == (arrays[name].dtype, arrays[name].shape)
@@ -34,10 +33,17 @@ def test_arrays_come_back_as_they_were_wherever_the_bytes_are_cut(arrays, cut):
         assert array.flags.aligned
 
 
+@given(st.lists(st.binary(max_size=30)), st.integers(1, 20))
+def test_parts_are_cut_into_full_chunks_and_a_last_one(parts, size):
+    whole = b"".join(parts)
+    expected = [whole[begin : begin + size] for begin in range(0, len(whole), size)]
+    assert list(cut(parts, size)) == expected
+
+
 def test_an_aligned_record_stays_aligned_and_a_strided_array_is_stored_by_value():
     records = np.zeros(2, np.dtype([("a", "u1"), ("b", "f8", (3,))], align=True))
     strided = np.arange(12).reshape(3, 4).T
-    restored = decode([encode({"records": records, "strided": strided}).tobytes()])
+    restored = decode(encode({"records": records, "strided": strided}))
     assert restored["records"].dtype.isalignedstruct
     assert restored["strided"].tolist() == strided.tolist()
 
@@ -48,15 +54,15 @@ def test_every_changed_bit_and_every_truncation_is_noticed():
             damaged = bytearray(STORED)
             damaged[place] ^= 1 << bit
             with pytest.raises(Damaged):
-                decode([bytes(damaged)])
+                decode(bytes(damaged))
         with pytest.raises(Damaged):
-            decode([STORED[:place]])
+            decode(STORED[:place])
 
 
 def test_a_newer_format_is_refused():
     assert in_format(1, STORED) == STORED
     with pytest.raises(SetupError, match="newer release"):
-        decode([in_format(2, STORED)])
+        decode(in_format(2, STORED))
 
 
 def test_objects_are_never_stored():

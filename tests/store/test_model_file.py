@@ -22,7 +22,7 @@ def test_a_file_gives_back_the_same_model_without_redis(tmp_path):
         lambda data: data[:999] + bytes([data[999] ^ 1]) + data[1000:],
         lambda data: data.replace(b"\n", b"\r\n"),
         lambda _: b"",
-        lambda _: encode({"other": np.arange(3)}).tobytes(),
+        lambda _: encode({"other": np.arange(3)}),
     ],
 )
 def test_a_file_that_is_not_a_whole_model_is_refused(tmp_path, spoil):

@@ -1,3 +1,6 @@
+import weakref
+
+import numpy as np
 import pytest
 from redis import Redis
 
@@ -26,6 +29,13 @@ def test_a_past_owner_cannot_replace_a_later_snapshot(redis, settings, detector)
     assert save(saved, detector, 200)
     assert not save(saved, detector, 100)
     assert saved.load(0).next_offset == 200
+
+
+def test_a_saved_snapshots_memory_is_free_at_once(redis, settings, detector):
+    snapshot = Snapshot({"large": np.zeros(500_000)}, 1, "id", 1)
+    array = weakref.ref(snapshot.arrays["large"])
+    assert SavedPartitions(redis, settings).save(0, snapshot, detector.evidence(0))
+    assert array() is None
 
 
 def test_redis_holds_no_more_however_often_a_partition_is_saved(own_redis, settings, detector):

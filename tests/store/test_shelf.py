@@ -1,8 +1,11 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
 from tests.store.test_codec import in_format
 from worker.errors import SetupError
+from worker.store.codec import Damaged
 from worker.store.connection import StoreUnavailable
 from worker.store.shelf import CHUNK_SIZE, Manifest, Shelf
 
@@ -25,6 +28,31 @@ def test_a_large_value_is_stored_in_small_chunks_that_go_when_it_is_replaced(red
     assert set(map(redis.ttl, keys(redis, settings))) == {-1}
     shelf.add({}, {}, replace)
     assert len(keys(redis, settings)) == 2
+
+
+def test_writing_copies_no_array_and_reading_makes_one_copy(redis, settings):
+    shelf, arrays = Shelf(redis, settings.name), {"a": np.zeros(20 * CHUNK_SIZE, np.uint8)}
+    tracemalloc.start()
+    try:
+        (entry,) = shelf.add(arrays, {}, replace).entries
+        _, writing = tracemalloc.get_traced_memory()
+        shelf.read(entry)
+        _, reading = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    shelf.add({}, {}, replace)
+    assert writing < 3 * CHUNK_SIZE
+    assert reading < 26 * CHUNK_SIZE
+
+
+@pytest.mark.parametrize("change", [lambda chunk: chunk[:-1], lambda chunk: chunk + b"x"])
+def test_a_chunk_of_the_wrong_length_is_damage(redis, settings, change):
+    shelf = Shelf(redis, settings.name)
+    (entry,) = shelf.add(LARGE, {}, replace).entries
+    key = f"{settings.name}:{entry.id}:1"
+    redis.set(key, change(redis.get(key)))
+    with pytest.raises(Damaged):
+        shelf.read(entry)
 
 
 def test_a_refused_value_leaves_nothing_behind(redis, settings):

@@ -70,8 +70,7 @@ class Trees:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
-        # Copies, because numba would compile every kernel again for read-only arrays.
-        return cls(*(np.array(arrays[field.name]) for field in fields(cls)))
+        return cls(*(arrays[field.name] for field in fields(cls)))
 
     @cached_property
     def plan(self) -> Plan:

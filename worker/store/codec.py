@@ -2,19 +2,18 @@
 
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from worker.arrays import Arrays
 from worker.errors import SetupError
 
 FORMAT = 1
 
-Bytes = NDArray[np.uint8]
+Buffer = bytes | memoryview
 
 # Every later format must keep this line, so that we can tell a newer value from a damaged one.
 _SEAL = re.compile(rb"([0-9a-f]{8}) fraud-worker (\d{9})\n")
@@ -27,24 +26,20 @@ class Damaged(Exception):
     """Load nothing of this value; use an older one or rebuild it."""
 
 
-def seal(parts: Sequence[bytes | Bytes]) -> Bytes:
-    """Join the parts behind the format and checksum. Large parts don't hold up other threads."""
-    return np.concatenate(_sealed_parts(parts))
-
-
-def _sealed_parts(parts: Sequence[bytes | Bytes]) -> list[Bytes]:
-    covered = [np.frombuffer(it, np.uint8) for it in (b" fraud-worker %09d\n" % FORMAT, *parts)]
+def seal(*parts: Buffer) -> list[Buffer]:
+    """The parts, behind the line with their checksum and the format."""
+    covered = [b" fraud-worker %09d\n" % FORMAT, *parts]
     checksum = 0
     for part in covered:
-        checksum = zlib.crc32(part.data, checksum)
-    return [np.frombuffer(b"%08x" % checksum, np.uint8), *covered]
+        checksum = zlib.crc32(part, checksum)
+    return [b"%08x" % checksum, *covered]
 
 
-def unseal(chunks: Sequence[bytes]) -> Bytes:
-    """What `seal` was given, from its result cut anywhere. A newer format is a `SetupError`."""
-    sealed = np.concatenate([np.frombuffer(chunk, np.uint8) for chunk in chunks])
-    line = _SEAL.fullmatch(sealed[:_SEAL_SIZE].tobytes())
-    if line is None or int(line[1], 16) != zlib.crc32(sealed.data[_CHECKSUM_SIZE:]):
+def unseal(stored: Buffer) -> memoryview:
+    """What `seal` was given, from its result end to end. A newer format is a `SetupError`."""
+    sealed = memoryview(stored)
+    line = _SEAL.fullmatch(sealed[:_SEAL_SIZE])
+    if line is None or int(line[1], 16) != zlib.crc32(sealed[_CHECKSUM_SIZE:]):
         raise Damaged("its checksum is wrong")
     if int(line[2]) > FORMAT:
         raise SetupError(
@@ -54,35 +49,40 @@ def unseal(chunks: Sequence[bytes]) -> Bytes:
     return sealed[_SEAL_SIZE:]
 
 
-def encode(arrays: Arrays) -> Bytes:
+def encode(arrays: Arrays) -> bytes:
     """The size of a JSON index, the index, then each array's memory; all aligned and sealed."""
-    return np.concatenate(encoded_parts(arrays))
+    return b"".join(encoded_parts(arrays))
 
 
-def encoded_parts(arrays: Arrays) -> list[Bytes]:
+def encoded_parts(arrays: Arrays) -> list[Buffer]:
     """What `encode` joins. They share the arrays' memory."""
     index = msgspec.json.encode(
         [(name, _describe(array.dtype), array.shape) for name, array in arrays.items()]
     )
-    parts: list[bytes | Bytes] = [b"%015d\n" % len(index), index, _padding(len(index))]
+    parts: list[Buffer] = [b"%015d\n" % len(index), index, _padding(len(index))]
     for array in arrays.values():
-        parts += [np.ascontiguousarray(array).reshape(-1).view(np.uint8), _padding(array.nbytes)]
-    return _sealed_parts(parts)
+        parts += [array.ravel().view(np.uint8).data, _padding(array.nbytes)]
+    return seal(*parts)
 
 
-def cut(parts: Sequence[Bytes], size: int) -> Iterator[Bytes]:
-    """The parts end to end, in chunks of `size` bytes. Only one chunk is copied at a time."""
-    starts = np.cumsum([0, *map(len, parts)]).tolist()
-    for first in range(0, starts[-1], size):
-        spans = zip(parts, starts, strict=False)
-        yield np.concatenate(
-            [part[max(first - at, 0) : max(first + size - at, 0)] for part, at in spans]
-        )
+def cut(parts: Iterable[Buffer], size: int) -> Iterator[Buffer]:
+    """The parts end to end, in chunks of `size` bytes. Only a chunk that spans parts is a copy."""
+    held: list[Buffer] = []
+    room = size
+    for part in parts:
+        rest = memoryview(part)
+        while len(rest) >= room:
+            yield b"".join([*held, rest[:room]]) if held else rest[:room]
+            rest, held, room = rest[room:], [], size
+        held.append(rest)
+        room -= len(rest)
+    if room < size:
+        yield b"".join(held)
 
 
-def decode(chunks: Sequence[bytes]) -> Arrays:
-    """The arrays that were encoded: writable, C-contiguous views of one new buffer."""
-    body = unseal(chunks)
+def decode(stored: Buffer) -> Arrays:
+    """The arrays that were encoded: writable, C-contiguous views of `stored`, or else of a copy."""
+    body = np.require(np.frombuffer(unseal(stored), np.uint8), requirements="W")
     end = _ALIGNMENT + int(body[:_ALIGNMENT].tobytes())
     arrays = {}
     for name, dtype, shape in msgspec.json.decode(body.data[_ALIGNMENT:end]):

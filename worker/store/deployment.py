@@ -66,13 +66,13 @@ def exchange_sightings(
     key = redis_key(settings, "input", settings.kafka.input_topic, "sightings")
     with reaching(redis):
         if ours:
-            redis.hset(key, mapping={str(p): encode(arrays).data for p, arrays in ours.items()})
+            redis.hset(key, mapping={str(p): encode(arrays) for p, arrays in ours.items()})
             redis.expire(key, _SIGHTINGS_S)
         stored = cast(dict[bytes, bytes], redis.hgetall(key))
     everyone = {}
     for partition, data in stored.items():
         with suppress(Damaged):
-            everyone[int(partition)] = decode([data])
+            everyone[int(partition)] = decode(data)
     return everyone
 
 

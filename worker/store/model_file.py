@@ -16,7 +16,7 @@ def write_model(model: Model, path: Path) -> None:
     """Never replaces a file."""
     try:
         with path.open("xb") as file:
-            file.write(encode(model.to_arrays()).data)
+            file.write(encode(model.to_arrays()))
     except OSError as error:
         raise SetupError(f"Can't write {path}: {error.strerror}. Choose another --out.") from None
 
@@ -30,7 +30,7 @@ def read_model(path: Path) -> Model:
     if len(data) > _LARGEST:
         raise SetupError(f"{path} is over {_LARGEST >> 20} MiB, so it is not an exported model.")
     try:
-        return Model.from_arrays(decode([data]))
+        return Model.from_arrays(decode(data))
     except Damaged as damage:
         cause = str(damage)
     except (KeyError, ValueError, TypeError, msgspec.DecodeError):

@@ -41,12 +41,16 @@ class SavedPartitions:
         self._evidence: dict[int, tuple[str, Evidence]] = {}
 
     def save(self, partition: int, snapshot: Snapshot, evidence: Evidence) -> bool:
-        """Store both and keep the previous snapshot. False if a later one is already there."""
+        """Store both and keep the previous snapshot. False if a later one is already there.
+
+        It empties `snapshot.arrays`, so that their memory is free before the evidence is copied.
+        """
         about = {name: getattr(snapshot, name) for name in _ABOUT}
-        if not self._advance(self._shelf(partition, "state"), snapshot.arrays, about, keep=2):
-            return False
-        self._advance(self._shelf(partition, "evidence"), evidence.to_arrays(), about, keep=1)
-        return True
+        stored = _advance(self._shelf(partition, "state"), snapshot.arrays, about, keep=2)
+        snapshot.arrays.clear()
+        if stored:
+            _advance(self._shelf(partition, "evidence"), evidence.to_arrays(), about, keep=1)
+        return stored
 
     def load(self, partition: int) -> Snapshot | None:
         """The newest snapshot that is whole."""
@@ -78,11 +82,11 @@ class SavedPartitions:
         group = redis_key(self._settings, "input", self._settings.kafka.input_topic, partition)
         return Shelf(self._redis, f"{group}:{part}")
 
-    @staticmethod
-    def _advance(shelf: Shelf, arrays: Arrays, about: dict[str, int], keep: int) -> bool:
-        def place(now: Manifest, entry: Entry) -> Manifest | None:
-            if any(it.about["next_offset"] > about["next_offset"] for it in now.entries):
-                return None
-            return Manifest((entry, *now.entries)[:keep])
 
-        return shelf.add(arrays, about, place) is not None
+def _advance(shelf: Shelf, arrays: Arrays, about: dict[str, int], keep: int) -> bool:
+    def place(now: Manifest, entry: Entry) -> Manifest | None:
+        if any(it.about["next_offset"] > about["next_offset"] for it in now.entries):
+            return None
+        return Manifest((entry, *now.entries)[:keep])
+
+    return shelf.add(arrays, about, place) is not None

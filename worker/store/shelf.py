@@ -2,11 +2,12 @@
 
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, cast
 
 import msgspec
+import numpy as np
 from redis import Redis
 
 from worker.arrays import Arrays
@@ -51,11 +52,15 @@ class Shelf:
 
     def read(self, entry: Entry) -> Arrays:
         """Raises `Damaged` unless the value is exactly as it was written."""
+        stored = np.empty(entry.size, np.uint8).data
         with reaching(self._redis):
-            chunks = [self._redis.get(key) for key in self._chunk_keys(entry)]
-        if None in chunks:
-            raise Damaged("part of it is gone")
-        return decode(cast(list[bytes], chunks))
+            for number, key in enumerate(self._chunk_keys(entry)):
+                room = stored[number * CHUNK_SIZE :][:CHUNK_SIZE]
+                chunk = cast(bytes | None, self._redis.get(key))
+                if chunk is None or len(chunk) != len(room):
+                    raise Damaged("part of it is gone")
+                room[:] = chunk
+        return decode(stored)
 
     def add(
         self,
@@ -67,21 +72,24 @@ class Shelf:
         parts = encoded_parts(arrays)
         entry = Entry(secrets.token_hex(8), sum(map(len, parts)), time.time(), about)
         keys = self._chunk_keys(entry)
+        listing = None
         try:
             with reaching(self._redis):
                 for key, chunk in zip(keys, cut(parts, CHUNK_SIZE), strict=True):
-                    self._redis.set(key, chunk.data, ex=_UNLISTED_S)
-            return self.change(lambda manifest: place(manifest, entry))
+                    self._redis.set(key, chunk, ex=_UNLISTED_S)
+            listing = self.change(lambda manifest: place(manifest, entry), keys)
         finally:
-            # Ask, since a swap whose answer was lost may have happened.
-            with suppress(StoreUnavailable), reaching(self._redis):
-                if self._redis.ttl(keys[0]) != -1:
-                    self._redis.unlink(*keys)
+            if listing is None or entry not in listing.entries:
+                self._drop_unless_listed(keys)
+        return listing
 
-    def change(self, edit: Callable[[Manifest], Manifest | None]) -> Manifest | None:
+    def change(
+        self, edit: Callable[[Manifest], Manifest | None], fresh: Sequence[str] = ()
+    ) -> Manifest | None:
         """Compare and set: store the edited manifest and delete the values that it drops.
 
         `edit` runs again if another writer comes between. None from it changes nothing.
+        `fresh` are the keys of any chunks that it lists for the first time.
         """
 
         def swap(pipeline: Any) -> Any:
@@ -93,22 +101,26 @@ class Shelf:
             return new
 
         with reaching(self._redis):
-            swapped = self._redis.transaction(swap, self._key, value_from_callable=True)
+            swapped = self._redis.transaction(swap, self._key, *fresh, value_from_callable=True)
         return cast(Manifest | None, swapped)
 
     def _queue_swap(self, pipeline: Any, old: Manifest, new: Manifest) -> None:
         before = {key for entry in old.entries for key in self._chunk_keys(entry)}
         after = {key for entry in new.entries for key in self._chunk_keys(entry)}
-        if added := after - before:
-            pipeline.watch(*added)
-            if pipeline.exists(*added) < len(added):
-                raise StoreUnavailable("Redis lost part of a value while it was being written.")
+        if (added := after - before) and pipeline.exists(*added) < len(added):
+            raise StoreUnavailable("Redis lost part of a value while it was being written.")
         pipeline.multi()
-        pipeline.set(self._key, seal([msgspec.json.encode(new)]).data)
+        pipeline.set(self._key, b"".join(seal(msgspec.json.encode(new))))
         for key in added:
             pipeline.persist(key)
         if dropped := before - after:
             pipeline.unlink(*dropped)
+
+    def _drop_unless_listed(self, keys: list[str]) -> None:
+        # Ask, since a swap whose answer was lost may have happened.
+        with suppress(StoreUnavailable), reaching(self._redis):
+            if self._redis.ttl(keys[0]) != -1:
+                self._redis.unlink(*keys)
 
     def _chunk_keys(self, entry: Entry) -> list[str]:
         return [f"{self._key}:{entry.id}:{n}" for n in range(-(-entry.size // CHUNK_SIZE))]
@@ -117,5 +129,5 @@ class Shelf:
 def _parse(stored: Any) -> Manifest:
     if stored is not None:
         with suppress(Damaged):
-            return msgspec.json.decode(unseal([stored]).data, type=Manifest)
+            return msgspec.json.decode(unseal(stored), type=Manifest)
     return Manifest()
