@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from worker.arrays import Ints
+from worker.compiled import kernel
 from worker.events.cells import Cells
 from worker.events.hashing import distinct
 from worker.events.outcomes import Places
-from worker.events.packing import INTEGER, SIZE_BITS, SIZE_MASK, TEXT
+from worker.events.packing import INTEGER, SIZE_BITS, SIZE_MASK, TEXT, Bytes
 from worker.events.terms import Terms
 from worker.events.vocabulary import trimmed
 
@@ -72,6 +73,18 @@ def _own_series(cells: Cells, rows: Ints) -> "pl.Series | None":
         return None
     if min(cells.data[start].min(), cells.data[start + size - 1].min()) <= 32:
         return None
-    buffer = pl.lit(pl.Series([cells.buffer])).first()  # A plain literal would be copied about.
-    spans = buffer.bin.slice(pl.lit(pl.Series(start)), pl.lit(pl.Series(size)))
+    # polars copies a buffer several times, so it gets one without the records' other fields.
+    text = pl.Series([_end_to_end(cells.data, start, size).tobytes()])
+    buffer = pl.lit(text).first()  # A plain literal would be copied about.
+    spans = buffer.bin.slice(pl.lit(pl.Series(size.cumsum() - size)), pl.lit(pl.Series(size)))
     return pl.select(spans.cast(pl.String)).to_series()
+
+
+@kernel
+def _end_to_end(data: Bytes, start: Ints, size: Ints) -> Bytes:
+    text, end = np.empty(size.sum(), np.uint8), 0
+    for row in range(len(start)):
+        for step in range(size[row]):
+            text[np.uint64(end + step)] = data[np.uint64(start[row] + step)]
+        end += size[row]
+    return text
