@@ -9,7 +9,8 @@ import polars as pl
 
 from worker.backtest.bounds import Span
 from worker.backtest.chunk import Chunk
-from worker.backtest.run import Plan, run_backtest
+from worker.backtest.plan import Plan
+from worker.backtest.run import run_backtest
 from worker.backtest.sources import CHUNK_ROWS, FileSource
 from worker.demo.simulator import Simulator
 from worker.events.cards import CardNames

@@ -47,10 +47,10 @@ def test_a_merge_reads_little_ahead_of_what_it_gives(whole, times):
 
 def test_a_feature_that_one_chunk_lacks_is_absent_from_its_events(tmp_path):
     rows = traffic()[:1]
-    one = as_chunk(tmp_path, rows.with_columns(**{"features.a": 1, "features.b": 2}))
-    events = interleaved([one, as_chunk(tmp_path, rows.with_columns(**{"features.b": 3}))]).events
+    one, other = (as_chunk(tmp_path, rows.with_columns(**{f"features.{n}": 1})) for n in "ba")
+    events = interleaved([one, other]).events
     assert events.feature_names == ("a", "b")
-    np.testing.assert_equal(events.features, [[1, 2], [np.nan, 3]])
+    np.testing.assert_equal(events.features, [[np.nan, 1], [1, np.nan]])
 
 
 @settings(max_examples=40)

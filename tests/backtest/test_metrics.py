@@ -99,11 +99,12 @@ def test_time_to_first_alert_runs_from_a_cards_first_fraud_to_its_first_caught_o
     }
 
 
-@pytest.mark.parametrize(("other_label", "precision"), [(0, 1), (1, 0.5)])
-def test_an_alert_without_a_label_is_false_only_if_every_label_says_fraud(
-    tmp_path, other_label, precision
+@pytest.mark.parametrize(("genuine", "precision"), [(10, 1), (9, 0.5), (0, 0.5)])
+def test_an_alert_without_a_label_is_false_only_if_a_tenth_of_the_labels_say_fraud(
+    tmp_path, genuine, precision
 ):
-    figures = measure(tmp_path, label=[1, np.nan, other_label], flagged=[True, True, False])
+    label, flagged = [1, np.nan, *[0] * genuine], [True, True, *[False] * genuine]
+    figures = measure(tmp_path, label=label, flagged=flagged)
     assert (figures["alerts"], figures["precision"]) == (2, precision)
 
 

@@ -32,6 +32,12 @@ def test_a_list_of_frauds_makes_every_other_event_genuine(tmp_path, plain):
     assert result.metrics["labels"]["blank_is_genuine"]
 
 
+def test_a_few_verdicts_among_the_frauds_leave_every_other_event_genuine(tmp_path, plain):
+    reviewed = traffic().filter((pl.col("label") == 1) | plain.scores["flagged"])
+    assert set(reviewed["label"]) == {0, 1}
+    assert figures(labelled_by(tmp_path, reviewed["id", "label"])) == figures(plain)
+
+
 def test_analysts_find_genuine_what_a_list_of_frauds_leaves_out(tmp_path):
     feedback = Feedback(verdict_delay_s=1800)
     full = backtest(tmp_path / "full", traffic(), feedback=feedback)
@@ -59,7 +65,7 @@ def test_labels_that_are_of_no_use_are_counted_and_listed(tmp_path):
         "fraud": 1,
         "genuine": 1,
         "unlabelled": 5998,
-        "blank_is_genuine": False,
+        "blank_is_genuine": True,
         "unmatched": 1,
         "repeated": 1,
         "corrected": 1,

@@ -24,8 +24,9 @@ _PROPERTIES = {
     "transaction.state.log.min.isr": 1,
     "transaction.state.log.num.partitions": 1,
     "log.cleaner.dedupe.buffer.size": 8 << 20,
-    # Short waits, so that tests of rebalances and crashes take seconds.
+    # Short waits, so that tests of rebalances, crashes and compaction take seconds.
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": 500,
+    "log.cleaner.backoff.ms": 200,
     "group.initial.rebalance.delay.ms": 0,
     "group.min.session.timeout.ms": 1000,
     "group.consumer.min.session.timeout.ms": 1000,

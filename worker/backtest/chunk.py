@@ -40,7 +40,8 @@ def interleaved(chunks: Sequence[Chunk]) -> Chunk:
     batches = [chunk.events for chunk in chunks]
     clock = np.concatenate([chunk.clock for chunk in chunks])
     order = np.argsort(clock, kind="stable")
-    names = tuple(dict.fromkeys(name for batch in batches for name in batch.feature_names))
+    listings = {batch.feature_names for batch in batches}
+    names = listings.pop() if len(listings) == 1 else tuple(sorted(set().union(*listings)))
     features = np.concatenate([select(it.features, it.feature_names, names) for it in batches])
     events = EventBatch(
         **{n: np.concatenate([getattr(it, n) for it in batches])[order] for n in EVENT_ARRAYS},

@@ -25,6 +25,8 @@ COLUMNS = ON_DISK | {
     **dict.fromkeys(("flagged", "opens_case"), np.bool_),
 }
 _PART_ROWS = 2**17
+_PICKED_SHARE = 0.1
+"""No sample of card traffic has this share of fraud."""
 
 
 class Journal:
@@ -61,8 +63,13 @@ class Journal:
 
     @property
     def blank_is_genuine(self) -> bool:
-        """Labels that only ever say "fraud" are a list of frauds, like one of chargebacks."""
-        return self.labels["fraud"] > 0 and not self.labels["genuine"]
+        """Whether the labels were picked for suspicion, as chargebacks and verdicts are.
+
+        Measured among themselves, such labels would make even a random choice look precise.
+        """
+        frauds, genuine = self.labels["fraud"], self.labels["genuine"]
+        picked = frauds > 0 and frauds >= _PICKED_SHARE * (frauds + genuine)
+        return picked and self.labels["unlabelled"] > 0
 
     def notable(self) -> pl.DataFrame:
         """The frauds, the alerts, and what the label-free risk would have flagged. NaN is null."""

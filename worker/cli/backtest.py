@@ -11,7 +11,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from worker.cli.display import alert_table, console, printable, table
-from worker.cli.options import ConfigOption, KafkaOption, RedisOption, SetOption, settings_from
+from worker.cli.options import (
+    ConfigOption,
+    KafkaOption,
+    RedisOption,
+    SetOption,
+    settings_from,
+    stored_models,
+)
 from worker.errors import SetupError
 
 if TYPE_CHECKING:
@@ -96,11 +103,12 @@ def backtest(
 
     from worker.backtest.bounds import RunIn
     from worker.backtest.outputs import protect
-    from worker.backtest.run import Plan, run_backtest
+    from worker.backtest.plan import Plan
+    from worker.backtest.run import run_backtest
 
     protect([*(files or ()), *([labels] if labels else ())], out)
     # Redis is tried first, so that a long replay isn't wasted on a wrong address.
-    models = _models(settings) if publish else None
+    models = stored_models(settings) if publish else None
     plan = Plan(
         feedback=_feedback(feedback, verdict_delay, chargeback_delay),
         run_in=RunIn.parse(score_from, settings.alerts.start),
@@ -167,13 +175,6 @@ def _feedback(mode: str, verdict_delay: str, chargeback_delay: str) -> "Feedback
         verdict_s if mode in ("verdicts", "all") else None,
         chargeback_s if mode in ("chargebacks", "all") else None,
     )
-
-
-def _models(settings: "Settings") -> "Models":
-    from worker.store.connection import connect
-    from worker.store.models import Models
-
-    return Models(connect(settings), settings)
 
 
 def _pinned(settings: "Settings", name: str) -> "Model":
