@@ -18,19 +18,28 @@ _OUR_IMPORT = re.compile(r"^from (worker(?!\.settings)[\w.]*) import (\([^)]*|.*
 
 def kernel(function: F) -> F:
     """Compile on first use and keep the result on disk. The kernel runs without the GIL."""
-    # numba notices a change only in the kernel's own file, though it compiles in code and
-    # constants from others. It names the cached file after the function.
-    function.__qualname__ += f"_{_fingerprint(function.__module__)[:8]}"
-    jit = partial(numba.njit, function, nogil=True, error_model="numpy")
-    try:
-        return cast(F, jit(cache=True))
-    except RuntimeError:  # No folder is writable, so each start compiles anew.
-        return cast(F, jit())
+    return _compiled(function, nogil=True)
+
+
+def short_kernel(function: F) -> F:
+    """A `kernel` that keeps the GIL, since a busy thread that took it would keep it far longer."""
+    return _compiled(function, nogil=False)
 
 
 def inlined(function: F) -> F:
     """Compile a step of a kernel into its caller, which saves counting references to arrays."""
     return cast(F, numba.njit(inline="always", error_model="numpy")(function))
+
+
+def _compiled(function: F, *, nogil: bool) -> F:
+    # numba notices a change only in the kernel's own file, though it compiles in code and
+    # constants from others. It names the cached file after the function.
+    function.__qualname__ += f"_{_fingerprint(function.__module__)[:8]}"
+    jit = partial(numba.njit, function, nogil=nogil, error_model="numpy", no_cfunc_wrapper=True)
+    try:
+        return cast(F, jit(cache=True))
+    except RuntimeError:  # No folder is writable, so each start compiles anew.
+        return cast(F, jit())
 
 
 @cache

@@ -1,7 +1,8 @@
 """Events as columns: what every source produces and the detector consumes."""
 
-from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Protocol, Self
+from dataclasses import dataclass, fields
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
@@ -67,10 +68,12 @@ class EventBatch:
 
     def take(self, rows: slice | Ints | Bools) -> Self:
         """The chosen events. A slice shares memory with this batch."""
-        columns = ((field.name, getattr(self, field.name)) for field in fields(self))
-        chosen = {name: column[rows] for name, column in columns if isinstance(column, np.ndarray)}
-        return replace(self, **chosen)  # type: ignore[arg-type]
+        parts: list[Any] = [it[rows] if type(it) is np.ndarray else it for it in _values(self)]
+        return type(self)(*parts)
 
     def texts(self, field: str) -> list[str | None]:
         """The text of one of `KEYED_FIELDS`, for every event."""
         return self.text.column(field, self.text_row)
+
+
+_values = attrgetter(*(field.name for field in fields(EventBatch)))

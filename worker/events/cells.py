@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any, Self
 
 import msgspec
@@ -23,6 +24,7 @@ from worker.events.packing import (
     Bytes,
     pack,
     unpack,
+    unpack_members,
 )
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -67,6 +69,12 @@ class Cells:
     def take(self, rows: Ints | Bools) -> Self:
         return type(self)(self.kind[rows], self.value[rows], self.buffer, self.met)
 
+    def members(self, most: int) -> tuple[Ints, Self, Self]:
+        """The size of each object, and all their names and values, as `unpack_members` has them."""
+        sizes, kinds, bits, met = unpack_members(self.kind, self.value, self.data, most)
+        names, values = map(type(self), kinds, bits, [self.buffer] * 2, met.tolist())
+        return sizes, names, values
+
     def otherwise(self, other: "Cells") -> "Cells":
         """These cells, with the other's where these are absent."""
         if not (self.met and other.met):
@@ -110,7 +118,7 @@ Table = dict[str, Cells]
 """Cells by their path in the settings. A path that no row has may be left out."""
 
 
-def packable(value: Any) -> Any:
+def packable(value: Any, *, is_member: bool = False) -> Any:
     """The value, or the nearest to it that can be packed."""
     try:
         pack(value)
@@ -119,7 +127,10 @@ def packable(value: Any) -> Any:
             return value.encode(errors="replace").decode()
         if isinstance(value, int):
             return str(value) if value.bit_length() < 4096 else float("inf")
-        return {}
+        if isinstance(value, dict) and not is_member:
+            member = partial(packable, is_member=True)
+            return {member(str(name)): member(it) for name, it in value.items()}
+        return []
     return value
 
 

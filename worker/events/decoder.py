@@ -72,7 +72,7 @@ def format_for(settings: InputSettings, layout: Layout) -> Format:
 def warm_up() -> None:
     """Compile every kernel that decoding uses, or load it from disk."""
     settings = InputSettings()
-    event = b'{"time": "2026-03-09T14:00:00Z", "card": "1234567890123452", "amount": 1}'
+    event = b'{"time": "2026-03-09T14:00:00Z", "card": "1234567890123452", "features": {"a": 1}}'
     zero = np.zeros(1, np.int64)
     decoder = Decoder(settings, CardNames(settings, may_number=True))
     decoder.decode([event.ljust(2 * MAX_NESTING + 1)], zero, zero, ())

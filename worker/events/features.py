@@ -1,7 +1,6 @@
 """The user's own numeric inputs: those that the settings list, or those of a `features` object."""
 
-from collections.abc import Sequence
-from itertools import chain, compress
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from worker.arrays import Floats, Ints
 from worker.events.cards import card_number_in
 from worker.events.cells import Cells, Table
 from worker.events.limits import MAX_FEATURES, MAX_TEXT_BYTES, TOO_MANY_FEATURES
-from worker.events.lookup import Lookup
+from worker.events.lookup import Lookup, raw_keys
 from worker.events.numbers import read_numbers
 from worker.events.outcomes import Sieve, Unusable
 from worker.events.packing import BOOLEAN, FLOAT, INTEGER, Bytes
@@ -47,19 +46,18 @@ class OpenFeatures:
         self._names = Lookup(_feature_name)
         self._known: set[str] = set()
 
-    def columns(self, objects: Sequence[Any], sieve: Sieve) -> Table:
-        if set(map(type, objects)) != {dict} or max(map(len, objects)) > MAX_FEATURES:
-            objects = [_checked(it, row, sieve) for row, it in enumerate(objects)]
-        values = Cells.of(list(chain.from_iterable(map(dict.values, objects))))
-        names, first = list(chain.from_iterable(objects)), list(objects[0])
-        codes, texts = self._names(Cells.of(first), faults := Sieve())
-        if not faults.dropped and values.holds_only(*_NUMERIC) and names == first * len(objects):
-            kinds, bits = (
-                it.reshape(len(objects), -1).T.copy() for it in (values.kind, values.value)
-            )
+    def columns(self, objects: Cells, sieve: Sieve) -> Table:
+        sizes, names, values = objects.members(MAX_FEATURES)
+        sieve.drop(sizes < 0, _NOT_AN_OBJECT)
+        sieve.drop(sizes > MAX_FEATURES, TOO_MANY_FEATURES)
+        sizes[(sizes < 0) | (sizes > MAX_FEATURES)] = 0
+        shape = len(sizes), sizes[0]
+        codes, texts = self._names(names.take(np.arange(sizes[0])), faults := Sieve())
+        if not faults.dropped and values.holds_only(*_NUMERIC) and _are_alike(sizes, names):
+            kinds, bits = (it.reshape(shape).T.copy() for it in (values.kind, values.value))
             texts = [texts[code] for code in codes.tolist()]
         else:
-            texts, kinds, bits = self._scatter(objects, Cells.of(names), values, sieve)
+            texts, kinds, bits = self._scatter(sizes, names, values, sieve)
         named = sorted((text, at) for at, text in enumerate(texts) if text and kinds[at].any())
         new = [text for text, _ in named if text not in self._known]
         self._known.update(new[: MAX_FEATURES - len(self._known)])
@@ -67,31 +65,30 @@ class OpenFeatures:
         return {text: Cells(kinds[at], bits[at], b"", values.met) for text, at in admitted}
 
     def _scatter(
-        self, objects: Sequence[Any], names: Cells, values: Cells, sieve: Sieve
+        self, sizes: Ints, names: Cells, values: Cells, sieve: Sieve
     ) -> tuple[list[str], Bytes, Ints]:
         """Names, and kinds and values (names, objects), from every object's members in turn."""
         numeric = np.isin(values.kind, _NUMERIC)
-        rows = np.repeat(np.arange(len(objects)), list(map(len, objects)))[numeric]
+        rows = np.repeat(np.arange(len(sizes)), sizes)[numeric]
         codes, texts = self._names(names.take(numeric), sieve, rows)
         if len(texts) > MAX_FEATURES:
             # The names that most events share stand, so that a flood of new ones costs only itself.
             ranked = np.argsort(-np.bincount(codes), kind="stable")
             sieve.drop(rows[np.isin(codes, ranked[MAX_FEATURES:])], TOO_MANY_FEATURES)
-        live = sieve.kept(len(objects))[rows]
+        live = sieve.kept(len(sizes))[rows]
         used = np.bincount(codes[live], minlength=len(texts)) > 0
         places, values = (
             ((used.cumsum() - 1)[codes[live]], rows[live]),
             values.take(numeric).take(live),
         )
-        kinds, bits = (np.zeros((used.sum(), len(objects)), it) for it in (np.uint8, np.int64))
+        kinds, bits = (np.zeros((used.sum(), len(sizes)), it) for it in (np.uint8, np.int64))
         kinds[places], bits[places] = values.kind, values.value
         return list(compress(texts, used)), kinds, bits  # type: ignore[return-value]
 
 
-def _checked(features: Any, row: int, sieve: Sieve) -> dict[str, Any]:
-    if isinstance(features, dict) and len(features) <= MAX_FEATURES:
-        return features
-    if features is not None:
-        too_many = isinstance(features, dict)
-        sieve.dropped.setdefault(row, TOO_MANY_FEATURES if too_many else _NOT_AN_OBJECT)
-    return {}
+def _are_alike(sizes: Ints, names: Cells) -> bool:
+    """Whether all objects have the same names in the same order."""
+    if (sizes != sizes[0]).any():
+        return False
+    keys = raw_keys(names).reshape(len(sizes), sizes[0])
+    return bool((keys == keys[0]).all())

@@ -5,6 +5,7 @@ This is several times faster than a list comprehension for each column, and cost
 column mixes types.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -31,19 +32,20 @@ SIZE_MASK = 2**SIZE_BITS - 1
 """A span is its start, shifted left by `SIZE_BITS`, plus its size."""
 
 _SIGNED, _UNSIGNED, _STAMP, _BLOB, _EXTENSION, _LIST, _MAP = range(8, 15)
+_SHORT_TEXT, _NULL, _DOUBLE = 0xA0, 0xC0, 0xCB
 
 
 def _tag_table() -> Ints:
     """For each first byte: its type, the bytes of argument after it, and its built-in argument."""
     tags = {tag: (INTEGER, 0, tag) for tag in range(0x80)}
     tags |= {tag: (INTEGER, 0, tag - 256) for tag in range(0xE0, 0x100)}
-    for first, count, what in ((0x80, 16, _MAP), (0x90, 16, _LIST), (0xA0, 32, TEXT)):
+    for first, count, what in ((0x80, 16, _MAP), (0x90, 16, _LIST), (_SHORT_TEXT, 32, TEXT)):
         tags |= {first + size: (what, 0, size) for size in range(count)}
     sized = [(0xC4, _BLOB, 1, 3), (0xC7, _EXTENSION, 1, 3), (0xCC, _UNSIGNED, 1, 4)]
     sized += [(0xD0, _SIGNED, 1, 4), (0xD9, TEXT, 1, 3), (0xDC, _LIST, 2, 2), (0xDE, _MAP, 2, 2)]
     for first, what, width, count in sized:
         tags |= {first + step: (what, width << step, 0) for step in range(count)}
-    tags |= {0xC2: (BOOLEAN, 0, 0), 0xC3: (BOOLEAN, 0, 1), 0xCB: (FLOAT, 8, 0)}
+    tags |= {0xC2: (BOOLEAN, 0, 0), 0xC3: (BOOLEAN, 0, 1), _DOUBLE: (FLOAT, 8, 0)}
     tags |= {0xD4: (_BLOB, 0, 2), 0xD5: (_BLOB, 0, 3), 0xD8: (_BLOB, 0, 17)}
     tags |= {0xD6: (_STAMP, 5, 0), 0xD7: (_STAMP, 9, 0)}
     return np.array([tags.get(tag, (ABSENT, 0, 0)) for tag in range(256)], np.int64)
@@ -53,8 +55,10 @@ _TAGS = _tag_table()
 
 
 def _plain(value: Any) -> Any:
-    """NumPy's numbers are numbers. Any other stranger is, to the mapping, an object."""
-    return value.item() if isinstance(value, np.generic) else {}
+    """NumPy's numbers are numbers and a mapping is an object. No field takes another stranger."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value.item() if isinstance(value, np.generic) else []
 
 
 pack = msgspec.msgpack.Encoder(enc_hook=_plain, decimal_format="number").encode
@@ -64,13 +68,18 @@ UNPACKABLE = (OverflowError, UnicodeError, RecursionError, TypeError, ValueError
 
 
 @inlined
+def _big_endian(data: Bytes, at: int, number: int, width: int) -> int:
+    for step in range(width):
+        number = number << 8 | data[np.uint64(at) + np.uint64(step)]
+    return number
+
+
+@inlined
 def _head(data: Bytes, at: int) -> tuple[int, int, int]:
     """The type and argument of the item at `at`, and where its head ends."""
     tag = data[np.uint64(at)]
-    width, argument = _TAGS[tag, 1], _TAGS[tag, 2]
-    for step in range(1, width + 1):
-        argument = argument << 8 | data[np.uint64(at + step)]
-    return _TAGS[tag, 0], argument, at + 1 + width
+    width = _TAGS[tag, 1]
+    return _TAGS[tag, 0], _big_endian(data, at + 1, _TAGS[tag, 2], width), at + 1 + width
 
 
 @kernel
@@ -87,6 +96,12 @@ def _end_of(data: Bytes, at: int) -> int:
 @inlined
 def _cell(data: Bytes, start: int) -> tuple[int, int, int]:
     """The kind and value of the item at `start`, and where it ends."""
+    # The two commonest items go first, since a guessed branch is quicker than the table.
+    tag = int(np.int64(data[np.uint64(start)]))
+    if tag & 0xE0 == _SHORT_TEXT:
+        return TEXT, start + 1 << SIZE_BITS | tag & 0x1F, start + 1 + (tag & 0x1F)
+    if tag == _DOUBLE:
+        return FLOAT, _big_endian(data, start + 1, 0, 8), start + 9
     what, argument, at = _head(data, start)
     if what == TEXT:
         argument, at = at << SIZE_BITS | min(argument, SIZE_MASK), at + argument
@@ -118,7 +133,6 @@ def unpack(data: Bytes, rows: int, key_sizes: Ints, extents: Ints) -> tuple[Byte
     # Columns a power of two apart would compete for the same few lines of the cache.
     kinds = np.zeros((slots, rows + 64), np.uint8)
     values = np.zeros((slots, rows + 8), np.int64)
-    met = np.zeros(slots, np.int64)
     at = list_end = 0
     for row in range(rows):
         if row == list_end:
@@ -126,16 +140,55 @@ def unpack(data: Bytes, rows: int, key_sizes: Ints, extents: Ints) -> tuple[Byte
             list_end += length
         slot = 0
         while slot < slots:
-            at += key_sizes[slot]
-            if data[np.uint64(at)] == 0xC0:
+            here = np.uint64(slot), np.uint64(row)
+            at += key_sizes[here[0]]
+            tag = data[np.uint64(at)]
+            if tag == _NULL:
                 at += 1
-                slot += extents[slot]
+                slot += extents[here[0]]
                 continue
-            if extents[slot] > 1:
-                at += 1 + _TAGS[data[np.uint64(at)], 1]
+            if extents[here[0]] > 1:
+                at += 1 + _TAGS[tag, 1]
             else:
-                kind, values[slot, row], at = _cell(data, at)
-                kinds[slot, row] = kind
-                met[slot] |= 1 << kind
+                kinds[here], values[here], at = _cell(data, at)
             slot += 1
-    return kinds, values, met
+    return kinds, values, _met(kinds)
+
+
+@kernel
+def unpack_members(
+    kind: Bytes, value: Ints, data: Bytes, most: int
+) -> tuple[Ints, Bytes, Ints, Ints]:
+    """Open cells that hold objects. Returns each one's size, then what `unpack` would.
+
+    The two slots are the names and the values of all members in turn. An absent cell has size 0,
+    and any other that is no object has -1. One with over `most` members gives none.
+    """
+    sizes, starts = np.zeros(len(kind), np.int64), np.zeros(len(kind), np.int64)
+    total = 0
+    for row in range(len(kind)):
+        sizes[row] = 0 if kind[row] == ABSENT else -1
+        if kind[row] == PACKED:
+            what, size, starts[row] = _head(data, value[row] >> SIZE_BITS)
+            sizes[row] = size if what == _MAP else -1
+        total += sizes[row] if 0 < sizes[row] <= most else 0
+    kinds, values = np.empty((2, total), np.uint8), np.empty((2, total), np.int64)
+    member = 0
+    for row in range(len(kind)):
+        at = starts[row]
+        for _ in range(sizes[row] if sizes[row] <= most else 0):
+            for slot in range(2):
+                kinds[slot, member], values[slot, member], at = _cell(data, at)
+            member += 1
+    return sizes, kinds, values, _met(kinds)
+
+
+@kernel
+def _met(kinds: Bytes) -> Ints:
+    met = np.zeros(len(kinds), np.int64)
+    for slot in range(len(kinds)):
+        bits = 0
+        for row in range(kinds.shape[1]):
+            bits |= 1 << kinds[slot, row]
+        met[slot] = bits & ~(1 << ABSENT)
+    return met

@@ -1,6 +1,6 @@
 """Where the mapped values stand in a record: at its top, in a list of events, or in an envelope."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import reduce
 from itertools import chain
 from typing import Any
@@ -61,23 +61,15 @@ class Shape:
                 self.layout.detach(records, self._list), places, sieve
             )
             lots = [events]
-        objects: list[Any] = []
-        table = self._table(records, self._detached(lots, objects) if self._open else lots, owner)
-        features: Table = {}
-        if self._open and objects.count(None) < len(objects):
-            features = self._open.columns(objects, sieve)
+        inner = self._event.columns(lots)
+        table, objects = self._table(records, inner, owner), inner.get((OPEN_FEATURES,))
+        features = self._open.columns(objects, sieve) if self._open and objects else {}
         at = arrival if owner is None else lambda rows: arrival(owner[rows])
         quiet = self._changes.sort(table, len(places.offset), sieve) if self._changes else None
         return RawEvents(table, places, sieve, at, features, quiet)
 
-    def _detached(self, lots: Iterable[list[Any]], objects: list[Any]) -> Iterator[list[Any]]:
-        """The lots, with each event's `features` object moved to `objects`."""
-        for events in lots:
-            objects += self._event.detach(events, (OPEN_FEATURES,))
-            yield events
-
-    def _table(self, records: list[Any], lots: Iterable[list[Any]], owner: Ints | None) -> Table:
-        inner = outer = self._event.columns(lots)
+    def _table(self, records: list[Any], inner: dict[Steps, Cells], owner: Ints | None) -> Table:
+        outer = inner
         if self._list is not None:
             outer = self.layout.columns([records]) if self._list else {}
         if owner is not None:

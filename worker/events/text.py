@@ -28,12 +28,10 @@ class BatchText:
     def column(self, field: str, rows: Ints) -> list[str | None]:
         texts: list[str | None] = [None] * len(rows)
         if (column := self.columns.get(field)) is not None:
-            codes = column.codes[rows]
-            own = iter(column.cells.take(rows[codes < 0]).tolist())
-            texts = [
-                column.terms[code].text if code >= 0 else _own_text(next(own))
-                for code in codes.tolist()
-            ]
+            terms, codes = column.terms, column.codes[rows].tolist()
+            own = map(_own_text, column.cells.take(rows).tolist()) if -1 in codes else texts
+            pairs = zip(codes, own, strict=True)
+            texts = [terms[code].text if code >= 0 else text for code, text in pairs]
         if field == "id" and None in texts:
             parts = (self.places.origin, self.places.offset, self.places.index)
             places = zip(texts, *(part[rows].tolist() for part in parts), strict=True)
