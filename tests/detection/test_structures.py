@@ -80,6 +80,19 @@ def test_the_reservoir_holds_the_smallest_priorities_of_every_span(seed, size, d
     assert len(reservoir.rows) < 1500
 
 
+def test_rows_that_a_reservoir_has_given_out_are_not_changed_by_later_offers():
+    reservoir, rows = Reservoir(50), rows_with(np.arange(1, 3001))
+    rows.notes["priority"] = priorities(rows.notes["id"], 0)
+    rows.notes["slice"] = np.arange(3000) // 2
+    lent = []
+    for step, part in enumerate(map(rows.take, np.split(np.arange(3000), 100))):
+        reservoir.offer(part, np.ones(30, bool), part.notes["slice"][-1])
+        if step % 40 == 10:
+            lent.append((arrays := reservoir.rows.to_arrays(), arrays["given"].copy()))
+    assert all(np.array_equal(arrays["given"], copy) for arrays, copy in lent)
+    assert np.array_equal(reservoir.rows.given[:, 0], reservoir.rows.notes["id"])
+
+
 @given(st.lists(st.integers(-50, 50), min_size=1, max_size=400), st.booleans())
 def test_risk_rises_with_the_score_and_never_ties_beyond_the_sample(sample, heavy_tail):
     calibration = Calibration.fit(np.array(sample, float), 1.0)

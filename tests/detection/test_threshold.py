@@ -102,7 +102,9 @@ def test_renaming_categories_changes_no_score_and_an_unseen_one_is_scored():
 
 @pytest.mark.parametrize("rate", [0.002, 0.01, 0.05])
 def test_the_flagged_share_of_ordinary_traffic_is_near_the_rate(rate):
-    assert 0.7 < settled(alerts={"rate": rate})["flagged"].mean() / rate < 1.3
+    """At the lowest rate one seed's share is off by a tenth, either way, by chance alone."""
+    shares = [settled(seed=seed, alerts={"rate": rate})["flagged"].mean() for seed in range(3)]
+    assert 0.7 < np.mean(shares) / rate < 1.3
 
 
 def test_a_budget_of_cases_a_day_is_kept():

@@ -1,16 +1,20 @@
 """Flagged events as alerts, in the published format."""
 
 import hashlib
+from datetime import UTC, datetime
+from itertools import islice, repeat
 from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from worker.arrays import Ints
+from worker.arrays import Bools, Ints
 from worker.detection.assessment import Assessment
-from worker.detection.model import Judgement, iso_time
+from worker.detection.model import Judgement
 from worker.detection.reasons import MOST_REASONS, Reason, in_words, leading_features
-from worker.events.batch import EventBatch
+from worker.detection.rows import Rows
+from worker.events.batch import KEYED_FIELDS, EventBatch
 from worker.settings import Settings
 
 SCHEMA = 1
@@ -48,7 +52,7 @@ def build_alerts(assessment: Assessment, settings: Settings, topic: str) -> list
         return []
     batch, rows = assessment.events.take(flagged), assessment.described.take(flagged)
     events = _events(batch)
-    features = [known(rows.names, values) for values in rows.shown(rows.names).tolist()]
+    features = known_features(rows)
     columns = zip(
         (_digest(settings.name, "alert", event["id"]) for event in events),
         (_digest(settings.name, "case", case) for case in assessment.case[flagged].tolist()),
@@ -56,7 +60,7 @@ def build_alerts(assessment: Assessment, settings: Settings, topic: str) -> list
         map(_or_none, assessment.risk[flagged].tolist()),
         map(_or_none, assessment.anomaly_score[flagged].tolist()),
         events,
-        _reasons(assessment, flagged, settings, events, features),
+        _reasons(assessment, flagged, rows, settings, events, features),
         features,
         [assessment.model.name if assessment.model else None] * len(events),
         map(Source, [topic] * len(events), batch.partition.tolist(), batch.offset.tolist()),
@@ -65,10 +69,17 @@ def build_alerts(assessment: Assessment, settings: Settings, topic: str) -> list
     return [Alert(SCHEMA, *fields) for fields in columns]
 
 
-def known(names: tuple[str, ...], values: list[Any]) -> dict[str, Any]:
-    """The values by name, less those that are None or NaN."""
-    pairs = zip(names, values, strict=True)
-    return {name: value for name, value in pairs if value == value and value is not None}
+def known_features(rows: Rows) -> list[dict[str, float]]:
+    """Each row's features by name, less those that are NaN."""
+    values = rows.shown(rows.names)
+    return _by_name(rows.names, values, ~np.isnan(values))
+
+
+def _by_name(names: tuple[str, ...], values: NDArray[Any], known: Bools) -> list[dict[str, Any]]:
+    """A dictionary for each row of (rows, len(names)) values, with no Python code run for each."""
+    keys = np.array(names, object)[known.nonzero()[1]]
+    pairs = zip(keys.tolist(), values[known].tolist(), strict=True)
+    return list(map(dict, map(islice, repeat(pairs), known.sum(axis=1).tolist())))
 
 
 def _or_none(value: float) -> float | None:
@@ -80,18 +91,25 @@ def _digest(name: str, kind: str, identity: str | int) -> str:
 
 
 def _events(batch: EventBatch) -> list[dict[str, Any]]:
-    numbers: dict[str, list[Any]] = {
-        "time": [iso_time(time) for time in batch.time.tolist()],
-        "approved": [{0: False, 1: True}.get(approved) for approved in batch.approved.tolist()],
-        **{field: getattr(batch, field).tolist() for field in ("amount", "lat", "lon")},
-    }
-    columns = (numbers.get(field) or batch.texts(field) for field in _EVENT_FIELDS)
-    return [known(_EVENT_FIELDS, list(values)) for values in zip(*columns, strict=True)]
+    shape = len(_EVENT_FIELDS), len(batch)
+    values, known = np.empty(shape, object), np.empty(shape, bool)
+    for at, field in enumerate(_EVENT_FIELDS):
+        column = getattr(batch, field)
+        known[at] = column != 0 if field in KEYED_FIELDS else ~np.isnan(column)
+        values[at] = batch.texts(field) if field in KEYED_FIELDS else _shown(field, column)
+    return _by_name(_EVENT_FIELDS, values.T, known.T)
+
+
+def _shown(field: str, column: NDArray[Any]) -> Any:
+    if field == "time":
+        return msgspec.to_builtins(list(map(datetime.fromtimestamp, column.tolist(), repeat(UTC))))
+    return column != 0 if field == "approved" else column
 
 
 def _reasons(
     assessment: Assessment,
     flagged: Ints,
+    rows: Rows,
     settings: Settings,
     events: list[dict[str, Any]],
     features: list[dict[str, float]],
@@ -104,7 +122,7 @@ def _reasons(
     if (model := assessment.model) is None:
         return [given[:MOST_REASONS] for given in reasons]
     judgement = Judgement(*(getattr(assessment, name)[flagged] for name in Judgement._fields))
-    leading = leading_features(model, assessment.described.take(flagged), judgement)
+    leading = leading_features(model, rows, judgement)
     agrees = (judgement.risk >= assessment.threshold).tolist()
     for row, given in enumerate(reasons):
         if agrees[row] or not given:

@@ -1,13 +1,12 @@
 """Scores to risk: −log10 of the share of a sample that scores at least as high."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from worker.arrays import Arrays, Floats
-from worker.compiled import kernel
+from worker.compiled import short_kernel
 
 _KNOTS = 48
 _TAIL_ROWS = 25
@@ -23,8 +22,7 @@ def above(scores: Floats, ordered: Floats) -> Floats:
     return count
 
 
-@dataclass(frozen=True)
-class Calibration:
+class Calibration(NamedTuple):
     """Quantiles of the sample, then an exponential tail, so that extremes never tie.
 
     Tied scores share their middle rank: a few are flagged together, and a crowd is not flagged.
@@ -50,8 +48,7 @@ class Calibration:
 
     def risk(self, scores: Floats, *, heavy_tail: bool = False) -> Floats:
         """A heavy tail is exponential for one unit of risk, and a power law from there on."""
-        tail = self.tail_scale * math.log(10)
-        return _risk(scores, self.scores, self.risks, tail, heavy_tail)
+        return risk_of(self, scores, heavy_tail)
 
     def following(self, recent: Floats) -> Self:
         """Shifted to fit the sample's latest scores, since traffic drifts and profiles mature."""
@@ -59,7 +56,7 @@ class Calibration:
         found = np.count_nonzero(self.risk(recent)[:, None] >= levels, axis=0)
         ratios = (found + _PRIOR_FOUND) / (len(recent) * _FOLLOWED_SHARES + _PRIOR_FOUND)
         shift = np.interp(self.risks, [0, *levels], [0, *np.log10(ratios)])
-        return replace(self, risks=np.maximum.accumulate((self.risks - shift).clip(0)))
+        return self._replace(risks=np.maximum.accumulate((self.risks - shift).clip(0)))
 
     def to_arrays(self) -> Arrays:
         return {"scores": self.scores, "risks": self.risks, "tail": np.array([self.tail_scale])}
@@ -69,13 +66,15 @@ class Calibration:
         return cls(arrays["scores"], arrays["risks"], float(arrays["tail"][0]))
 
 
-@kernel
-def _risk(scores: Floats, knots: Floats, risks: Floats, tail: float, heavy_tail: bool) -> Floats:
+@short_kernel
+def risk_of(calibration: Calibration, scores: Floats, heavy_tail: bool) -> Floats:
+    knots, risks = calibration.scores, calibration.risks
+    tail = calibration.tail_scale * math.log(10)
     result = np.empty(len(scores))
     for i, score in enumerate(scores):
         above = 0
-        for knot in knots:
-            above += knot <= score
+        for at in range(len(knots)):
+            above += knots[at] <= score
         if above == 0:
             result[i] = risks[0]
         elif above < len(knots):

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from worker.arrays import Bools, Floats, Floats32, Ints, Keys, Records
-from worker.compiled import inlined, kernel
+from worker.compiled import inlined, short_kernel
 from worker.detection.features import F
 from worker.detection.rows import Rows
-from worker.detection.table import ABSENT, Table, paired, record
+from worker.detection.table import ABSENT, Opened, Table, claim, paired, record
 from worker.detection.units import DAY, WEEK
 
 _CASE = record(
@@ -19,7 +19,6 @@ _CASE = record(
     ("cleared_risk", "f8"),
 )
 _CARD, _MERCHANT, _BIN = range(3)
-_ROLES = np.arange(3, dtype=np.uint64) << np.uint64(40)
 
 _ATTACK_BURST = 1.5
 """From this burst on, a flagged event is part of an attack. It takes two cards to reach it."""
@@ -36,21 +35,20 @@ class Cases:
     def file(self, rows: Rows, bins: Keys, now: Floats) -> tuple[Keys, Bools, Ints]:
         """For each flagged event: its case, whether it opens it, and the alerts before it there."""
         cases, earlier = np.zeros(len(rows), np.uint64), np.zeros(len(rows), np.int64)
-        flagged = np.flatnonzero(rows.notes["flagged"])
-        if len(flagged):
-            notes, derived = rows.notes.take(flagged), rows.derived[flagged]
-            keys = paired(
-                np.column_stack((notes["card"], notes["merchant"], bins[flagged])), _ROLES
+        flagged = rows.notes["flagged"].copy()
+        if len(at := np.flatnonzero(flagged)):
+            notes, now = rows.notes.take(at), now[at]
+            entities = notes["card"].copy(), notes["merchant"].copy(), bins[at]
+            table = self.table.opened(len(entities) * len(at), now)
+            cases[at], earlier[at] = _file(
+                table, entities, now, notes, rows.derived[at], self._gap_s
             )
-            slots = self.table.slots(keys.ravel(), now[flagged].repeat(3)).reshape(-1, 3)
-            filed = _file(self.table.records, slots, notes, derived, self._gap_s)
-            cases[flagged], earlier[flagged] = filed
-        return cases, rows.notes["flagged"] & (earlier == 0), earlier
+        return cases, flagged & (earlier == 0), earlier
 
     def hear_verdicts(self, rows: Rows, now: float) -> None:
         """Close the cases of cards whose flagged event was cleared; confirmed fraud undoes that."""
         notes = rows.notes[rows.notes["flagged"]]
-        slots = self.table.find(paired(notes["card"], _ROLES[_CARD]))
+        slots = self.table.find(_keys(notes["card"].copy(), _CARD))
         for note, slot in zip(notes[slots != ABSENT], slots[slots != ABSENT], strict=True):
             case = self.table.records[slot]
             earlier = case["cleared_risk"] if case["cleared_until"] > now else 0.0
@@ -86,17 +84,29 @@ def _attack_id(entity: np.uint64, time: float) -> np.uint64:
     return (entity + day) | np.uint64(1)
 
 
-@kernel
+@short_kernel
+def _keys(entities: Keys, role: int) -> Keys:
+    return paired(entities, np.zeros_like(entities), role)
+
+
+@short_kernel
 def _file(
-    cases: Records, slots: Ints, notes: Records, derived: Floats32, gap_s: float
+    table: Opened,
+    entities: tuple[Keys, Keys, Keys],
+    now: Floats,
+    notes: Records,
+    derived: Floats32,
+    gap_s: float,
 ) -> tuple[Keys, Ints]:
+    cases = table.records
+    slots = [claim(table, _keys(entities[role], role), now) for role in range(len(entities))]
     ids, earlier = np.empty(len(notes), np.uint64), np.zeros(len(notes), np.int64)
     for i in range(len(notes)):
         note, owner = notes[i], _under_attack(derived[i])
         ids[i] = note["id"]
-        if slots[i, owner] == ABSENT:
+        if slots[owner][i] == ABSENT:
             continue
-        case = cases[slots[i, owner]]
+        case = cases[slots[owner][i]]
         if not _is_open(case, note, gap_s):
             case["case"] = ids[i] if owner == _CARD else _attack_id(case["key"], note["time"])
             case["alerts"], case["cleared_until"], case["last_time"] = 0, 0, -np.inf
@@ -104,8 +114,8 @@ def _file(
         case["alerts"] += 1
         # A misdated event mustn't hold its case open for ever.
         case["last_time"] = max(case["last_time"], min(note["time"], case["touched"] + WEEK))
-        if owner != _CARD and slots[i, _CARD] != ABSENT:
-            card = cases[slots[i, _CARD]]
+        if owner != _CARD and slots[_CARD][i] != ABSENT:
+            card = cases[slots[_CARD][i]]
             if not _is_open(card, note, gap_s):
                 card["case"], card["alerts"] = case["case"], case["alerts"]
                 card["last_time"] = case["last_time"]

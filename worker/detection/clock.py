@@ -3,7 +3,7 @@
 import numpy as np
 
 from worker.arrays import Floats, Records
-from worker.compiled import inlined, kernel
+from worker.compiled import inlined, short_kernel
 from worker.detection.units import MONTH
 
 LEAP_S = MONTH
@@ -23,7 +23,7 @@ def _insert_in_order(block: Floats, filled: int, time: float) -> None:
     block[filled] = time
 
 
-@kernel
+@short_kernel
 def advance(clocks: Records, times: Floats) -> Floats:
     """The clock's reading at each event. `clocks` holds one CLOCK.
 

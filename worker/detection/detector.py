@@ -6,19 +6,20 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from worker.arrays import Arrays, Bools, Floats, Ints, Keys
+from worker.arrays import Arrays, Bools, Ints, Keys
+from worker.compiled import short_kernel
 from worker.detection import guard
+from worker.detection.appraisal import appraise
 from worker.detection.assessment import Assessment
 from worker.detection.decision import Policy
 from worker.detection.evidence import Evidence
-from worker.detection.features import F
 from worker.detection.fraud_history import forget_fraud_history
 from worker.detection.labels import Label, LabelBook
-from worker.detection.model import Judgement, Model, iso_time
+from worker.detection.model import Model, iso_time
 from worker.detection.notice import Notice
 from worker.detection.partition import LARGEST_PIECE, PartitionState
 from worker.detection.reservoir import SLICES
-from worker.detection.rows import DECIMALS, Rows
+from worker.detection.rows import Rows
 from worker.detection.schedule import Schedule
 from worker.events.batch import EventBatch
 from worker.settings import Settings
@@ -78,21 +79,22 @@ class Detector:
         notices, self._notices = self._notices, []
         return notices
 
-    def pieces(self, batch: EventBatch) -> Iterator[EventBatch]:
-        """Cut a batch wherever a refit may fall due. Assess each piece before taking the next."""
+    def pieces(self, batch: EventBatch, *, punctual: bool = True) -> Iterator[EventBatch]:
+        """Cut a batch wherever a refit may fall due. Assess each piece before taking the next.
+
+        A live worker's refits come when they are ready, so it need not be `punctual`. It gets
+        fewer pieces, and may learn of a refit one interval late.
+        """
         start = 0
         while start < len(batch):
-            size = min(self._schedule.until_review, LARGEST_PIECE)
-            yield (
-                batch
-                if size >= len(batch) and not start
-                else batch.take(slice(start, start + size))
-            )
-            start += size
+            slack = 0 if punctual or self.model is None else self._schedule.interval
+            stop = start + min(max(self._schedule.until_review, slack), LARGEST_PIECE)
+            yield batch.take(slice(start, stop)) if start or stop < len(batch) else batch
+            start = stop
 
     def assess(self, piece: EventBatch) -> Assessment:
         """Judge events by the model that existed before they arrived, and learn from them."""
-        if (piece.partition == piece.partition[0]).all():
+        if _is_constant(piece.partition):
             assessment = self._assess(piece)
         else:
             groups = [np.flatnonzero(piece.partition == at) for at in np.unique(piece.partition)]
@@ -122,13 +124,10 @@ class Detector:
 
     def _assess(self, batch: EventBatch) -> Assessment:
         state = self.partitions[int(batch.partition[0])]
-        kept = state.admit(batch.id)
-        events = batch if kept.all() else batch.take(kept)
+        kept, new = state.admit(batch.id)
+        events = batch if new == len(batch) else batch.take(kept)
         now = state.advance(events.time)
-        currencies = self.model.currencies if self.model else None
-        rows, card_slots = state.profiles.observe(events, now, currencies)
-        self.labels.describe(events, rows)
-        judgement = self._judge(state, rows, card_slots)
+        rows, judgement = appraise(events, now, state.profiles, self.labels, self.model)
         decision = self._policy.decide(events, rows, judgement, self.threshold)
         notes = rows.notes
         notes["risk"], notes["unaided_risk"] = judgement.risk, judgement.unaided_risk
@@ -144,15 +143,6 @@ class Detector:
             self._join_early_labels(state, rows, self.labels.holds(events.id))
         verdicts = (*judgement, *decision, case, opens_case)
         return Assessment(events, kept, rows, self.model, self.threshold, *verdicts)
-
-    def _judge(self, state: PartitionState, rows: Rows, card_slots: Ints) -> Judgement:
-        if self.model is None:
-            unknown: Floats = np.full(len(rows), np.nan)
-            return Judgement(unknown, unknown, unknown)
-        scores, event_risk = self.model.isolation.score(rows)
-        rows.derived[:, F.event_risk] = event_risk.round(DECIMALS)
-        state.profiles.remember(rows, card_slots, event_risk)
-        return self.model.conclude(rows, scores, event_risk)
 
     def _join(self, ids: Keys, states: Sequence[PartitionState]) -> set[int]:
         """Bring labels to their events. Returns the ids that were found."""
@@ -184,3 +174,8 @@ class Detector:
         for surge in sorted(surges - self._announced):
             self._notices.append(Notice("surge", {"since": iso_time(surge * self._slice_s)}))
         self._announced = surges
+
+
+@short_kernel
+def _is_constant(values: Ints) -> bool:
+    return bool(values.min() == values.max())

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from worker.detection.alerts import known
+from worker.detection.alerts import known_features
 from worker.detection.model import Model
 from worker.detection.partition import PartitionState
 from worker.detection.reasons import Reason, in_words, leading_features
@@ -48,7 +48,7 @@ def recall(state: PartitionState, id_key: int) -> Recollection | None:
         return None
     fields = ("time", "risk", "threshold", "flagged", "suppressed")
     time, risk, threshold, flagged, suppressed = (rows.notes[name].item() for name in fields)
-    features = known(rows.names, rows.shown(rows.names)[0].tolist())
+    features = known_features(rows)[0]
     outcome = _outcome(risk, threshold, flagged, suppressed)
     return Recollection(time, risk, threshold, flagged, outcome, features)
 

@@ -2,19 +2,23 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from worker.arrays import Arrays, Bools, Floats, Floats32
-from worker.detection.calibration import Calibration
+from worker.arrays import Arrays, Bools, Floats, Floats32, Ints, Records
+from worker.compiled import kernel, short_kernel
+from worker.detection.calibration import Calibration, risk_of
 from worker.detection.features import FEATURES, F, Use
 from worker.detection.plain import nest, unnest
 from worker.detection.profiles.memory import lift
 from worker.detection.reservoir import SLICES_A_DAY
-from worker.detection.rows import Rows
-from worker.detection.scaling import Scaling
+from worker.detection.rows import Rows, gather
+from worker.detection.scaling import Scaling, apply_scales
 from worker.forest.grow import expected_path, grow
+from worker.forest.plan import Plan
+from worker.forest.scoring import sum_leaves
 from worker.forest.trees import Trees
 from worker.settings.detection import ForestSettings
 
@@ -22,6 +26,20 @@ _BUILT_IN = tuple(feature.name for feature in FEATURES if feature.use in (Use.FO
 _NEW_CARD_SPENDS = 1.5
 _SCORE_TAIL = 0.02
 _RISK_TAIL = 1 / math.log(10)
+_BLOCK = 512
+"""Rows that stay in the processor's cache from one step of scoring to the next."""
+
+
+class Scorer(NamedTuple):
+    """An `Isolation` as kernels take it, for rows with certain columns."""
+
+    positions: Ints
+    scales: Records
+    inputs: int
+    plan: Plan
+    usual_path: float
+    """Summed over the trees."""
+    forest_risk: Calibration
 
 
 @dataclass(frozen=True)
@@ -45,7 +63,7 @@ class Isolation:
         # Splits are uniform on an asinh scale, where one huge value doesn't use them all up.
         trees = grow(np.arcsinh(pool), trees=settings.trees, sample_size=size, seed=seed)
         trees = replace(trees, threshold=np.sinh(trees.threshold))
-        scores = _anomaly_scores(trees, size, inputs)
+        scores = _anomaly_scores(trees.total(inputs), len(trees) * expected_path(size))
         forest_risk = Calibration.fit(scores, _SCORE_TAIL)
         whole = _with_memory(forest_risk.risk(scores) + added, sample)
         whole_risk = Calibration.fit(whole, _RISK_TAIL).following(whole[_latest_days(sample)])
@@ -53,9 +71,16 @@ class Isolation:
 
     def score(self, rows: Rows) -> tuple[Floats, Floats]:
         """The paper's anomaly score, and the risk of each event on its own."""
-        inputs, added = self.scaling.apply(_values(rows, self.scaling))
-        scores = _anomaly_scores(self.trees, self.sample_size, inputs)
-        return scores, self.forest_risk.risk(scores) + added
+        return score(self.scorer(rows), rows.derived, rows.given)
+
+    def scorer(self, rows: Rows) -> Scorer:
+        scaling = self.scaling
+        forest = self.trees.plan, self._usual_path, self.forest_risk
+        return Scorer(rows.positions(scaling.names), scaling.scales, scaling.inputs, *forest)
+
+    @cached_property
+    def _usual_path(self) -> float:
+        return len(self.trees) * expected_path(self.sample_size)
 
     def risk(self, rows: Rows, event_risk: Floats) -> Floats:
         # Honest traffic goes far out of range more often than an exponential tail would have it.
@@ -95,8 +120,29 @@ class Isolation:
         )
 
 
-def _anomaly_scores(trees: Trees, sample_size: int, inputs: Floats32) -> Floats:
-    return np.exp2(trees.total(inputs) / (-len(trees) * expected_path(sample_size)))
+@kernel
+def score(scorer: Scorer, derived: Floats32, given: Floats) -> tuple[Floats, Floats]:
+    paths, added = np.zeros(len(given)), np.empty(len(given))
+    for start in range(0, len(given), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        values = _read(derived[block], given[block], scorer.positions)
+        inputs, out_of_range = apply_scales(values, scorer.scales, scorer.inputs)
+        sum_leaves(inputs, scorer.plan, paths[block])
+        for row in range(len(inputs)):
+            added[start + row] = out_of_range[row]
+    scores = _anomaly_scores(paths, scorer.usual_path)
+    risk = risk_of(scorer.forest_risk, scores, False)
+    for row in range(len(risk)):
+        risk[row] += added[row]
+    return scores, risk
+
+
+@short_kernel
+def _anomaly_scores(paths: Floats, usual_path: float) -> Floats:
+    scores = np.empty(len(paths))
+    for row, path in enumerate(paths):
+        scores[row] = np.exp2(-path / usual_path)
+    return scores
 
 
 def _built_in(sample: Rows) -> list[str]:
@@ -106,13 +152,20 @@ def _built_in(sample: Rows) -> list[str]:
 
 
 def _values(rows: Rows, scaling: Scaling) -> Floats:
+    return _read(rows.derived, rows.given, rows.positions(scaling.names))
+
+
+@kernel
+def _read(derived: Floats32, given: Floats, positions: Ints) -> Floats:
     """A card without history is taken to spend somewhat more than most, not as it just did."""
-    values = rows.matrix(scaling.names)
-    if "amount_vs_card" in scaling.names and "card_deviation" in scaling.names:
-        new = np.flatnonzero(np.isnan(rows.derived[:, F.amount_vs_card]))
-        multiple = rows.derived[new, F.amount_vs_all].astype(float).clip(1e-3) / _NEW_CARD_SPENDS
-        values[new, scaling.names.index("amount_vs_card")] = multiple
-        values[new, scaling.names.index("card_deviation")] = np.log(multiple)
+    values, multiples, deviations = gather(derived, given, positions), -1, -1
+    for column, position in enumerate(positions):
+        multiples = column if position == F.amount_vs_card else multiples
+        deviations = column if position == F.card_deviation else deviations
+    for row in range(len(values) if min(multiples, deviations) >= 0 else 0):
+        if np.isnan(values[row, multiples]):
+            multiple = np.maximum(derived[row, F.amount_vs_all], 1e-3) / _NEW_CARD_SPENDS
+            values[row, multiples], values[row, deviations] = multiple, np.log(multiple)
     return values
 
 

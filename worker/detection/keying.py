@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from worker.arrays import Floats, Ints, Keys, Records
-from worker.compiled import kernel
+from worker.compiled import short_kernel
 
 BUCKETS = 256
 SIGHTING = np.dtype([("card", "u8"), ("events", "i8"), ("first", "f8"), ("last", "f8")])
@@ -35,7 +35,7 @@ def no_sightings(partition_count: int) -> Records:
     return np.zeros((partition_count, BUCKETS), SIGHTING)
 
 
-@kernel
+@short_kernel
 def sight(sightings: Records, partition: Ints, card: Keys, time: Floats) -> None:
     """Note events in `sightings`, of shape (partitions, BUCKETS)."""
     for row in range(len(card)):

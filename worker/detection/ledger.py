@@ -3,7 +3,8 @@
 import numpy as np
 
 from worker.arrays import Arrays, Bools, Ints, Keys
-from worker.compiled import inlined, kernel
+from worker.compiled import inlined, short_kernel
+from worker.detection.prefetch import look_ahead
 from worker.detection.rows import Rows
 from worker.detection.table import ABSENT
 
@@ -26,18 +27,22 @@ class Ledger:
         """Each id's place in `rows`, or ABSENT."""
         return _find(self._latest, self._links, self._count, ids)
 
-    def reserve(self, ids: Keys, wanted: Bools) -> Bools:
-        """Give a place to each wanted id that has none yet, and say which those were."""
-        fresh, self._count = _reserve(self._latest, self._links, self._count, ids, wanted)
-        return fresh
+    def reserve(self, ids: Keys, elsewhere: Ints) -> tuple[Bools, int]:
+        """Give a place to each id that has none here and is ABSENT `elsewhere`.
+
+        Says which those were, and how many.
+        """
+        before = self._count
+        fresh, self._count = _reserve(self._latest, self._links, before, ids, elsewhere)
+        return fresh, self._count - before
 
     def fill_latest(self, rows: Rows) -> None:
         """Write the rows of the ids that were last reserved."""
         self.rows = self.rows.written(self._latest_places(len(rows)), rows)
 
     def add(self, rows: Rows) -> None:
-        fresh = self.reserve(rows.notes["id"].copy(), np.ones(len(rows), bool))
-        self.fill_latest(rows if fresh.all() else rows.take(fresh))
+        fresh, count = self.reserve(rows.notes["id"].copy(), np.full(len(rows), ABSENT))
+        self.fill_latest(rows if count == len(rows) else rows.take(fresh))
 
     def oldest_first(self) -> Rows:
         """A copy."""
@@ -47,7 +52,9 @@ class Ledger:
         return self.oldest_first().to_arrays()
 
     def _latest_places(self, count: int) -> Ints:
-        return np.arange(self._count - count, self._count) % len(self.rows)
+        first = (self._count - count) % len(self.rows)
+        places = np.arange(first, first + count)
+        return places if first + count <= len(self.rows) else places % len(self.rows)
 
 
 @inlined
@@ -66,7 +73,7 @@ def _place_of(latest: Ints, links: Keys, count: int, key: np.uint64) -> int:
     return ABSENT
 
 
-@kernel
+@short_kernel
 def _find(latest: Ints, links: Keys, count: int, ids: Keys) -> Ints:
     places = np.empty(len(ids), np.int64)
     for i, key in enumerate(ids):
@@ -74,11 +81,16 @@ def _find(latest: Ints, links: Keys, count: int, ids: Keys) -> Ints:
     return places
 
 
-@kernel
-def _reserve(latest: Ints, links: Keys, count: int, ids: Keys, wanted: Bools) -> tuple[Bools, int]:
-    fresh = np.zeros(len(ids), np.bool_)
+@short_kernel
+def _reserve(
+    latest: Ints, links: Keys, count: int, ids: Keys, elsewhere: Ints
+) -> tuple[Bools, int]:
+    fresh, guesses = np.zeros(len(ids), np.bool_), np.empty(len(ids), np.int64)
     for i, key in enumerate(ids):
-        if wanted[i] and _place_of(latest, links, count, key) == ABSENT:
+        guesses[i] = max(latest[_bucket(latest, key)] - 1, count - len(links), 0) % len(links)
+    for i, key in enumerate(ids):
+        look_ahead(links, guesses, i)
+        if elsewhere[i] == ABSENT and _place_of(latest, links, count, key) == ABSENT:
             fresh[i], place = True, count % len(links)
             count += 1
             links[place, 0], links[place, 1] = key, latest[_bucket(latest, key)]

@@ -64,11 +64,11 @@ class PartitionState:
     def _slice(self) -> int:
         return int(self.time // self._slice_s)
 
-    def admit(self, ids: Keys) -> Bools:
-        """Which ids are new. They hold their places in the ledger until `keep` fills them."""
+    def admit(self, ids: Keys) -> tuple[Bools, int]:
+        """Which ids are new, and how many. Each has a place in the ledger for `keep` to fill."""
         if not self.events:
             self.examples.origin = int(ids[0])
-        return self.recent.reserve(ids, self.flagged.find(ids) == ABSENT)
+        return self.recent.reserve(ids, self.flagged.find(ids))
 
     def advance(self, times: Floats) -> Floats:
         """The clock's reading at each of these events."""
@@ -77,7 +77,7 @@ class PartitionState:
     def keep(self, rows: Rows, now: Floats, opens_case: Bools, teachable: Bools) -> None:
         """Remember the events last admitted, once they are judged."""
         notes = rows.notes
-        notes["slice"] = now // self._slice_s
+        notes["slice"] = tally.slices_at(now, self._slice_s)
         notes["priority"] = priorities(notes["id"], self._seed)
         self.recent.fill_latest(rows)
         if notes["flagged"].any():

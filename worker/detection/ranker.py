@@ -1,6 +1,6 @@
 """The model that learns from labels: trees boosted by LightGBM and scored by our kernel."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -78,7 +78,7 @@ class Ranker:
         fitted = Calibration.fit(booster.log_odds(ordinary), _LOG_ODDS_TAIL)
         # Ordinary events thin out by e for each unit of log odds. A fatter tail in the sample is
         # fraud that nobody has reported.
-        return cls(booster, replace(fitted, tail_scale=min(fitted.tail_scale, _LOG_ODDS_TAIL)))
+        return cls(booster, fitted._replace(tail_scale=min(fitted.tail_scale, _LOG_ODDS_TAIL)))
 
     def risk(self, rows: Rows) -> Floats:
         return self.calibration.risk(self.booster.log_odds(rows))

@@ -46,24 +46,28 @@ def in_words(
     names: list[str], features: Mapping[str, float], currency: str | None, model: Model
 ) -> list[Reason]:
     """Reasons from the first of these features that are notable, no two about the same thing."""
-    present = [name for name in names if name in features]
     by_subject: dict[str, str] = {}
-    for name in [name for name in present if _is_notable(name, features)] or present[:1]:
-        by_subject.setdefault(BY_NAME[name].subject if name in BY_NAME else name, name)
-    chosen = list(by_subject.values())[:MOST_REASONS]
+    for name in names:
+        if name not in features:
+            continue
+        if (feature := BY_NAME.get(name)) is None:
+            by_subject[name] = name
+        elif _is_notable(feature, features):
+            by_subject.setdefault(feature.subject, name)
+        if len(by_subject) == MOST_REASONS:
+            break
+    chosen = list(by_subject.values()) or [name for name in names if name in features][:1]
     # Memory only ever adds to something about the event itself, which is told first.
-    chosen.sort(key=lambda name: name == "card_memory")
+    chosen.sort(key="card_memory".__eq__)
     return [Reason(name, _sentence(name, features, currency, model)) for name in chosen] or [
         Reason("combination", "No one feature stands out, but few events are like this one")
     ]
 
 
-def _is_notable(name: str, features: Mapping[str, float]) -> bool:
-    if (feature := BY_NAME.get(name)) is None:
-        return True
+def _is_notable(feature: Feature, features: Mapping[str, float]) -> bool:
     if feature.basis.startswith("amount_vs"):
         return not 1 / _NOTABLE_MULTIPLE < features[feature.basis] < _NOTABLE_MULTIPLE
-    return features[name] >= feature.notable
+    return features[feature.name] >= feature.notable
 
 
 def _sentence(name: str, features: Mapping[str, float], currency: str | None, model: Model) -> str:

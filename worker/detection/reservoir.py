@@ -6,14 +6,25 @@ when `size` rows from its own day or later beat it. That leaves a full sample of
 ends now, for when the window slides or a lasting change cuts it short.
 """
 
+import weakref
+
 import numpy as np
 
 from worker.arrays import Bools, Floats, Ints, Keys, Records
+from worker.compiled import inlined, kernel, short_kernel
 from worker.detection.rows import Rows
 
 SLICES = 720
 """In a window. With the default of 30 days a slice is an hour, and the names here assume that."""
 SLICES_A_DAY = 24
+
+_GRADE_SHIFT = 47
+"""A grade is the top of a priority's bits: its exponent, and one of 32 steps to the next."""
+_TOP_GRADE = np.array(1.0).view(np.int64).item() >> _GRADE_SHIFT
+_GRADES = 32 * 32
+_ROOM = 7
+"""In samples. A window of steady traffic needs 1 + ln 30 of them, and more between prunings."""
+_DAYS = SLICES // SLICES_A_DAY + 1
 
 
 def priorities(ids: Keys, seed: int) -> Floats:
@@ -35,48 +46,86 @@ def cutoff(priority: Floats, size: int) -> float:
 
 
 def needed(notes: Records, now: int, size: int) -> Bools:
-    """The rows that some sample may yet include. Each day keeps its first loser as the cutoff."""
-    slices = notes["slice"].copy()
-    # A young clock can still step back, and will pass these rows again.
-    keep: Bools = in_window(slices, now + SLICES)
-    inside = np.flatnonzero(in_window(slices, now))
-    days, priority = slices[inside] // SLICES_A_DAY, notes["priority"][inside]
-    order = np.argsort(-days, kind="stable")
-    best = np.empty(0)
-    for rows in np.split(order, np.flatnonzero(np.diff(days[order])) + 1):
-        best = np.concatenate((best, priority[rows]))
-        limit = cutoff(best, size)
-        best = best[best <= limit]
-        keep[inside[rows]] = priority[rows] <= limit
-    return keep
+    """The rows that some sample may yet include, and each day's first losers as its cutoff."""
+    return _needed(notes, now, size)[0]
 
 
 class Reservoir:
     def __init__(self, size: int) -> None:
         self.size = size
         self._buffer = Rows.zeros(1)
-        self._count = 0
-        self._today, self._cutoff = 0, 1.0
+        self._count = self._prune_at = 0
+        self._today, self._last_grade = 0, _GRADES
+        self._lent: list[weakref.ref[Records]] = []
 
     @property
     def rows(self) -> Rows:
-        """A superset of the sample. Later offers don't change what this returned."""
-        return self._buffer.head(self._count)
+        """A superset of the sample. No offer changes them while anything refers to their notes."""
+        rows = self._buffer.head(self._count)
+        self._lent = [*(lent for lent in self._lent if lent() is not None), weakref.ref(rows.notes)]
+        return rows
 
     def offer(self, rows: Rows, wanted: Bools, now: int) -> None:
-        hopeless = rows.notes["priority"] > self._cutoff
-        hopeless &= rows.notes["slice"] // SLICES_A_DAY == self._today
-        rows = rows.take(wanted & ~hopeless)
-        if self._count + len(rows) > len(self._buffer):
-            self._prune(now, spare=len(rows))
-        self._buffer = self._buffer.written(np.arange(self._count, self._count + len(rows)), rows)
-        self._count += len(rows)
+        chosen = _hopeful(rows.notes, wanted, self._today, self._last_grade)
+        if self._count + len(chosen) > (len(self._buffer) if self._is_lent else self._prune_at):
+            self._prune(now, spare=len(chosen))
+        slots = np.arange(self._count, self._count + len(chosen))
+        self._buffer = self._buffer.written(slots, rows, chosen)
+        self._count += len(chosen)
+
+    @property
+    def _is_lent(self) -> bool:
+        return any(lent() is not None for lent in self._lent)
 
     def _prune(self, now: int, spare: int) -> None:
-        kept = np.flatnonzero(needed(self.rows.notes, now, self.size))
-        room = max(len(kept) // 2, self.size // 2, spare)
-        # A new buffer, as a refit may be reading the old one. Its free rows are copies of any row.
-        self._buffer, self._count = self._buffer.take(np.pad(kept, (0, room))), len(kept)
-        notes, self._today = self.rows.notes, now // SLICES_A_DAY
-        todays = notes["slice"] // SLICES_A_DAY == self._today
-        self._cutoff = cutoff(notes["priority"][todays], self.size)
+        """In place where it can be, since new memory is slow. Unused room takes up none."""
+        keep, self._last_grade = _needed(self._buffer.notes[: self._count], now, self.size)
+        self._today, count = now // SLICES_A_DAY, int(np.count_nonzero(keep))
+        self._count, self._prune_at = count, count + max(count // 2, self.size // 2, spare)
+        if self._prune_at <= len(self._buffer) and not self._is_lent:
+            gaps, last = np.flatnonzero(~keep[:count]), count + np.flatnonzero(keep[count:])
+            self._buffer.written(gaps, self._buffer, last)
+        else:
+            new = Rows.zeros(max(2 * self._prune_at, _ROOM * self.size), self._buffer.given_names)
+            self._buffer = new.written(np.arange(count), self._buffer, np.flatnonzero(keep))
+            self._lent = []
+
+
+@inlined
+def _grade(priority: float) -> int:
+    return max(int(np.float64(priority).view(np.int64) >> _GRADE_SHIFT) - _TOP_GRADE + _GRADES, 0)
+
+
+@short_kernel
+def _hopeful(notes: Records, wanted: Bools, today: int, last_grade: int) -> Ints:
+    chosen, count = np.empty(len(notes), np.int64), 0
+    for i, note in enumerate(notes):
+        is_beaten = (note["slice"] // SLICES_A_DAY == today) & (
+            _grade(note["priority"]) > last_grade
+        )
+        chosen[count] = i
+        count += wanted[i] & ~is_beaten
+    return chosen[:count]
+
+
+@kernel
+def _needed(notes: Records, now: int, size: int) -> tuple[Bools, int]:
+    """Also gives today's last grade of use. Counting by grade spares a sort for each day."""
+    today, counts = now // SLICES_A_DAY, np.zeros((_DAYS, _GRADES), np.int64)
+    for note in notes:
+        if now - SLICES < note["slice"] <= now:
+            counts[today - note["slice"] // SLICES_A_DAY, _grade(note["priority"])] += 1
+    last_grade = np.zeros(_DAYS, np.int64)
+    for age in range(_DAYS):
+        better = 0
+        for grade in range(_GRADES):
+            counts[age, grade] += counts[age - 1, grade] if age else 0
+            last_grade[age] = grade if better <= size else last_grade[age]
+            better += counts[age, grade]
+    keep = np.zeros(len(notes), np.bool_)
+    for i, note in enumerate(notes):
+        if now - SLICES < note["slice"] <= now:
+            keep[i] = _grade(note["priority"]) <= last_grade[today - note["slice"] // SLICES_A_DAY]
+        else:  # A young clock can still step back, and will pass these rows again.
+            keep[i] = now < note["slice"] <= now + SLICES
+    return keep, last_grade[0]

@@ -10,7 +10,6 @@ import numpy as np
 from worker.arrays import Arrays, Bools, Floats, Floats32, Ints, Records
 from worker.compiled import inlined, kernel
 from worker.detection.features import BY_NAME, NAMES
-from worker.events.batch import EventBatch
 
 NOTE = np.dtype(
     [
@@ -57,14 +56,10 @@ class Rows:
         return cls(np.zeros(count, NOTE), derived, np.zeros((count, len(given_names))), given_names)
 
     @classmethod
-    def of(cls, batch: EventBatch) -> Self:
-        """Rows whose built-in features are yet to be worked out."""
-        notes = np.zeros(len(batch), NOTE)
-        for field in ("id", "card", "merchant", "currency", "time"):
-            notes[field] = getattr(batch, field)
-        derived = np.full((len(batch), len(NAMES)), np.nan, np.float32)
-        given = np.column_stack((batch.amount, batch.features))
-        return cls(notes, derived, given, given_names(batch.feature_names))
+    def blank(cls, count: int, given_names: tuple[str, ...]) -> Self:
+        """Rows that hold anything at all, until every part of them is written."""
+        derived = np.empty((count, len(NAMES)), np.float32)
+        return cls(np.empty(count, NOTE), derived, np.empty((count, len(given_names))), given_names)
 
     @classmethod
     def from_matrix(cls, values: Floats, names: tuple[str, ...]) -> Self:
@@ -82,12 +77,17 @@ class Rows:
 
     def matrix(self, names: tuple[str, ...]) -> Floats:
         """(rows, len(names)). A name that these rows lack is NaN."""
-        return _gather(self.derived, self.given, _positions(self.names, names))
+        return gather(self.derived, self.given, self.positions(names))
+
+    def positions(self, names: tuple[str, ...]) -> Ints:
+        """Each name's place among `self.names`, or -1."""
+        return _positions(self.names, names)
 
     def shown(self, names: tuple[str, ...]) -> Floats:
         """As `matrix`, with built-in features as the short decimals that they were rounded to."""
-        values, built_in = self.matrix(names), np.array([name in BY_NAME for name in names], bool)
-        return np.where(built_in, values.round(DECIMALS), values)
+        positions = self.positions(names)
+        values = gather(self.derived, self.given, positions)
+        return np.where(positions < len(NAMES), values.round(DECIMALS), values)
 
     def head(self, count: int) -> Self:
         """The first rows, sharing memory."""
@@ -104,13 +104,16 @@ class Rows:
             return self
         return replace(self, given=_pick(self.given, self.given_names, names), given_names=names)
 
-    def written(self, slots: Ints, rows: "Rows") -> Self:
-        """Overwrite some rows in place. The result has any columns that `rows` brings too."""
+    def written(self, slots: Ints, rows: "Rows", chosen: Ints | None = None) -> Self:
+        """Overwrite some rows in place, with the `chosen` of `rows` or all of them.
+
+        The result has any columns that `rows` brings too.
+        """
         target = self.with_given(_union(self.given_names, rows.given_names))
         rows = rows.with_given(target.given_names)
-        _scatter(_words(target.notes), _words(rows.notes), slots)
-        _scatter(_words(target.derived), _words(rows.derived), slots)
-        _scatter(_words(target.given), _words(rows.given), slots)
+        _copy(
+            _words(target), slots, _words(rows), np.arange(len(rows)) if chosen is None else chosen
+        )
         return target
 
     def to_arrays(self) -> Arrays:
@@ -160,15 +163,15 @@ def _positions(held: tuple[str, ...], wanted: tuple[str, ...]) -> Ints:
 
 def _pick(values: Floats, held: tuple[str, ...], wanted: tuple[str, ...]) -> Floats:
     nothing = np.empty((len(values), 0), np.float32)
-    return _gather(nothing, np.ascontiguousarray(values, np.float64), _positions(held, wanted))
+    return gather(nothing, np.ascontiguousarray(values, np.float64), _positions(held, wanted))
 
 
-def _words(array: Records) -> Records:
-    return (array[:, None] if array.ndim == 1 else array).view(np.uint32)
+def _words(rows: Rows) -> tuple[Records, ...]:
+    return tuple(part.view(np.uint32) for part in (rows.notes[:, None], rows.derived, rows.given))
 
 
 @kernel
-def _gather(derived: Floats32, given: Floats, positions: Ints) -> Floats:
+def gather(derived: Floats32, given: Floats, positions: Ints) -> Floats:
     values = np.empty((len(given), len(positions)))
     built_in = derived.shape[1]
     for row in range(len(given)):
@@ -181,7 +184,12 @@ def _gather(derived: Floats32, given: Floats, positions: Ints) -> Floats:
 
 
 @kernel
-def _scatter(target: Records, source: Records, slots: Ints) -> None:
-    for row, slot in enumerate(slots):
-        for word in range(source.shape[1]):
-            target[np.uint64(slot), np.uint64(word)] = source[np.uint64(row), np.uint64(word)]
+def _copy(
+    targets: tuple[Records, ...], slots: Ints, sources: tuple[Records, ...], chosen: Ints
+) -> None:
+    for part in range(len(targets)):
+        target, source = targets[part], sources[part]
+        for i, slot in enumerate(slots):
+            for word in range(source.shape[1]):
+                column = np.uint64(word)
+                target[np.uint64(slot), column] = source[np.uint64(chosen[i]), column]

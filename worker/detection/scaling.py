@@ -5,13 +5,14 @@ distance out of range, on an asinh scale, makes up for both.
 """
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from worker.arrays import Arrays, Floats, Floats32, Records
+from worker.arrays import Arrays, Bools, Floats, Floats32, Ints, Records
 from worker.compiled import inlined, kernel
 from worker.detection.features import BY_NAME, Feature, Use
 
@@ -26,10 +27,9 @@ and steeply from the far ones.
 """
 
 LEAST_VALUES = 100
-_QUANTILE_ROWS = 4096
 _MARGINS = 0.15, 0.7
 _MARGIN_PER_TAIL = 0.6
-_INNER_SHARE = 200
+_INNER_SHARE = 1 / 200
 _FURTHEST = 2.0
 """The range ends no further than this, on the asinh scale, past all but 1 value in 200."""
 _WATCHED_QUANTILE = 0.998
@@ -38,7 +38,7 @@ _GENTLE_SLOPE = 0.05
 _MOST_GENTLE_RISK = 0.7
 """Honest spending has a long tail, so being far along it counts for only so much."""
 _USERS_SLOPE = 0.3
-_OUTWARDS = np.array([-1, 1])
+_OUTWARDS = np.array([[-1], [1]])
 _LARGEST = 1e30
 
 
@@ -51,18 +51,19 @@ class Scaling:
 
     @classmethod
     def fit(cls, values: Floats, names: tuple[str, ...]) -> Self:
-        """`values` is (rows, len(names)), in random order. Sparse features are left out."""
-        fitted, inputs = {}, []
-        for name, column in zip(names, np.ascontiguousarray(values.T), strict=True):
-            present = column[~np.isnan(column)]
-            is_watched = name in BY_NAME and BY_NAME[name].use is Use.WATCHED
-            if len(present) >= min(LEAST_VALUES, len(column)):
-                fitted[name] = _scale(name, present)
-                inputs += [name] if not is_watched and np.ptp(present) > 0 else []
-            elif is_watched:
-                fitted[name] = _scale(name, np.zeros(1))
-        ordered = (*inputs, *(name for name in fitted if name not in inputs))
-        return cls(ordered, len(inputs), np.array([fitted[name] for name in ordered], SCALE))
+        """`values` is (rows, len(names)). Sparse features are left out."""
+        features = [BY_NAME.get(name) or _users_feature(name) for name in names]
+        watched = np.array([feature.use is Use.WATCHED for feature in features])
+        ordered = values.T.copy()
+        ordered.sort()
+        counts = np.array([bisect_left(column, True, key=math.isnan) for column in ordered])
+        sparse = counts < min(LEAST_VALUES, len(values))
+        ordered[sparse, 0], counts[sparse] = 0, 1
+        varies = ordered[:, 0] < ordered[np.arange(len(names)), counts - 1]
+        inputs = np.flatnonzero(varies & ~watched)
+        kept = np.append(inputs, np.flatnonzero(watched | ~(varies | sparse)))
+        scales = _scales(features, watched, ordered, counts)[kept]
+        return cls(tuple(names[at] for at in kept.tolist()), len(inputs), scales)
 
     @cached_property
     def centres(self) -> dict[str, float]:
@@ -70,7 +71,7 @@ class Scaling:
 
     def apply(self, values: Floats) -> tuple[Floats32, Floats]:
         """The forest's (rows, inputs), and the risk that each row adds by being out of range."""
-        return _apply(values, self.scales, self.inputs)
+        return apply_scales(values, self.scales, self.inputs)
 
     def out_of_range(self, values: Floats) -> Floats:
         """(rows, len(names)): each feature's part of the added risk."""
@@ -90,27 +91,36 @@ def _users_feature(name: str) -> Feature:
     return Feature(name, Use.FOREST, "", "", spread=0, two_sided=True, tail_slope=_USERS_SLOPE)
 
 
-def _scale(name: str, values: Floats) -> tuple[float, ...]:
-    """The fields of a SCALE."""
-    ordered = np.sort(values[:_QUANTILE_ROWS])
-    lower, centre, upper = (ordered[int(share * len(ordered))] for share in (0.1, 0.5, 0.9))
-    inner = ordered[[len(ordered) // _INNER_SHARE, -1 - len(ordered) // _INNER_SHARE]]
-    ends = np.array([values.min(), values.max()])
-    feature = BY_NAME.get(name) or _users_feature(name)
-    spread = max(upper - lower, feature.spread) or np.ptp(ends) or abs(centre) / 10 or 0.1
-    floor = -_LARGEST if feature.two_sided else 0.0
-    if feature.use is Use.WATCHED:
-        ends[1] = inner[1] = np.quantile(values, _WATCHED_QUANTILE)
+def _scales(features: list[Feature], watched: Bools, ordered: Floats, counts: Ints) -> Records:
+    """A SCALE for each feature, from its row of `ordered`, which begins with so many numbers."""
+
+    def quantiles(*shares: float) -> Floats:
+        places = np.minimum(np.outer(shares, counts).astype(np.int64), counts - 1)
+        return ordered[np.arange(len(counts)), places]
+
+    traits = [(it.spread, it.two_sided, it.tail_slope, it.calm) for it in features]
+    least_spread, two_sided, tail_slope, calm = np.array(traits, float).T
+    lower, centre, upper, watched_end = quantiles(0.1, 0.5, 0.9, _WATCHED_QUANTILE)
+    inner, ends = quantiles(_INNER_SHARE, 1 - _INNER_SHARE), quantiles(0, 1)
+    spread = np.maximum(upper - lower, least_spread)
+    for otherwise in (ends[1] - ends[0], abs(centre) / 10, 0.1):
+        spread = np.where(spread > 0, spread, otherwise)
+    floor = np.where(two_sided, -_LARGEST, 0.0)
+    ends[1, watched] = inner[1, watched] = watched_end[watched]
     inner, ends = np.arcsinh(np.clip((np.array([inner, ends]) - centre) / spread, floor, _LARGEST))
+    near, far = _edges(inner, ends, tail_slope > 0)
+    far[1] = np.maximum(far[1], np.where(calm > 0, (calm - centre) / spread, -np.inf))
+    slope = np.where(tail_slope > 0, tail_slope, _GENTLE_SLOPE)
+    return np.column_stack((centre, spread, floor, slope, *near, *far)).copy().view(SCALE)[:, 0]
+
+
+def _edges(inner: Floats, ends: Floats, has_tail: Bools) -> tuple[Floats, Floats]:
+    """The near and far edges, from quantiles on the asinh scale. Each is (2, features)."""
     # One absurd value in the sample mustn't make the next one look in range.
     ends = np.clip(ends, *(inner + _OUTWARDS * _FURTHEST))
     # The lighter a tail, the sooner a value beyond it is out of the ordinary.
     margins = np.clip(np.abs(ends - inner) * _MARGIN_PER_TAIL, *_MARGINS)
-    far_low, far_high = np.sinh(ends + _OUTWARDS * margins)
-    near_low, near_high = np.sinh(inner if feature.tail_slope else ends)
-    far_high = max(far_high, (feature.calm - centre) / spread) if feature.calm else far_high
-    slope = feature.tail_slope or _GENTLE_SLOPE
-    return centre, spread, floor, slope, near_low, near_high, far_low, far_high
+    return np.sinh(np.where(has_tail, inner, ends)), np.sinh(ends + _OUTWARDS * margins)
 
 
 @inlined
@@ -131,7 +141,7 @@ def _added_risk(scaled: float, scale: Any) -> float:
 
 
 @kernel
-def _apply(values: Floats, scales: Records, inputs: int) -> tuple[Floats32, Floats]:
+def apply_scales(values: Floats, scales: Records, inputs: int) -> tuple[Floats32, Floats]:
     # The forest needs a column even when nothing varies.
     scaled = np.zeros((len(values), max(inputs, 1)), np.float32)
     added = np.zeros(len(values))

@@ -19,7 +19,8 @@ _FRESH_SHARE = 0.2
 """A refit is due when this share of the window is new since the last one."""
 _REVIEWS_A_REFIT = 4
 _LONGEST_REVIEW = 32_768
-_OVERDUE = 8
+_OVERDUE = 3
+"""In intervals. A young model that served longer would flag profiles merely for maturing."""
 _STALE_SLICES = 3 * SLICES_A_DAY
 _HURRIED_REFITS = 4
 
@@ -30,16 +31,16 @@ class Schedule:
         self.until_review = 1
         self._slice_s = slice_s
         self._fresh = 0
-        self._interval = _LEAST_FRESH
+        self.interval = _LEAST_FRESH
         self._hurried = 0
 
     @property
     def overdue(self) -> bool:
-        return self.due and self._fresh >= _OVERDUE * self._interval
+        return self.due and self._fresh >= _OVERDUE * self.interval
 
     @property
     def _review_gap(self) -> int:
-        return min(self._interval // _REVIEWS_A_REFIT, _LONGEST_REVIEW)
+        return min(self.interval // _REVIEWS_A_REFIT, _LONGEST_REVIEW)
 
     def count(self, events: int) -> bool:
         """True when it is time for a review."""
@@ -70,18 +71,18 @@ class Schedule:
         own = sum(window.events_since(facts.changed_at - SLICES_A_DAY) for window in windows)
         # A model from a backtest isn't replaced by one fitted to the first few live events.
         events = max(own - self._fresh, facts.window_events * share)
-        self._interval = max(int(_FRESH_SHARE * events), _LEAST_FRESH)
+        self.interval = max(int(_FRESH_SHARE * events), _LEAST_FRESH)
         self.until_review = self._review_gap
         age_s = max(state.time for state in states) - facts.trained_through
         self.due |= (
-            self._fresh >= self._interval - self.until_review // 2
+            self._fresh >= self.interval - self.until_review // 2
             or (self._hurried > 0 and self._fresh >= self.until_review)
             or (age_s >= _STALE_SLICES * self._slice_s and own >= min(facts.sample_rows, events))
             or guard.has_shifted(windows, facts.changed_at)
         )
         if self.due:
             # A live worker may take its time over the fit. Nothing changes until it is overdue.
-            self.until_review = max(self.until_review, _OVERDUE * self._interval - self._fresh)
+            self.until_review = max(self.until_review, _OVERDUE * self.interval - self._fresh)
             self.until_review = min(self.until_review, _LONGEST_REVIEW)
 
     def review_labels(self, states: Collection[PartitionState], model: Model | None) -> None:

@@ -1,12 +1,13 @@
 """A hash table of fixed-size records, laid out for kernels to update in place."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from worker.arrays import Floats, Ints, Keys, Records
-from worker.compiled import inlined, kernel
+from worker.compiled import inlined, kernel, short_kernel
+from worker.detection.prefetch import look_ahead
 
 ABSENT = -1
 _KEPT_WHEN_FULL = 0.9
@@ -19,56 +20,66 @@ def record(*fields: tuple[Any, ...]) -> np.dtype[np.void]:
     return np.dtype([("key", "u8"), ("touched", "f8"), *fields], align=True)
 
 
-def paired(keys: Keys, others: Keys) -> Keys:
-    """One key for each pair. It is 0, meaning absent, where the first of the pair is."""
-    mixed = (keys * np.uint64(0x9E3779B97F4A7C15) ^ others) | np.uint64(1)
-    return np.where(keys == 0, keys, mixed)
+class Opened(NamedTuple):
+    """A table as a kernel takes it, with room for the keys that it will `claim`."""
+
+    records: Records
+    words: Keys
+    """The records again, as (records, words): the key comes first, then the time."""
+    places: NDArray[np.int32]
+    """By the hash of a key, its slot plus one."""
+    filled: Ints
+    """One number: how many records are in use."""
+    idle_s: float
 
 
 class Table:
     """Records by 64-bit key. A new record, or one left idle for `idle_s`, starts as zeros.
 
     Past `limit` records, the least recently touched are dropped. A slot holds until the next
-    call of `slots`.
+    call of `opened` or `slots`.
     """
 
     def __init__(self, dtype: np.dtype[np.void], limit: int, idle_s: float = np.inf) -> None:
         self._limit = limit
-        self._idle_s = idle_s
+        self._idle_s = float(idle_s)
         self._swept_at = 0.0
         self.load(np.zeros(0, dtype))
 
     def __len__(self) -> int:
-        return self._count
+        return int(self._filled[0])
 
     @property
     def used(self) -> Records:
-        return self.records[: self._count]
+        return self.records[: len(self)]
 
     def copy(self) -> Records:
         # Copying words is several times quicker than copying records field by field.
-        return self._words[: self._count].copy().view(self.records.dtype).ravel()
+        return self._words[: len(self)].copy().view(self.records.dtype).ravel()
 
     def load(self, records: Records, spare: int = 0) -> None:
         """Replace the contents. Spare room costs no memory until it is written to."""
-        self._count = len(records)
-        self.records = np.zeros(max(2 * self._count, self._count + spare, 256), records.dtype)
+        count = len(records)
+        self.records = np.zeros(max(2 * count, count + spare, 256), records.dtype)
         self._words = self.records.view(np.uint64).reshape(len(self.records), -1)
-        self._words[: self._count] = records.view(np.uint64).reshape(-1, self._words.shape[1])
-        self._index = np.zeros(1 << (3 * len(self.records) // 2).bit_length(), np.int32)
-        _rebuild(self._index, self._words, self._count)
+        self._words[:count] = records.view(np.uint64).reshape(-1, self._words.shape[1])
+        self._places = np.zeros(1 << (3 * len(self.records) // 2).bit_length(), np.int32)
+        self._filled = np.array([count])
+        _rebuild(self._places, self._words, count)
 
     def find(self, keys: Keys) -> Ints:
         """The slot of each key, or ABSENT."""
-        return _find(self._index, self._words, keys)
+        return _find(self._places, self._words, keys)
 
     def slots(self, keys: Keys, now: Floats) -> Ints:
-        """The slot of each key, made if need be. Key 0 gets ABSENT."""
-        is_full = self._count + len(keys) > len(self.records) or self._count > self._limit
-        if len(keys) and (is_full or now[0] - self._swept_at > self._idle_s / _SWEEPS):
-            self._make_room(len(keys), now[0])
-        slots, self._count = _claim(self._index, self._words, self._count, keys, now, self._idle_s)
-        return slots
+        return claim(self.opened(len(keys), now), keys, now)
+
+    def opened(self, incoming: int, now: Floats) -> Opened:
+        """With room for `incoming` new keys, from the first of these times on."""
+        is_full = len(self) + incoming > len(self.records) or len(self) > self._limit
+        if incoming and (is_full or now[0] - self._swept_at > self._idle_s / _SWEEPS):
+            self._make_room(incoming, now[0])
+        return Opened(self.records, self._words, self._places, self._filled, self._idle_s)
 
     def _make_room(self, incoming: int, now: float) -> None:
         self._swept_at = now
@@ -77,52 +88,71 @@ class Table:
         if len(alive) > self._limit:
             by_age = alive[np.argsort(touched[alive], kind="stable")]
             alive = np.sort(by_age[-int(self._limit * _KEPT_WHEN_FULL) :])
-        if len(alive) < self._count:
+        if len(alive) < len(self):
             self.load(self.used.take(alive), 2 * incoming)
-        elif self._count + incoming > len(self.records):
+        elif len(self) + incoming > len(self.records):
             self.load(self.used, 2 * incoming)
 
 
-@inlined
-def _probe(index: NDArray[np.int32], words: Keys, key: np.uint64) -> int:
-    """Where the index holds this key's slot plus one, or the empty place where it would."""
-    mask = len(index) - 1
-    place = np.int64(key >> np.uint64(20)) & mask
-    while index[place] != 0 and words[index[place] - 1, 0] != key:
-        place = (place + 1) & mask
-    return int(place)
+@short_kernel
+def paired(keys: Keys, others: Keys, role: int) -> Keys:
+    """One key for each pair, in a role that keeps apart a merchant and a BIN of the same text.
+
+    It is 0, meaning absent, where the first of the pair is.
+    """
+    pairs = np.empty(len(keys), np.uint64)
+    for i, key in enumerate(keys):
+        mixed = key * np.uint64(0x9E3779B97F4A7C15) ^ others[i] ^ np.uint64(role << 40)
+        pairs[i] = mixed | np.uint64(1) if key else key
+    return pairs
 
 
-@kernel
-def _rebuild(index: NDArray[np.int32], words: Keys, count: int) -> None:
-    for slot in range(count):
-        index[_probe(index, words, words[slot, 0])] = slot + 1
-
-
-@kernel
-def _find(index: NDArray[np.int32], words: Keys, keys: Keys) -> Ints:
+@short_kernel
+def claim(table: Opened, keys: Keys, now: Floats) -> Ints:
+    """The slot of each key, made if need be. Key 0 gets ABSENT."""
+    places, words, times = table.places, table.words, table.words.view(np.float64)
     slots = np.empty(len(keys), np.int64)
-    for i in range(len(keys)):
-        slots[i] = index[_probe(index, words, keys[i])] - 1
+    for i, key in enumerate(keys):
+        slots[i] = places[_home(places, key)] - 1  # A guess, which is most often right.
+    for i, key in enumerate(keys):
+        look_ahead(words, slots, i)
+        if key == 0:
+            slots[i] = ABSENT
+            continue
+        place = _probe(places, words, key)
+        # An idle record is left behind, not cleared: earlier events in the batch still need it.
+        if places[place] == 0 or now[i] - times[places[place] - 1, 1] > table.idle_s:
+            words[table.filled[0], 0] = key
+            table.filled[0] += 1
+            places[place] = table.filled[0]
+        slot = slots[i] = places[place] - 1
+        times[slot, 1] = now[i]
     return slots
 
 
+@inlined
+def _home(places: NDArray[np.int32], key: np.uint64) -> int:
+    return int(np.int64(key >> np.uint64(20)) & len(places) - 1)
+
+
+@inlined
+def _probe(places: NDArray[np.int32], words: Keys, key: np.uint64) -> int:
+    """The place that holds this key's slot plus one, or the empty place that would."""
+    place = _home(places, key)
+    while places[place] != 0 and words[places[place] - 1, 0] != key:
+        place = (place + 1) & len(places) - 1
+    return place
+
+
 @kernel
-def _claim(
-    index: NDArray[np.int32], words: Keys, count: int, keys: Keys, now: Floats, idle_s: float
-) -> tuple[Ints, int]:
+def _rebuild(places: NDArray[np.int32], words: Keys, count: int) -> None:
+    for slot in range(count):
+        places[_probe(places, words, words[slot, 0])] = slot + 1
+
+
+@short_kernel
+def _find(places: NDArray[np.int32], words: Keys, keys: Keys) -> Ints:
     slots = np.empty(len(keys), np.int64)
-    times = words.view(np.float64)
     for i in range(len(keys)):
-        if keys[i] == 0:
-            slots[i] = ABSENT
-            continue
-        place = _probe(index, words, keys[i])
-        # An idle record is left behind, not cleared: earlier events in the batch still need it.
-        if index[place] == 0 or now[i] - times[index[place] - 1, 1] > idle_s:
-            words[count, 0] = keys[i]
-            count += 1
-            index[place] = count
-        slot = slots[i] = index[place] - 1
-        times[slot, 1] = now[i]
-    return slots, count
+        slots[i] = places[_probe(places, words, keys[i])] - 1
+    return slots

@@ -4,8 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from worker.arrays import Bools, Floats32, Records
-from worker.compiled import kernel
+from worker.arrays import Bools, Floats, Floats32, Ints, Records
+from worker.compiled import short_kernel
 from worker.detection.features import F
 from worker.detection.reservoir import SLICES, in_window
 
@@ -39,7 +39,15 @@ def new_tally() -> Records:
     return np.zeros(SLICES, TALLY)
 
 
-@kernel
+@short_kernel
+def slices_at(now: Floats, slice_s: float) -> Ints:
+    slices = np.empty(len(now), np.int64)
+    for i, time in enumerate(now):  # Division is slow, and the clock seldom moves.
+        slices[i] = slices[i - 1] if i and time == now[i - 1] else time // slice_s
+    return slices
+
+
+@short_kernel
 def count(tally: Records, notes: Records, derived: Floats32, opens_case: Bools) -> None:
     """Elevated events tell of a lasting change, so they are counted only on `calm` cards: those
     that an attack has hit look unusual for a day afterwards.

@@ -1,71 +1,70 @@
 """Profiles of a partition's cards, merchants and BINs, and the features that they give."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from worker.arrays import Arrays, Floats, Ints, Keys, Records
-from worker.detection.features import FEATURES, F, Use
+from worker.arrays import Arrays, Floats, Floats32, Ints, Keys, Records
+from worker.compiled import inlined, kernel, short_kernel
+from worker.detection.features import FEATURES, NAMES, F, Use
 from worker.detection.profiles.amounts import USUAL, borrow_usuals, observe_amounts
 from worker.detection.profiles.card import CARD
+from worker.detection.profiles.columns import Columns
 from worker.detection.profiles.crowds import CROWD, observe_crowds
 from worker.detection.profiles.habits import observe_habits, observe_travel
-from worker.detection.profiles.memory import remember
 from worker.detection.profiles.pace import observe_pace
-from worker.detection.rows import Rows
-from worker.detection.table import Table, paired
+from worker.detection.rows import Rows, given_names
+from worker.detection.table import Opened, Table, claim, paired
 from worker.detection.units import DAY, HOUR
 from worker.events.batch import EventBatch
 
 _EVERYONE = np.uint64(0xE7037ED1A0B428DB)
-_ROLES = np.array([1, 2, 3], np.uint64) << np.uint64(40)
-"""Keeps apart a merchant and a category, or a BIN, that have the same text."""
-_NEED_TIME_OF_DAY = [
+_NO_USUALS = np.zeros(0, USUAL)
+_WIDTH = len(NAMES)
+_NEED_TIME_OF_DAY = tuple(
     column
     for column, feature in enumerate(FEATURES)
     if feature.use is Use.WATCHED or feature.subject.endswith("_burst") or "hour" in feature.name
-]
+)
+_TABLES = {
+    "cards": (CARD, 1),
+    "card_amounts": (USUAL, 1),
+    "group_amounts": (USUAL, 3),
+    "crowds": (CROWD, 3),
+}
+"""Each table's record, and how many of them an event touches, in the order of `Observation`."""
+
+
+class Observation(NamedTuple):
+    """What `observe` reads and writes."""
+
+    events: Columns
+    currencies: Records
+    notes: Records
+    derived: Floats32
+    given: Floats
+    cards: Opened
+    card_amounts: Opened
+    group_amounts: Opened
+    crowds: Opened
 
 
 class Profiles:
     def __init__(self, limit: int, idle_s: float) -> None:
-        self._tables = {
-            "cards": Table(CARD, limit, idle_s),
-            "card_amounts": Table(USUAL, limit, idle_s),
-            "group_amounts": Table(USUAL, limit, idle_s),
-            "crowds": Table(CROWD, limit, idle_s),
-        }
+        self._tables = {name: Table(kind, limit, idle_s) for name, (kind, _) in _TABLES.items()}
         self.cards = self._tables["cards"]
 
-    def observe(
+    def prepare(
         self, batch: EventBatch, now: Floats, currencies: Records | None
-    ) -> tuple[Rows, Ints]:
-        """Describe each event by the history before it, and add it. Also gives the cards' slots.
-
-        `currencies` are the deployment's usual amounts, if there is a model to know them.
-        """
-        rows = Rows.of(batch)
-        derived, time, amount, approved = rows.derived, batch.time, batch.amount, batch.approved
-        time_of_day = time - np.floor(time / DAY) * DAY
-        derived[:, F.hour] = np.floor(time_of_day / HOUR)
-        derived[:, F.declined] = 1 - approved
-        derived[:, F.remote] = np.where(batch.channel == 0, np.nan, batch.remote)
-        self._observe_amounts(batch, now, rows, currencies)
-        slots = self.cards.slots(batch.card, now)
-        cards = self.cards.records
-        observe_pace(cards, slots, time, now, amount, approved, derived)
-        habits = batch.merchant, batch.category, batch.country
-        observe_habits(cards, slots, amount, *habits, derived)
-        observe_travel(cards, slots, time, now, batch.lat, batch.lon, batch.remote, derived)
-        crowds = self._tables["crowds"]
-        crowd_slots = _group_slots(crowds, batch.merchant, batch.bin, _ROLES, now)
-        observe_crowds(crowds.records, crowd_slots, time, now, amount, approved, derived)
-        if not time_of_day.all():
-            # Midnight after midnight is dates without times, which say nothing of minutes or hours.
-            bare_dates = (time_of_day == 0) & ~(derived[:, F.card_gap_s] % DAY > 0)
-            derived[np.ix_(bare_dates, _NEED_TIME_OF_DAY)] = np.nan
-        return rows, slots
-
-    def remember(self, rows: Rows, card_slots: Ints, event_risk: Floats) -> None:
-        remember(self.cards.records, card_slots, event_risk, rows.derived)
+    ) -> tuple[Rows, Observation]:
+        """Rows that `observe` will fill in. `currencies` are a model's usual amounts."""
+        rows = Rows.blank(len(batch), given_names(batch.feature_names))
+        usuals = _NO_USUALS if currencies is None else currencies
+        parts = Columns.of(batch, now), usuals, rows.notes, rows.derived, rows.given
+        tables = [
+            self._tables[name].opened(n * len(batch), now) for name, (_, n) in _TABLES.items()
+        ]
+        return rows, Observation._make((*parts, *tables))
 
     def to_arrays(self) -> Arrays:
         return {name: table.copy() for name, table in self._tables.items()}
@@ -74,20 +73,67 @@ class Profiles:
         for name, table in self._tables.items():
             table.load(arrays[name])
 
-    def _observe_amounts(
-        self, batch: EventBatch, now: Floats, rows: Rows, currencies: Records | None
-    ) -> None:
-        cards, groups = self._tables["card_amounts"], self._tables["group_amounts"]
-        card_slots = cards.slots(paired(batch.card, batch.currency), now)
-        scopes = batch.currency[:, None] ^ _ROLES
-        group_slots = _group_slots(groups, batch.merchant, batch.category, scopes, now)
-        if currencies is not None:
-            borrow_usuals(groups.records, group_slots, batch.currency, currencies)
-        usuals = cards.records, groups.records, card_slots, group_slots
-        observe_amounts(*usuals, batch.amount, batch.approved, now, rows.derived)
+
+@kernel
+def observe(work: Observation) -> Ints:
+    """Describe each event by the history before it, and add it. Gives the cards' slots."""
+    events, derived = work.events, work.derived
+    _describe(events, work.notes, derived, work.given)
+    now, anywhere = events.now, np.zeros_like(events.card)
+    cards, groups = work.card_amounts, work.group_amounts
+    slots = claim(cards, paired(events.card, events.currency, 0), now)
+    group_slots = _claim_groups(groups, events.merchant, events.category, events.currency, now)
+    borrow_usuals(groups.records, group_slots[0], events.currency, work.currencies)
+    observe_amounts(cards.records, groups.records, slots, group_slots, events, derived)
+    slots = claim(work.cards, events.card, now)
+    observe_pace(work.cards.records, slots, events, derived)
+    observe_habits(work.cards.records, slots, events, derived)
+    observe_travel(work.cards.records, slots, events, derived)
+    group_slots = _claim_groups(work.crowds, events.merchant, events.bin, anywhere, now)
+    observe_crowds(work.crowds.records, group_slots, events, derived)
+    _blank_for_bare_dates(events.time, derived)
+    return slots
 
 
-def _group_slots(table: Table, first: Keys, second: Keys, scopes: Keys, now: Floats) -> Ints:
-    """(events, 3): the slots for everyone, and for two groups that each event belongs to."""
-    keys = paired(np.column_stack((np.full_like(first, _EVERYONE), first, second)), scopes)
-    return table.slots(keys.ravel(), now.repeat(3)).reshape(-1, 3)
+@inlined
+def _time_of_day(time: float) -> float:
+    return float(time - np.floor(time / DAY) * DAY)
+
+
+@short_kernel
+def _describe(events: Columns, notes: Records, derived: Floats32, given: Floats) -> None:
+    """Fill in what needs no history, and make the other features NaN."""
+    notes.view(np.uint8)[:] = 0
+    for i, time in enumerate(events.time):
+        note = notes[i]
+        note["id"], note["card"], note["time"] = events.id[i], events.card[i], time
+        note["merchant"], note["currency"] = events.merchant[i], events.currency[i]
+        given[i, 0] = events.amount[i]
+        for column in range(events.features.shape[1]):
+            given[i, column + 1] = events.features[i, column]
+        for column in range(_WIDTH):
+            derived[i, column] = np.nan
+        derived[i, F.hour] = np.floor(_time_of_day(time) / HOUR)
+        derived[i, F.declined] = 1 - events.approved[i]
+        derived[i, F.remote] = events.remote[i] if events.channel[i] else np.nan
+
+
+@short_kernel
+def _blank_for_bare_dates(times: Floats, derived: Floats32) -> None:
+    """Midnight after midnight is dates without times, which say nothing of minutes or hours."""
+    for i, time in enumerate(times):
+        if _time_of_day(time) == 0 and not derived[i, F.card_gap_s] % DAY > 0:
+            for column in _NEED_TIME_OF_DAY:
+                derived[i, column] = np.nan
+
+
+@short_kernel
+def _claim_groups(
+    table: Opened, first: Keys, second: Keys, scopes: Keys, now: Floats
+) -> tuple[Ints, Ints, Ints]:
+    """The slots for everyone, and for two groups that each event belongs to."""
+    return (
+        claim(table, paired(np.full_like(first, _EVERYONE), scopes, 1), now),
+        claim(table, paired(first, scopes, 2), now),
+        claim(table, paired(second, scopes, 3), now),
+    )

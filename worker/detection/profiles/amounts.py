@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from worker.arrays import Floats, Floats32, Ints, Keys, Records
+from worker.arrays import Floats32, Ints, Keys, Records
 from worker.compiled import inlined, kernel
 from worker.detection.features import F
+from worker.detection.prefetch import look_ahead
+from worker.detection.profiles.columns import Columns
 from worker.detection.rows import Rows, rounded
 from worker.detection.table import ABSENT, record
 from worker.detection.units import MONTH
@@ -42,9 +44,9 @@ def usual_by_currency(sample: Rows) -> Records:
 
 @kernel
 def borrow_usuals(groups: Records, slots: Ints, currencies: Keys, usuals: Records) -> None:
-    """Start each currency that is new here from the deployment's usual. `slots` as below."""
+    """Start each currency that is new here from the deployment's usual."""
     for i, currency in enumerate(currencies):
-        own = groups[slots[i, 0]]
+        own = groups[slots[i]]
         if own["weight"] == 0:
             for usual in usuals:
                 if usual["key"] == currency:
@@ -75,7 +77,12 @@ def _compared(usual: Any, log_amount: float, overall: float, least: float) -> tu
 
 @inlined
 def _describe(
-    cards: Records, groups: Records, card: int, slots: Ints, log_amount: float, row: Floats32
+    cards: Records,
+    groups: Records,
+    card: int,
+    slots: tuple[int, ...],
+    log_amount: float,
+    row: Floats32,
 ) -> None:
     if groups[slots[0]]["weight"] <= _KNOWN:
         return
@@ -118,25 +125,29 @@ def observe_amounts(
     cards: Records,
     groups: Records,
     card_slots: Ints,
-    group_slots: Ints,
-    amounts: Floats,
-    approved: Floats,
-    now: Floats,
+    group_slots: tuple[Ints, Ints, Ints],
+    events: Columns,
     derived: Floats32,
 ) -> None:
     """Compare each purchase with its usuals, then add it to them.
 
-    `group_slots` is (events, 3): the currency's, the merchant's and the category's. Refunds are
-    not compared. Declined and zero amounts are compared but not learned.
+    `group_slots` are the currency's, the merchant's and the category's. Refunds are not compared.
+    Declined and zero amounts are compared but not learned.
     """
-    for i, amount in enumerate(amounts):
+    currencies, merchants, categories = group_slots
+    for i, amount in enumerate(events.amount):
+        look_ahead(cards, card_slots, i)
+        look_ahead(groups, merchants, i)
         if not amount >= 0:
             continue
-        log_amount = math.log(max(amount, 1e-4))
-        _describe(cards, groups, card_slots[i], group_slots[i], log_amount, derived[i])
-        if amount > 0 and approved[i] != 0:
+        log_amount, slots = (
+            math.log(max(amount, 1e-4)),
+            (currencies[i], merchants[i], categories[i]),
+        )
+        _describe(cards, groups, card_slots[i], slots, log_amount, derived[i])
+        if amount > 0 and events.approved[i] != 0:
             if card_slots[i] != ABSENT:
-                _learn(cards[card_slots[i]], log_amount, now[i])
-            for group in range(3):
-                if group_slots[i, group] != ABSENT:
-                    _learn(groups[group_slots[i, group]], log_amount, now[i])
+                _learn(cards[card_slots[i]], log_amount, events.now[i])
+            for slot in slots:
+                if slot != ABSENT:
+                    _learn(groups[slot], log_amount, events.now[i])

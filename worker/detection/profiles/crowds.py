@@ -13,6 +13,8 @@ import numpy as np
 from worker.arrays import Floats, Floats32, Ints, Records
 from worker.compiled import inlined, kernel
 from worker.detection.features import F
+from worker.detection.prefetch import look_ahead
+from worker.detection.profiles.columns import Columns
 from worker.detection.profiles.surprise import surprise
 from worker.detection.rows import rounded
 from worker.detection.table import ABSENT, record
@@ -101,30 +103,27 @@ def _count(crowd: Any, everyone: Any, of_kind: tuple[bool, bool, bool], weight: 
 
 @kernel
 def observe_crowds(
-    crowds: Records,
-    slots: Ints,
-    times: Floats,
-    now: Floats,
-    amounts: Floats,
-    approved: Floats,
-    derived: Floats32,
+    crowds: Records, slots: tuple[Ints, Ints, Ints], events: Columns, derived: Floats32
 ) -> None:
     """Count each event but a refund or a late one. Follows `observe_pace`.
 
-    `slots` is (events, 3): the whole partition's, the merchant's and the BIN's.
+    `slots` are the whole partition's, the merchant's and the BIN's.
     """
-    for i in range(len(times)):
-        if amounts[i] < 0 or times[i] < now[i] - HOUR:
+    whole, merchants, bins = slots
+    for i, now in enumerate(events.now):
+        look_ahead(crowds, merchants, i)
+        look_ahead(crowds, bins, i)
+        if events.amount[i] < 0 or events.time[i] < now - HOUR:
             continue
-        gap_s, everyone = derived[i, F.card_gap_s], crowds[slots[i, 0]]
+        gap_s, everyone = derived[i, F.card_gap_s], crowds[whole[i]]
         is_new = np.isnan(gap_s) and not np.isnan(derived[i, F.card_events_1h])
         # One card's repeats are its own burst, not the merchant's.
         weight = 0.0 if abs(gap_s) < _REPEAT_S else 1.0
-        _fade(everyone, now[i])
+        _fade(everyone, now)
         _add(everyone, _ALL, weight)
-        for entity, at in ((1, F.merchant_cards), (2, F.bin_cards)):
-            if slots[i, entity] != ABSENT:
-                crowd = crowds[slots[i, entity]]
-                _fade(crowd, now[i])
-                counted = _count(crowd, everyone, (True, approved[i] == 0, is_new), weight)
+        for slot, at in ((merchants[i], F.merchant_cards), (bins[i], F.bin_cards)):
+            if slot != ABSENT:
+                crowd = crowds[slot]
+                _fade(crowd, now)
+                counted = _count(crowd, everyone, (True, events.approved[i] == 0, is_new), weight)
                 derived[i, at], derived[i, at + 1], derived[i, at + 2] = counted

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from worker.arrays import Bools, Floats, Floats32, Ints, Keys, Records
+from worker.arrays import Floats32, Ints, Records
 from worker.compiled import inlined, kernel
 from worker.detection.clock import LEAP_S
 from worker.detection.features import F
+from worker.detection.prefetch import look_ahead
 from worker.detection.profiles.card import HOUR_BANDS
+from worker.detection.profiles.columns import Columns
 from worker.detection.rows import rounded
 from worker.detection.table import ABSENT
 from worker.detection.units import HOUR, MINUTE, MONTH
@@ -77,18 +79,12 @@ def _travel(card: Any, lat: float, lon: float, time: float, late: bool) -> float
 
 
 @kernel
-def observe_habits(
-    cards: Records,
-    slots: Ints,
-    amounts: Floats,
-    merchants: Keys,
-    categories: Keys,
-    countries: Keys,
-    derived: Floats32,
-) -> None:
+def observe_habits(cards: Records, slots: Ints, events: Columns, derived: Floats32) -> None:
     """Compare each event but a refund with its card's habits. Follows `observe_pace`."""
+    merchants, categories, countries = events.merchant, events.category, events.country
     for i in range(len(slots)):
-        if slots[i] == ABSENT or amounts[i] < 0:
+        look_ahead(cards, slots, i)
+        if slots[i] == ABSENT or events.amount[i] < 0:
             continue
         card, row = cards[slots[i]], derived[i]
         fading = math.exp(-row[F.card_gap_s] / MONTH) if row[F.card_gap_s] > 0 else 1.0
@@ -107,19 +103,11 @@ def observe_habits(
 
 
 @kernel
-def observe_travel(
-    cards: Records,
-    slots: Ints,
-    times: Floats,
-    now: Floats,
-    lat: Floats,
-    lon: Floats,
-    remote: Bools,
-    derived: Floats32,
-) -> None:
+def observe_travel(cards: Records, slots: Ints, events: Columns, derived: Floats32) -> None:
     """The speed between a card's card-present events. Follows `observe_pace`."""
-    for i, time in enumerate(times):
-        placed = not remote[i] and not np.isnan(lat[i] + lon[i])
-        if slots[i] != ABSENT and placed and time <= now[i] + LEAP_S:
+    lat, lon = events.lat, events.lon
+    for i, time in enumerate(events.time):
+        placed = not events.remote[i] and not np.isnan(lat[i] + lon[i])
+        if slots[i] != ABSENT and placed and time <= events.now[i] + LEAP_S:
             late = derived[i, F.card_gap_s] < 0
             derived[i, F.travel_speed] = _travel(cards[slots[i]], lat[i], lon[i], time, late)

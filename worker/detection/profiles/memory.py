@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from worker.arrays import Floats, Floats32, Ints, Records
-from worker.compiled import kernel
+from worker.compiled import short_kernel
 from worker.detection.features import F
 from worker.detection.rows import rounded
 from worker.detection.table import ABSENT
@@ -21,10 +21,11 @@ _FULL_LIFT_RISK = 3.6
 _SPAN_S = 3 * DAY
 
 
-@kernel
+@short_kernel
 def remember(cards: Records, slots: Ints, event_risk: Floats, derived: Floats32) -> None:
     """Describe each card's memory before its event, then add the event's risk to it."""
     for i, risk in enumerate(event_risk):
+        derived[i, F.event_risk] = rounded(risk)
         if slots[i] == ABSENT:
             continue
         card = cards[slots[i]]
@@ -37,7 +38,7 @@ def remember(cards: Records, slots: Ints, event_risk: Floats, derived: Floats32)
         card["memory"] = max(card["memory"] + added, 0.0)
 
 
-@kernel
+@short_kernel
 def lift(event_risk: Floats, memory: Floats32) -> Floats:
     """What memory adds to each event's risk. It adds little to an event that looks ordinary."""
     added = np.zeros(len(event_risk))

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from worker.arrays import Floats, Floats32, Ints, Records
+from worker.arrays import Floats32, Ints, Records
 from worker.compiled import inlined, kernel
 from worker.detection.clock import LEAP_S
 from worker.detection.features import F
+from worker.detection.prefetch import look_ahead
+from worker.detection.profiles.columns import Columns
 from worker.detection.profiles.surprise import surprise
 from worker.detection.rows import rounded
 from worker.detection.table import ABSENT
@@ -104,22 +106,16 @@ def _describe(card: Any, row: Floats32) -> None:
 
 
 @kernel
-def observe_pace(
-    cards: Records,
-    slots: Ints,
-    times: Floats,
-    now: Floats,
-    amounts: Floats,
-    approved: Floats,
-    derived: Floats32,
-) -> None:
+def observe_pace(cards: Records, slots: Ints, events: Columns, derived: Floats32) -> None:
     """Count each event on its card, and describe the card with it. Follows `observe_amounts`.
 
     Refunds and misdated events are not counted. An event over an hour late is counted, but isn't
     judged by what came after it.
     """
-    for i, time in enumerate(times):
-        if slots[i] == ABSENT or amounts[i] < 0 or time > now[i] + LEAP_S:
+    now, approved = events.now, events.approved
+    for i, time in enumerate(events.time):
+        look_ahead(cards, slots, i)
+        if slots[i] == ABSENT or events.amount[i] < 0 or time > now[i] + LEAP_S:
             continue
         card, row = cards[slots[i]], derived[i]
         was_misdated = card["last_time"] > time + DAY and time >= now[i]
