@@ -2,6 +2,7 @@
 
 import gc
 import signal
+import sys
 import threading
 
 from worker.cli.options import ConfigOption, KafkaOption, RedisOption, SetOption, settings_from
@@ -22,6 +23,8 @@ def run(
     stop = stop_on_signal()
     # Every batch makes thousands of short-lived objects, none of them in a cycle.
     gc.set_threshold(100_000)
+    # By default scoring would wait 5 ms for the GIL each time that decoding or a refit had it.
+    sys.setswitchinterval(0.0005)
     from worker.stream.probes import serving
     from worker.stream.status import Status
     from worker.stream.worker import run_worker

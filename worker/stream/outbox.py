@@ -21,4 +21,4 @@ class Outbox:
         age_s = time.monotonic() - self.opened
         if not self.outputs:
             return age_s >= 0.5
-        return caught_up or age_s >= min(max(0.1, 20 * commit_s), 0.5)
+        return caught_up or age_s >= min(max(0.1, 50 * commit_s), 0.5)

@@ -1,6 +1,5 @@
 """Records in, outputs waiting in an outbox."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -13,10 +12,10 @@ from worker.detection.assessment import Assessment
 from worker.detection.detector import Detector
 from worker.errors import SetupError
 from worker.events.batch import EventBatch
-from worker.events.decoder import Decoded, Decoder, Rejection
+from worker.events.decoder import Decoded, Rejection
 from worker.settings import Settings
-from worker.stream.decoding import decode
 from worker.stream.holdings import Holdings
+from worker.stream.intake import Intake
 from worker.stream.outbox import Outbox
 from worker.stream.records import Records
 from worker.stream.refits import Refits
@@ -31,24 +30,30 @@ log = structlog.get_logger()
 @dataclass
 class Scoring:
     settings: Settings
-    decoder: Decoder
+    intake: Intake
     detector: Detector
     holdings: Holdings
     refits: Refits
     spread: SpreadCheck
     status: Status
-    stopping: Callable[[], bool]
     halt: SetupError | None = None
     """Why the worker must stop, once it has committed what came before."""
 
+    def handle(self, records: Records, outbox: Outbox) -> None:
+        replayed, new = self.holdings.unread(records)
+        if replayed:
+            self.replay(replayed)
+        if new:
+            self.score(new, outbox)
+
     def replay(self, records: Records) -> None:
         """Rebuild state from records whose outputs are already committed."""
-        self._detect(self._decode(records).events, None)
+        self._detect(self.intake.decoded(records).events, None)
         self.holdings.advance(records.next_offsets())
         self.status.counts["replayed"] += len(records)
 
     def score(self, records: Records, outbox: Outbox) -> None:
-        decoded = self._decode(records)
+        decoded = self.intake.decoded(records)
         if stop_at := self._follow_streaks(decoded):
             # The streak stays unread, so that it is scored once the settings are right.
             partition, offset = stop_at
@@ -66,14 +71,10 @@ class Scoring:
         outbox.causes.update({("skipped", cause): n for cause, n in decoded.skipped.items()})
         return None
 
-    def _decode(self, records: Records) -> Decoded:
-        with self.status.timing("decode"):
-            return decode(self.decoder, records, self.stopping)
-
     def _detect(self, events: EventBatch, outbox: Outbox | None) -> set[tuple[int, int]]:
         """Gives the partition and offset of each record that raised an alert."""
         flagged = set()
-        for piece in self.detector.pieces(events):
+        for piece in self.detector.pieces(events, punctual=False):
             with self.status.timing("detect"):
                 assessment = self.detector.assess(piece)
             if outbox is not None:

@@ -22,8 +22,9 @@ from worker.store.partitions import SavedPartitions
 from worker.stream.feedback import Feedback
 from worker.stream.group import generation, group_consumer, is_classic, leave
 from worker.stream.holdings import Holdings
+from worker.stream.intake import Intake
 from worker.stream.outbox import Outbox
-from worker.stream.records import BATCH_SIZE, Records, poll
+from worker.stream.records import BATCH_SIZE, poll
 from worker.stream.refits import Refits
 from worker.stream.scoring import Scoring
 from worker.stream.shared_model import SharedModel
@@ -88,8 +89,9 @@ class Worker:
         )
         self._holdings = held = Holdings(self._consumer, detector, saved, settings, status)
         self._snapshots = Snapshots(detector, held, saved, settings.redis.snapshot_every, status)
+        self._intake = Intake(decoder, held, status, lambda: self._closed or stop.is_set())
         self._scoring = Scoring(
-            settings, decoder, detector, held, self._refits, self._spread, status, stop.is_set
+            settings, self._intake, detector, held, self._refits, self._spread, status
         )
         outputs = (kafka.alerts_topic, kafka.dead_letter_topic)
         self._transactions = Transactions(settings, outputs, self._out_of_time)
@@ -115,21 +117,20 @@ class Worker:
         self._transactions.open()
         with self._status.timing("poll"):
             messages, errors = poll(self._consumer, self._wait_s())
-        if messages:
-            replayed, new = self._holdings.unread(Records.of(messages))
-            if replayed:
-                self._scoring.replay(replayed)
-            if new:
-                self._scoring.score(new, self._outbox)
-        if not self._scoring.halt:
-            self._heed(errors)
         caught_up = len(messages) + len(errors) < BATCH_SIZE
+        for records in self._intake.batches(messages, keep_back=not (caught_up or errors)):
+            self._scoring.handle(records, self._outbox)
+            if self._scoring.halt:
+                return
+        self._heed(errors)
         if self._outbox.is_due(caught_up=caught_up, commit_s=self._commit_s):
             self._checkpoint()
         self._tend()
 
     def _wait_s(self) -> float:
         """A poll waits out its time after an assignment too, and restores go on between polls."""
+        if self._intake.has_batch:
+            return 0
         if self._holdings.waiting and self._status.redis_up:
             return 0.005
         return 0.25 if self._joined else 0.03

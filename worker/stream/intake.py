@@ -1,0 +1,74 @@
+"""Under a backlog, decode each batch on a second thread while the one before it is scored."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from worker.events.decoder import Decoded, Decoder
+from worker.stream.decoding import decode
+from worker.stream.holdings import Holding, Holdings
+from worker.stream.records import Records
+from worker.stream.status import Status
+
+
+@dataclass
+class _Polled:
+    records: Records
+    owners: dict[int, Holding]
+    """The partitions as they were held at the poll."""
+    decoding: Future[Decoded] | None = None
+
+
+class Intake:
+    """A batch that waits here has changed no state, like one that librdkafka still holds."""
+
+    def __init__(
+        self, decoder: Decoder, holdings: Holdings, status: Status, stopping: Callable[[], bool]
+    ) -> None:
+        self._decoder, self._holdings = decoder, holdings
+        self._status, self._stopping = status, stopping
+        self._pool = ThreadPoolExecutor(1, "decode")
+        self._polled: deque[_Polled] = deque()
+        self._last_job: Future[Decoded] | None = None
+
+    @property
+    def has_batch(self) -> bool:
+        return bool(self._polled)
+
+    def batches(self, messages: list[Any], *, keep_back: bool) -> Iterator[Records]:
+        """The batch that was kept back last time, then these messages unless they are kept back."""
+        if messages:
+            self._polled.append(_Polled(Records.of(messages), dict(self._holdings.active)))
+        while len(self._polled) > keep_back:
+            if records := self._still_ours(self._polled[0]):
+                yield records
+            self._polled.popleft()
+
+    def decoded(self, records: Records) -> Decoded:
+        """`records` are all or part of the batch that was last given out."""
+        current, *later = self._polled
+        if current.decoding and records is current.records:
+            decoded = current.decoding.result()
+        else:
+            wait([self._last_job] if self._last_job else [])  # The decoder serves one at a time.
+            decoded = self._decode(records)
+        # No sooner, so that parsing, which needs the GIL, meets the detector's long kernel.
+        for polled in later:
+            if not polled.decoding:
+                self._last_job = polled.decoding = self._pool.submit(self._decode, polled.records)
+        return decoded
+
+    def _still_ours(self, polled: _Polled) -> Records:
+        """Less partitions restored since the poll, which go on from an earlier offset."""
+        active = self._holdings.active
+        if restored := [n for n, held in active.items() if polled.owners.get(n) is not held]:
+            return polled.records.where(~np.isin(polled.records.partition, restored))
+        return polled.records
+
+    def _decode(self, records: Records) -> Decoded:
+        with self._status.timing("decode"):
+            return decode(self._decoder, records, self._stopping)
