@@ -3,6 +3,7 @@
 import itertools
 import random
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -16,6 +17,7 @@ from worker.backtest.feedback import Feedback
 from worker.detection.explanation import explain
 from worker.detection.labels import Label, LabelBook
 from worker.detection.model import Model
+from worker.detection.rows import Rows
 from worker.events.keys import key_of
 
 NOON = START + 2 * DAY + 12 * HOUR
@@ -210,3 +212,21 @@ def test_the_book_keeps_only_the_latest_labels():
     assert len(book) <= 100
     assert book.get(999 << 20).fraud
     assert book.get(1 << 20) is None
+
+
+@given(words)
+def test_a_full_book_has_the_fraud_history_of_just_the_labels_that_it_kept(words):
+    cards = np.arange(1, 4, dtype=np.uint64)
+    events = SimpleNamespace(card=cards, merchant=cards, time=np.full(3, 100.0))
+
+    def history(book):
+        book.describe(events, rows := Rows.zeros(3))
+        return rows.derived.tolist()
+
+    full, copy = LabelBook(5), LabelBook(1000)
+    for known_at, (event, fraud, card) in enumerate(words):
+        full.hear(Label(event, fraud, False, known_at, card=card))
+        history(full)
+    copy.merge(full.to_arrays())
+    assert len(copy) == len(full) <= 5
+    assert history(full) == history(copy)

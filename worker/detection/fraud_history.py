@@ -1,6 +1,7 @@
 """Confirmed fraud on each card and merchant, as features for the whole deployment."""
 
 import math
+import sys
 from collections import defaultdict
 
 import numpy as np
@@ -20,11 +21,11 @@ _SPAN_S = 2 * WEEK
 class FraudHistory:
     """The frauds of one kind of entity. Its four features start at column `first_feature`."""
 
-    def __init__(self, first_feature: int, limit: int) -> None:
+    def __init__(self, first_feature: int) -> None:
         self._columns = first_feature
         self._frauds: defaultdict[int, dict[int, tuple[float, bool]]] = defaultdict(dict)
         self._changed: set[int] = set()
-        self._summaries = Table(_SUMMARY, 2 * limit)
+        self._summaries = Table(_SUMMARY, sys.maxsize)
 
     def add(self, entity: int, event_id: int, time: float, quiet: bool) -> None:
         if entity:
@@ -51,6 +52,11 @@ class FraudHistory:
         for entity, slot in zip(entities, slots.tolist(), strict=True):
             summary = _summary(sorted(self._frauds[entity].values(), reverse=True))
             self._summaries.records[slot] = (entity, 0.0, *summary)
+            if not self._frauds[entity]:
+                del self._frauds[entity]
+        if len(self._summaries) > 2 * len(self._frauds):
+            summaries = self._summaries.used
+            self._summaries.load(summaries[summaries["frauds"] > 0])
 
 
 def _summary(latest_first: list[tuple[float, bool]]) -> tuple[float, float, float, float]:

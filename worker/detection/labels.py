@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from worker.arrays import Arrays, Bools, Keys
+from worker.arrays import Arrays, Bools, Keys, Records
 from worker.detection.features import F
 from worker.detection.fraud_history import FraudHistory
 from worker.detection.rows import Rows
@@ -57,7 +57,9 @@ class LabelBook:
     def __init__(self, limit: int) -> None:
         self.version = 0
         self._limit = limit
-        self._reset()
+        self._entries = Table(_ENTRY, limit + 1)
+        self._cards = FraudHistory(F.card_frauds)
+        self._merchants = FraudHistory(F.merchant_frauds)
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -119,10 +121,13 @@ class LabelBook:
     def merge(self, arrays: Arrays) -> bool:
         """Take in another book. True if this one now holds something that the other lacks."""
         theirs = arrays["entries"]
-        for fields in theirs[self._differing(arrays)].tolist():
+        is_held = self.holds(theirs["key"].copy())
+        for fields in theirs[self._differing(arrays) & is_held].tolist():
             held = self.get(fields[0])
+            assert held is not None
             # On a tie the word that was heard first-hand stands.
-            self._replace(held, _combined(Entry(*fields), held) if held else Entry(*fields))
+            self._replace(held, _combined(Entry(*fields), held))
+        self._add(theirs.compress(~is_held))
         held_by_both = self.holds(theirs["key"].copy())
         differing = self._differing(arrays) & held_by_both
         return bool(differing.any() or np.count_nonzero(held_by_both) < len(self))
@@ -147,28 +152,38 @@ class LabelBook:
         if held and held[:6] == entry[:6] and held.joined == entry.joined:
             return
         if held and held.fraud:
-            self._cards.remove(held.card, held.id)
-            self._merchants.remove(held.merchant, held.id)
-        if entry.fraud:
+            self._forget_fraud(held)
+        one = np.zeros(1, _ENTRY)  # Or whatever was in its padding would be stored.
+        one[0] = entry
+        self._add(one)
+
+    def _add(self, entries: Records) -> None:
+        """Write entries, whose frauds are not in the histories yet."""
+        slots = self._entries.slots(entries["key"].copy(), np.zeros(len(entries)))
+        self._entries.records[slots] = entries
+        for entry in _frauds(entries):
             time = entry.time if entry.joined else entry.known_at
             self._cards.add(entry.card, entry.id, time, entry.quiet)
             self._merchants.add(entry.merchant, entry.id, time, entry.quiet)
-        slot = self._entries.slots(np.array([entry.id], np.uint64), np.zeros(1))[0]
-        self._entries.records[slot] = entry
-        self.version += 1
+        self.version += len(entries)
         if len(self) > self._limit:
             self._drop_oldest()
 
-    def _drop_oldest(self) -> None:
-        entries = np.sort(self._entries.used, order=["touched", "key"])
-        self._reset()
-        for fields in entries[-int(self._limit * _KEPT_WHEN_FULL) :].tolist():
-            self._replace(None, Entry(*fields))
+    def _forget_fraud(self, entry: Entry) -> None:
+        self._cards.remove(entry.card, entry.id)
+        self._merchants.remove(entry.merchant, entry.id)
 
-    def _reset(self) -> None:
-        self._entries = Table(_ENTRY, self._limit + 1)
-        self._cards = FraudHistory(F.card_frauds, self._limit)
-        self._merchants = FraudHistory(F.merchant_frauds, self._limit)
+    def _drop_oldest(self) -> None:
+        entries = self._entries.used
+        by_age = entries.take(np.lexsort((entries["key"], entries["touched"])))
+        dropped, kept = np.split(by_age, [-math.ceil(self._limit * _KEPT_WHEN_FULL)])
+        for entry in _frauds(dropped):
+            self._forget_fraud(entry)
+        self._entries.load(kept)
+
+
+def _frauds(entries: Records) -> list[Entry]:
+    return list(map(Entry._make, entries.compress(entries["fraud"]).tolist()))
 
 
 def _combined(first: Entry | None, second: Entry) -> Entry:
