@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from worker.arrays import Bools, Floats, Ints, Keys
 from worker.detection.model import Model
-from worker.detection.rows import Rows, joined
+from worker.detection.rows import Rows
 from worker.events.batch import EventBatch
 
 
@@ -51,20 +51,23 @@ class Assessment:
     @classmethod
     def merged(cls, batch: EventBatch, parts: Sequence[tuple[Ints, Self]]) -> Self:
         """Put assessments of parts of a batch, each with its places in the batch, back in order."""
-        places = np.concatenate([where[part.kept] for where, part in parts])
-        order = np.argsort(places, kind="stable")
         kept = np.zeros(len(batch), bool)
-        kept[places] = True
-        first = parts[0][1]
-        columns = (
-            np.concatenate([getattr(part, field.name) for _, part in parts])[order]
-            for field in fields(cls)[5:]
-        )
-        return cls(
+        for where, part in parts:
+            kept[where] = part.kept
+        events, numbers, first = (
             batch if kept.all() else batch.take(kept),
-            kept,
-            joined([part.described for _, part in parts]).take(order),
-            first.model,
-            first.threshold,
-            *columns,
+            kept.cumsum(),
+            parts[0][1],
         )
+        rows = Rows.blank(len(events), first.described.given_names)
+        columns = [np.empty_like(it, shape=(len(events), *it.shape[1:])) for it in first._verdicts]
+        for where, part in parts:
+            places = numbers[where[part.kept]] - 1
+            rows.written(places, part.described)
+            for column, values in zip(columns, part._verdicts, strict=True):
+                column[places] = values
+        return cls(events, kept, rows, first.model, first.threshold, *columns)
+
+    @property
+    def _verdicts(self) -> list[Any]:
+        return [getattr(self, field.name) for field in fields(self)[5:]]

@@ -97,7 +97,8 @@ class Detector:
         if _is_constant(piece.partition):
             assessment = self._assess(piece)
         else:
-            groups = [np.flatnonzero(piece.partition == at) for at in np.unique(piece.partition)]
+            order = np.argsort(piece.partition, kind="stable")
+            groups = np.split(order, np.flatnonzero(np.diff(piece.partition[order])) + 1)
             parts = [(places, self._assess(piece.take(places))) for places in groups]
             assessment = Assessment.merged(piece, parts)
         if self._schedule.count(len(assessment.events)):
