@@ -1,5 +1,6 @@
 """What one partition contributes to training."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -16,6 +17,10 @@ LabelCounts = dict[int, tuple[int, int]]
 """How many frauds and labels a partition has ever joined, by the id of its first event. That id
 tells a partition's history from an earlier one that was reset, or from a backtest's.
 """
+
+
+def all_counts(parts: Iterable[LabelCounts]) -> LabelCounts:
+    return {key: counts for part in parts for key, counts in part.items()}
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,11 @@ _DEVIATIONS_TO_ENTER = 2.5
 _DEVIATIONS_TO_STAY = -1.0
 _LEAST_AREA = 0.7
 
-NO_BETTER_THAN_CHANCE = "it tells confirmed from cleared events little better than chance"
-
 
 class Verdict(NamedTuple):
     passed: bool
     reason: str
+    random_labels: bool = False
 
 
 class Lessons(NamedTuple):
@@ -80,7 +79,8 @@ def _compare(ranker: _Marks, forest: _Marks, frauds: int, cleared: int, is_live:
     chance = math.sqrt((frauds + cleared + 1) / (12 * frauds * cleared))  # By Mann and Whitney.
     needed = 0.5 + chance * (_DEVIATIONS_TO_STAY if is_live else _DEVIATIONS_TO_ENTER)
     if ranker.area < max(needed, _LEAST_AREA - 2 * chance):
-        return Verdict(False, NO_BETTER_THAN_CHANCE)
+        reason = "it tells confirmed from cleared events little better than chance"
+        return Verdict(False, reason, random_labels=True)
     # And the forest is flattered by frauds that are known only because it flagged them.
     sorts_better = ranker.area > forest.area + chance and ranker.catch > forest.catch / 2
     reason += f"; against {cleared} cleared events, {ranker.area:.2f} and {forest.area:.2f}"

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from worker.detection.evidence import Evidence, LabelCounts
-from worker.detection.gate import Lessons, examine
+from worker.detection.evidence import Evidence, LabelCounts, all_counts
+from worker.detection.gate import Lessons, Verdict, examine
 from worker.detection.model import Model, Trial
 from worker.detection.notice import Notice
 from worker.detection.ranker import Ranker
@@ -45,7 +45,8 @@ def trial_due(counts: LabelCounts, trial: Trial | None, now: float) -> bool:
 def ranker_due(evidence: Sequence[Evidence], previous: Model | None) -> bool:
     """Whether `train` would try a new ranker."""
     frauds = sum(np.count_nonzero(part.examples.notes["fraud"]) for part in evidence)
-    counts, trial = _label_counts(evidence), previous.facts.trial if previous else None
+    counts = all_counts(part.label_counts for part in evidence)
+    trial = previous.facts.trial if previous else None
     # Corrections can take away the frauds that a live ranker rests on.
     corrected = trial is not None and bool(counts.keys() & trial.label_counts.keys())
     now = max(part.time for part in evidence)
@@ -65,23 +66,22 @@ def learn(
         return Learned(live, trial, [])
     if live is not None and not due:
         return Learned(Ranker.calibrated(live.booster, lessons.ordinary), trial, [])
-    ranker, reason = _try_ranker(lessons, live is not None, seed)
+    verdict, ranker = _try_ranker(lessons, live is not None, seed), None
+    if verdict.passed:
+        ranker = Ranker.calibrated(lessons.teach(lessons.examples, seed), lessons.ordinary)
     frauds = int(np.count_nonzero(lessons.examples.notes["fraud"]))
-    event = _EVENTS[live is not None, ranker is not None]
-    notice = Notice(event, {"reason": reason, "frauds": frauds})
-    return Learned(ranker, _next_trial(evidence, trial, reason), [notice])
+    event = _EVENTS[live is not None, verdict.passed]
+    notice = Notice(event, {"reason": verdict.reason, "frauds": frauds})
+    return Learned(ranker, _next_trial(evidence, trial, verdict), [notice])
 
 
-def _try_ranker(lessons: Lessons, is_live: bool, seed: int) -> tuple[Ranker | None, str]:
+def _try_ranker(lessons: Lessons, is_live: bool, seed: int) -> Verdict:
     if np.count_nonzero(lessons.examples.notes["fraud"]) < LEAST_FRAUDS:
-        return None, "too few confirmed frauds"
+        return Verdict(False, "too few confirmed frauds")
     try:
-        passed, reason = examine(lessons, is_live, seed)
+        return examine(lessons, is_live, seed)
     except SetupError as missing_library:  # The forest can go on without it.
-        return None, str(missing_library)
-    if not passed:
-        return None, reason
-    return Ranker.calibrated(lessons.teach(lessons.examples, seed), lessons.ordinary), reason
+        return Verdict(False, str(missing_library))
 
 
 _EVENTS = {
@@ -92,15 +92,12 @@ _EVENTS = {
 }
 
 
-def _label_counts(evidence: Sequence[Evidence]) -> LabelCounts:
-    return {key: counts for part in evidence for key, counts in part.label_counts.items()}
-
-
-def _next_trial(evidence: Sequence[Evidence], last: Trial | None, verdict: str) -> Trial:
+def _next_trial(evidence: Sequence[Evidence], last: Trial | None, verdict: Verdict) -> Trial:
     # Another worker's saved evidence may be older than what the last trial saw of it.
     before = last.label_counts if last else {}
-    counts = {key: max(now, before.get(key, now)) for key, now in _label_counts(evidence).items()}
-    return Trial(max(part.time for part in evidence), counts, verdict)
+    seen = all_counts(part.label_counts for part in evidence)
+    counts = {key: max(now, before.get(key, now)) for key, now in seen.items()}
+    return Trial(max(part.time for part in evidence), counts, verdict.reason, verdict.random_labels)
 
 
 def _lessons(evidence: Sequence[Evidence], sample: Rows) -> Lessons:

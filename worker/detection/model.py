@@ -30,6 +30,8 @@ class Trial(msgspec.Struct, frozen=True):
     label_counts: dict[int, tuple[int, int]]
     """Frauds and all labels joined by then, for each partition's lineage."""
     verdict: str
+    random_labels: bool = False
+    """They told nothing, so dropping their frauds would only thin the top of the sample."""
 
 
 class Facts(msgspec.Struct, frozen=True):

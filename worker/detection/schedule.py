@@ -5,6 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from worker.detection import guard
+from worker.detection.evidence import all_counts
 from worker.detection.learning import trial_due
 from worker.detection.model import Model
 from worker.detection.partition import PartitionState
@@ -86,7 +87,7 @@ class Schedule:
             self.until_review = min(self.until_review, _LONGEST_REVIEW)
 
     def review_labels(self, states: Collection[PartitionState], model: Model | None) -> None:
-        counts = {key: counts for state in states for key, counts in state.label_counts.items()}
+        counts = all_counts(state.label_counts for state in states)
         if model is not None and counts:
             self.due |= trial_due(counts, model.facts.trial, max(state.time for state in states))
 

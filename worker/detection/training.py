@@ -7,7 +7,6 @@ import numpy as np
 
 from worker.detection import guard
 from worker.detection.evidence import Evidence
-from worker.detection.gate import NO_BETTER_THAN_CHANCE
 from worker.detection.isolation import Isolation
 from worker.detection.learning import learn
 from worker.detection.model import Facts, Model, iso_time, recipe
@@ -41,10 +40,10 @@ def train(
     changed_at, notices = _last_change(evidence, previous)
     since = changed_at - SLICES_A_DAY
     held = guard.held_slices([part.window for part in evidence], since)
-    # Dropping frauds that were confirmed at random would only thin the top of the sample.
     trial = previous.facts.trial if previous else None
-    trusts_labels = trial is None or trial.verdict != NO_BETTER_THAN_CHANCE
-    sample = draw(evidence, since, held, settings, trusts_labels)
+    sample = draw(
+        evidence, since, held, settings, trusts_labels=not (trial and trial.random_labels)
+    )
     if len(sample) < LEAST_ROWS:
         return Training(None, [_too_few(len(sample))])
     events = sum(int(part.window.tally["events"].sum()) for part in evidence)
