@@ -75,7 +75,8 @@ class Refits:
             status.redis_up = True
             log.info("redis_available")
         status.refits += serving.trained
-        if serving.model and (serving.model is not status.model or serving.pinned != status.pinned):
+        was = status.model and status.model.name, status.pinned
+        if serving.model and (serving.model.name, serving.pinned) != was:
             self._detector.use(serving.model)
             fields = {"pinned": serving.pinned, "trained_here": serving.trained}
             log.info("model_serving", model=serving.model.name, **fields)

@@ -1,0 +1,82 @@
+import json
+import threading
+from types import SimpleNamespace
+
+import pytest
+from confluent_kafka import Message
+
+from tests.stream.rig import anonymous
+from tests.stream.traffic import traffic, trained_model
+from worker.events.cards import CardNames
+from worker.events.decoder import Decoder
+from worker.settings.input import InputSettings
+from worker.stream.intake import Intake
+from worker.stream.status import Status
+from worker.stream.transactions import Outcome, Transactions
+
+
+def polled(*places):
+    """Each record's amount is its offset."""
+    return [
+        Message(partition=p, offset=n, value=json.dumps({"time": 1, "amount": n}).encode())
+        for p, n in places
+    ]
+
+
+@pytest.fixture
+def active():
+    return {0: object(), 1: object()}
+
+
+@pytest.fixture
+def amounts(active):
+    settings = InputSettings()
+    decoder = Decoder(settings, CardNames(settings, may_number=False))
+    intake = Intake(decoder, SimpleNamespace(active=active), Status(), lambda: False)
+    return lambda messages, keep_back: [
+        intake.decoded(records).events.amount.tolist()
+        for records in intake.batches(messages, keep_back=keep_back)
+    ]
+
+
+def test_a_batch_that_is_kept_back_comes_out_before_the_next(amounts):
+    assert amounts(polled((0, 1), (0, 2)), keep_back=True) == []
+    assert amounts(polled((0, 3)), keep_back=True) == [[1, 2]]
+    assert amounts(polled((0, 4)), keep_back=False) == [[3], [4]]
+    assert amounts([], keep_back=False) == []
+
+
+def test_records_polled_before_their_partition_was_restored_are_dropped(amounts, active):
+    amounts(polled((0, 1)), keep_back=True)
+    amounts(polled((0, 2), (1, 90), (2, 70)), keep_back=True)
+    active.update({1: object(), 2: object()})
+    assert amounts(polled((1, 5), (2, 6)), keep_back=False) == [[2], [5, 6]]
+
+
+@pytest.mark.parametrize("outcome", [Outcome.ABORTED, Outcome.IN_DOUBT])
+def test_failed_commits_under_a_backlog_neither_lose_nor_repeat_an_alert(
+    make_rig, monkeypatch, outcome
+):
+    rig = make_rig(3)
+    rig.pin(trained_model())
+    rig.send(traffic(30_000))
+    commit, batches, calls, ahead = Transactions.commit, Intake.batches, [], threading.Event()
+
+    def watched(self, messages, *, keep_back):
+        (ahead.set if keep_back else ahead.clear)()
+        return batches(self, messages, keep_back=keep_back)
+
+    def faulty(self, *arguments):
+        calls.append(ahead.is_set())
+        return outcome if calls[-1] and sum(calls) in (2, 5, 9) else commit(self, *arguments)
+
+    with monkeypatch.context() as patch:
+        for module in ("records", "worker"):
+            patch.setattr(f"worker.stream.{module}.BATCH_SIZE", 500)
+        patch.setattr("worker.stream.outbox.Outbox.is_due", lambda *_, **__: True)
+        patch.setattr(Intake, "batches", watched)
+        patch.setattr(Transactions, "commit", faulty)
+        counts = rig.run()
+    assert rig.processes[0].status.aborts == 3
+    assert counts["records"] == counts["scored"] == 30_000
+    assert anonymous(rig.alerts()) == rig.expected_alerts()
