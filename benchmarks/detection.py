@@ -104,7 +104,9 @@ def card_precision(week: pl.DataFrame, top: int = 100) -> float:
     return len(caught) / (7 * top)
 
 
-def summary(name: str, run: Run, span: Callable[[pl.DataFrame], pl.DataFrame]) -> list[str]:
+def summary(
+    name: str, run: Run, span: Callable[[pl.DataFrame], pl.DataFrame] = lambda whole: whole
+) -> list[str]:
     start = time.process_time()
     runs = [span(run.scores(seed)) for seed in SEEDS]
     each = [precision(scores) for scores in runs]
@@ -120,14 +122,13 @@ def summary(name: str, run: Run, span: Callable[[pl.DataFrame], pl.DataFrame]) -
 
 
 def summaries(ulb: Path, handbook: Path, sparkov: Path) -> Iterator[list[str]]:
-    whole = pl.DataFrame.clone
-    yield summary("ULB, no labels", Run(ulb), whole)
+    yield summary("ULB, no labels", Run(ulb))
     yield summary("Sparkov, no labels, less the first quarter", Run(sparkov), after_first_quarter)
     yield summary("Handbook, no labels, less the first quarter", Run(handbook), after_first_quarter)
     yield summary("The same on 12 partitions", Run(handbook, partitions=12), after_first_quarter)
-    yield summary("ULB, verdicts after 30 minutes", Run(ulb, VERDICTS), whole)
-    yield summary("The same with 10% of them wrong", Run(ulb, VERDICTS, 0.1), whole)
-    yield summary("The same with random verdicts", Run(ulb, VERDICTS, 0.5), whole)
+    yield summary("ULB, verdicts after 30 minutes", Run(ulb, VERDICTS))
+    yield summary("The same with 10% of them wrong", Run(ulb, VERDICTS, 0.1))
+    yield summary("The same with random verdicts", Run(ulb, VERDICTS, 0.5))
     yield summary("Sparkov, verdicts and chargebacks, year 2", Run(sparkov, BOTH), second_year)
 
 

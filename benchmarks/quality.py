@@ -1,8 +1,6 @@
 """How well other detectors rank the anomalies of ULB and of the Isolation Forest paper's sets.
 
-Each detector has its library's defaults, is fitted without labels, and ranks the rows that it was
-fitted on. HalfSpaceTrees is a stream learner: it scores each row, in order, before learning it.
-PyOD gets standardised inputs and HalfSpaceTrees inputs from 0 to 1, scaled on the whole set.
+docs/detectors.md gives the method.
 """
 
 import time
@@ -31,6 +29,9 @@ from worker import IsolationForest
 from worker.arrays import Floats, Ints
 
 Scorer = Callable[[Floats, int], Floats]
+FOREST_SEEDS = 5
+SAMPLE_ROWS = 20_000
+"""For detectors that would take too long on more."""
 
 
 @dataclass
@@ -62,18 +63,18 @@ def half_space_trees(rows: Floats, seed: int) -> Floats:
     return np.array(scores)
 
 
-OURS = Detector("ours", forest(IsolationForest), seeds=5)
+OURS = Detector("ours", forest(IsolationForest), seeds=FOREST_SEEDS)
 PEERS = [
-    Detector("scikit-learn forest", forest(ensemble.IsolationForest), seeds=5),
+    Detector("scikit-learn forest", forest(ensemble.IsolationForest), seeds=FOREST_SEEDS),
     Detector("River HalfSpaceTrees", half_space_trees),
     Detector("PyOD PCA", pyod(PCA, seeded=True)),
     Detector("PyOD HBOS", pyod(HBOS)),
-    Detector("PyOD MCD", pyod(MCD, seeded=True), max_rows=20_000),
-    Detector("PyOD OCSVM", pyod(OCSVM), max_rows=20_000),
-    Detector("PyOD LOF", pyod(LOF), max_rows=20_000),
-    Detector("PyOD kNN", pyod(KNN), max_rows=20_000),
-    Detector("PyOD FastABOD", pyod(ABOD), max_rows=20_000),
-    Detector("PyOD feature bagging", pyod(FeatureBagging, seeded=True), max_rows=20_000),
+    Detector("PyOD MCD", pyod(MCD, seeded=True), max_rows=SAMPLE_ROWS),
+    Detector("PyOD OCSVM", pyod(OCSVM), max_rows=SAMPLE_ROWS),
+    Detector("PyOD LOF", pyod(LOF), max_rows=SAMPLE_ROWS),
+    Detector("PyOD kNN", pyod(KNN), max_rows=SAMPLE_ROWS),
+    Detector("PyOD FastABOD", pyod(ABOD), max_rows=SAMPLE_ROWS),
+    Detector("PyOD feature bagging", pyod(FeatureBagging, seeded=True), max_rows=SAMPLE_ROWS),
 ]
 
 
@@ -131,7 +132,8 @@ def report(folder: Path, name: str) -> None:
 def main() -> None:
     folder = data_parser(__doc__).parse_args().data
     warnings.simplefilter("ignore")  # MCD warns of every singular covariance.
-    print("Bold marks a peer that beats ours on the same rows. Forests are means of 5 seeds.")
+    print("Bold marks a peer that beats ours on the same rows.", end=" ")
+    print(f"Forests are means of {FOREST_SEEDS} seeds.")
     with threadpool_limits(1):
         for detector in (OURS, *PEERS):  # Compile outside the timings.
             detector.score(np.random.default_rng(0).normal(size=(300, 4)), 0)

@@ -27,16 +27,16 @@ RUNS = [(2_000_000, 20_000, 12), (4_000_000, 2_000_000, 4)]
 """Events, cards and partitions: a full window of few cards, and a short one of many."""
 
 
-def predicted_mb(cards, merchants, partitions, workers=1):
-    """For one worker, and for Redis."""
+def predicted_mb(cards: int, merchants: int, partitions: int) -> tuple[float, float]:
+    """For a lone worker, and for Redis."""
     ledgers = sum(max(bound, 8192 * partitions) for bound in (200_000, 100_000, 20_000))
     sample = 276 * 450_000
     state = 336 * cards + 168 * merchants * partitions + 276 * ledgers + sample
-    worker = 400e6 + 2 * sample + 1.2 * state / workers + 3 * state / partitions
-    return worker / 1e6, (2 * state + state / partitions * workers + 1.5 * sample) / 1e6
+    worker = 400e6 + 2 * sample + 1.2 * state + 3 * state / partitions
+    return worker / 1e6, (2 * state + state / partitions + 1.5 * sample) / 1e6
 
 
-def measure(kafka, events, cards, partitions):
+def measure(kafka: KafkaServer, events: int, cards: int, partitions: int) -> list[str]:
     seen = pl.concat(chunk.frame["card", "merchant"] for chunk in simulate(events, cards))
     cards_seen, merchants = seen["card"].n_unique(), seen["merchant"].n_unique()
     logs, often = Path(tempfile.mkdtemp()), {"redis.snapshot_every": "5s"}
@@ -52,11 +52,15 @@ def measure(kafka, events, cards, partitions):
     return [f"{figure:,.0f}" for figure in figures]
 
 
-def _saved(worker):
+def _saved(worker: Contender) -> list[int]:
     offsets = {line["partition"]: line["next_offset"] for line in worker.events("partition_saved")}
     return [offsets[number] for number in sorted(offsets)]
 
 
+def main() -> None:
+    with KafkaServer(quick_start=False) as kafka:
+        print_table("Sizing", HEADER, (measure(kafka, *run) for run in RUNS))
+
+
 if __name__ == "__main__":
-    with KafkaServer(quick_start=False) as broker:
-        print_table("Sizing", HEADER, (measure(broker, *run) for run in RUNS))
+    main()

@@ -1,4 +1,4 @@
-"""Clocks, data sets and Markdown tables for the forest's benchmarks."""
+"""Clocks, data sets and Markdown tables for the benchmarks."""
 
 import argparse
 import time
@@ -32,7 +32,7 @@ def data_parser(description: str | None) -> argparse.ArgumentParser:
         nargs="?",
         type=Path,
         default=Path("../shared/data"),
-        help="the folder with ulb.parquet and paper/*.parquet",
+        help="the folder of the data sets",
     )
     return parser
 
