@@ -48,7 +48,7 @@ class Calibration(NamedTuple):
 
     def risk(self, scores: Floats, *, heavy_tail: bool = False) -> Floats:
         """A heavy tail is exponential for one unit of risk, and a power law from there on."""
-        return risk_of(self, scores, heavy_tail)
+        return risk_of(self, scores, np.bool_(heavy_tail))
 
     def following(self, recent: Floats) -> Self:
         """Shifted to fit the sample's latest scores, since traffic drifts and profiles mature."""
@@ -67,7 +67,7 @@ class Calibration(NamedTuple):
 
 
 @short_kernel
-def risk_of(calibration: Calibration, scores: Floats, heavy_tail: bool) -> Floats:
+def risk_of(calibration: Calibration, scores: Floats, heavy_tail: np.bool_) -> Floats:
     knots, risks = calibration.scores, calibration.risks
     tail = calibration.tail_scale * math.log(10)
     result = np.empty(len(scores))

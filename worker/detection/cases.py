@@ -86,7 +86,7 @@ def _attack_id(entity: np.uint64, time: float) -> np.uint64:
 
 @short_kernel
 def _keys(entities: Keys, role: int) -> Keys:
-    return paired(entities, np.zeros_like(entities), role)
+    return paired(entities, np.zeros_like(entities), np.uint64(role))
 
 
 @short_kernel
@@ -99,7 +99,7 @@ def _file(
     gap_s: float,
 ) -> tuple[Keys, Ints]:
     cases = table.records
-    slots = [claim(table, _keys(entities[role], role), now) for role in range(len(entities))]
+    slots = [claim(table.directory, _keys(keys, role), now) for role, keys in enumerate(entities)]
     ids, earlier = np.empty(len(notes), np.uint64), np.zeros(len(notes), np.int64)
     for i in range(len(notes)):
         note, owner = notes[i], _under_attack(derived[i])

@@ -7,15 +7,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from worker.arrays import Arrays, Bools, Floats, Floats32, Ints, Records
+from worker.arrays import Arrays, Bools, Floats, Floats32
 from worker.compiled import kernel, short_kernel
 from worker.detection.calibration import Calibration, risk_of
 from worker.detection.features import FEATURES, F, Use
 from worker.detection.plain import nest, unnest
 from worker.detection.profiles.memory import lift
 from worker.detection.reservoir import SLICES_A_DAY
-from worker.detection.rows import Rows, gather
-from worker.detection.scaling import Scaling, apply_scales
+from worker.detection.rows import Rows
+from worker.detection.scaling import Reader, Scaling, scaled
 from worker.forest.grow import expected_path, grow
 from worker.forest.plan import Plan
 from worker.forest.scoring import sum_leaves
@@ -23,19 +23,14 @@ from worker.forest.trees import Trees
 from worker.settings.detection import ForestSettings
 
 _BUILT_IN = tuple(feature.name for feature in FEATURES if feature.use in (Use.FOREST, Use.WATCHED))
-_NEW_CARD_SPENDS = 1.5
 _SCORE_TAIL = 0.02
 _RISK_TAIL = 1 / math.log(10)
-_BLOCK = 512
-"""Rows that stay in the processor's cache from one step of scoring to the next."""
 
 
 class Scorer(NamedTuple):
     """An `Isolation` as kernels take it, for rows with certain columns."""
 
-    positions: Ints
-    scales: Records
-    inputs: int
+    reader: Reader
     plan: Plan
     usual_path: float
     """Summed over the trees."""
@@ -56,8 +51,8 @@ class Isolation:
     def fit(cls, sample: Rows, settings: ForestSettings, seed: int) -> Self:
         """`sample` is in random order. Trees grow on its head, and all of it calibrates."""
         names = (*_built_in(sample), *sorted(sample.given_names[1:]))
-        scaling = Scaling.fit(sample.matrix(names), names)
-        inputs, added = scaling.apply(_values(sample, scaling))
+        scaling = Scaling.fit(sample, names)
+        inputs, added = scaling.apply(sample)
         pool = inputs[: settings.pool]
         size = min(settings.sample_size, len(pool))
         # Splits are uniform on an asinh scale, where one huge value doesn't use them all up.
@@ -74,9 +69,9 @@ class Isolation:
         return score(self.scorer(rows), rows.derived, rows.given)
 
     def scorer(self, rows: Rows) -> Scorer:
-        scaling = self.scaling
-        forest = self.trees.plan, self._usual_path, self.forest_risk
-        return Scorer(rows.positions(scaling.names), scaling.scales, scaling.inputs, *forest)
+        return Scorer(
+            self.scaling.reader(rows), self.trees.plan, self._usual_path, self.forest_risk
+        )
 
     @cached_property
     def _usual_path(self) -> float:
@@ -91,12 +86,11 @@ class Isolation:
 
         The forest's part is shared out by how far splits on each input shortened the paths.
         """
-        values = _values(rows, self.scaling)
-        inputs, added = self.scaling.apply(values)
+        inputs, added = self.scaling.apply(rows)
         forest_risk = self.forest_risk.risk(scores)
         shortened = np.maximum(-self.trees.contributions(inputs), 0)[:, : self.scaling.inputs]
         shares = shortened / np.maximum(shortened.sum(axis=1, keepdims=True), 1e-9)
-        owed = self.scaling.out_of_range(values)
+        owed = self.scaling.out_of_range(rows)
         owed[:, : self.scaling.inputs] += shares * forest_risk[:, None]
         memory = lift(forest_risk + added, _memory(rows))
         return (*self.scaling.names, "card_memory"), np.column_stack((owed, memory))
@@ -122,16 +116,11 @@ class Isolation:
 
 @kernel
 def score(scorer: Scorer, derived: Floats32, given: Floats) -> tuple[Floats, Floats]:
-    paths, added = np.zeros(len(given)), np.empty(len(given))
-    for start in range(0, len(given), _BLOCK):
-        block = slice(start, start + _BLOCK)
-        values = _read(derived[block], given[block], scorer.positions)
-        inputs, out_of_range = apply_scales(values, scorer.scales, scorer.inputs)
-        sum_leaves(inputs, scorer.plan, paths[block])
-        for row in range(len(inputs)):
-            added[start + row] = out_of_range[row]
+    inputs, added = scaled(scorer.reader, derived, given)
+    paths = np.zeros(len(inputs))
+    sum_leaves(inputs, scorer.plan, paths)
     scores = _anomaly_scores(paths, scorer.usual_path)
-    risk = risk_of(scorer.forest_risk, scores, False)
+    risk = risk_of(scorer.forest_risk, scores, np.bool_(False))
     for row in range(len(risk)):
         risk[row] += added[row]
     return scores, risk
@@ -149,24 +138,6 @@ def _built_in(sample: Rows) -> list[str]:
     """Less the category's amounts where merchants' are known, as they would count twice."""
     knows_merchants = np.isnan(sample.derived[:, F.merchant_deviation]).mean() < 0.5
     return [name for name in _BUILT_IN if not (knows_merchants and name == "category_deviation")]
-
-
-def _values(rows: Rows, scaling: Scaling) -> Floats:
-    return _read(rows.derived, rows.given, rows.positions(scaling.names))
-
-
-@kernel
-def _read(derived: Floats32, given: Floats, positions: Ints) -> Floats:
-    """A card without history is taken to spend somewhat more than most, not as it just did."""
-    values, multiples, deviations = gather(derived, given, positions), -1, -1
-    for column, position in enumerate(positions):
-        multiples = column if position == F.amount_vs_card else multiples
-        deviations = column if position == F.card_deviation else deviations
-    for row in range(len(values) if min(multiples, deviations) >= 0 else 0):
-        if np.isnan(values[row, multiples]):
-            multiple = np.maximum(derived[row, F.amount_vs_all], 1e-3) / _NEW_CARD_SPENDS
-            values[row, multiples], values[row, deviations] = multiple, np.log(multiple)
-    return values
 
 
 def _latest_days(sample: Rows) -> Bools:

@@ -38,6 +38,8 @@ class Ledger:
 
     def fill_latest(self, rows: Rows) -> None:
         """Write the rows of the ids that were last reserved."""
+        if len(rows) == self._count:  # Widening would use up the memory of every empty place.
+            self.rows = Rows.zeros(len(self.rows), rows.given_names)
         self.rows = self.rows.written(self._latest_places(len(rows)), rows)
 
     def add(self, rows: Rows) -> None:

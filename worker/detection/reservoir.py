@@ -66,6 +66,8 @@ class Reservoir:
         return rows
 
     def offer(self, rows: Rows, wanted: Bools, now: int) -> None:
+        if not self._prune_at:  # Widening it later would use up the memory of all its room.
+            self._buffer = self._buffer.with_given(rows.given_names)
         chosen = _hopeful(rows.notes, wanted, self._today, self._last_grade)
         if self._count + len(chosen) > (len(self._buffer) if self._is_lent else self._prune_at):
             self._prune(now, spare=len(chosen))

@@ -20,8 +20,11 @@ _FRESH_SHARE = 0.2
 """A refit is due when this share of the window is new since the last one."""
 _REVIEWS_A_REFIT = 4
 _LONGEST_REVIEW = 32_768
-_OVERDUE = 3
-"""In intervals. A young model that served longer would flag profiles merely for maturing."""
+_OVERDUE = 3, 8
+"""A fit is overdue after half a day's events, held to between so many intervals.
+
+A young model that served for days would flag profiles merely for maturing.
+"""
 _STALE_SLICES = 3 * SLICES_A_DAY
 _HURRIED_REFITS = 4
 
@@ -33,11 +36,12 @@ class Schedule:
         self._slice_s = slice_s
         self._fresh = 0
         self.interval = _LEAST_FRESH
+        self._patience = _OVERDUE[0] * _LEAST_FRESH
         self._hurried = 0
 
     @property
     def overdue(self) -> bool:
-        return self.due and self._fresh >= _OVERDUE * self.interval
+        return self.due and self._fresh >= self._patience
 
     @property
     def _review_gap(self) -> int:
@@ -73,6 +77,8 @@ class Schedule:
         # A model from a backtest isn't replaced by one fitted to the first few live events.
         events = max(own - self._fresh, facts.window_events * share)
         self.interval = max(int(_FRESH_SHARE * events), _LEAST_FRESH)
+        least, most = (intervals * self.interval for intervals in _OVERDUE)
+        self._patience = min(max(int(facts.events_per_day * share / 2), least), most)
         self.until_review = self._review_gap
         age_s = max(state.time for state in states) - facts.trained_through
         self.due |= (
@@ -83,7 +89,7 @@ class Schedule:
         )
         if self.due:
             # A live worker may take its time over the fit. Nothing changes until it is overdue.
-            self.until_review = max(self.until_review, _OVERDUE * self.interval - self._fresh)
+            self.until_review = max(self.until_review, self._patience - self._fresh)
             self.until_review = min(self.until_review, _LONGEST_REVIEW)
 
     def review_labels(self, states: Collection[PartitionState], model: Model | None) -> None:

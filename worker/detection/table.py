@@ -20,17 +20,23 @@ def record(*fields: tuple[Any, ...]) -> np.dtype[np.void]:
     return np.dtype([("key", "u8"), ("touched", "f8"), *fields], align=True)
 
 
-class Opened(NamedTuple):
-    """A table as a kernel takes it, with room for the keys that it will `claim`."""
+class Directory(NamedTuple):
+    """What `claim` needs. It is the same for every kind of record, and so is compiled once."""
 
-    records: Records
     words: Keys
-    """The records again, as (records, words): the key comes first, then the time."""
+    """(records, words): the key comes first, then the time."""
     places: NDArray[np.int32]
     """By the hash of a key, its slot plus one."""
     filled: Ints
     """One number: how many records are in use."""
     idle_s: float
+
+
+class Opened(NamedTuple):
+    """A table as a kernel takes it, with room for the keys that it will `claim`."""
+
+    records: Records
+    directory: Directory
 
 
 class Table:
@@ -72,14 +78,15 @@ class Table:
         return _find(self._places, self._words, keys)
 
     def slots(self, keys: Keys, now: Floats) -> Ints:
-        return claim(self.opened(len(keys), now), keys, now)
+        return claim(self.opened(len(keys), now).directory, keys, now)
 
     def opened(self, incoming: int, now: Floats) -> Opened:
         """With room for `incoming` new keys, from the first of these times on."""
         is_full = len(self) + incoming > len(self.records) or len(self) > self._limit
         if incoming and (is_full or now[0] - self._swept_at > self._idle_s / _SWEEPS):
             self._make_room(incoming, now[0])
-        return Opened(self.records, self._words, self._places, self._filled, self._idle_s)
+        directory = Directory(self._words, self._places, self._filled, self._idle_s)
+        return Opened(self.records, directory)
 
     def _make_room(self, incoming: int, now: float) -> None:
         self._swept_at = now
@@ -95,20 +102,20 @@ class Table:
 
 
 @short_kernel
-def paired(keys: Keys, others: Keys, role: int) -> Keys:
+def paired(keys: Keys, others: Keys, role: np.uint64) -> Keys:
     """One key for each pair, in a role that keeps apart a merchant and a BIN of the same text.
 
     It is 0, meaning absent, where the first of the pair is.
     """
     pairs = np.empty(len(keys), np.uint64)
     for i, key in enumerate(keys):
-        mixed = key * np.uint64(0x9E3779B97F4A7C15) ^ others[i] ^ np.uint64(role << 40)
+        mixed = key * np.uint64(0x9E3779B97F4A7C15) ^ others[i] ^ role << np.uint64(40)
         pairs[i] = mixed | np.uint64(1) if key else key
     return pairs
 
 
 @short_kernel
-def claim(table: Opened, keys: Keys, now: Floats) -> Ints:
+def claim(table: Directory, keys: Keys, now: Floats) -> Ints:
     """The slot of each key, made if need be. Key 0 gets ABSENT."""
     places, words, times = table.places, table.words, table.words.view(np.float64)
     slots = np.empty(len(keys), np.int64)

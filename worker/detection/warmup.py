@@ -24,7 +24,7 @@ class _NoText:
 def warm_up(settings: Settings) -> None:
     """Take made-up events through every step, on a detector that is then thrown away."""
     small = HistorySettings(recent_events=1000, flagged_events=1000)
-    settings = settings.model_copy(update={"alerts": AlertSettings(rate=0.5), "history": small})
+    settings = settings.model_copy(update={"alerts": AlertSettings(), "history": small})
     detector, batch = Detector(settings), _made_up(WARM_UP_EVENTS + 64)
     detector.adopt(0)
     detector.learn([Label(1, fraud=True, chargeback=True, known_at=0, card=1)])
@@ -33,6 +33,7 @@ def warm_up(settings: Settings) -> None:
     assert model is not None
     booster = Booster(rows.names, np.zeros(len(rows.names)), model.isolation.trees)
     detector.use(replace(model, ranker=Ranker.calibrated(booster, rows)))
+    detector.threshold = 0.0
     build_alerts(detector.assess(batch.take(slice(WARM_UP_EVENTS, None))), settings, "")
 
 

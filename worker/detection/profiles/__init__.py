@@ -9,12 +9,12 @@ from worker.compiled import inlined, kernel, short_kernel
 from worker.detection.features import FEATURES, NAMES, F, Use
 from worker.detection.profiles.amounts import USUAL, borrow_usuals, observe_amounts
 from worker.detection.profiles.card import CARD
-from worker.detection.profiles.columns import Columns
+from worker.detection.profiles.columns import Columns, GroupSlots
 from worker.detection.profiles.crowds import CROWD, observe_crowds
 from worker.detection.profiles.habits import observe_habits, observe_travel
 from worker.detection.profiles.pace import observe_pace
 from worker.detection.rows import Rows, given_names
-from worker.detection.table import Opened, Table, claim, paired
+from worker.detection.table import Directory, Opened, Table, claim, paired
 from worker.detection.units import DAY, HOUR
 from worker.events.batch import EventBatch
 
@@ -81,15 +81,15 @@ def observe(work: Observation) -> Ints:
     _describe(events, work.notes, derived, work.given)
     now, anywhere = events.now, np.zeros_like(events.card)
     cards, groups = work.card_amounts, work.group_amounts
-    slots = claim(cards, paired(events.card, events.currency, 0), now)
-    group_slots = _claim_groups(groups, events.merchant, events.category, events.currency, now)
+    slots = claim(cards.directory, paired(events.card, events.currency, np.uint64(0)), now)
+    group_slots = _claim_groups(groups.directory, events, events.category, events.currency)
     borrow_usuals(groups.records, group_slots[0], events.currency, work.currencies)
     observe_amounts(cards.records, groups.records, slots, group_slots, events, derived)
-    slots = claim(work.cards, events.card, now)
+    slots = claim(work.cards.directory, events.card, now)
     observe_pace(work.cards.records, slots, events, derived)
     observe_habits(work.cards.records, slots, events, derived)
     observe_travel(work.cards.records, slots, events, derived)
-    group_slots = _claim_groups(work.crowds, events.merchant, events.bin, anywhere, now)
+    group_slots = _claim_groups(work.crowds.directory, events, events.bin, anywhere)
     observe_crowds(work.crowds.records, group_slots, events, derived)
     _blank_for_bare_dates(events.time, derived)
     return slots
@@ -128,12 +128,10 @@ def _blank_for_bare_dates(times: Floats, derived: Floats32) -> None:
 
 
 @short_kernel
-def _claim_groups(
-    table: Opened, first: Keys, second: Keys, scopes: Keys, now: Floats
-) -> tuple[Ints, Ints, Ints]:
-    """The slots for everyone, and for two groups that each event belongs to."""
+def _claim_groups(table: Directory, events: Columns, groups: Keys, scopes: Keys) -> GroupSlots:
+    """Within each event's scope: the slots for everyone, for its merchant and for its group."""
     return (
-        claim(table, paired(np.full_like(first, _EVERYONE), scopes, 1), now),
-        claim(table, paired(first, scopes, 2), now),
-        claim(table, paired(second, scopes, 3), now),
+        claim(table, paired(np.full_like(groups, _EVERYONE), scopes, np.uint64(1)), events.now),
+        claim(table, paired(events.merchant, scopes, np.uint64(2)), events.now),
+        claim(table, paired(groups, scopes, np.uint64(3)), events.now),
     )

@@ -12,7 +12,7 @@ from worker.arrays import Floats32, Ints, Keys, Records
 from worker.compiled import inlined, kernel
 from worker.detection.features import F
 from worker.detection.prefetch import look_ahead
-from worker.detection.profiles.columns import Columns
+from worker.detection.profiles.columns import Columns, GroupSlots
 from worker.detection.rows import Rows, rounded
 from worker.detection.table import ABSENT, record
 from worker.detection.units import MONTH
@@ -125,7 +125,7 @@ def observe_amounts(
     cards: Records,
     groups: Records,
     card_slots: Ints,
-    group_slots: tuple[Ints, Ints, Ints],
+    group_slots: GroupSlots,
     events: Columns,
     derived: Floats32,
 ) -> None:

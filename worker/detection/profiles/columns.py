@@ -3,8 +3,11 @@
 from operator import attrgetter
 from typing import NamedTuple, Self
 
-from worker.arrays import Bools, Floats, Keys
+from worker.arrays import Bools, Floats, Ints, Keys
 from worker.events.batch import EventBatch
+
+GroupSlots = tuple[Ints, Ints, Ints]
+"""For each event: the slots of all traffic, of its merchant, and of its category or BIN."""
 
 
 class Columns(NamedTuple):

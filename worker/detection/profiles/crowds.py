@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from worker.arrays import Floats, Floats32, Ints, Records
+from worker.arrays import Floats, Floats32, Records
 from worker.compiled import inlined, kernel
 from worker.detection.features import F
 from worker.detection.prefetch import look_ahead
-from worker.detection.profiles.columns import Columns
+from worker.detection.profiles.columns import Columns, GroupSlots
 from worker.detection.profiles.surprise import surprise
 from worker.detection.rows import rounded
 from worker.detection.table import ABSENT, record
@@ -102,9 +102,7 @@ def _count(crowd: Any, everyone: Any, of_kind: tuple[bool, bool, bool], weight: 
 
 
 @kernel
-def observe_crowds(
-    crowds: Records, slots: tuple[Ints, Ints, Ints], events: Columns, derived: Floats32
-) -> None:
+def observe_crowds(crowds: Records, slots: GroupSlots, events: Columns, derived: Floats32) -> None:
     """Count each event but a refund or a late one. Follows `observe_pace`.
 
     `slots` are the whole partition's, the merchant's and the BIN's.
