@@ -15,6 +15,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Settings reach kernels as arguments, so they are no part of the compiled code.
 _OUR_IMPORT = re.compile(r"^from (worker(?!\.settings)[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
+_jit = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
+
 
 def kernel(function: F) -> F:
     """Compile on first use and keep the result on disk. The kernel runs without the GIL."""
@@ -27,15 +29,19 @@ def short_kernel(function: F) -> F:
 
 
 def inlined(function: F) -> F:
-    """Compile a step of a kernel into its caller, which saves counting references to arrays."""
-    return cast(F, numba.njit(inline="always", error_model="numpy")(function))
+    """Compile a step of a kernel into its callers. It can't allocate, and Python can't call it.
+
+    Without numba's runtime it counts no references to its arrays, which takes atomic instructions
+    and can be most of a loop's time.
+    """
+    return cast(F, _jit(function, forceinline=True, no_cpython_wrapper=True, _nrt=False))
 
 
 def _compiled(function: F, *, nogil: bool) -> F:
     # numba notices a change only in the kernel's own file, though it compiles in code and
     # constants from others. It names the cached file after the function.
     function.__qualname__ += f"_{_fingerprint(function.__module__)[:8]}"
-    jit = partial(numba.njit, function, nogil=nogil, error_model="numpy", no_cfunc_wrapper=True)
+    jit = partial(_jit, function, nogil=nogil)
     try:
         return cast(F, jit(cache=True))
     except RuntimeError:  # No folder is writable, so each start compiles anew.

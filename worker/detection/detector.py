@@ -179,4 +179,7 @@ class Detector:
 
 @short_kernel
 def _is_constant(values: Ints) -> bool:
-    return bool(values.min() == values.max())
+    differs = False
+    for value in values:
+        differs |= value != values[0]
+    return not differs

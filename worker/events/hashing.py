@@ -6,7 +6,7 @@ Snapshots hold its results, so it can never change. An integer hashes as its dig
 import numpy as np
 
 from worker.arrays import Ints, Keys
-from worker.compiled import inlined, short_kernel
+from worker.compiled import inlined, kernel
 from worker.events.limits import MAX_TEXT_BYTES
 from worker.events.packing import ABSENT, INTEGER, PACKED, SIZE_BITS, SIZE_MASK, TEXT, Bytes
 
@@ -65,7 +65,7 @@ def _write(number: int, page: Bytes, end: int) -> int:
     return end - (number < 0)
 
 
-@short_kernel
+@kernel
 def scrutiny(data: Bytes, start: int, end: int) -> int:
     """How much of a look a span needs. For a span of digits alone, this is Luhn's check."""
     run = longest = total = 0
@@ -82,12 +82,12 @@ def scrutiny(data: Bytes, start: int, end: int) -> int:
     return LONG_NUMBER if longest == end - start and total % 10 else SUSPECT
 
 
-@short_kernel
+@kernel
 def hash_text(data: Bytes) -> np.uint64:
     return _hash(data, 0, len(data))[0]
 
 
-@short_kernel
+@kernel
 def hash_cells(kind: Bytes, value: Ints, data: Bytes) -> tuple[Keys, Bytes]:
     """Each cell's key, 0 if it is absent or blank, and how much of a look it needs.
 
@@ -119,7 +119,7 @@ def hash_cells(kind: Bytes, value: Ints, data: Bytes) -> tuple[Keys, Bytes]:
     return keys, looks
 
 
-@short_kernel
+@kernel
 def hash_places(origin: Ints, offset: Ints, index: Ints) -> Keys:
     """The key of "{origin}-{offset}", with "-{index}" after it unless that is 0."""
     keys = np.zeros(len(offset), np.uint64)
@@ -132,7 +132,7 @@ def hash_places(origin: Ints, offset: Ints, index: Ints) -> Keys:
     return keys
 
 
-@short_kernel
+@kernel
 def distinct(keys: Keys) -> tuple[Ints, Ints]:
     """Number keys by first appearance: each row's number, and each number's first row."""
     size = 2

@@ -3,7 +3,7 @@
 import numpy as np
 
 from worker.arrays import Bools, Floats, Ints
-from worker.compiled import short_kernel
+from worker.compiled import inlined, kernel
 from worker.events.packing import ABSENT, INSTANT, SIZE_BITS, SIZE_MASK, TEXT, WALL_TIME, Bytes
 
 _DASH, _COLON, _DOT, _PLUS, _SPACE, _T, _Z = b"-:.+ TZ"
@@ -11,14 +11,14 @@ _DAYS_BEFORE = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 _DAYS_TO_EPOCH = 719162
 
 
-@short_kernel
+@inlined
 def _pair(data: Bytes, at: int) -> int:
     """Two digits as a number, or a number too large for any field."""
     tens, ones = np.uint8(data[np.uint64(at)] - 48), np.uint8(data[np.uint64(at + 1)] - 48)
     return np.int64(tens) * 10 + np.int64(ones) if max(tens, ones) < 10 else 10**5  # type: ignore[return-value]
 
 
-@short_kernel
+@inlined
 def _clock(data: Bytes, at: int) -> tuple[int, bool]:
     """Seconds since 1970 on the clock that reads YYYY-MM-DD hh:mm:ss, and whether it does."""
     year, month = 100 * _pair(data, at) + _pair(data, at + 2), _pair(data, at + 5)
@@ -37,7 +37,7 @@ def _clock(data: Bytes, at: int) -> tuple[int, bool]:
     return ((days * 24 + hour) * 60 + minute) * 60 + second, valid
 
 
-@short_kernel
+@inlined
 def _parse(data: Bytes, start: int, end: int) -> tuple[int, int]:
     """Microseconds, and the kind of cell that they make: still text if it was not understood."""
     seconds, valid = _clock(data, start)
@@ -59,7 +59,7 @@ def _parse(data: Bytes, start: int, end: int) -> tuple[int, int]:
     return micros, (INSTANT if left else WALL_TIME) if valid else TEXT
 
 
-@short_kernel
+@kernel
 def read_stamps(kind: Bytes, value: Ints, data: Bytes, iso: bool) -> tuple[Floats, Bools, Ints]:
     """Seconds or NaN, which of them name no zone, and the rows that were not understood."""
     seconds, wall = np.empty(len(kind)), np.zeros(len(kind), np.bool_)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from worker.arrays import Floats, Ints
-from worker.compiled import short_kernel
+from worker.compiled import kernel
 from worker.events.cards import card_number_in
 from worker.events.cells import Cells
 from worker.events.outcomes import Sieve, Unusable
@@ -22,7 +22,7 @@ _SHORTEST_CARD_NUMBER = 1e12
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{2,63}={1,2}")
 
 
-@short_kernel
+@kernel
 def plain_numbers(kind: Bytes, value: Ints, limit: float, booleans: bool) -> tuple[Floats, Ints]:
     """Numeric cells as doubles and absent ones as NaN, and the rows that are not done with.
 

@@ -82,7 +82,7 @@ def _head(data: Bytes, at: int) -> tuple[int, int, int]:
     return _TAGS[tag, 0], _big_endian(data, at + 1, _TAGS[tag, 2], width), at + 1 + width
 
 
-@kernel
+@inlined
 def _end_of(data: Bytes, at: int) -> int:
     pending = 1
     while pending:

@@ -9,7 +9,7 @@ moves the rows that hold its source place and exceed its threshold, and nothing 
 import numpy as np
 
 from worker.arrays import Floats
-from worker.compiled import inlined, kernel
+from worker.compiled import kernel
 from worker.forest.lanes import LANES, at_root, moved, unpack
 from worker.forest.plan import Indexes, Plan, Reals
 
@@ -41,7 +41,7 @@ def sweep_block(block: Reals, plan: Plan, places: Indexes, out: Floats) -> None:
         out[row] += landing[root + places[row]]
 
 
-@inlined
+@kernel
 def _columns(block: Reals) -> Reals:
     room = np.empty((block.shape[1] + 1) * LANES, block.dtype)
     # A vector load that straddles two cache lines costs double.

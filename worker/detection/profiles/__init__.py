@@ -100,7 +100,7 @@ def _time_of_day(time: float) -> float:
     return float(time - np.floor(time / DAY) * DAY)
 
 
-@short_kernel
+@inlined
 def _describe(events: Columns, notes: Records, derived: Floats32, given: Floats) -> None:
     """Fill in what needs no history, and make the other features NaN."""
     notes.view(np.uint8)[:] = 0
@@ -118,7 +118,7 @@ def _describe(events: Columns, notes: Records, derived: Floats32, given: Floats)
         derived[i, F.remote] = events.remote[i] if events.channel[i] else np.nan
 
 
-@short_kernel
+@inlined
 def _blank_for_bare_dates(times: Floats, derived: Floats32) -> None:
     """Midnight after midnight is dates without times, which say nothing of minutes or hours."""
     for i, time in enumerate(times):

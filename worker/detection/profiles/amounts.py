@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from worker.arrays import Floats32, Ints, Keys, Records
-from worker.compiled import inlined, kernel
+from worker.compiled import inlined
 from worker.detection.features import F
 from worker.detection.prefetch import look_ahead
 from worker.detection.profiles.columns import Columns, GroupSlots
@@ -42,7 +42,7 @@ def usual_by_currency(sample: Rows) -> Records:
     return usuals
 
 
-@kernel
+@inlined
 def borrow_usuals(groups: Records, slots: Ints, currencies: Keys, usuals: Records) -> None:
     """Start each currency that is new here from the deployment's usual."""
     for i, currency in enumerate(currencies):
@@ -120,7 +120,7 @@ def _learn(usual: Any, log_amount: float, now: float) -> None:
     usual["log_variance"] = (1 - share) * (usual["log_variance"] + share * step * step)
 
 
-@kernel
+@inlined
 def observe_amounts(
     cards: Records,
     groups: Records,

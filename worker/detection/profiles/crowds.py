@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from worker.arrays import Floats, Floats32, Records
-from worker.compiled import inlined, kernel
+from worker.compiled import inlined
 from worker.detection.features import F
 from worker.detection.prefetch import look_ahead
 from worker.detection.profiles.columns import Columns, GroupSlots
@@ -101,7 +101,7 @@ def _count(crowd: Any, everyone: Any, of_kind: tuple[bool, bool, bool], weight: 
     return rounded(worst[0]), rounded(worst[1]), rounded(worst[2])
 
 
-@kernel
+@inlined
 def observe_crowds(crowds: Records, slots: GroupSlots, events: Columns, derived: Floats32) -> None:
     """Count each event but a refund or a late one. Follows `observe_pace`.
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from worker.arrays import Floats32, Ints, Records
-from worker.compiled import inlined, kernel
+from worker.compiled import inlined
 from worker.detection.clock import LEAP_S
 from worker.detection.features import F
 from worker.detection.prefetch import look_ahead
@@ -78,7 +78,7 @@ def _travel(card: Any, lat: float, lon: float, time: float, late: bool) -> float
     return speed
 
 
-@kernel
+@inlined
 def observe_habits(cards: Records, slots: Ints, events: Columns, derived: Floats32) -> None:
     """Compare each event but a refund with its card's habits. Follows `observe_pace`."""
     merchants, categories, countries = events.merchant, events.category, events.country
@@ -102,7 +102,7 @@ def observe_habits(cards: Records, slots: Ints, events: Columns, derived: Floats
             row[F.new_merchant] = is_new if has_history else np.nan
 
 
-@kernel
+@inlined
 def observe_travel(cards: Records, slots: Ints, events: Columns, derived: Floats32) -> None:
     """The speed between a card's card-present events. Follows `observe_pace`."""
     lat, lon = events.lat, events.lon

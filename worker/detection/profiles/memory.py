@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from worker.arrays import Floats, Floats32, Ints, Records
-from worker.compiled import short_kernel
+from worker.compiled import inlined, short_kernel
 from worker.detection.features import F
 from worker.detection.rows import rounded
 from worker.detection.table import ABSENT
@@ -21,7 +21,7 @@ _FULL_LIFT_RISK = 3.6
 _SPAN_S = 3 * DAY
 
 
-@short_kernel
+@inlined
 def remember(cards: Records, slots: Ints, event_risk: Floats, derived: Floats32) -> None:
     """Describe each card's memory before its event, then add the event's risk to it."""
     for i, risk in enumerate(event_risk):

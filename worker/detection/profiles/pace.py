@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from worker.arrays import Floats32, Ints, Records
-from worker.compiled import inlined, kernel
+from worker.compiled import inlined
 from worker.detection.clock import LEAP_S
 from worker.detection.features import F
 from worker.detection.prefetch import look_ahead
@@ -105,7 +105,7 @@ def _describe(card: Any, row: Floats32) -> None:
         row[F.card_week_spend] = rounded(card["spend_week"] / (card["spend_month"] * week + 1))
 
 
-@kernel
+@inlined
 def observe_pace(cards: Records, slots: Ints, events: Columns, derived: Floats32) -> None:
     """Count each event on its card, and describe the card with it. Follows `observe_amounts`.
 

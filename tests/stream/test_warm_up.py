@@ -1,0 +1,44 @@
+import json
+import subprocess
+import sys
+
+SCRIPT = """
+import gc, json, numpy as np
+from numba.core.dispatcher import Dispatcher
+from tests.stream.traffic import traffic
+from worker.detection import alerts, detector, labels, training, warmup
+from worker.events import cards, decoder
+from worker.settings import Settings
+
+def compiled():
+    kernels = (it for it in gc.get_objects() if type(it).__base__ is Dispatcher)
+    return {f"{it.__name__}{kinds}" for it in kernels for kinds in it.signatures}
+
+settings = Settings(alerts={"rate": 0.05})
+decoder.warm_up()
+warmup.warm_up(settings)
+before, raised = compiled(), 0
+values = [value for _, value in traffic(30_000)]
+reader = decoder.Decoder(settings.input, cards.CardNames(settings.input, may_number=False))
+offsets = np.arange(len(values))
+live = detector.Detector(settings, 2)
+live.adopt(0), live.adopt(1)
+for piece in live.pieces(reader.decode(values, offsets % 2, offsets, ()).events):
+    judged = live.assess(piece)
+    raised += len(alerts.build_alerts(judged, settings, ""))
+    live.learn([labels.Label(int(key), False, False, 0) for key in piece.id[judged.flagged][:1]])
+    if live.refit_due():
+        live.use(training.train([live.evidence(0), live.evidence(1)], live.model, settings).model)
+live.adopt(0, detector.PartitionState.from_arrays(live.snapshot(0), settings, 2))
+print(json.dumps([len(before), raised, sorted(compiled() - before)]))
+"""
+
+
+def test_warming_up_leaves_no_kernel_to_compile_while_in_the_group():
+    """In a process of its own, where no other test has used a kernel."""
+    done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    warmed, alerts, late = json.loads(done.stdout)
+    assert warmed > 20
+    assert alerts > 100
+    assert late == []
