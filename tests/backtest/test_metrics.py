@@ -14,9 +14,9 @@ def measure(folder, **columns):
     usual = {"risk": 1, "clock": columns.get("time", 0)}
     usual |= dict.fromkeys(("label", "amount", "unaided_risk"), np.nan)
     count = len(next(iter(columns.values())))
-    journal = Journal(folder)
+    journal = Journal(folder, feedback=False)
     journal.append({name: np.full(count, (usual | columns).get(name, 0)) for name in COLUMNS})
-    return Measurement(journal, RunIn(), k=1, feedback=False, dated=True).figures()
+    return Measurement(journal, RunIn(), k=1, dated=True).figures()
 
 
 def scored(result, first_row=0):

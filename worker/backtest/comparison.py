@@ -1,11 +1,12 @@
 """The detector beside its baselines: the same events, and the same number of alerts."""
 
 from collections.abc import Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
 
-from worker.arrays import Arrays, Floats
+from worker.arrays import Arrays, Bools, Floats, Keys
 from worker.backtest.daily import DailyChecks, whole_days
 from worker.backtest.ranking import Ranking
 
@@ -56,8 +57,16 @@ class Comparison:
         self._checks = {name: DailyChecks(k) for name in (*columns, "random")}
         self._frauds = frauds
         self._events = 0
-        for day in whole_days(judged):
-            self._add(day, columns)
+        with ThreadPoolExecutor(len(self._checks), "measuring") as threads:
+            adding: list[Future[None]] = []
+            for day in whole_days(judged):
+                fraud, cards = day["label"] == 1, day["card_key"]
+                self._events += len(fraud)
+                _finish(adding)
+                adding = [threads.submit(self._checks["random"].add_random_day, fraud, cards)]
+                for name, column in columns.items():
+                    adding.append(threads.submit(self._add, name, day[column], fraud, cards))
+            _finish(adding)
 
     def figures(self, name: str, alerts: int) -> Figures:
         """How the score does when its top `alerts` events are flagged."""
@@ -86,14 +95,15 @@ class Comparison:
             "card_precision_at_k": checks.card_precision(),
         }
 
-    def _add(self, day: Arrays, columns: Mapping[str, str]) -> None:
-        fraud, cards = day["label"] == 1, day["card_key"]
-        self._events += len(fraud)
-        self._checks["random"].add_random_day(fraud, cards)
-        for name, column in columns.items():
-            scores = _scores(day[column])
-            self.rankings[name].add(scores)
-            self._checks[name].add_day(scores, fraud, cards)
+    def _add(self, name: str, values: Floats, fraud: Bools, cards: Keys) -> None:
+        scores = _scores(values)
+        self.rankings[name].add(scores)
+        self._checks[name].add_day(scores, fraud, cards)
+
+
+def _finish(jobs: list[Future[None]]) -> None:
+    for job in jobs:
+        job.result()
 
 
 def _scores(values: Floats) -> Floats:

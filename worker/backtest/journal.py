@@ -13,14 +13,13 @@ from numpy.typing import NDArray
 from worker.arrays import Arrays
 
 ON_DISK: dict[str, type] = {
-    **dict.fromkeys(("clock", "amount", "threshold"), np.float64),
-    **dict.fromkeys(("risk", "unaided_risk", "plain_forest"), np.float64),
-    "label": np.float32,
+    **dict.fromkeys(("clock", "amount", "risk", "unaided_risk"), np.float64),
+    **dict.fromkeys(("label", "plain_forest"), np.float32),
     "card_key": np.uint64,
     "suppressed": np.bool_,
 }
 COLUMNS = ON_DISK | {
-    "time": np.float64,
+    **dict.fromkeys(("time", "threshold"), np.float64),
     **dict.fromkeys(("currency", "case"), np.uint64),
     **dict.fromkeys(("flagged", "opens_case"), np.bool_),
 }
@@ -35,13 +34,16 @@ class Journal:
     Every row has the columns `ON_DISK`, a file each. The few notable rows keep all `COLUMNS`.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, feedback: bool) -> None:
+        self.feedback = feedback
+        """Whether labels were fed back. Only then is `unaided_risk` kept for every row."""
         self.rows = 0
         self.scored = 0
         """The rows that have a risk. They follow those of the warm-up."""
         self.latest_time = -math.inf
         self.labels: Counter[str] = Counter()
-        self._paths = {name: folder / f"journal-{name}" for name in ON_DISK}
+        names = (name for name in ON_DISK if feedback or name != "unaided_risk")
+        self._paths = {name: folder / f"journal-{name}" for name in names}
         self._notable: list[pl.DataFrame] = []
         self.append({name: np.empty(0, dtype) for name, dtype in COLUMNS.items()})
 
@@ -51,7 +53,9 @@ class Journal:
             with path.open("ab") as file:
                 file.write(np.ascontiguousarray(columns[name]).data)
         label, unaided = columns["label"], columns["unaided_risk"] >= columns["threshold"]
-        at = np.flatnonzero(columns["flagged"] | unaided | (label == 1))
+        new_threshold = np.diff(columns["threshold"], prepend=-1.0) != 0
+        new_threshold &= ~np.isnan(columns["threshold"])
+        at = np.flatnonzero(columns["flagged"] | unaided | (label == 1) | new_threshold)
         notable = {name: column[at] for name, column in columns.items()}
         notable |= {"row": at + self.rows, "unaided_flag": unaided[at]}
         self._notable.append(pl.DataFrame(notable, nan_to_null=True))
@@ -72,7 +76,10 @@ class Journal:
         return picked and self.labels["unlabelled"] > 0
 
     def notable(self) -> pl.DataFrame:
-        """The frauds, the alerts, and what the label-free risk would have flagged. NaN is null."""
+        """The frauds, the alerts with or without feedback, and each threshold's first row.
+
+        There may be a few more. NaN is null.
+        """
         return pl.concat(self._notable, rechunk=True)
 
     def clock_at(self, row: int) -> float:

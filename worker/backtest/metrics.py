@@ -58,29 +58,30 @@ class Measurement:
     alone. Unless `dated`, there are no figures per day.
     """
 
-    def __init__(
-        self, journal: Journal, run_in: RunIn, *, k: int, feedback: bool, dated: bool
-    ) -> None:
+    def __init__(self, journal: Journal, run_in: RunIn, *, k: int, dated: bool) -> None:
         self._journal, self._k, self._dated = journal, k, dated
         start, warm_up = run_in.end(journal.clock_at, journal.rows), journal.rows - journal.scored
-        self._first_row = bisect_left(range(journal.rows), start, warm_up, key=journal.clock_at)
+        self.first_row = bisect_left(range(journal.rows), start, warm_up, key=journal.clock_at)
         self._totals = _Totals()
         for part in self.parts("clock", "label", "suppressed", "amount"):
             self._totals.add(part)
         self._days = self._totals.days if dated else 0.0
         label = pl.col("label").fill_null(0) if journal.blank_is_genuine else pl.col("label")
-        measured = journal.notable().filter(pl.col("row") >= self._first_row)
+        notable = journal.notable()
+        self.thresholds = notable.select("row", "threshold").drop_nulls()
+        """Each holds from its row of the journal on."""
+        measured = notable.filter(pl.col("row") >= self.first_row)
         self.notable = measured.with_columns(fraud=label == 1)
         """The journal's, with `fraud`, which is null where the truth is unknown."""
         self._alerts, self._frauds = self.notable.filter(flagged), self.notable.filter(fraud)
-        contenders = _CONTENDERS | ({"unaided": "unaided_risk"} if feedback else {})
+        contenders = _CONTENDERS | ({"unaided": "unaided_risk"} if journal.feedback else {})
         parts = self.parts("clock", "label", "card_key", *contenders.values())
         judged = (_where(part, ~np.isnan(part["label"])) for part in parts)
         self.comparison = Comparison(contenders, self._frauds, judged, k)
 
     def parts(self, *columns: str) -> Iterator[Arrays]:
         """The measured events, in replay order."""
-        for part in self._journal.parts(columns, self._first_row):
+        for part in self._journal.parts(columns, self.first_row):
             if self._journal.blank_is_genuine and "label" in part:
                 part["label"] = np.fmax(part["label"], 0)
             yield part

@@ -51,16 +51,15 @@ class Outcome:
     def _measure(self) -> tuple[Measurement, dict[str, Any]]:
         plan, journal, detector = self.plan, self.scribe.journal, self.replay.detector
         records, labels = self._records(), self._labels()
-        fed = plan.feedback.mode != "none"
         # Rows that have no time are given their number, as seconds since 1970.
         numbered = 0 <= journal.latest_time < records["read"]
         dated = self.settings.input.is_mapped("time") or not numbered
-        measurement = Measurement(journal, plan.run_in, k=plan.k, feedback=fed, dated=dated)
+        measurement = Measurement(journal, plan.run_in, k=plan.k, dated=dated)
         return measurement, {
             **measurement.figures(),
             "threshold": detector.threshold if detector.model else None,
             "rates": measurement.rates(detector.threshold) if detector.model else [],
-            "feedback": self._feedback(measurement) if fed else None,
+            "feedback": self._feedback(measurement) if journal.feedback else None,
             "alerts_written": self.scribe.alerts.count,
             "records": records,
             "labels": labels,

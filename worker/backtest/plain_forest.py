@@ -4,6 +4,7 @@ import numpy as np
 
 from worker.arrays import Floats, Floats32
 from worker.backtest.sample import RowSample, select
+from worker.compiled import kernel
 from worker.detection.units import HOUR
 from worker.events.batch import EventBatch
 from worker.forest.grow import grow
@@ -57,7 +58,15 @@ class PlainForest:
         self._next_fit += min(self._seen, _LONGEST_WAIT)
 
     def _inputs(self, rows: Floats, columns: tuple[str, ...]) -> Floats32:
-        # Centring moves no split, and keeps large values distinct in float32.
-        centred = select(rows, columns, self._columns) - self._usual
-        centred[np.isnan(centred)] = 0
-        return centred.astype(np.float32)
+        return _centred(select(rows, columns, self._columns), self._usual)
+
+
+@kernel
+def _centred(rows: Floats, usual: Floats) -> Floats32:
+    """With 0 for NaN. Centring moves no split, and keeps large values distinct in float32."""
+    centred = np.empty(rows.shape, np.float32)
+    for row in range(len(rows)):
+        for column in range(len(usual)):
+            value = rows[row, column] - usual[column]
+            centred[row, column] = 0 if np.isnan(value) else value
+    return centred

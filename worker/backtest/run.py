@@ -1,6 +1,6 @@
 """A whole backtest: read, replay, measure and write."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from worker.backtest.replay import Replay
 from worker.backtest.report import Findings
 from worker.backtest.scribe import Scribe
 from worker.backtest.sources import OutOfOrder
+from worker.backtest.threads import side_thread
 from worker.detection.model import Model
 from worker.settings import Settings
 
@@ -44,9 +45,9 @@ def _play(settings: Settings, plan: Plan, intake: Intake, *, sort: bool) -> Outc
     feedback, partitions = plan.feedback, plan.source.partition_count
     replay = Replay(settings, feedback, partition_count=partitions, pinned=plan.pinned)
     with (
-        closing(Scribe(intake.folder, settings)) as scribe,
+        closing(Scribe(intake.folder, settings, feedback=feedback.mode != "none")) as scribe,
         closing(plan.source.chunks(intake, sort=sort)) as chunks,
-        ThreadPoolExecutor(1, "scribe") as thread,
+        side_thread("scribe") as thread,
     ):
         writing: Future[None] = thread.submit(lambda: None)
         for chunk in map(plan.truth.label, chunks) if plan.truth else chunks:

@@ -19,8 +19,8 @@ _ASSESSED = ("risk", "unaided_risk", "anomaly_score", "flagged", "suppressed", "
 
 
 class Scribe:
-    def __init__(self, folder: Path, settings: Settings) -> None:
-        self.journal = Journal(folder)
+    def __init__(self, folder: Path, settings: Settings, *, feedback: bool) -> None:
+        self.journal = Journal(folder, feedback=feedback)
         self.alerts = AlertLog(folder / "alerts.jsonl", settings)
         self.surveyor = Surveyor()
         self._plain_forest = PlainForest(settings.seed)
@@ -32,8 +32,8 @@ class Scribe:
 
     def record(self, chunk: Chunk, steps: Sequence[Step]) -> None:
         """Add a chunk, given all its steps in order."""
+        self.alerts.record(steps)
         for step in steps:
-            self.alerts.record(step)
             self.surveyor.record(step)
         parts = [step.assessment for step in steps]
         kept = np.concatenate([part.kept for part in parts])

@@ -51,13 +51,17 @@ def over_time(measurement: Measurement, name: str) -> pl.DataFrame:
 
 def _levels(measurement: Measurement, length_s: float) -> pl.DataFrame:
     """The last threshold and the highest risk of each period, in each part that it spans."""
-    frames = []
-    for part in measurement.parts("clock", "threshold", "risk"):
-        starts = period_starts(part["clock"], length_s)
-        lasts = np.append(starts[1:] - 1, -1)
-        levels = {name: part[name][lasts] for name in ("clock", "threshold")}
-        frames.append(pl.DataFrame(levels | {"risk": np.maximum.reduceat(part["risk"], starts)}))
-    return pl.concat(frames)
+    frames, first_row = [], measurement.first_row
+    for part in measurement.parts("clock", "risk"):
+        clock = part["clock"]
+        starts = period_starts(clock, length_s)
+        lasts = np.append(starts[1:], len(clock)) - 1
+        highest = np.maximum.reduceat(part["risk"], starts)
+        frames.append(
+            pl.DataFrame({"row": first_row + lasts, "clock": clock[lasts], "risk": highest})
+        )
+        first_row += len(clock)
+    return pl.concat(frames).join_asof(measurement.thresholds, on="row")
 
 
 def by_risk(measurement: Measurement) -> Ints:

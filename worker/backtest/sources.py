@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from worker.backtest.chunk import Chunk
 from worker.backtest.intake import Intake, file_place, topic_place
 from worker.backtest.merging import merged, with_steady_clock
 from worker.backtest.ordering import DiskSort
+from worker.backtest.threads import one_ahead
 from worker.backtest.topic import TopicReader
 from worker.errors import SetupError
 from worker.events.cards import CardNames
@@ -26,8 +26,6 @@ from worker.kafka import require_topics
 from worker.settings import Settings
 
 CHUNK_ROWS = 2**16
-
-T = TypeVar("T")
 
 
 class OutOfOrder(Exception):
@@ -58,7 +56,7 @@ class FileSource:
         self._chunk_rows = chunk_rows
 
     def chunks(self, intake: Intake, *, sort: bool) -> Generator[Chunk, None, None]:
-        return _one_ahead(self._sorted(intake) if sort else self._as_they_stand(intake))
+        return one_ahead(self._sorted(intake) if sort else self._as_they_stand(intake))
 
     def _as_they_stand(self, intake: Intake) -> Iterator[Chunk]:
         reached = -math.inf
@@ -70,7 +68,7 @@ class FileSource:
 
     def _sorted(self, intake: Intake) -> Iterator[Chunk]:
         sort = DiskSort(intake.folder)
-        for chunk in _one_ahead(self._read(intake, "Sorting")):
+        for chunk in one_ahead(self._read(intake, "Sorting")):
             sort.add(chunk)
         done = 0
         for chunk in sort.chunks(self._chunk_rows):
@@ -106,7 +104,7 @@ class TopicSource:
         with TopicReader(self._settings, self._topic, count, self._span) as reader:
             partitions = [self._read(reader, at, decoder, intake) for at in range(count)]
             steady = list(map(with_steady_clock, partitions))
-            yield from _one_ahead(merged(steady, self._chunk_rows))
+            yield from one_ahead(merged(steady, self._chunk_rows))
 
     def _read(
         self, reader: TopicReader, partition: int, decoder: Decoder, intake: Intake
@@ -133,12 +131,3 @@ def _admit(decoded: Decoded, labels: Floats, span: Span, intake: Intake) -> Chun
         chunk = chunk.take(inside)
     intake.admit(chunk.events)
     return chunk
-
-
-def _one_ahead(items: Iterator[T]) -> Generator[T, None, None]:
-    """Fetch each item on another thread while the caller works on the one before."""
-    with ThreadPoolExecutor(1, "reader") as reader:
-        coming = reader.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = reader.submit(next, items, None)
-            yield item

@@ -1,7 +1,6 @@
 """The outputs that are tables: scores and rejected records."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -9,6 +8,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from worker.arrays import Arrays, Floats
+from worker.backtest.threads import side_thread
 from worker.events.batch import EventBatch
 
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
@@ -28,7 +28,7 @@ class ScoreFile:
         self._groups: SimpleQueue[pl.DataFrame | None] = SimpleQueue()
         # polars has no writer to add rows to. It pulls them, so it needs a thread to wait in.
         scores = register_io_source(self._pull, schema=_SCORES)
-        writer = ThreadPoolExecutor(1, "scores")
+        writer = side_thread("scores")
         self._writing = writer.submit(
             scores.sink_parquet, path, compression="snappy", row_group_size=_GROUP_ROWS
         )

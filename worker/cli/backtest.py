@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -131,6 +132,8 @@ def _tune_interpreter() -> None:
     atexit.register(gc.freeze)
     # After each kernel the detector waits this long for the threads that read and write.
     sys.setswitchinterval(0.0002)
+    # The detector sets the pace, so polars leaves it a core.
+    os.environ.setdefault("POLARS_MAX_THREADS", str(max((os.cpu_count() or 1) - 1, 1)))
 
 
 def _source(

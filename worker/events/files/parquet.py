@@ -8,7 +8,7 @@ import polars as pl
 
 from worker.errors import SetupError
 
-_SLICE_CELLS = 2**21
+_SLICE_CELLS = 2**22
 
 
 class ParquetFile:
