@@ -5,6 +5,7 @@ lacks the fields for it, or the entity has no history yet.
 import math
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 _CONTEXT = math.inf
@@ -24,7 +25,7 @@ class Use(Enum):
 
 @dataclass(frozen=True)
 class Feature:
-    """`reason` is a format string. It may use any feature's name, the words that `reasons._Words`
+    """`reason` is a format string. It may use any feature's name, the words that `reasons._word`
     knows, and `yes_or_no` in any two words.
     """
 
@@ -47,7 +48,7 @@ class Feature:
     about: str = ""
     """Of features that are about the same thing, an alert gives only one as a reason."""
 
-    @property
+    @cached_property
     def subject(self) -> str:
         return self.about or self.name
 

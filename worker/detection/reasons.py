@@ -1,7 +1,8 @@
 """Why an event was flagged, in words, from the model's own attribution for it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from string import Formatter
 from typing import Any
 
 import msgspec
@@ -18,6 +19,8 @@ _NOTABLE_MULTIPLE = 1.5
 _LEAST_PART = 0.08
 """Of the first reason's weight. A feature with less is not worth an analyst's time."""
 _CANDIDATES = 8
+
+_Features = Mapping[str, float]
 
 
 class Reason(msgspec.Struct, gc=False):
@@ -43,7 +46,7 @@ def leading_features(model: Model, rows: Rows, judgement: Judgement) -> list[lis
 
 
 def in_words(
-    names: list[str], features: Mapping[str, float], currency: str | None, model: Model
+    names: list[str], features: _Features, currency: str | None, model: Model
 ) -> list[Reason]:
     """Reasons from the first of these features that are notable, no two about the same thing."""
     by_subject: dict[str, str] = {}
@@ -64,15 +67,15 @@ def in_words(
     ]
 
 
-def _is_notable(feature: Feature, features: Mapping[str, float]) -> bool:
+def _is_notable(feature: Feature, features: _Features) -> bool:
     if feature.basis.startswith("amount_vs"):
         return not 1 / _NOTABLE_MULTIPLE < features[feature.basis] < _NOTABLE_MULTIPLE
     return features[feature.name] >= feature.notable
 
 
-def _sentence(name: str, features: Mapping[str, float], currency: str | None, model: Model) -> str:
+def _sentence(name: str, features: _Features, currency: str | None, model: Model) -> str:
     if name in BY_NAME:
-        return BY_NAME[name].reason.format_map(_Words(BY_NAME[name], features, currency))
+        return _TELLERS[name](features, currency)
     usual = model.isolation.scaling.centres.get(name)
     against = "" if usual is None else f", against a usual {_number(usual)}"
     return f"{name} is {_number(features[name])}{against}"
@@ -93,7 +96,11 @@ def _number(value: float) -> str:
 def _multiple(multiple: float) -> str:
     if multiple < 0.95:
         return f"only {multiple:.0%} of" if multiple >= 0.01 else "under 1% of"
-    return f"{multiple:,.{0 if multiple >= 10 else 1}f} times"
+    return f"{multiple:,.0f} times" if multiple >= 10 else f"{multiple:.1f} times"
+
+
+def _count(usual: float) -> str:
+    return f"{usual:,.0f}" if usual >= 10 else f"{max(usual, 0.01):.2g}"
 
 
 def _duration(seconds: float) -> str:
@@ -103,30 +110,29 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
-class _Words:
-    """What a feature's reason may name. Only what it does name is worked out."""
+def _teller(feature: Feature) -> Callable[[_Features, str | None], str]:
+    """The feature's reason, read once. Only the words that it names are ever worked out."""
+    parts = list(Formatter().parse(feature.reason))
+    words = [_word(word, feature.name, feature.basis) for _, word, _, _ in parts if word]
+    fill = "".join(text + (f"{{:{spec}}}" if word else "") for text, word, spec, _ in parts).format
+    return lambda features, currency: fill(*[word(features, currency) for word in words])
 
-    def __init__(
-        self, feature: Feature, features: Mapping[str, float], currency: str | None
-    ) -> None:
-        self._feature, self._features, self._currency = feature, features, currency
 
-    def __getitem__(self, word: str) -> Any:
-        value = self._features[self._feature.name]
-        match word:
-            case "value":
-                return value
-            case "money":
-                return f"{self._features['amount']:,.2f} {self._currency or ''}".rstrip()
-            case "multiple":
-                return _multiple(self._features[self._feature.basis])
-            case "usual_amount":
-                return self._features["amount"] / (self._features[self._feature.basis] or math.inf)
-            case "usual_count":
-                usual = self._features[self._feature.basis]
-                return f"{usual:,.0f}" if usual >= 10 else f"{max(usual, 0.01):.2g}"
-            case "duration":
-                return _duration(value)
-            case "one_in":
-                return math.exp(value)
-        return word.split("_or_")[value == 0] if "_or_" in word else self._features[word]
+def _word(word: str, name: str, basis: str) -> Callable[[_Features, str | None], Any]:
+    """What a word in the reason of the feature `name` stands for."""
+    if "_or_" in word:
+        choices = word.split("_or_")
+        return lambda it, _: choices[it[name] == 0]
+    known: dict[str, Callable[[_Features, str | None], Any]] = {
+        "value": lambda it, _: it[name],
+        "money": lambda it, currency: f"{it['amount']:,.2f} {currency or ''}".rstrip(),
+        "multiple": lambda it, _: _multiple(it[basis]),
+        "usual_amount": lambda it, _: it["amount"] / (it[basis] or math.inf),
+        "usual_count": lambda it, _: _count(it[basis]),
+        "duration": lambda it, _: _duration(it[name]),
+        "one_in": lambda it, _: math.exp(it[name]),
+    }
+    return known.get(word, lambda it, _: it[word])
+
+
+_TELLERS = {name: _teller(feature) for name, feature in BY_NAME.items()}

@@ -110,7 +110,7 @@ class Cells:
         start, buffer = value >> SIZE_BITS, self.buffer
         spans = zip(start.tolist(), (start + (value & SIZE_MASK)).tolist(), strict=True)
         if kind == TEXT:
-            return [buffer[start:end].decode(errors="replace") for start, end in spans]
+            return [buffer[start:end].decode("utf-8", "replace") for start, end in spans]
         return [_unpacked(buffer[start:end]) for start, end in spans]
 
 
