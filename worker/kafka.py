@@ -76,8 +76,8 @@ def consumer_config(settings: Settings, **extra: Any) -> dict[str, Any]:
         "auto.offset.reset": "earliest",
         # This also caps one fetch, and so the memory that a backlog takes.
         "queued.max.messages.kbytes": 8192,
-        # Four batches. A queued record takes several hundred bytes beyond its own.
-        "queued.min.messages": 32768,
+        # Two batches. A queued record takes several hundred bytes beyond its own.
+        "queued.min.messages": 16384,
         # The default of a second leaves a fast reader idle most of the time.
         "fetch.queue.backoff.ms": 5,
         # A partition that becomes fetchable waits for the fetch in flight.

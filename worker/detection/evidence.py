@@ -51,10 +51,11 @@ class Evidence:
         return cutoff(notes["priority"][in_window(slices, self.now) & from_that_day], self.size)
 
     def to_arrays(self) -> Arrays:
-        kept = needed(self.reservoir.notes, self.now, self.size)
+        kept = np.flatnonzero(needed(self.reservoir.notes, self.now, self.size))
         return {
             **nest(
-                reservoir=self.reservoir.take(kept).to_arrays(), examples=self.examples.to_arrays()
+                reservoir=self.reservoir.copied(kept).to_arrays(),
+                examples=self.examples.to_arrays(),
             ),
             "fraud": self.fraud[kept],
             "tally": self.tally,

@@ -51,7 +51,7 @@ class Ledger:
         return self.rows.take(self._latest_places(len(self)))
 
     def to_arrays(self) -> Arrays:
-        return self.oldest_first().to_arrays()
+        return self.rows.copied(self._latest_places(len(self))).to_arrays()
 
     def _latest_places(self, count: int) -> Ints:
         first = (self._count - count) % len(self.rows)

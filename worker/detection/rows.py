@@ -10,6 +10,7 @@ import numpy as np
 from worker.arrays import Arrays, Bools, Floats, Floats32, Ints, Records
 from worker.compiled import inlined, kernel
 from worker.detection.features import BY_NAME, NAMES
+from worker.detection.room import room
 
 NOTE = np.dtype(
     [
@@ -52,8 +53,11 @@ class Rows:
 
     @classmethod
     def zeros(cls, count: int = 0, given_names: tuple[str, ...] = ("amount",)) -> Self:
-        derived = np.zeros((count, len(NAMES)), np.float32)
-        return cls(np.zeros(count, NOTE), derived, np.zeros((count, len(given_names))), given_names)
+        derived, given = (
+            room((count, len(NAMES)), np.float32),
+            room((count, len(given_names)), float),
+        )
+        return cls(room((count,), NOTE), derived, given, given_names)
 
     @classmethod
     def blank(cls, count: int, given_names: tuple[str, ...]) -> Self:
@@ -99,6 +103,12 @@ class Rows:
         parts = self.notes.take(at), self.derived.take(at, 0), self.given.take(at, 0)
         return type(self)(*parts, self.given_names)
 
+    def copied(self, chosen: Ints) -> Self:
+        """As `take`, for a large copy whose memory should go back to the system afterwards."""
+        return self.zeros(len(chosen), self.given_names).written(
+            np.arange(len(chosen)), self, chosen
+        )
+
     def with_given(self, names: tuple[str, ...]) -> Self:
         if names == self.given_names:
             return self
@@ -136,7 +146,8 @@ MAX_GIVEN = 1024
 def joined(parts: Sequence[Rows]) -> Rows:
     if len(parts) == 1:
         return parts[0]
-    rows, start = Rows.zeros(sum(map(len, parts))), 0
+    names = _union(("amount",), tuple(name for part in parts for name in part.given_names))
+    rows, start = Rows.blank(sum(map(len, parts)), names), 0
     for part in parts:
         rows = rows.written(np.arange(start, start + len(part)), part)
         start += len(part)

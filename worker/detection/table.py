@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from worker.arrays import Floats, Ints, Keys, Records
 from worker.compiled import inlined, kernel, short_kernel
 from worker.detection.prefetch import look_ahead
+from worker.detection.room import room
 
 ABSENT = -1
 _KEPT_WHEN_FULL = 0.9
@@ -61,12 +62,14 @@ class Table:
 
     def copy(self) -> Records:
         # Copying words is several times quicker than copying records field by field.
-        return self._words[: len(self)].copy().view(self.records.dtype).ravel()
+        words = room((len(self), self._words.shape[1]), np.uint64)
+        words[:] = self._words[: len(self)]
+        return words.view(self.records.dtype).ravel()
 
     def load(self, records: Records, spare: int = 0) -> None:
-        """Replace the contents. Spare room costs no memory until it is written to."""
+        """Replace the contents."""
         count = len(records)
-        self.records = np.zeros(max(2 * count, count + spare, 256), records.dtype)
+        self.records = room((max(2 * count, count + spare, 256),), records.dtype)
         self._words = self.records.view(np.uint64).reshape(len(self.records), -1)
         self._words[:count] = records.view(np.uint64).reshape(-1, self._words.shape[1])
         self._places = np.zeros(1 << (3 * len(self.records) // 2).bit_length(), np.int32)
