@@ -97,7 +97,7 @@ def _has_ranker(rig: Rig) -> bool:
 
 
 def flood(bench: Bench) -> Iterator[Row]:
-    with bench.usual_rig(4, {"alerts.rate": 0.2}) as rig:
+    with bench.usual_rig(1, {"alerts.rate": 0.2}) as rig:
         yield share_row("A flood, with `alerts.rate` at 0.2", bench.drain(rig), bench.usual, 0.25)
 
 
