@@ -29,13 +29,17 @@ def active():
 
 
 @pytest.fixture
-def amounts(active):
+def intake(active):
     settings = InputSettings()
     decoder = Decoder(settings, CardNames(settings, may_number=False))
-    intake = Intake(decoder, SimpleNamespace(active=active), Status(), lambda: False)
+    return Intake(decoder, SimpleNamespace(active=active), Status(), lambda: False)
+
+
+@pytest.fixture
+def amounts(intake):
     return lambda messages, keep_back: [
         intake.decoded(records).events.amount.tolist()
-        for records in intake.batches(messages, keep_back=keep_back)
+        for records, _ in intake.batches(messages, [], keep_back=keep_back)
     ]
 
 
@@ -53,6 +57,14 @@ def test_records_polled_before_their_partition_was_restored_are_dropped(amounts,
     assert amounts(polled((1, 5), (2, 6)), keep_back=False) == [[2], [5, 6]]
 
 
+def test_the_end_of_a_partition_waits_with_its_records_and_is_dropped_with_them(intake, active):
+    ends = polled((0, 2), (1, 91))
+    assert not list(intake.batches(polled((0, 1), (1, 90)), ends, keep_back=True))
+    active[1] = object()
+    ((records, errors),) = intake.batches([], [], keep_back=False)
+    assert (records.offset.tolist(), errors) == ([1], ends[:1])
+
+
 @pytest.mark.parametrize("outcome", [Outcome.ABORTED, Outcome.IN_DOUBT])
 def test_failed_commits_under_a_backlog_neither_lose_nor_repeat_an_alert(
     make_rig, monkeypatch, outcome
@@ -62,9 +74,9 @@ def test_failed_commits_under_a_backlog_neither_lose_nor_repeat_an_alert(
     rig.send(traffic(30_000))
     commit, batches, calls, ahead = Transactions.commit, Intake.batches, [], threading.Event()
 
-    def watched(self, messages, *, keep_back):
+    def watched(self, *polled, keep_back):
         (ahead.set if keep_back else ahead.clear)()
-        return batches(self, messages, keep_back=keep_back)
+        return batches(self, *polled, keep_back=keep_back)
 
     def faulty(self, *arguments):
         calls.append(ahead.is_set())

@@ -18,6 +18,7 @@ from worker.stream.status import Status
 @dataclass
 class _Polled:
     records: Records
+    errors: list[Any]
     owners: dict[int, Holding]
     """The partitions as they were held at the poll."""
     decoding: Future[Decoded] | None = None
@@ -39,13 +40,24 @@ class Intake:
     def has_batch(self) -> bool:
         return bool(self._polled)
 
-    def batches(self, messages: list[Any], *, keep_back: bool) -> Iterator[Records]:
-        """The batch that was kept back last time, then these messages unless they are kept back."""
-        if messages:
-            self._polled.append(_Polled(Records.of(messages), dict(self._holdings.active)))
+    def batches(
+        self, messages: list[Any], errors: list[Any], *, keep_back: bool
+    ) -> Iterator[tuple[Records, list[Any]]]:
+        """The poll that was kept back last time, then this one unless it is kept back.
+
+        A partition that was restored since a poll is left out of it, as it has gone back to an
+        earlier offset.
+        """
+        active = self._holdings.active
+        if messages or errors:
+            self._polled.append(_Polled(Records.of(messages), errors, dict(active)))
         while len(self._polled) > keep_back:
-            if records := self._still_ours(self._polled[0]):
-                yield records
+            polled = self._polled[0]
+            records, errors = polled.records, polled.errors
+            if restored := [n for n, held in active.items() if polled.owners.get(n) is not held]:
+                records = records.where(~np.isin(records.partition, restored))
+                errors = [error for error in errors if error.partition() not in restored]
+            yield records, errors
             self._polled.popleft()
 
     def decoded(self, records: Records) -> Decoded:
@@ -58,16 +70,9 @@ class Intake:
             decoded = self._decode(records)
         # No sooner, so that parsing, which needs the GIL, meets the detector's long kernel.
         for polled in later:
-            if not polled.decoding:
+            if polled.records and not polled.decoding:
                 self._last_job = polled.decoding = self._pool.submit(self._decode, polled.records)
         return decoded
-
-    def _still_ours(self, polled: _Polled) -> Records:
-        """Less partitions restored since the poll, which go on from an earlier offset."""
-        active = self._holdings.active
-        if restored := [n for n, held in active.items() if polled.owners.get(n) is not held]:
-            return polled.records.where(~np.isin(polled.records.partition, restored))
-        return polled.records
 
     def _decode(self, records: Records) -> Decoded:
         with self._status.timing("decode"):

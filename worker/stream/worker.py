@@ -118,11 +118,12 @@ class Worker:
         with self._status.timing("poll"):
             messages, errors = poll(self._consumer, self._wait_s())
         caught_up = len(messages) + len(errors) < BATCH_SIZE
-        for records in self._intake.batches(messages, keep_back=not (caught_up or errors)):
-            self._scoring.handle(records, self._outbox)
+        for records, its_errors in self._intake.batches(messages, errors, keep_back=not caught_up):
+            if records:
+                self._scoring.handle(records, self._outbox)
             if self._scoring.halt:
                 return
-        self._heed(errors)
+            self._heed(its_errors)
         if self._outbox.is_due(caught_up=caught_up, commit_s=self._commit_s):
             self._checkpoint()
         self._tend()
