@@ -23,8 +23,11 @@ FOREST_SHARE = 0.1
 """Of the alert budget, kept from a ranker so that fraud which no label describes is raised."""
 
 
-class Trial(msgspec.Struct, frozen=True):
-    """The last time that a ranker was tried, whatever came of it."""
+class Trial(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The last time that a ranker was tried, whatever came of it.
+
+    Defaults are not stored, or a new field would change the names of stored models.
+    """
 
     time: float
     label_counts: dict[int, tuple[int, int]]

@@ -35,6 +35,7 @@ def warm_up(settings: Settings) -> None:
     detector.use(replace(model, ranker=Ranker.calibrated(booster, rows)))
     detector.threshold = 0.0
     build_alerts(detector.assess(batch.take(slice(WARM_UP_EVENTS, None))), settings, "")
+    detector.learn([Label(int(batch.id[-1]), fraud=False, chargeback=False, known_at=0)])
 
 
 def _made_up(count: int) -> EventBatch:
