@@ -41,13 +41,16 @@ def make_plan(
     walk = (roots, feature, threshold, np.empty_like(left), np.empty_like(value), height)
     most = len(left) // 2
     splits, split_threshold = np.empty((most, 3), np.uint32), np.empty(most, threshold.dtype)
-    plan = Plan(*walk, np.zeros_like(roots), splits, split_threshold, np.iinfo(np.int64).max)
+    plan = Plan(*walk, np.zeros_like(roots), splits, split_threshold, sweep_from=0)
     _fill(plan, left, value, np.empty_like(left))
-    if size.max(initial=0) > MAX_NODES:
-        return plan
+    count = int(plan.first_splits[-1])
     # Sweeping one split takes about as long as one step of a walk for each byte of a value.
-    steps = int(plan.first_splits[-1]) * (threshold.itemsize + 1)
-    return plan._replace(sweep_from=1 + steps // max(1, len(size) * height))
+    sweep_from = 1 + count * (threshold.itemsize + 1) // max(1, len(size) * height)
+    if size.max(initial=0) > MAX_NODES:
+        sweep_from = np.iinfo(np.int64).max
+    return plan._replace(
+        splits=splits[:count], split_threshold=split_threshold[:count], sweep_from=sweep_from
+    )
 
 
 @kernel
