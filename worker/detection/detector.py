@@ -88,7 +88,8 @@ class Detector:
         start = 0
         while start < len(batch):
             slack = 0 if punctual or self.model is None else self._schedule.interval
-            stop = start + min(max(self._schedule.until_review, slack), LARGEST_PIECE)
+            stop = start + max(self._schedule.until_review, slack)
+            stop = start + _fitting(batch.partition[start:stop])
             yield batch.take(slice(start, stop)) if start or stop < len(batch) else batch
             start = stop
 
@@ -175,6 +176,17 @@ class Detector:
         for surge in sorted(surges - self._announced):
             self._notices.append(Notice("surge", {"since": iso_time(surge * self._slice_s)}))
         self._announced = surges
+
+
+@short_kernel
+def _fitting(partitions: Ints) -> int:
+    """How many of these events, from the first on, give no partition more than it takes at once."""
+    counts = np.zeros(partitions.max() + 1, np.int64)
+    for row, partition in enumerate(partitions):
+        counts[partition] += 1
+        if counts[partition] > LARGEST_PIECE:
+            return row
+    return len(partitions)
 
 
 @short_kernel

@@ -21,7 +21,7 @@ from worker.detection.table import ABSENT
 from worker.settings import Settings
 
 LARGEST_PIECE = 8192
-"""No more events than this are assessed at once, and a ledger has room for at least as many."""
+"""No more of its events than this are assessed at once, and a ledger has room for at least as many."""
 _EXAMPLES = 20_000
 
 

@@ -34,7 +34,8 @@ def warm_up(settings: Settings) -> None:
     booster = Booster(rows.names, np.zeros(len(rows.names)), model.isolation.trees)
     detector.use(replace(model, ranker=Ranker.calibrated(booster, rows)))
     detector.threshold = 0.0
-    build_alerts(detector.assess(batch.take(slice(WARM_UP_EVENTS, None))), settings, "")
+    for piece in detector.pieces(batch.take(slice(WARM_UP_EVENTS, None))):
+        build_alerts(detector.assess(piece), settings, "")
     detector.learn([Label(int(batch.id[-1]), fraud=False, chargeback=False, known_at=0)])
 
 
