@@ -21,7 +21,7 @@ from worker.detection.table import ABSENT
 from worker.settings import Settings
 
 LARGEST_PIECE = 8192
-"""No more of its events than this are assessed at once, and a ledger has room for at least as many."""
+"""The most events that a partition takes at once. A ledger has room for at least as many."""
 _EXAMPLES = 20_000
 
 
