@@ -2,6 +2,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from redis import WatchError
+from redis.client import Pipeline
 
 from tests.store.test_codec import in_format
 from worker.errors import SetupError
@@ -105,3 +107,19 @@ def test_a_save_that_fills_redis_leaves_the_old_value_and_no_debris(own_redis):
     assert shelf.manifest() == old
     assert shelf.read(old.entries[0])["a"].tolist() == [0, 1, 2, 3, 4]
     assert own_redis.dbsize() == 2
+
+
+def test_a_swap_whose_answer_is_lost_lists_its_value_once(redis, settings, monkeypatch):
+    def prepend(now, entry):
+        return Manifest((entry, *now.entries)[:2])
+
+    def unanswered(pipeline):
+        monkeypatch.undo()
+        pipeline.execute()
+        raise WatchError  # As redis-py does when the connection breaks under a watch.
+
+    shelf = Shelf(redis, settings.name)
+    shelf.add({}, {"number": 1}, prepend)
+    monkeypatch.setattr(Pipeline, "execute", unanswered)
+    assert shelf.add({}, {"number": 2}, prepend) == shelf.manifest()
+    assert [entry.about["number"] for entry in shelf.manifest().entries] == [2, 1]

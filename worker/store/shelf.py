@@ -73,11 +73,16 @@ class Shelf:
         entry = Entry(secrets.token_hex(8), sum(map(len, parts)), time.time(), about)
         keys = self._chunk_keys(entry)
         listing = None
+
+        def edit(now: Manifest) -> Manifest | None:
+            # A swap whose answer was lost is tried again.
+            return now if entry in now.entries else place(now, entry)
+
         try:
             with reaching(self._redis):
                 for key, chunk in zip(keys, cut(parts, CHUNK_SIZE), strict=True):
                     self._redis.set(key, chunk, ex=_UNLISTED_S)
-            listing = self.change(lambda manifest: place(manifest, entry), keys)
+            listing = self.change(edit, keys)
         finally:
             if listing is None or entry not in listing.entries:
                 self._drop_unless_listed(keys)
