@@ -307,7 +307,9 @@ def test_a_parquet_date_is_its_midnight(tmp_path):
     assert file_rows(tmp_path / "a")[0]["time"] == NOON - 43200
 
 
-@pytest.mark.parametrize("ids", [["a", "é"], [1, 2], [" a", None], [None, None]])
+@pytest.mark.parametrize(
+    "ids", [["a", "é"], [1, 2], ["a", "b "], ["a\0b", "c"], ["a", ""], [" a", None], [None, None]]
+)
 def test_text_as_a_series_equals_text_as_a_list(write, ids):
     lines = [
         json.dumps({"id": it, "card": "4111111111111111", "merchant": it, "amount": 1})

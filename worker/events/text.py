@@ -66,23 +66,22 @@ def _own_series(cells: Cells, rows: Ints) -> "pl.Series | None":
     kind, value = cells.kind[rows], cells.value[rows]
     if (kind == INTEGER).all():
         return pl.Series(value).cast(pl.String)
-    start, size = value >> SIZE_BITS, value & SIZE_MASK
-    if not ((kind == TEXT).all() and size.all()):
+    if not ((kind == TEXT).all() and len(joined := _joined(value, cells.data))):
         return None
-    if min(cells.data[start].min(), cells.data[start + size - 1].min()) <= 32:
-        return None
-    # polars copies a buffer several times, so it gets one without the records' other fields.
-    text = pl.Series([_end_to_end(cells.data, start, size).tobytes()])
-    buffer = pl.lit(text).first()  # A plain literal would be copied about.
-    spans = buffer.bin.slice(pl.lit(pl.Series(size.cumsum() - size)), pl.lit(pl.Series(size)))
-    return pl.select(spans.cast(pl.String)).to_series()
+    return pl.Series([joined.tobytes().decode(errors="replace")]).str.split("\0").explode()
 
 
 @kernel
-def _end_to_end(data: Bytes, start: Ints, size: Ints) -> Bytes:
-    text, end = np.empty(size.sum(), np.uint8), 0
-    for row in range(len(start)):
-        for step in range(size[row]):
-            text[np.uint64(end + step)] = data[np.uint64(start[row] + step)]
-        end += size[row]
-    return text
+def _joined(spans: Ints, data: Bytes) -> Bytes:
+    """The texts with a NUL between them. Empty if any is empty, is padded or holds a NUL."""
+    text, end = np.zeros((spans & SIZE_MASK).sum() + len(spans), np.uint8), 0
+    for span in spans:
+        start, size = span >> SIZE_BITS, span & SIZE_MASK
+        odd = not size or min(data[start], data[start + size - 1]) <= 32
+        for step in range(size):
+            text[np.uint64(end + step)] = byte = data[np.uint64(start + step)]
+            odd |= byte == 0
+        if odd:
+            return text[:0]
+        end += size + 1
+    return text[:-1]
