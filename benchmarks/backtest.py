@@ -116,14 +116,32 @@ def _fill(topic: str, servers: str, lines: Path, rows: int) -> None:
             producer.flush()
 
 
+def _drain(topic: str, servers: str, rows: int) -> None:
+    from confluent_kafka import Consumer, TopicPartition
+
+    properties = {"bootstrap.servers": servers, "group.id": topic, "enable.auto.commit": False}
+    consumer = Consumer(properties | {"fetch.queue.backoff.ms": 5})
+    consumer.assign([TopicPartition(topic, at, 0) for at in range(PARTITIONS)])
+    while rows > 0:
+        rows -= len(consumer.consume(min(rows, 10_000), 1))
+    consumer.close()
+
+
 def race(folder: Path, inputs: Inputs, rows: int, source: str) -> tuple[Cost, Cost]:
-    """Ours and the peer's, on a month of traffic."""
+    """Ours and the peer's, on a month of traffic.
+
+    The input is read once beforehand, or the first to run would fetch it from disk for the second.
+    """
     cards = max(round(rows / 30 / EVENTS_A_CARD_DAY), 1)
     peer = ("benchmarks.backtest_peer", folder / "peer")
     if source == "topic":
         topic, servers = inputs.topic(rows, cards), inputs.servers
+        _apart(_drain, topic, servers, rows)
         return ours(folder, "--topic", topic, "--kafka", servers), cost(*peer, topic, servers)
     path = inputs.file(rows, cards, source)
+    with path.open("rb") as file:
+        while file.read(2**20):
+            pass
     return ours(folder, path), cost(*peer, path)
 
 
