@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import polars as pl
 import pytest
 
 from tests.backtest.history import backtest, save, traffic
 from worker.backtest.outputs import protect
+from worker.backtest.tables import ScoreFile
 from worker.errors import SetupError
 
 NUMBER = "4111111111111111"
@@ -52,6 +55,14 @@ def test_a_failed_backtest_leaves_the_earlier_outputs_and_a_good_one_replaces_th
     assert {path.name: path.read_bytes() for path in first.folder.iterdir()} == before
     assert len(backtest(tmp_path, traffic()[:60]).scores) == 60
     assert not (first.folder / "scores.csv").exists()
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux's /dev/full")
+def test_a_disk_too_full_for_the_scores_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("worker.backtest.scribe.ScoreFile", lambda _: ScoreFile(Path("/dev/full")))
+    with pytest.raises(SetupError, match=r"Can't write to .*No space left"):
+        backtest(tmp_path, traffic())
+    assert not list((tmp_path / "out").iterdir())
 
 
 def test_an_input_is_never_written_over(tmp_path):

@@ -27,11 +27,8 @@ class ScoreFile:
         self._waiting = _SCORES.to_frame()
         self._groups: SimpleQueue[pl.DataFrame | None] = SimpleQueue()
         # polars has no writer to add rows to. It pulls them, so it needs a thread to wait in.
-        scores = register_io_source(self._pull, schema=_SCORES)
         writer = side_thread("scores")
-        self._writing = writer.submit(
-            scores.sink_parquet, path, compression="snappy", row_group_size=_GROUP_ROWS
-        )
+        self._writing = writer.submit(self._write, path)
         writer.shutdown(wait=False)
 
     def add(self, events: EventBatch, judged: Arrays) -> None:
@@ -55,6 +52,13 @@ class ScoreFile:
             self._writing.result()
         self._groups.put(self._waiting[:_GROUP_ROWS].rechunk())
         self._waiting = self._waiting[_GROUP_ROWS:]
+
+    def _write(self, path: Path) -> None:
+        scores = register_io_source(self._pull, schema=_SCORES)
+        try:
+            scores.sink_parquet(path, compression="snappy", row_group_size=_GROUP_ROWS)
+        except pl.exceptions.ComputeError as error:  # As polars reports a full disk.
+            raise OSError(str(error).rpartition(": ")[2]) from None
 
     def _pull(self, *_: object) -> Iterator[pl.DataFrame]:
         while (group := self._groups.get()) is not None:

@@ -60,7 +60,7 @@ def contenders(metrics: dict[str, Any]) -> dict[str, dict[str, Any]]:
 def verdict(metrics: dict[str, Any]) -> str:
     """The result in one sentence."""
     if not metrics["events"]:
-        return "No event was scored, so there is nothing to measure."
+        return "There is no scored event to measure."
     raised = f"{counted(metrics['alerts'], 'alert')} on {counted(metrics['events'], 'event')}"
     if not metrics["frauds"]:
         return f"It would have raised {raised}."
