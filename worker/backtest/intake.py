@@ -21,10 +21,6 @@ Progress = Callable[[str, float | None], None]
 """Takes the name of a stage and the share of it that is done, if that is known."""
 
 
-def file_place(path: Path, row: int) -> str:
-    return f"{path}, row {row + 1} of data"
-
-
 def topic_place(topic: str, partition: int, offset: int) -> str:
     return f"{topic}, partition {partition}, offset {offset}"
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from worker.arrays import Floats
 from worker.backtest.bounds import Span
-from worker.backtest.intake import Fault, file_place, topic_place
+from worker.backtest.intake import Fault, topic_place
 from worker.backtest.topic import TopicReader
 from worker.backtest.truth import Truth
 from worker.errors import SetupError
@@ -18,6 +18,7 @@ from worker.events.cards import CardNames
 from worker.events.cells import Cells
 from worker.events.conditions import TruthReader
 from worker.events.decoder import Decoder
+from worker.events.files import file_place
 from worker.events.files.conventions import Role
 from worker.events.files.side_table import side_rows
 from worker.events.mapping import Mapping, RawEvents

@@ -3,8 +3,6 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -14,41 +12,15 @@ from worker.arrays import Arrays, Bools
 from worker.backtest.bounds import RunIn
 from worker.backtest.comparison import Comparison, Figures, catch, ratio
 from worker.backtest.journal import Journal
+from worker.backtest.totals import Totals
+from worker.detection.model import iso_time
 from worker.detection.units import DAY
 
-RATES = (0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02)
-_LONGEST_PAUSE_S = 7 * DAY
+_RATES = (0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02)
 _CONTENDERS = {"detector": "risk", "plain_forest": "plain_forest", "largest_amount": "amount"}
 
 flagged, unaided_flag = pl.col("flagged"), pl.col("unaided_flag")
 fraud, risk = pl.col("fraud"), pl.col("risk")
-
-
-@dataclass
-class _Totals:
-    events: int = 0
-    labelled: int = 0
-    suppressed: int = 0
-    has_amounts: bool = False
-    first: float | None = None
-    last: float | None = None
-    idle_s: float = 0.0
-
-    def add(self, part: Arrays) -> None:
-        clock = part["clock"]
-        self.events += len(clock)
-        self.labelled += int(np.count_nonzero(~np.isnan(part["label"])))
-        self.suppressed += int(np.count_nonzero(part["suppressed"]))
-        self.has_amounts = self.has_amounts or not np.isnan(part["amount"]).all()
-        # One event dated decades off must not dilute the figures per day.
-        pauses_s = np.diff(clock, prepend=clock[0] if self.last is None else self.last)
-        self.idle_s += float((pauses_s[pauses_s > _LONGEST_PAUSE_S] - _LONGEST_PAUSE_S).sum())
-        self.first = float(clock[0]) if self.first is None else self.first
-        self.last = float(clock[-1])
-
-    @property
-    def days(self) -> float:
-        return ((self.last or 0) - (self.first or 0) - self.idle_s) / DAY
 
 
 class Measurement:
@@ -62,7 +34,7 @@ class Measurement:
         self._journal, self._k, self._dated = journal, k, dated
         start, warm_up = run_in.end(journal.clock_at, journal.rows), journal.rows - journal.scored
         self.first_row = bisect_left(range(journal.rows), start, warm_up, key=journal.clock_at)
-        self._totals = _Totals()
+        self._totals = Totals()
         for part in self.parts("clock", "label", "suppressed", "amount"):
             self._totals.add(part)
         self._days = self._totals.days if dated else 0.0
@@ -121,7 +93,7 @@ class Measurement:
     def rates(self, threshold: float) -> list[dict[str, float | None]]:
         """Workload and catch if `alerts.rate` had been set otherwise, by the recorded risks."""
         current = max(float(f"{10**-threshold:.6g}"), 1e-12)
-        rates = sorted({*RATES, current})
+        rates = sorted({*_RATES, current})
         parts = self.parts("risk", "label", "card_key", "clock")
         chosen = (_where(part, part["risk"] >= -math.log10(rates[-1])) for part in parts)
         frames = [pl.DataFrame(part, nan_to_null=True) for part in chosen]
@@ -145,8 +117,7 @@ class Measurement:
         return catch(self._frauds, caught, judged_alerts)
 
     def _baselines(self, alerts: int) -> dict[str, Figures | None]:
-        compared = self.comparison
-        has_amounts = self._totals.has_amounts
+        compared, has_amounts = self.comparison, self._totals.has_amounts
         return {
             "plain_forest": compared.figures("plain_forest", alerts),
             "largest_amount": compared.figures("largest_amount", alerts) if has_amounts else None,
@@ -170,10 +141,8 @@ def _where(part: Arrays, chosen: Bools) -> Arrays:
 
 
 def iso(time: float | None) -> str | None:
-    """Epoch seconds as UTC text."""
-    if time is None:
-        return None
-    return datetime.fromtimestamp(time, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+    """Epoch seconds as UTC text, to the second."""
+    return None if time is None else iso_time(math.floor(time))
 
 
 def _time_to_first_alert(frauds: pl.DataFrame) -> Figures | None:

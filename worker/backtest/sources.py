@@ -11,7 +11,7 @@ import numpy as np
 from worker.arrays import Floats
 from worker.backtest.bounds import Span
 from worker.backtest.chunk import Chunk
-from worker.backtest.intake import Intake, file_place, topic_place
+from worker.backtest.intake import Intake, topic_place
 from worker.backtest.merging import merged, with_steady_clock
 from worker.backtest.ordering import DiskSort
 from worker.backtest.threads import one_ahead
@@ -20,7 +20,7 @@ from worker.errors import SetupError
 from worker.events.cards import CardNames
 from worker.events.conditions import TruthReader
 from worker.events.decoder import Decoder
-from worker.events.files import read_events
+from worker.events.files import file_place, read_events
 from worker.events.outcomes import Decoded, Sieve
 from worker.kafka import require_topics
 from worker.settings import Settings

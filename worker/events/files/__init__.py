@@ -10,13 +10,14 @@ from worker.arrays import Floats
 from worker.errors import SetupError
 from worker.events.cards import CardNames
 from worker.events.conditions import TruthReader
+from worker.events.files.opening import file_place
 from worker.events.files.side_table import read_table
 from worker.events.files.sources import FileReader
 from worker.events.mapping import RawEvents
 from worker.events.outcomes import Decoded, Sieve
 from worker.settings.input import InputSettings
 
-__all__ = ["FileChunk", "labels_of", "read_events", "read_table"]
+__all__ = ["FileChunk", "file_place", "labels_of", "read_events", "read_table"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +58,6 @@ def labels_of(path: Path, raw: RawEvents, settings: InputSettings) -> Floats:
     labels = TruthReader("label", settings).read(raw.table[settings.label].take(rows), faults)
     if faults.dropped:
         first = min(faults.dropped)
-        row = raw.places.offset[rows[first]] + 1
-        raise SetupError(f"{path}, row {row} of data: {faults.dropped[first]}")
+        place = file_place(path, raw.places.offset[rows[first]])
+        raise SetupError(f"{place}: {faults.dropped[first]}")
     return labels

@@ -55,7 +55,7 @@ def open_text(path: Path, settings: InputSettings, errors: str = "strict") -> It
         with path.open("rb") as raw, xopen(raw, "rb", threads=0) as plain:
             yield TextFile(path, raw, io.TextIOWrapper(plain, encoding, errors))
     except UnicodeError:
-        raise wrong_encoding(path, settings) from None
+        raise _wrong_encoding(path, settings) from None
     except Exception as error:
         if isinstance(error, _BROKEN) or type(error).__name__ in _BROKEN_BY_NAME:
             reason = getattr(error, "strerror", None) or "it is cut short or damaged"
@@ -63,7 +63,12 @@ def open_text(path: Path, settings: InputSettings, errors: str = "strict") -> It
         raise
 
 
-def wrong_encoding(path: Path, settings: InputSettings) -> SetupError:
+def file_place(path: Path, row: int) -> str:
+    """For a message. `row` counts rows of data from 0."""
+    return f"{path}, row {row + 1} of data"
+
+
+def _wrong_encoding(path: Path, settings: InputSettings) -> SetupError:
     return SetupError(
         f"{path} is not {settings.encoding} text: set input.encoding, such as "
         '"cp1252" or "utf-16", or save it as UTF-8.'
@@ -81,7 +86,7 @@ def kind_of(path: Path, settings: InputSettings) -> Kind:
             raise SetupError(f"{path} is a workbook or a zip archive: save or unpack it as CSV.")
         head = file.stream.read(256).lstrip()
     if "\0" in head[:8]:
-        raise wrong_encoding(path, settings)
+        raise _wrong_encoding(path, settings)
     if not head:
         raise SetupError(f"{path} is empty.")
     suffixes = {suffix.lower() for suffix in path.suffixes}

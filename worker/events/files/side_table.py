@@ -1,6 +1,7 @@
 """Tables that are not events, such as labels and verdicts, read with the same tolerance."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from worker.events.cells import Cells, Table
 from worker.events.conditions import TruthReader
 from worker.events.files.conventions import Role
 from worker.events.files.lines import read_lines
-from worker.events.files.opening import kind_of
+from worker.events.files.opening import file_place, kind_of
 from worker.events.files.tables import TableFile
 from worker.events.formats.plain_json import PlainJson
 from worker.events.mapping import RawEvents
@@ -24,6 +25,8 @@ from worker.events.vocabulary import as_text
 from worker.settings.input import InputSettings
 
 _CHUNK_ROWS = 2**16
+
+_Reader = Callable[[str, Cells, Sieve], pl.Series]
 
 
 def read_table(
@@ -43,21 +46,20 @@ def read_table(
     roles: dict[str, Role] = dict.fromkeys(texts, "name")
     roles |= dict.fromkeys(truths, "code")
     roles |= dict.fromkeys(times, "time")
-    labels, clock = TruthReader("label", settings), TimeReader(settings)
-    frames = []
-    for raw in side_rows(path, settings, roles):
-        table, sieve = raw.table, raw.sieve
-        columns = [_texts(name, table[name], sieve) for name in texts if name in table]
-        for names, reader, dtype in ((truths, labels, pl.Boolean), (times, clock, pl.Float64)):
-            numbers = (pl.Series(n, reader.read(table[n], sieve)) for n in names if n in table)
-            columns += [column.fill_nan(None).cast(dtype) for column in numbers]
-        if sieve.dropped:
-            row = min(sieve.dropped)
-            raise SetupError(
-                f"{path}, row {raw.places.offset[row] + 1} of data: {sieve.dropped[row]}"
-            )
-        frames.append(pl.DataFrame(columns))
+    readers: dict[str, _Reader] = dict.fromkeys(texts, _texts)
+    readers |= dict.fromkeys(truths, partial(_numbers, TruthReader("label", settings), pl.Boolean))
+    readers |= dict.fromkeys(times, partial(_numbers, TimeReader(settings), pl.Float64))
+    frames = [_frame(path, raw, readers) for raw in side_rows(path, settings, roles)]
     return pl.concat(frames, how="diagonal") if frames else pl.DataFrame()
+
+
+def _frame(path: Path, raw: RawEvents, readers: Mapping[str, _Reader]) -> pl.DataFrame:
+    table, sieve = raw.table, raw.sieve
+    columns = [read(name, table[name], sieve) for name, read in readers.items() if name in table]
+    if sieve.dropped:
+        row = min(sieve.dropped)
+        raise SetupError(f"{file_place(path, raw.places.offset[row])}: {sieve.dropped[row]}")
+    return pl.DataFrame(columns)
 
 
 def side_rows(
@@ -87,6 +89,16 @@ def _tables(
         records = PlainJson(shape.layout).read(lines, (), sieve := Sieve())
         raw = shape.spread([records], Places.in_file(0, 0, len(lines)), sieve, _no_times)
         yield raw.table, sieve, len(lines)
+
+
+def _numbers(
+    reader: TruthReader | TimeReader,
+    dtype: type[pl.DataType],
+    name: str,
+    cells: Cells,
+    sieve: Sieve,
+) -> pl.Series:
+    return pl.Series(name, reader.read(cells, sieve), nan_to_null=True).cast(dtype)
 
 
 def _texts(name: str, cells: Cells, sieve: Sieve) -> pl.Series:

@@ -1,0 +1,53 @@
+"""What `fraud-worker backtest` prints when it is done."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from worker.cli.display import alert_table, console, printable, table
+from worker.errors import SetupError
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from worker.backtest.report import Findings
+
+
+def summarise(findings: "Findings", out: Path) -> None:
+    import msgspec
+
+    from worker.backtest import wording
+
+    metrics, screen = findings.metrics, console()
+    if findings.faults and not metrics["records"]["events"]:
+        place, _, detail = findings.faults[0]
+        raise SetupError(f"No record could be used; see {out / 'rejected.csv'}. {place}: {detail}")
+    screen.print(wording.verdict(metrics), style="bold")
+    if metrics["events"]:
+        screen.print(wording.workload(metrics))
+    if metrics["frauds"]:
+        screen.print("", _comparison(metrics))
+    if findings.top:
+        screen.print("", alert_table(msgspec.to_builtins([one.alert for one in findings.top[:5]])))
+    screen.print("", table(("records", ">count"), wording.account(metrics)), "")
+    for note in wording.caveats(metrics):
+        screen.print(note, style="yellow")
+    for place, _, detail in findings.faults[:3]:
+        screen.print(printable(f"  {place}: {detail}"), style="yellow")
+    screen.print(printable(f"Report: {out / 'report.html'}"), soft_wrap=True)
+
+
+def _comparison(metrics: dict[str, Any]) -> "Table":
+    from worker.backtest.wording import contenders, percent, score
+
+    columns = {
+        ">recall": ("recall", percent),
+        ">value": ("fraud_value_caught", percent),
+        ">precision": ("precision", percent),
+        ">avg precision": ("average_precision", score),
+        ">ROC AUC": ("roc_auc", score),
+    }
+    rows = [
+        (title, *(show(figures[name]) for name, show in columns.values()))
+        for title, figures in contenders(metrics).items()
+    ]
+    return table(("", *columns), rows)
