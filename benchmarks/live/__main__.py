@@ -47,6 +47,7 @@ def options() -> argparse.Namespace:
     add = parser.add_argument
     add("--only", action="append", choices=PARTS, help="run this part; may be repeated")
     add("--events", type=int, default=2_000_000, help="the size of a backlog, 200,000 or more")
+    add("--rounds", type=int, default=3, help="how often each comparison of backlogs is made")
     add("--seconds", type=float, default=20, help="the length of a run with live traffic")
     add("--quix-python", type=Path, help="a Python that has quixstreams and river")
     add(
@@ -74,7 +75,7 @@ def main() -> None:
     # Deleted records should leave the disk soon.
     broker = {"log.retention.check.interval.ms": 10_000, "log.segment.delete.delay.ms": 1000}
     with KafkaServer(broker, quick_start=False) as kafka, RedisServer(persistent=False) as redis:
-        sizes = (given.events, given.seconds)
+        sizes = (given.events, given.rounds, given.seconds)
         bench = Bench(kafka, redis, logs, *sizes, given.data, given.quix_python)
         if given.soak:
             print_table("Memory over a long run", soak.HEADER, soak.soak(bench, given.soak))

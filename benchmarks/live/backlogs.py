@@ -2,20 +2,23 @@
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from benchmarks.live.bench import Bench, records_of, simulate
-from benchmarks.live.table import Row, limit_row, peer_row, rate_row, share_row
+from benchmarks.live.bench import Bench, Pair, records_of, simulate
+from benchmarks.live.table import Row, limit_row, median_row, peer_row, share_row
 from tests.stream.rig import Rig, until
 
 _LABELLED_EVENTS = 150_000
 
 
 def usual(bench: Bench) -> Iterator[Row]:
-    yield rate_row("**fraud-worker**, one partition, 5,000 cards: the usual rate", bench.usual)
+    work = "**fraud-worker**, one partition, 5,000 cards: the usual rate"
+    yield median_row(work, [bench.usual() for _ in range(bench.rounds)])
 
 
 def peers(bench: Bench) -> Iterator[Row]:
@@ -26,8 +29,7 @@ def peers(bench: Bench) -> Iterator[Row]:
         ("json, dictionaries and scikit-learn", 6, 4, "with_sklearn"),
     ]
     for work, times, one_in, name in contenders:
-        with bench.usual_rig(one_in) as rig:
-            yield peer_row(work, bench.drain(rig, name), bench.usual, times)
+        yield peer_row(work, _beside_usual(bench, bench.sent(one_in), name), times)
 
 
 def quix(bench: Bench) -> Iterator[Row]:
@@ -35,14 +37,19 @@ def quix(bench: Bench) -> Iterator[Row]:
     if bench.quix_python is None:
         yield Row(work, "not run: see --quix-python")
         return
-    with bench.usual_rig(25) as rig:
-        yield peer_row(work, bench.drain(rig, "with_quix", bench.quix_python), bench.usual, 20)
+    yield peer_row(work, _beside_usual(bench, bench.sent(25), "with_quix", bench.quix_python), 20)
 
 
 def partitions(bench: Bench) -> Iterator[Row]:
-    with bench.rig(48) as rig:
-        rig.send(records_of(simulate(bench.events)))
-        yield share_row("48 partitions", bench.drain(rig), bench.usual, 0.7)
+    rig = bench.rig(48)
+    rig.send(records_of(simulate(bench.events)))
+    yield share_row("48 partitions", _beside_usual(bench, rig), 0.7)
+
+
+def _beside_usual(
+    bench: Bench, sent: Rig, *peer: str | Path, overrides: dict | None = None
+) -> list[Pair]:
+    return bench.in_turns(bench.usual, partial(bench.again, sent, *peer, overrides=overrides))
 
 
 def send_many_cards(rig: Rig, events: int) -> int:
@@ -53,9 +60,8 @@ def send_many_cards(rig: Rig, events: int) -> int:
 
 
 def cards(bench: Bench) -> Iterator[Row]:
-    with bench.rig() as rig:
-        seen = send_many_cards(rig, bench.events)
-        yield share_row(f"{seen:,} cards", bench.drain(rig), bench.usual, 0.5)
+    seen = send_many_cards(rig := bench.rig(), bench.events)
+    yield share_row(f"{seen:,} cards", _beside_usual(bench, rig), 0.5)
 
 
 def memory(bench: Bench) -> Iterator[Row]:
@@ -69,7 +75,7 @@ def memory(bench: Bench) -> Iterator[Row]:
 
 
 def ranker(bench: Bench) -> Iterator[Row]:
-    """Labels for the first events bring a ranker to life. The events after them are timed."""
+    """Labels for the first events bring a ranker to life. The events after them are timed, once."""
     first = (_LABELLED_EVENTS + bench.events) // 5  # Simulated traffic begins without attacks.
     chunks = list(simulate(first + _LABELLED_EVENTS + bench.events))
     records = islice(records_of(chunks), first, None)
@@ -89,7 +95,7 @@ def ranker(bench: Bench) -> Iterator[Row]:
         drain = bench.drain(rig)
         assert _has_ranker(rig), "the ranker stepped down"
         assert not rig.processes[-1].events("ranker_stepped_down", "ranker_live")
-        yield share_row("With the ranker live", drain, bench.usual, 0.75)
+    yield share_row("With the ranker live", [(bench.usual(), drain)], 0.75)
 
 
 def _has_ranker(rig: Rig) -> bool:
@@ -97,8 +103,8 @@ def _has_ranker(rig: Rig) -> bool:
 
 
 def flood(bench: Bench) -> Iterator[Row]:
-    with bench.usual_rig(1, {"alerts.rate": 0.2}) as rig:
-        yield share_row("A flood, with `alerts.rate` at 0.2", bench.drain(rig), bench.usual, 0.25)
+    pairs = _beside_usual(bench, bench.sent(), overrides={"alerts.rate": 0.2})
+    yield share_row("A flood, with `alerts.rate` at 0.2", pairs, 0.25)
 
 
 def wide(bench: Bench) -> Iterator[Row]:
@@ -107,10 +113,8 @@ def wide(bench: Bench) -> Iterator[Row]:
         yield Row("ULB's wide events", f"not run: there is no {events}")
         return
     values = pl.read_parquet(events).drop("Class").write_ndjson().encode().splitlines()
-    with bench.rig(config=config) as rig:
-        rig.send((None, value) for value in values)
-        ours = bench.drain(rig)
-        yield rate_row("ULB's wide events: fraud-worker", ours)
-    with bench.rig(1, {"kafka.input_topic": rig.input}, config) as rig:
-        peer = bench.drain(rig, "with_coniferest")
-        yield peer_row("ULB's wide events: orjson and coniferest", peer, ours, 2)
+    rig = bench.rig(config=config)
+    rig.send((None, value) for value in values)
+    pairs = bench.in_turns(partial(bench.again, rig), partial(bench.again, rig, "with_coniferest"))
+    yield median_row("ULB's wide events: fraud-worker", [ours for ours, _ in pairs])
+    yield peer_row("ULB's wide events: orjson and coniferest", pairs, 2)

@@ -1,9 +1,8 @@
 """The servers, the traffic on them and the one way in which every backlog is timed."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -35,6 +34,9 @@ class Drain(NamedTuple):
         return self.events / self.seconds
 
 
+Pair = tuple[Drain, Drain]
+
+
 def simulate(events: int, cards: int = USUAL_CARDS) -> Simulator:
     return Simulator(cards=cards, events=events, days=events / cards / EVENTS_PER_CARD_DAY)
 
@@ -50,22 +52,23 @@ class Bench:
     redis: Redis
     logs: Path
     events: int
+    rounds: int
+    """How often each backlog that is compared with another is drained."""
     live_s: float
     """How long each run with live traffic lasts."""
     data: Path
     quix_python: Path | None
-    _prefixes: dict[int, str] = field(default_factory=dict)
+    _sent: dict[int, Rig] = field(default_factory=dict)
 
     def rig(self, partitions: int = 1, overrides: dict | None = None, config=None) -> Rig:
         return Rig(self.kafka, self.redis, self.logs, partitions, overrides, config)
 
-    def usual_rig(self, one_in: int = 1, overrides: dict | None = None) -> Rig:
-        """A new deployment on the usual traffic, or on its first part."""
-        if one_in not in self._prefixes:
-            rig = self.rig()
+    def sent(self, one_in: int = 1) -> Rig:
+        """A deployment that holds the usual traffic, or its first part, and is never run."""
+        if one_in not in self._sent:
+            self._sent[one_in] = rig = self.rig()
             rig.send(islice(records_of(simulate(self.events)), self.events // one_in))
-            self._prefixes[one_in] = rig.input
-        return self.rig(1, {"kafka.input_topic": self._prefixes[one_in], **(overrides or {})})
+        return self._sent[one_in]
 
     def ours(self, rig: Rig, *flags: str) -> Contender:
         return Contender(rig, [*our_arguments(rig), *flags], self.logs)
@@ -75,14 +78,23 @@ class Bench:
 
     def warm_up(self) -> None:
         """Let numba and Java compile, so that the first contender doesn't pay for either."""
-        with self.usual_rig(4) as rig:
-            self.drain(rig)
+        self.again(self.sent(4))
 
-    @cached_property
     def usual(self) -> Drain:
         """Our worker on one partition: the rate that most others are compared with."""
-        with self.usual_rig() as rig:
-            return self.drain(rig)
+        return self.again(self.sent())
+
+    def in_turns(self, first: Callable[[], Drain], second: Callable[[], Drain]) -> list[Pair]:
+        """Both, one straight after the other in each round, since a machine's speed drifts."""
+        return [(first(), second()) for _ in range(self.rounds)]
+
+    def again(self, sent: Rig, *peer: str | Path, overrides: dict | None = None) -> Drain:
+        """Drain what was sent to one deployment with a new one."""
+        flags = {"kafka.input_topic": sent.input, **(overrides or {})}
+        with self.rig(sent.partitions, flags, sent.config) as rig:
+            drain = self.drain(rig, *peer)
+        rig.redis.flushall()
+        return drain
 
     def drain(self, rig: Rig, *peer: str | Path) -> Drain:
         """Time from the assignment of partitions until the group has committed the last record."""

@@ -46,7 +46,9 @@ def our_arguments(rig: Rig) -> list[str]:
 
 def peer_arguments(rig: Rig, name: str, python: str | Path = sys.executable) -> list[str]:
     settings = rig.settings
-    consumer = consumer_config(settings, enable_auto_offset_store=True, log_level=3)
+    # Our worker reads a batch ahead, so a peer gets a longer queue instead.
+    theirs = {"enable_auto_offset_store": True, "queued_min_messages": 32768, "log_level": 3}
+    consumer = consumer_config(settings, **theirs)
     producer = producer_config(settings, log_level=3)
     del consumer["logger"], producer["logger"]
     features = settings.input.features and [*settings.input.features, settings.input.amount]

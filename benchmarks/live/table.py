@@ -1,8 +1,9 @@
 """One line of results."""
 
+from statistics import median_low
 from typing import NamedTuple
 
-from benchmarks.live.bench import Drain
+from benchmarks.live.bench import Drain, Pair
 
 HEADER = ["Work", "Measured", "Compared", "Target", "Met", "CPU µs an event", "Peak MB"]
 
@@ -15,6 +16,10 @@ class Row(NamedTuple):
     met: str = ""
     cpu: str = ""
     peak: str = ""
+
+
+def median_row(work: str, drains: list[Drain]) -> Row:
+    return rate_row(work, sorted(drains, key=lambda it: it.rate)[(len(drains) - 1) // 2])
 
 
 def rate_row(work: str, drain: Drain) -> Row:
@@ -32,17 +37,27 @@ def rate_row(work: str, drain: Drain) -> Row:
     )
 
 
-def peer_row(work: str, peer: Drain, ours: Drain, times: float) -> Row:
-    ratio = ours.rate / peer.rate
-    return rate_row(work, peer)._replace(
-        compared=f"ours is {ratio:.2f}×", target=f"{times:g}×", met=verdict(ratio >= times)
-    )
+def peer_row(work: str, pairs: list[Pair], times: float) -> Row:
+    """Each pair is our drain, then the peer's."""
+    ratios = [ours.rate / peer.rate for ours, peer in pairs]
+    return _compared(work, pairs, ratios, times, "ours is {:.2f}× ({:.2f} to {:.2f})", "{:g}×")
 
 
-def share_row(work: str, drain: Drain, usual: Drain, least: float) -> Row:
-    share = drain.rate / usual.rate
-    return rate_row(work, drain)._replace(
-        compared=f"{share:.0%} of usual", target=f"{least:.0%}", met=verdict(share >= least)
+def share_row(work: str, pairs: list[Pair], least: float) -> Row:
+    """Each pair is our usual drain, then this one."""
+    shares = [drain.rate / usual.rate for usual, drain in pairs]
+    return _compared(work, pairs, shares, least, "{:.0%} of usual ({:.0%} to {:.0%})", "{:.0%}")
+
+
+def _compared(
+    work: str, pairs: list[Pair], ratios: list[float], least: float, result: str, target: str
+) -> Row:
+    """The round with the median ratio, and the range of all."""
+    ratio = median_low(ratios)
+    return rate_row(work, pairs[ratios.index(ratio)][1])._replace(
+        compared=result.format(ratio, min(ratios), max(ratios)),
+        target=target.format(least),
+        met=verdict(ratio >= least),
     )
 
 

@@ -124,7 +124,7 @@ class Rig:
     def __init__(self, kafka, redis, folder, partitions=1, overrides=None, config=None):
         self.name = f"rig-{uuid.uuid4().hex[:10]}"
         self.kafka, self.partitions, self.processes = kafka, partitions, []
-        self._folder, self._config, self._redis_server = folder, config, redis
+        self._folder, self.config, self._redis_server = folder, config, redis
         self._own = {"name": self.name, **{f"kafka.{it}": f"{self.name}-{it}" for it in TOPICS}}
         self.flags = {
             **self._own,
@@ -159,7 +159,7 @@ class Rig:
     def arguments(self, *command, overrides=None):
         flags = self.flags | (overrides or {})
         sets = [part for key, value in flags.items() for part in ("--set", f"{key}={value}")]
-        return [*command, *sets, *(["--config", str(self._config)] if self._config else [])]
+        return [*command, *sets, *(["--config", str(self.config)] if self.config else [])]
 
     def start(self, *command, overrides=None, environment=None):
         arguments = self.arguments(*(command or ["run"]), overrides=overrides)
@@ -177,7 +177,7 @@ class Rig:
         return subprocess.run(arguments, input=stdin, capture_output=True, text=True, timeout=120)
 
     def thread(self, overrides=None):
-        settings = load_settings(self._config, nested(self.flags | (overrides or {})))
+        settings = load_settings(self.config, nested(self.flags | (overrides or {})))
         self.processes.append(Threaded(settings))
         return self.processes[-1]
 
@@ -253,7 +253,7 @@ class Rig:
         overrides = {key: value for key, value in self.flags.items() if key not in self._own}
         overrides["kafka.input_topic"] = self.input
         place = (self.kafka, self._redis_server, self._folder, self.partitions)
-        with Rig(*place, overrides, self._config) as twin:
+        with Rig(*place, overrides, self.config) as twin:
             twin.pin(self.models.load_serving(self.models.catalog()))
             twin.run()
             return anonymous(twin.alerts())

@@ -14,7 +14,7 @@ COMMIT_EVERY_S = 0.5
 @dataclass(frozen=True)
 class Job:
     consumer: dict
-    """librdkafka properties: the same that our worker uses."""
+    """librdkafka properties: our worker's, but for a longer queue."""
     producer: dict
     input_topic: str
     alerts_topic: str
