@@ -113,3 +113,11 @@ def test_rows_with_different_features_join_by_name():
     second = Rows.from_matrix(np.array([[3.0, 4.0]]), ("b", "a"))
     values = joined([first, second]).matrix(("a", "b", "amount"))
     np.testing.assert_array_equal(values, [[1, np.nan, 2], [4, 3, np.nan]])
+
+
+def test_the_largest_reservoir_maps_memory_only_as_rows_come():
+    reservoir = Reservoir(2000 * 16384)
+    rows = rows_with(np.arange(1, 4)).with_given(("amount", *map(str, range(512))))
+    reservoir.offer(rows, np.ones(3, bool), 0)
+    assert reservoir.rows.given[:, 0].tolist() == [1, 2, 3]
+    assert reservoir.rows.given.base.nbytes < 2**30

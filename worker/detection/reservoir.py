@@ -24,6 +24,8 @@ _TOP_GRADE = np.array(1.0).view(np.int64).item() >> _GRADE_SHIFT
 _GRADES = 32 * 32
 _ROOM = 7
 """In samples. A window of steady traffic needs 1 + ln 30 of them, and more between prunings."""
+_LARGEST_STEP = 2**15
+"""A larger sample gets room as if it were this size, since a system may refuse a huge mapping."""
 _DAYS = SLICES // SLICES_A_DAY + 1
 
 
@@ -83,12 +85,13 @@ class Reservoir:
         """In place where it can be, since new memory is slow. Unused room takes up none."""
         keep, self._last_grade = _needed(self._buffer.notes[: self._count], now, self.size)
         self._today, count = now // SLICES_A_DAY, int(np.count_nonzero(keep))
-        self._count, self._prune_at = count, count + max(count // 2, self.size // 2, spare)
+        step = min(self.size, _LARGEST_STEP)
+        self._count, self._prune_at = count, count + max(count // 2, step // 2, spare)
         if self._prune_at <= len(self._buffer) and not self._is_lent:
             gaps, last = np.flatnonzero(~keep[:count]), count + np.flatnonzero(keep[count:])
             self._buffer.written(gaps, self._buffer, last)
         else:
-            new = Rows.zeros(max(2 * self._prune_at, _ROOM * self.size), self._buffer.given_names)
+            new = Rows.zeros(max(2 * self._prune_at, _ROOM * step), self._buffer.given_names)
             self._buffer = new.written(np.arange(count), self._buffer, np.flatnonzero(keep))
             self._lent = []
 
