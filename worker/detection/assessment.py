@@ -54,16 +54,13 @@ class Assessment:
         kept = np.zeros(len(batch), bool)
         for where, part in parts:
             kept[where] = part.kept
-        events, numbers, first = (
-            batch if kept.all() else batch.take(kept),
-            kept.cumsum(),
-            parts[0][1],
-        )
+        events = batch if kept.all() else batch.take(kept)
+        numbers, first = kept.cumsum(), parts[0][1]
         rows = Rows.blank(len(events), first.described.given_names)
         columns = [np.empty_like(it, shape=(len(events), *it.shape[1:])) for it in first._verdicts]
         for where, part in parts:
             places = numbers[where[part.kept]] - 1
-            rows.written(places, part.described)
+            rows = rows.written(places, part.described)
             for column, values in zip(columns, part._verdicts, strict=True):
                 column[places] = values
         return cls(events, kept, rows, first.model, first.threshold, *columns)

@@ -117,7 +117,7 @@ class Rows:
     def written(self, slots: Ints, rows: "Rows", chosen: Ints | None = None) -> Self:
         """Overwrite some rows in place, with the `chosen` of `rows` or all of them.
 
-        The result has any columns that `rows` brings too.
+        Go on with the result: it has any columns that `rows` brings too, and each name once.
         """
         target = self.with_given(_union(self.given_names, rows.given_names))
         rows = rows.with_given(target.given_names)

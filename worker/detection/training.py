@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from worker.arrays import Floats
 from worker.detection import guard
 from worker.detection.evidence import Evidence
 from worker.detection.isolation import Isolation
@@ -12,7 +13,7 @@ from worker.detection.learning import learn
 from worker.detection.model import Facts, Model, iso_time, recipe
 from worker.detection.notice import Notice
 from worker.detection.profiles.amounts import usual_by_currency
-from worker.detection.reservoir import SLICES, SLICES_A_DAY
+from worker.detection.reservoir import SLICES, SLICES_A_DAY, in_window
 from worker.detection.sample import draw
 from worker.detection.units import DAY
 from worker.settings import Settings
@@ -84,10 +85,18 @@ def _last_change(evidence: Sequence[Evidence], previous: Model | None) -> tuple[
 def _events_per_day(part: Evidence, settings: Settings) -> float:
     tally = part.window.tally
     span_s = (np.ptp(tally["slice"]) + 1) * settings.forest.window / SLICES
-    if len(tally) < SLICES_A_DAY / 2 and len(part.reservoir):
+    if len(tally) < SLICES_A_DAY / 2 and len(times := _sampled_times(part)):
         # Whole slices are too coarse a measure of a young window.
-        span_s = max(np.ptp(np.quantile(part.reservoir.notes["time"], [0.05, 0.95])) / 0.9, 1.0)
+        span_s = max(np.ptp(np.quantile(times, [0.05, 0.95])) / 0.9, 1.0)
     return float(tally["events"].sum() * DAY / span_s)
+
+
+def _sampled_times(part: Evidence) -> Floats:
+    """Of the sample alone: what else the reservoir holds depends on when it was last pruned."""
+    notes = part.reservoir.notes
+    sampled = in_window(notes["slice"], part.now) & (notes["priority"] < part.cutoff(guard.NEVER))
+    times: Floats = notes["time"][sampled]
+    return times
 
 
 def _alerts_per_case(evidence: Sequence[Evidence], held: list[int]) -> float:
