@@ -92,3 +92,17 @@ def test_failed_commits_under_a_backlog_neither_lose_nor_repeat_an_alert(
     assert rig.processes[0].status.aborts == 3
     assert counts["records"] == counts["scored"] == 30_000
     assert anonymous(rig.alerts()) == rig.expected_alerts()
+
+
+def test_a_users_function_stays_on_the_thread_that_loaded_it(rig, tmp_path):
+    path = tmp_path / "lookup.py"
+    path.write_text(
+        "import json, sqlite3\n"
+        "database = sqlite3.connect(':memory:')\n"
+        "def decode(record):\n"
+        "    database.execute('select 1')\n"
+        "    return json.loads(record.value)\n"
+    )
+    rig.send(traffic(30_000))
+    counts = rig.run({"input.function": f"{path}:decode"})
+    assert (counts["records"], counts["rejected"]) == (30_000, 0)

@@ -1,5 +1,5 @@
 import pytest
-from confluent_kafka import Producer, TopicPartition
+from confluent_kafka import KafkaError, Producer, TopicPartition
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -8,6 +8,8 @@ from tests.stream.traffic import traffic, trained_model
 from worker.kafka import producer_config
 from worker.store.deployment import forget
 from worker.stream.recovery import make_plan
+from worker.stream.transactions import Outcome
+from worker.stream.worker import Worker
 
 OFFSETS = st.integers(0, 1000)
 
@@ -107,7 +109,20 @@ def test_aborted_input_is_not_scored_and_markers_leave_no_lag(rig):
     assert rig.committed() == [202]
 
 
-def test_records_that_age_out_under_a_running_worker_are_reported_and_passed(rig, kafka, logs):
+@pytest.mark.parametrize("reloading", [False, True])
+def test_records_that_age_out_under_a_running_worker_are_reported_and_passed(
+    rig, kafka, logs, monkeypatch, reloading
+):
+    heed = Worker._heed
+
+    def after_a_failed_commit(self, errors):
+        if any(it.error().code() == KafkaError._AUTO_OFFSET_RESET for it in errors):
+            self._checkpoint()  # So that the group has an offset to measure the gap from.
+            self._recover(Outcome.IN_DOUBT)
+        heed(self, errors)
+
+    if reloading:
+        monkeypatch.setattr(Worker, "_heed", after_a_failed_commit)
     worker = rig.thread().await_ready()
     # An open transaction keeps the worker from reading what comes after it.
     producer = Producer(producer_config(rig.settings, transactional_id=rig.name))
@@ -123,3 +138,4 @@ def test_records_that_age_out_under_a_running_worker_are_reported_and_passed(rig
     rig.drain()
     assert worker.stop()["records"] == 600
     assert logs("records_aged_out")[0]["never_scored"] == 401
+    assert worker.status.aborts == reloading

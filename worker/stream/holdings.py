@@ -76,6 +76,10 @@ class Holdings:
         self._identify: Chore[Identity] = Chore("topic_check", status, _IDENTIFY_EVERY_S)
 
     @property
+    def assigned(self) -> list[int]:
+        return [*self.active, *self.waiting]
+
+    @property
     def restored(self) -> bool:
         return not self.waiting and not any(held.replaying for held in self.active.values())
 

@@ -97,6 +97,8 @@ class Worker:
         self._transactions = Transactions(settings, outputs, self._out_of_time)
         self._outbox = Outbox()
         self._classic = is_classic(settings)
+        # A user's function may hold what only the thread that loaded it can use, as SQLite does.
+        self._reads_ahead = not settings.input.function
         self._joined = self._closed = False
         self._commit_s = self._measure_at = self._report_at = 0.0
         self._deadline = math.inf
@@ -118,7 +120,8 @@ class Worker:
         with self._status.timing("poll"):
             messages, errors = poll(self._consumer, self._wait_s())
         caught_up = len(messages) + len(errors) < BATCH_SIZE
-        for records, its_errors in self._intake.batches(messages, errors, keep_back=not caught_up):
+        keep_back = self._reads_ahead and not caught_up
+        for records, its_errors in self._intake.batches(messages, errors, keep_back=keep_back):
             if records:
                 self._scoring.handle(records, self._outbox)
             if self._scoring.halt:
@@ -176,7 +179,7 @@ class Worker:
                 self._holdings.advance({partition: message.offset()})
             elif error.code() != KafkaError._AUTO_OFFSET_RESET:
                 log.warning("consumer_error", cause=error.str())
-            elif partition in self._holdings.active:
+            elif partition in self._holdings.assigned:
                 log.error("offset_out_of_range", partition=partition, cause=error.str())
                 self._hand_over([partition])
                 self._holdings.restart(partition)
@@ -238,7 +241,7 @@ class Worker:
     def _close(self) -> None:
         self._closed, self._status.ready = True, False
         self._status.lag = self._holdings.lag()
-        self._holdings.release([*self._holdings.active, *self._holdings.waiting])
+        self._holdings.release(self._holdings.assigned)
         self._transactions.close()
         leave(self._consumer)
         log.info("worker_stopped", **self._status.summary())
