@@ -5,8 +5,10 @@ from types import SimpleNamespace
 import pytest
 from confluent_kafka import Message
 
+from tests.events.decoding import CARD_NUMBER
 from tests.stream.rig import anonymous
 from tests.stream.traffic import traffic, trained_model
+from worker.errors import SetupError
 from worker.events.cards import CardNames
 from worker.events.decoder import Decoder
 from worker.settings.input import InputSettings
@@ -63,6 +65,14 @@ def test_the_end_of_a_partition_waits_with_its_records_and_is_dropped_with_them(
     active[1] = object()
     ((records, errors),) = intake.batches([], [], keep_back=False)
     assert (records.offset.tolist(), errors) == ([1], ends[:1])
+
+
+def test_a_fault_in_the_batch_read_ahead_is_raised_in_its_own_turn(amounts):
+    numbered = json.dumps({"time": 1, "amount": 2, "card": CARD_NUMBER}).encode()
+    amounts(polled((0, 1)), keep_back=True)
+    assert amounts([Message(partition=0, offset=2, value=numbered)], keep_back=True) == [[1]]
+    with pytest.raises(SetupError, match="card numbers"):
+        amounts([], keep_back=False)
 
 
 @pytest.mark.parametrize("outcome", [Outcome.ABORTED, Outcome.IN_DOUBT])

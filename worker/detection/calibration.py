@@ -72,14 +72,14 @@ def risk_of(calibration: Calibration, scores: Floats, heavy_tail: np.bool_) -> F
     tail = calibration.tail_scale * math.log(10)
     result = np.empty(len(scores))
     for i, score in enumerate(scores):
-        above = 0
+        passed = 0
         for at in range(len(knots)):
-            above += knots[at] <= score
-        if above == 0:
+            passed += knots[at] <= score
+        if passed == 0:
             result[i] = risks[0]
-        elif above < len(knots):
-            part = (score - knots[above - 1]) / (knots[above] - knots[above - 1])
-            result[i] = risks[above - 1] + part * (risks[above] - risks[above - 1])
+        elif passed < len(knots):
+            part = (score - knots[passed - 1]) / (knots[passed] - knots[passed - 1])
+            result[i] = risks[passed - 1] + part * (risks[passed] - risks[passed - 1])
         else:
             beyond = (score - knots[-1]) / tail
             result[i] = risks[-1] + (1 + math.log(beyond) if heavy_tail and beyond > 1 else beyond)

@@ -22,7 +22,7 @@ class FraudHistory:
     """The frauds of one kind of entity. Its four features start at column `first_feature`."""
 
     def __init__(self, first_feature: int) -> None:
-        self._columns = first_feature
+        self._first_feature = first_feature
         self._frauds: defaultdict[int, dict[int, tuple[float, bool]]] = defaultdict(dict)
         self._changed: set[int] = set()
         self._summaries = Table(_SUMMARY, sys.maxsize)
@@ -43,7 +43,7 @@ class FraudHistory:
             self._summarise()
         if len(self._summaries):
             slots = self._summaries.find(entities)
-            _describe(self._summaries.records, slots, times, derived, self._columns)
+            _describe(self._summaries.records, slots, times, derived, self._first_feature)
 
     def _summarise(self) -> None:
         entities = list(self._changed)

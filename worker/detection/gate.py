@@ -49,7 +49,7 @@ def examine(lessons: Lessons, is_live: bool, seed: int) -> Verdict:
         return Verdict(False, "the confirmed frauds all have one time, so none can be held out")
     booster = lessons.teach(examples.take(~is_later), seed)
     ranker = _Marks.of(booster.log_odds(later), fraud, booster.log_odds(lessons.ordinary))
-    forest = _Marks.of(unaided(later), fraud, unaided(lessons.ordinary))
+    forest = _Marks.of(_unaided(later), fraud, _unaided(lessons.ordinary))
     return _compare(ranker, forest, int(fraud.sum()), int((~fraud).sum()), is_live)
 
 
@@ -87,5 +87,5 @@ def _compare(ranker: _Marks, forest: _Marks, frauds: int, cleared: int, is_live:
     return Verdict(wins or sorts_better, reason)
 
 
-def unaided(rows: Rows) -> Floats:
+def _unaided(rows: Rows) -> Floats:
     return np.nan_to_num(rows.notes["unaided_risk"].astype(np.float64))

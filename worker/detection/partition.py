@@ -21,7 +21,7 @@ from worker.detection.table import ABSENT
 from worker.settings import Settings
 
 LARGEST_PIECE = 8192
-"""The most events that a partition takes at once. A ledger has room for at least as many."""
+"""The most events that a partition takes at once. No bound is shared out more thinly than this."""
 _EXAMPLES = 20_000
 
 
@@ -109,7 +109,7 @@ class PartitionState:
         )
 
     def to_arrays(self) -> Arrays:
-        """A copy that later events don't change."""
+        """Later events change none of it while it is kept whole, as the reservoir is only lent."""
         return {
             "clock": self._clock.copy(),
             "slice_s": np.array([self._slice_s]),

@@ -53,10 +53,8 @@ class Rows:
 
     @classmethod
     def zeros(cls, count: int = 0, given_names: tuple[str, ...] = ("amount",)) -> Self:
-        derived, given = (
-            room((count, len(NAMES)), np.float32),
-            room((count, len(given_names)), float),
-        )
+        derived = room((count, len(NAMES)), np.float32)
+        given = room((count, len(given_names)), float)
         return cls(room((count,), NOTE), derived, given, given_names)
 
     @classmethod

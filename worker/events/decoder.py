@@ -21,7 +21,7 @@ __all__ = ["Decoded", "Decoder", "RegistryUnavailable", "Rejection", "format_for
 
 
 class Decoder:
-    """Accounts for every record as events, skips or rejections. Use it from one thread.
+    """Accounts for every record as events, skips or rejections. It serves one thread at a time.
 
     `extra` names paths to read beside the mapping's, such as a label's.
     """

@@ -77,10 +77,8 @@ class OpenFeatures:
             sieve.drop(rows[np.isin(codes, ranked[MAX_FEATURES:])], TOO_MANY_FEATURES)
         live = sieve.kept(len(sizes))[rows]
         used = np.bincount(codes[live], minlength=len(texts)) > 0
-        places, values = (
-            ((used.cumsum() - 1)[codes[live]], rows[live]),
-            values.take(numeric).take(live),
-        )
+        places = (used.cumsum() - 1)[codes[live]], rows[live]
+        values = values.take(numeric).take(live)
         kinds, bits = (np.zeros((used.sum(), len(sizes)), it) for it in (np.uint8, np.int64))
         kinds[places], bits[places] = values.kind, values.value
         return list(compress(texts, used)), kinds, bits  # type: ignore[return-value]

@@ -117,8 +117,6 @@ class Layout:
 
     def detach(self, records: list[Any], steps: Steps) -> list[Any]:
         """Take one leaf out of each record, leaving it absent."""
-        if steps not in self._leaves:
-            return [None] * len(records)
         node, holders, values = self.root, records, records
         for step in steps:
             node, holders = node.children[step], values

@@ -74,7 +74,7 @@ METRICS = (
     Declared("failed_commits_total", "Transactions aborted or in doubt.", lambda it: it.aborts),
     Declared(
         "stage_seconds_total",
-        "The scoring thread's time. The poll stage includes waiting for input.",
+        "Time by stage. Poll includes waiting for input; decode may overlap the others.",
         lambda it: it.stage_s,
         ("stage",),
     ),

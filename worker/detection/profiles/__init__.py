@@ -52,7 +52,6 @@ class Observation(NamedTuple):
 class Profiles:
     def __init__(self, limit: int, idle_s: float) -> None:
         self._tables = {name: Table(kind, limit, idle_s) for name, (kind, _) in _TABLES.items()}
-        self.cards = self._tables["cards"]
 
     def prepare(
         self, batch: EventBatch, now: Floats, currencies: Records | None

@@ -140,10 +140,8 @@ def observe_amounts(
         look_ahead(groups, merchants, i)
         if not amount >= 0:
             continue
-        log_amount, slots = (
-            math.log(max(amount, 1e-4)),
-            (currencies[i], merchants[i], categories[i]),
-        )
+        log_amount = math.log(max(amount, 1e-4))
+        slots = currencies[i], merchants[i], categories[i]
         _describe(cards, groups, card_slots[i], slots, log_amount, derived[i])
         if amount > 0 and events.approved[i] != 0:
             if card_slots[i] != ABSENT:
