@@ -11,6 +11,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from tests.backtest.history import backtest, backtest_source, epoch_s, traffic
 from tests.stream.rig import Rig
 from worker.backtest.bounds import Bound, Span
+from worker.backtest.intake import Intake, unwatched
 from worker.backtest.label_sources import truth_from_topic
 from worker.backtest.sources import TopicSource
 from worker.errors import SetupError
@@ -171,3 +172,18 @@ def test_with_a_pinned_model_run_raises_the_same_alerts(tmp_path, kafka, redis_s
         replayed = replay(tmp_path, rig.input, rig.settings, pinned=plain.model).alerts
     assert replayed
     assert {alert["alert_id"]: alert for alert in replayed} == live
+
+
+def test_a_users_function_stays_on_the_thread_that_loaded_it(kafka, single, tmp_path):
+    path = tmp_path / "lookup.py"
+    path.write_text(
+        "import json, threading\n"
+        "loader = threading.get_ident()\n"
+        "def decode(record):\n"
+        "    assert threading.get_ident() == loader\n"
+        "    return json.loads(record.value)\n"
+    )
+    servers = {"bootstrap_servers": kafka.bootstrap_servers}
+    settings = Settings(kafka=servers, input={"function": f"{path}:decode"})
+    chunks = TopicSource(single, settings, Span()).chunks(Intake(tmp_path, unwatched), sort=False)
+    assert sum(map(len, chunks)) == len(traffic())

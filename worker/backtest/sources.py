@@ -99,12 +99,15 @@ class TopicSource:
         self._truths = TruthReader("label", settings.input)
 
     def chunks(self, intake: Intake, *, sort: bool) -> Generator[Chunk, None, None]:
-        mapping, count = self._settings.input, self.partition_count
+        with TopicReader(self._settings, self._topic, self.partition_count, self._span) as reader:
+            yield from one_ahead(self._merged(reader, intake))
+
+    def _merged(self, reader: TopicReader, intake: Intake) -> Iterator[Chunk]:
+        """A generator, so that a user's function is loaded on the thread that calls it."""
+        mapping = self._settings.input
         decoder = Decoder(mapping, CardNames(mapping, may_number=True), mapping.parts("label"))
-        with TopicReader(self._settings, self._topic, count, self._span) as reader:
-            partitions = [self._read(reader, at, decoder, intake) for at in range(count)]
-            steady = list(map(with_steady_clock, partitions))
-            yield from one_ahead(merged(steady, self._chunk_rows))
+        partitions = (self._read(reader, at, decoder, intake) for at in range(self.partition_count))
+        yield from merged(list(map(with_steady_clock, partitions)), self._chunk_rows)
 
     def _read(
         self, reader: TopicReader, partition: int, decoder: Decoder, intake: Intake
