@@ -162,12 +162,13 @@ def test_batch_size_changes_no_model_of_a_first_busy_hour():
     assert whole.facts.events_per_day == pytest.approx(DAY / 0.04, rel=0.02)
 
 
-def test_features_that_come_to_one_name_leave_no_value_unset_on_several_partitions():
+def test_a_feature_with_a_built_in_name_keeps_a_column_of_its_own():
     values = np.random.default_rng(0).random((3, 500))
     frame = plain(values[0], **{"hour": values[1], "features.hour": values[2]})
     scores = play(frame.with_columns(partition=pl.int_range(500) % 2), partitions=2).scores
     assert scores["amount"].to_list() == values[0].tolist()
-    assert scores["features.hour"].to_list() == values[2].tolist()
+    assert scores["features.hour"].to_list() == values[1].tolist()
+    assert scores["features.features.hour"].to_list() == values[2].tolist()
 
 
 def restarted(played, pinned=None, **settings):

@@ -1,5 +1,6 @@
 """Events as the models see them: what is scored, sampled, remembered and trained on."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -31,6 +32,7 @@ NOTE = np.dtype(
     ],
     align=True,
 )
+_TAKEN = re.compile(rf"(features\.)*(amount|{'|'.join(NAMES)})")
 DECIMALS = 3
 """Built-in features are rounded, so that an alert can print them both briefly and exactly."""
 
@@ -154,9 +156,11 @@ def joined(parts: Sequence[Rows]) -> Rows:
 
 @lru_cache(maxsize=256)
 def given_names(feature_names: tuple[str, ...]) -> tuple[str, ...]:
-    """The columns for the amount and a user's features. A taken name gets a prefix."""
-    taken = {*BY_NAME, "amount"}
-    return ("amount", *(f"features.{name}" if name in taken else name for name in feature_names))
+    """The columns for the amount and a user's features.
+
+    A taken name gets a prefix, and so does one that this would then clash with.
+    """
+    return ("amount", *(f"features.{it}" if _TAKEN.fullmatch(it) else it for it in feature_names))
 
 
 @lru_cache(maxsize=256)
