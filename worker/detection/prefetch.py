@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 from worker.arrays import Ints, Records
 from worker.compiled import inlined
 
-_AHEAD = 12
+_AHEAD = 40
 _CACHE_LINE = 64
 
 
