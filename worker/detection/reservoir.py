@@ -71,29 +71,28 @@ class Reservoir:
         if not self._prune_at:  # Widening it later would use up the memory of all its room.
             self._buffer = self._buffer.with_given(rows.given_names)
         chosen = _hopeful(rows.notes, wanted, self._today, self._last_grade)
-        if self._count + len(chosen) > (len(self._buffer) if self._is_lent else self._prune_at):
+        if self._count + len(chosen) > self._prune_at:
             self._prune(now, spare=len(chosen))
         slots = np.arange(self._count, self._count + len(chosen))
         self._buffer = self._buffer.written(slots, rows, chosen)
         self._count += len(chosen)
 
-    @property
-    def _is_lent(self) -> bool:
-        return any(lent() is not None for lent in self._lent)
-
     def _prune(self, now: int, spare: int) -> None:
         """In place where it can be, since new memory is slow. Unused room takes up none."""
         keep, self._last_grade = _needed(self._buffer.notes[: self._count], now, self.size)
-        self._today, count = now // SLICES_A_DAY, int(np.count_nonzero(keep))
-        step = min(self.size, _LARGEST_STEP)
-        self._count, self._prune_at = count, count + max(count // 2, step // 2, spare)
-        if self._prune_at <= len(self._buffer) and not self._is_lent:
-            gaps, last = np.flatnonzero(~keep[:count]), count + np.flatnonzero(keep[count:])
+        self._today, step = now // SLICES_A_DAY, min(self.size, _LARGEST_STEP)
+        lent = max((len(notes) for it in self._lent if (notes := it()) is not None), default=0)
+        stay, spare = keep | (np.arange(len(keep)) < lent), max(step // 2, spare)
+        if (count := int(np.count_nonzero(stay))) + spare <= len(self._buffer):
+            gaps, last = np.flatnonzero(~stay[:count]), count + np.flatnonzero(stay[count:])
             self._buffer.written(gaps, self._buffer, last)
         else:
-            new = Rows.zeros(max(2 * self._prune_at, _ROOM * step), self._buffer.given_names)
+            count, lent, self._lent = int(np.count_nonzero(keep)), 0, []
+            new = Rows.zeros(max(2 * (count + spare), _ROOM * step), self._buffer.given_names)
             self._buffer = new.written(np.arange(count), self._buffer, np.flatnonzero(keep))
-            self._lent = []
+        # Lent rows will soon be free to go, so the next pruning comes early.
+        self._count, growth = count, max(0 if lent else count // 3, spare)
+        self._prune_at = min(count + growth, len(self._buffer))
 
 
 @inlined
