@@ -40,24 +40,21 @@ def rate_row(work: str, drain: Drain) -> Row:
 def peer_row(work: str, pairs: list[Pair], times: float) -> Row:
     """Each pair is our drain, then the peer's."""
     ratios = [ours.rate / peer.rate for ours, peer in pairs]
-    return _compared(work, pairs, ratios, times, "ours is {:.2f}× ({:.2f} to {:.2f})", "{:g}×")
+    return _compared(work, pairs, ratios, times, "ours is {:.2f}×", "{:.2f}", "{:g}×")
 
 
 def share_row(work: str, pairs: list[Pair], least: float) -> Row:
     """Each pair is our usual drain, then this one."""
     shares = [drain.rate / usual.rate for usual, drain in pairs]
-    return _compared(work, pairs, shares, least, "{:.0%} of usual ({:.0%} to {:.0%})", "{:.0%}")
+    return _compared(work, pairs, shares, least, "{:.0%} of usual", "{:.0%}", "{:.0%}")
 
 
-def _compared(
-    work: str, pairs: list[Pair], ratios: list[float], least: float, result: str, target: str
-) -> Row:
-    """The round with the median ratio, and the range of all."""
-    ratio = median_low(ratios)
+def _compared(work: str, pairs: list[Pair], ratios: list[float], least: float, *forms: str) -> Row:
+    """The round with the median ratio. `forms` spell it, the ends of the range and the target."""
+    (result, end, target), ratio = (form.format for form in forms), median_low(ratios)
+    span = f" ({end(min(ratios))} to {end(max(ratios))})" if len(ratios) > 1 else ""
     return rate_row(work, pairs[ratios.index(ratio)][1])._replace(
-        compared=result.format(ratio, min(ratios), max(ratios)),
-        target=target.format(least),
-        met=verdict(ratio >= least),
+        compared=result(ratio) + span, target=target(least), met=verdict(ratio >= least)
     )
 
 
