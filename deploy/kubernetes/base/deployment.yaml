@@ -59,7 +59,7 @@ spec:
             httpGet: { path: /readyz, port: http }
             periodSeconds: 5
             timeoutSeconds: 5
-          # No CPU limit: a throttled worker falls behind, and it can use little over one core.
+          # No CPU limit: a throttled worker falls behind, and a backlog keeps about 1.3 cores busy.
           resources:
             requests: { cpu: "1", memory: 2Gi }
             limits: { memory: 2Gi }
