@@ -1,7 +1,6 @@
 """Flagged events as alerts, in the published format."""
 
 import hashlib
-from datetime import UTC, datetime
 from itertools import islice, repeat
 from typing import Any
 
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from worker.arrays import Bools, Ints
 from worker.detection.assessment import Assessment
-from worker.detection.model import Judgement
+from worker.detection.model import Judgement, iso_time
 from worker.detection.reasons import MOST_REASONS, Reason, in_words, leading_features
 from worker.detection.rows import Rows
 from worker.events.batch import KEYED_FIELDS, EventBatch
@@ -102,7 +101,7 @@ def _events(batch: EventBatch) -> list[dict[str, Any]]:
 
 def _shown(field: str, column: NDArray[Any]) -> Any:
     if field == "time":
-        return msgspec.to_builtins(list(map(datetime.fromtimestamp, column.tolist(), repeat(UTC))))
+        return list(map(iso_time, column.tolist()))
     return column != 0 if field == "approved" else column
 
 

@@ -144,4 +144,4 @@ def recipe(settings: Settings) -> str:
 
 
 def iso_time(epoch_s: float) -> str:
-    return datetime.fromtimestamp(epoch_s, UTC).isoformat().replace("+00:00", "Z")
+    return str(msgspec.to_builtins(datetime.fromtimestamp(epoch_s, UTC)))
