@@ -1,14 +1,17 @@
 """The one way that this package compiles a function."""
 
 import hashlib
+import pickle
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -41,11 +44,46 @@ def _compiled(function: F, *, nogil: bool) -> F:
     # numba notices a change only in the kernel's own file, though it compiles in code and
     # constants from others. It names the cached file after the function.
     function.__qualname__ += f"_{_fingerprint(function.__module__)[:8]}"
-    jit = partial(_jit, function, nogil=nogil)
-    try:
-        return cast(F, jit(cache=True))
-    except RuntimeError:  # No folder is writable, so each start compiles anew.
-        return cast(F, jit())
+    if numba.config.BOUNDSCHECK:  # Nor does it tell checked code from unchecked.
+        function.__qualname__ += "_checked"
+    compiled = _jit(function, nogil=nogil)
+    with suppress(RuntimeError):  # No folder is writable, so each start compiles anew.
+        compiled._cache = _Cache(function)
+    return cast(F, compiled)
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
+
+
+class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
+    """numba's cache files, where a damaged one counts as missing and so is written again.
+
+    numba doesn't sync them, so a power cut can leave one empty or with holes. Damaged machine code
+    would crash the process, so each entry has a checksum. Unpickling garbage can raise anything.
+    """
+
+    def save(self, key: object, code: object) -> None:
+        entry = self._dump((key, code))
+        # A full disk, or a hole in the index where a file's name was, costs only time.
+        with suppress(OSError, ValueError):
+            super().save(key, (hashlib.sha256(entry).digest(), entry))
+
+    def load(self, key: object) -> object:
+        with suppress(Exception):
+            checksum, entry = super().load(key)
+            if checksum == hashlib.sha256(entry).digest():
+                saved_key, code = pickle.loads(entry)
+                return code if saved_key == key else None
+        return None
+
+    def _load_index(self) -> Any:
+        with suppress(Exception):
+            return super()._load_index()
+        return {}
 
 
 @cache
