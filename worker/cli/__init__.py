@@ -5,9 +5,10 @@
 
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from worker.cli import (
     alerts,
@@ -25,8 +26,19 @@ from worker.cli import (
 from worker.cli.display import printable
 from worker.errors import SetupError
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """Run the command. Typer would take any EOFError for Ctrl-D, and print only "Aborted!"."""
+        try:
+            return super().invoke(ctx)
+        except EOFError as error:
+            raise RuntimeError("A file or a pipe ended too early.") from error
+
+
 app = typer.Typer(
     name="fraud-worker",
+    cls=_Commands,
     help="Streaming card-fraud detection: Kafka in, Isolation Forest, alerts out.",
     no_args_is_help=True,
     add_completion=False,
