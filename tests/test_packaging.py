@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,8 @@ from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+EXTRAS = PROJECT["project"]["optional-dependencies"].values()
+NEEDED = list(map(Requirement, chain(PROJECT["project"]["dependencies"], *EXTRAS)))
 FIT = """
 import worker
 rows = [[float(number % 7)] for number in range(200)] + [[1000.0]]
@@ -69,7 +72,7 @@ def test_kernels_compile_where_no_folder_is_writable(site):
 @pytest.mark.parametrize(("name", "groups"), [("runtime.txt", []), ("test.txt", ["test"])])
 def test_the_pins_meet_what_the_project_asks_for(name, groups):
     asked = [line for group in groups for line in PROJECT["dependency-groups"][group]]
-    for wanted in map(Requirement, PROJECT["project"]["dependencies"] + asked):
+    for wanted in NEEDED + list(map(Requirement, asked)):
         found = [pin for pin in pins(name) if pin.name == canonicalize_name(wanted.name)]
         versions = [clause.version for pin in found for clause in pin.specifier]
         assert versions, f"run requirements/update to pin {wanted}"
@@ -81,3 +84,17 @@ def test_the_tests_run_on_the_versions_that_the_image_has():
         return {(pin.name, str(pin.specifier)) for pin in pins(name)}
 
     assert versions("runtime.txt") <= versions("test.txt")
+
+
+@pytest.mark.parametrize(
+    ("name", "version"),
+    [
+        ("protobuf", "6.30.2"),
+        ("protobuf", "8.0.0"),
+        ("numba", "0.69.0"),
+        ("polars", "2.3.0"),
+        ("confluent-kafka", "2.17.0"),
+    ],
+)
+def test_a_release_that_may_lack_what_we_call_is_not_installed(name, version):
+    assert any(it.name == name and version not in it.specifier for it in NEEDED)
