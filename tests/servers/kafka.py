@@ -1,4 +1,4 @@
-"""Apache Kafka, as one KRaft node."""
+"""Apache Kafka's process, and a lone broker with short timers."""
 
 import subprocess
 import time
@@ -63,21 +63,12 @@ class Kafka:
         return name
 
 
-class KafkaServer(Server, Kafka):
-    """A broker of one's own. `bootstrap_servers` is its plain listener.
+class KafkaNode(Server):
+    """Kafka's process, which reads `properties` at each start."""
 
-    `properties` override the defaults. `listeners` maps the names of further listeners to their
-    protocols, as in `{"SECURE": "SASL_SSL"}`; `addresses[name]` tells where each one listens.
-    `format_arguments` go to `kafka-storage format`, as `--add-scram` does. Benchmarks pass
-    `quick_start=False`, which leaves Java's optimising compiler on.
-    """
-
-    def __init__(self, properties=None, *, listeners=None, format_arguments=(), quick_start=True):
+    def __init__(self, format_arguments=(), quick_start=True):
         Server.__init__(self)
-        self._protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
-        self.addresses = {name: f"{HOST}:{free_port()}" for name in self._protocols}
-        Kafka.__init__(self, self.addresses["PLAINTEXT"])
-        self.properties = {**_PROPERTIES, **self._places(), **(properties or {})}
+        self.properties = {}
         self._format_arguments = list(format_arguments)
         tuning = _QUICK_START if quick_start else []
         self._java = [program("java"), "-Xms256m", "-Xmx1g", *tuning, "-cp", kafka_jars() / "*"]
@@ -95,6 +86,30 @@ class KafkaServer(Server, Kafka):
     def is_ready(self):
         return "Kafka Server started" in self.log
 
+    def _format(self):
+        tool = ["kafka.tools.StorageTool", "format", "-t", _CLUSTER_ID, "-c", "server.properties"]
+        command = [*self._java, *tool, *self._format_arguments]
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(f"Kafka refused its settings:\n{done.stdout}{done.stderr[-4000:]}")
+
+
+class KafkaServer(KafkaNode, Kafka):
+    """A broker of one's own. `bootstrap_servers` is its plain listener.
+
+    `properties` override the defaults. `listeners` maps the names of further listeners to their
+    protocols, as in `{"SECURE": "SASL_SSL"}`; `addresses[name]` tells where each one listens.
+    `format_arguments` go to `kafka-storage format`, as `--add-scram` does. Benchmarks pass
+    `quick_start=False`, which leaves Java's optimising compiler on.
+    """
+
+    def __init__(self, properties=None, *, listeners=None, format_arguments=(), quick_start=True):
+        KafkaNode.__init__(self, format_arguments, quick_start)
+        self._protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
+        self.addresses = {name: f"{HOST}:{free_port()}" for name in self._protocols}
+        Kafka.__init__(self, self.addresses["PLAINTEXT"])
+        self.properties = {**_PROPERTIES, **self._places(), **(properties or {})}
+
     def _places(self):
         listeners = ",".join(f"{name}://{address}" for name, address in self.addresses.items())
         return {
@@ -104,10 +119,3 @@ class KafkaServer(Server, Kafka):
             "advertised.listeners": listeners,
             "listener.security.protocol.map": ",".join(map(":".join, self._protocols.items())),
         }
-
-    def _format(self):
-        tool = ["kafka.tools.StorageTool", "format", "-t", _CLUSTER_ID, "-c", "server.properties"]
-        command = [*self._java, *tool, *self._format_arguments]
-        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
-        if done.returncode:
-            raise RuntimeError(f"Kafka refused its settings:\n{done.stdout}{done.stderr[-4000:]}")

@@ -1,0 +1,230 @@
+"""Three Kafka brokers, replicated and timed as in production."""
+
+import re
+import socket
+import struct
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient, NewPartitions
+
+from tests.servers.kafka import Kafka, KafkaNode
+from tests.servers.process import HOST
+from tests.servers.relay import Relay
+
+_TIMEOUT_S = 120
+_GROUP, _TRANSACTION = 0, 1
+_OBSERVER = "observer"
+# No timer is set here: short ones hide stalls that last minutes in production.
+_PROPERTIES = {
+    "controller.listener.names": "CONTROLLER",
+    "inter.broker.listener.name": "BROKER",
+    "listener.security.protocol.map": "CLIENT:PLAINTEXT,BROKER:PLAINTEXT,CONTROLLER:PLAINTEXT",
+    "auto.create.topics.enable": "false",
+    "default.replication.factor": 3,
+    "min.insync.replicas": 2,
+    "offsets.topic.replication.factor": 3,
+    "transaction.state.log.replication.factor": 3,
+    "transaction.state.log.min.isr": 2,
+    # Fewer partitions and threads than by default, so that three brokers fit on two cores.
+    "offsets.topic.num.partitions": 3,
+    "transaction.state.log.num.partitions": 3,
+    "num.network.threads": 1,
+    "num.io.threads": 2,
+    "background.threads": 2,
+    "log.cleaner.dedupe.buffer.size": 8 << 20,
+}
+_LISTENERS = {"broker": ["CLIENT", "BROKER"], "controller": ["CONTROLLER"]}
+
+
+class Broker(KafkaNode):
+    """One node of a cluster. It has `stop`, `kill`, `start`, `restart`, `freeze` and `thaw`."""
+
+    def __init__(self, node_id, roles):
+        super().__init__()
+        self.id = node_id
+        self.relays = {name: Relay() for role in roles for name in _LISTENERS[role]}
+        self.frozen = self.isolated = self._serving = False
+        places = self.relays.items()
+        self.properties = _PROPERTIES | {
+            "node.id": node_id,
+            "process.roles": ",".join(roles),
+            "log.dirs": self.folder / "data",
+            "listeners": ",".join(f"{name}://{HOST}:{it.target}" for name, it in places),
+            "advertised.listeners": ",".join(f"{name}://{it.address}" for name, it in places),
+        }
+
+    def __repr__(self):
+        return f"broker {self.id}"
+
+    @property
+    def sound(self):
+        """Whether it runs, answers and hears from the others."""
+        return self._serving and not (self.frozen or self.isolated)
+
+    def start(self):
+        for relay in self.relays.values():
+            relay.open()
+        super().start()
+        self._serving = True
+        return self
+
+    def freeze(self):
+        self.frozen = True
+        super().freeze()
+
+    def thaw(self):
+        super().thaw()
+        self.frozen = False
+
+    def _end(self, how):
+        self._serving = self.frozen = False
+        super()._end(how)
+        for relay in self.relays.values():
+            relay.close()
+
+
+class KafkaCluster(Kafka):
+    """Use it in a `with` block. `brokers` maps the ids 1, 2 and 3 to the brokers.
+
+    Topics have three replicas and need two in sync. `properties` override the brokers' settings.
+    Each broker is also a controller, so only one may be down at a time. With `controller_apart`,
+    a fourth process is the only controller, and any number of brokers may be down.
+    """
+
+    def __init__(self, properties=None, *, controller_apart=False):
+        roles = ["broker"] if controller_apart else ["broker", "controller"]
+        self.brokers = {number: Broker(number, roles) for number in (1, 2, 3)}
+        self._nodes = list(self.brokers.values())
+        if controller_apart:
+            self._nodes.append(Broker(4, ["controller"]))
+        voters = [node for node in self._nodes if "CONTROLLER" in node.relays]
+        quorum = ",".join(f"{it.id}@{it.relays['CONTROLLER'].address}" for it in voters)
+        for node in self._nodes:
+            node.properties |= {"controller.quorum.voters": quorum, **(properties or {})}
+        super().__init__(_addresses(self.brokers.values()))
+
+    def __enter__(self):
+        try:
+            with ThreadPoolExecutor(len(self._nodes)) as pool:
+                list(pool.map(Broker.start, self._nodes))
+            # The first search for a coordinator creates the internal topic.
+            self.group_coordinator(_OBSERVER)
+            self.transaction_coordinator(_OBSERVER)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        for node in self._nodes:
+            self.mend(node)
+            node.close()
+
+    def admin(self):
+        """A new admin client, which starts from the sound brokers and passes `cut_clients`."""
+        servers = _addresses(self._sound())
+        return AdminClient({"bootstrap.servers": servers, "client.id": _OBSERVER, "log_level": 2})
+
+    def partitions(self):
+        """Maps each topic and partition number to its `leader`, `replicas` and `isrs`, as ids."""
+        topics = _persist(lambda: self.admin().list_topics(timeout=5), "metadata").topics
+        return {(name, it.id): it for name in topics for it in topics[name].partitions.values()}
+
+    def leader(self, topic, partition=0):
+        """The broker that leads the partition, or None."""
+        return self.brokers.get(self.partitions()[topic, partition].leader)
+
+    def group_coordinator(self, group):
+        return self._coordinator(group, _GROUP)
+
+    def transaction_coordinator(self, transactional_id):
+        return self._coordinator(transactional_id, _TRANSACTION)
+
+    def await_recovery(self):
+        """Wait until each partition is led by a sound broker, with just the sound ones in sync."""
+
+        def recovered():
+            sound = {broker.id for broker in self._sound()}
+            return all(
+                it.leader in sound and set(it.isrs) == sound.intersection(it.replicas)
+                for it in self.partitions().values()
+            )
+
+        _persist(recovered, "the cluster to recover")
+
+    def add_partitions(self, topic, total):
+        """Grow the topic to `total` partitions, and wait until they have leaders."""
+        admin = self.admin()
+        admin.create_partitions([NewPartitions(topic, total)])[topic].result(_TIMEOUT_S)
+        _persist(lambda: (topic, total - 1) in self.partitions(), "the new partitions")
+
+    def cut_clients(self, broker, client_id=""):
+        """Silence the links between the broker and the clients whose id starts with `client_id`."""
+        broker.relays["CLIENT"].hold(
+            broker, lambda it: it != _OBSERVER and it.startswith(client_id)
+        )
+
+    def cut_peers(self, broker):
+        """Silence the links between the broker and the other nodes. Clients still reach it."""
+        broker.isolated = True
+        for node in self._nodes:
+            for name in node.relays.keys() - {"CLIENT"}:
+                node.relays[name].hold(broker, _crosses_to(broker.id, node.id))
+
+    def mend(self, broker):
+        """Undo the broker's cuts."""
+        for node in self._nodes:
+            for relay in node.relays.values():
+                relay.let_go(broker)
+        broker.isolated = False
+
+    def _sound(self):
+        return [broker for broker in self.brokers.values() if broker.sound]
+
+    def _coordinator(self, key, kind):
+        def ask():
+            return self.brokers.get(_find_coordinator(self._sound()[0], key, kind))
+
+        return _persist(ask, f"the coordinator of {key}")
+
+
+def _addresses(brokers):
+    return ",".join(broker.relays["CLIENT"].address for broker in brokers)
+
+
+def _crosses_to(isolated, listening):
+    """Tells from a node's client id whether just one end of its connection is the isolated node."""
+
+    def crosses(client_id):
+        # Such as "2", "raft-client-2" and "broker-2-fetcher-0".
+        calling = int(re.search(r"\d+", client_id)[0])
+        return (calling == isolated) != (listening == isolated)
+
+    return crosses
+
+
+def _find_coordinator(broker, key, kind):
+    """Send FindCoordinator, for which the admin client has no call. Gives an id, or -1."""
+    name = key.encode()
+    request = struct.pack(f">hhihh{len(name)}sb", 10, 1, 0, -1, len(name), name, kind)
+    with socket.create_connection((HOST, broker.relays["CLIENT"].target), 5) as link:
+        link.sendall(struct.pack(">i", len(request)) + request)
+        with link.makefile("rb") as answer:
+            *_, error, message_length = struct.unpack(">iiihh", answer.read(16))
+            answer.read(max(0, message_length))
+            return -1 if error else struct.unpack(">i", answer.read(4))[0]
+
+
+def _persist(attempt, what):
+    """Try until the result is true, and return it."""
+    deadline = time.monotonic() + _TIMEOUT_S
+    while time.monotonic() < deadline:
+        try:
+            if result := attempt():
+                return result
+        except (KafkaException, OSError):
+            pass
+        time.sleep(0.25)
+    raise AssertionError(f"gave up waiting for {what}")
