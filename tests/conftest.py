@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.servers import Kafka, KafkaServer, Redis, RedisServer
+from tests.servers import Kafka, KafkaCluster, KafkaServer, Redis, RedisServer
 
 # The same examples on every run, and no test fails for being slow.
 settings.register_profile(
@@ -37,6 +37,19 @@ def kafka():
     else:
         with KafkaServer() as server:
             yield Kafka(server.bootstrap_servers)
+
+
+@pytest.fixture(scope="session")
+def _three_brokers():
+    with KafkaCluster() as brokers:
+        yield brokers
+
+
+@pytest.fixture
+def cluster(_three_brokers):
+    """Three brokers with default timers. A test may break them: they are healed for the next."""
+    _three_brokers.heal()
+    return _three_brokers
 
 
 @pytest.fixture(scope="session")

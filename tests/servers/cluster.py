@@ -107,8 +107,7 @@ class KafkaCluster(Kafka):
 
     def __enter__(self):
         try:
-            with ThreadPoolExecutor(len(self._nodes)) as pool:
-                list(pool.map(Broker.start, self._nodes))
+            self.heal()
             # The first search for a coordinator creates the internal topic.
             self.group_coordinator(_OBSERVER)
             self.transaction_coordinator(_OBSERVER)
@@ -179,6 +178,16 @@ class KafkaCluster(Kafka):
             for relay in node.relays.values():
                 relay.let_go(broker)
         broker.isolated = False
+
+    def heal(self):
+        """Mend every link, thaw or start every node, and wait until all are in sync."""
+        for node in self._nodes:
+            self.mend(node)
+            if node.frozen:
+                node.thaw()
+        with ThreadPoolExecutor(len(self._nodes)) as pool:
+            list(pool.map(Broker.start, [node for node in self._nodes if not node.sound]))
+        self.await_recovery()
 
     def _sound(self):
         return [broker for broker in self.brokers.values() if broker.sound]
