@@ -206,6 +206,7 @@ class Rig:
         return [max(0, place.offset) for place in self._observer.committed(self._places(), 30)]
 
     def ends(self):
+        self._observer.list_topics(self.input, 30)  # Or it goes on asking a former leader.
         return [self._observer.get_watermark_offsets(place, 30)[1] for place in self._places()]
 
     def drain(self, timeout_s=120):

@@ -101,11 +101,7 @@ def test_a_static_member_takes_its_partitions_back_and_fences_its_twin(make_rig)
 
 
 def test_added_partitions_are_announced_and_read_from_their_start(make_rig, kafka, logs):
-    overrides = {
-        "kafka.start_from": "latest",
-        "kafka.client.topic.metadata.refresh.interval.ms": 300,
-    }
-    rig = make_rig(2, overrides)
+    rig = make_rig(2, {"kafka.start_from": "latest"})
     worker = rig.thread().await_ready()
     rig.send(traffic(30_000)[:10_000])
     admin = kafka.admin()
@@ -113,7 +109,7 @@ def test_added_partitions_are_announced_and_read_from_their_start(make_rig, kafk
     rig.partitions = 4
     until(lambda: rig.partitions_seen() == 4)
     rig.send(traffic(30_000)[10_000:20_000])
-    rig.drain()
+    rig.drain(30)
     assert min(rig.ends()) > 0
     assert worker.stop()["records"] == 20_000
     assert logs("partition_count_changed")[0]["now"] == 4

@@ -14,14 +14,18 @@ log = structlog.get_logger()
 _RETRY_S = 1.0
 
 
-def decode(decoder: Decoder, records: Records, stopping: Callable[[], bool]) -> Decoded:
+def decode(
+    decoder: Decoder, records: Records, stopping: Callable[[], bool] | None = None
+) -> Decoded:
     while True:
         try:
             return decoder.decode(
                 records.values(), records.partition, records.offset, records.messages
             )
         except RegistryUnavailable as error:
+            log.warning("registry_unavailable", cause=str(error))
+            if stopping is None:
+                raise
             if stopping():
                 raise SetupError(f"Stopped while the schema registry was away: {error}") from None
-            log.warning("registry_unavailable", cause=str(error))
             time.sleep(_RETRY_S)

@@ -36,8 +36,11 @@ class InputTopic:
     def __init__(self, settings: Settings) -> None:
         self._name = settings.kafka.input_topic
         self._start_from = settings.kafka.start_from
-        self._consumer = Consumer(consumer_config(settings, log_level=0, retry_backoff_ms=10))
-        self._admin = AdminClient(producer_config(settings, log_level=0, enable_idempotence=False))
+        # librdkafka drops a connection when a request on it times out, which by default takes a
+        # minute. Until then, each new question to a frozen broker would queue behind the last.
+        ours = {"log_level": 0, "socket_timeout_ms": int(_TIMEOUT_S * 1000)}
+        self._consumer = Consumer(consumer_config(settings, retry_backoff_ms=10, **ours))
+        self._admin = AdminClient(producer_config(settings, enable_idempotence=False, **ours))
 
     def identity(self) -> Identity:
         self._consumer.poll(0)
@@ -55,6 +58,8 @@ class InputTopic:
 
     def extent(self, partition: int) -> Extent:
         """The committed offset is given only once any open transaction on it has ended."""
+        # A query for offsets goes to the cached leader, and its failure doesn't renew the cache.
+        self._consumer.list_topics(self._name, _TIMEOUT_S)
         place = TopicPartition(self._name, partition)
         (committed,) = self._consumer.committed([place], _TIMEOUT_S)
         if committed.error:

@@ -23,6 +23,7 @@ from worker.stream.feedback import Feedback
 from worker.stream.group import generation, group_consumer, is_classic, leave
 from worker.stream.holdings import Holdings
 from worker.stream.intake import Intake
+from worker.stream.keepalive import Keepalive
 from worker.stream.outbox import Outbox
 from worker.stream.records import BATCH_SIZE, poll
 from worker.stream.refits import Refits
@@ -87,6 +88,7 @@ class Worker:
         self._consumer = group_consumer(
             settings, auto_offset_reset="error", enable_partition_eof=True
         )
+        self._keepalive = Keepalive(kafka.input_topic)
         self._holdings = held = Holdings(self._consumer, detector, saved, settings, status)
         self._snapshots = Snapshots(detector, held, saved, settings.redis.snapshot_every, status)
         self._intake = Intake(decoder, held, status, lambda: self._closed or stop.is_set())
@@ -187,6 +189,7 @@ class Worker:
     def _tend(self) -> None:
         status, holdings = self._status, self._holdings
         holdings.tend()
+        self._keepalive.tend(self._consumer)
         if not (self._joined or self._classic):  # KIP-848 has no callback for an empty assignment.
             self._joined = generation(self._consumer.consumer_group_metadata()) > 0
         status.ready, status.last_turn = self._joined and holdings.restored, time.monotonic()
