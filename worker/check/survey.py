@@ -1,6 +1,8 @@
 """How a sample was understood, and what in it would spoil detection."""
 
+import time
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,13 +15,13 @@ from worker.errors import SetupError
 from worker.events.batch import EventBatch
 from worker.events.cards import CardNames, card_number_in, masked
 from worker.events.outcomes import Rejection
+from worker.events.plausibility import Plausibility
 from worker.settings import Settings
 from worker.settings.input import InputSettings
 
 _ENOUGH_VALUES = 8
 _TOLERATED_REJECTIONS = 0.01
 _TOLERATED_REPEATS = 0.25
-_MISREAD_S = (19700101, 631152000)  # Where 20260309 and 260309120000 land, taken for epochs.
 
 
 @dataclass
@@ -31,6 +33,7 @@ class Survey:
     """For each cause, its count and its first case."""
     facts: dict[str, str] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def survey(sample: Sample, settings: Settings) -> Survey:
@@ -55,7 +58,7 @@ def survey(sample: Sample, settings: Settings) -> Survey:
         _judge_keying(found, reading, sample.partitions)
         _judge_card_numbers(found, reading, settings.input)
         _judge_references(found, reading, settings.input)
-        _judge_values(found, events, settings.input)
+        _judge_values(found, reading, settings.input)
         found.facts |= _features(events, settings)
         found.problems += never_found(found.fields, settings.input)
     return found
@@ -134,13 +137,12 @@ def _texts(name: str, reading: Reading, settings: InputSettings) -> set[str]:
     return {str(value) for cells in columns for value in cells.tolist()}
 
 
-def _judge_values(found: Survey, events: EventBatch, settings: InputSettings) -> None:
-    told = settings.time_unit or settings.time_format
-    if not told and _MISREAD_S[0] <= np.median(events.time) < _MISREAD_S[1]:
-        found.problems.append(
-            "The times are read as before 1990: set input.time_format if they are dates in digits "
-            "alone, or else input.time_unit."
-        )
+def _judge_values(found: Survey, reading: Reading, settings: InputSettings) -> None:
+    events, tally = reading.decoded.events, Plausibility(settings, time.time())
+    with suppress(SetupError):  # Its problems are listed with the others.
+        tally.add(reading.raw, events)
+    found.problems += tally.problems()
+    found.notes += tally.notes()
     if (events.amount < 0).sum() > (events.amount > 0).sum():
         found.problems.append(
             "Most amounts are negative, and so count as refunds: check input.purchases."

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from worker.errors import SetupError
 from worker.events.files.records import Records, file_records
 from worker.events.outcomes import Rejection
+from worker.events.plausibility import require_plausible
 from worker.kafka import require_topics
 from worker.settings import Settings
 from worker.stream.sender import KeyAndValue, Sender
@@ -36,23 +36,19 @@ def send_file(
 ) -> Sent:
     """Send every row in order, at most `rate` a second, and wait until Kafka has them all.
 
+    What is sent can't be taken back, so the whole file is read once before anything is sent.
     No transaction is used, so on an empty topic with one partition an offset is a row's number.
     """
     require_topics(settings, settings.kafka.input_topic)
+    require_plausible(path, settings.input, whole=True)
     sender, sent, start = Sender(settings, settings.kafka.input_topic), Sent(), time.monotonic()
     size = min(int(rate * _BURST_S) + 1, _LARGEST_BURST) if rate else _LARGEST_BURST
-    try:
-        for burst in _bursts(file_records(path, settings.input), size, sent):
-            if rate:
-                time.sleep(max(start + sent.records / rate - time.monotonic(), 0))
-            sender.send(burst)
-            sent.records += len(burst)
-            on_progress(sent)
-    except SetupError as error:
-        if not sent.records or sender.faults:
-            raise
-        sender.finish()
-        raise SetupError(f"{error} The first {sent.records:,} rows were sent.") from None
+    for burst in _bursts(file_records(path, settings.input), size, sent):
+        if rate:
+            time.sleep(max(start + sent.records / rate - time.monotonic(), 0))
+        sender.send(burst)
+        sent.records += len(burst)
+        on_progress(sent)
     sender.finish()
     return sent
 
