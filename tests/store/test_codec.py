@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from worker.errors import SetupError
-from worker.store.codec import Damaged, cut, decode, encode
+from worker.store.codec import FORMAT, Damaged, cut, decode, encode
 
 PLAIN = hnp.floating_dtypes() | hnp.integer_dtypes() | hnp.unicode_string_dtypes()
 DTYPES = PLAIN | hnp.array_dtypes(hnp.integer_dtypes(), allow_subarrays=True).filter(
@@ -24,7 +24,7 @@ def in_format(number, sealed):
 
 @given(st.dictionaries(st.text(max_size=5), ARRAYS, max_size=4))
 def test_arrays_come_back_as_they_were(arrays):
-    restored = decode(encode(arrays))
+    _, restored = decode(encode(arrays))
     assert list(restored) == list(arrays)
     for name, array in restored.items():
         assert (array.dtype, array.shape) == (arrays[name].dtype, arrays[name].shape)
@@ -43,7 +43,7 @@ def test_parts_are_cut_into_full_chunks_and_a_last_one(parts, size):
 def test_an_aligned_record_stays_aligned_and_a_strided_array_is_stored_by_value():
     records = np.zeros(2, np.dtype([("a", "u1"), ("b", "f8", (3,))], align=True))
     strided = np.arange(12).reshape(3, 4).T
-    restored = decode(encode({"records": records, "strided": strided}))
+    _, restored = decode(encode({"records": records, "strided": strided}))
     assert restored["records"].dtype.isalignedstruct
     assert restored["strided"].tolist() == strided.tolist()
 
@@ -60,9 +60,10 @@ def test_every_changed_bit_and_every_truncation_is_noticed():
 
 
 def test_a_newer_format_is_refused():
-    assert in_format(1, STORED) == STORED
+    assert in_format(FORMAT, STORED) == STORED
+    assert decode(in_format(1, STORED))[0] == 1
     with pytest.raises(SetupError, match="newer release"):
-        decode(in_format(2, STORED))
+        decode(in_format(FORMAT + 1, STORED))
 
 
 def test_objects_are_never_stored():

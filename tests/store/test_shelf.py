@@ -7,7 +7,7 @@ from redis.client import Pipeline
 
 from tests.store.test_codec import in_format
 from worker.errors import SetupError
-from worker.store.codec import Damaged
+from worker.store.codec import FORMAT, Damaged
 from worker.store.connection import StoreUnavailable
 from worker.store.shelf import CHUNK_SIZE, Manifest, Shelf
 
@@ -90,7 +90,7 @@ def test_a_value_that_lost_a_chunk_while_being_written_is_never_listed(redis, se
 def test_what_a_newer_release_wrote_is_refused_and_left_untouched(redis, settings):
     shelf = Shelf(redis, settings.name)
     shelf.add({}, {}, replace)
-    redis.set(settings.name, in_format(2, redis.get(settings.name)))
+    redis.set(settings.name, in_format(FORMAT + 1, redis.get(settings.name)))
     before = {key: redis.get(key) for key in keys(redis, settings)}
     for use in (shelf.manifest, lambda: shelf.add({}, {}, replace)):
         with pytest.raises(SetupError, match="newer release"):

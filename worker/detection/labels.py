@@ -48,7 +48,7 @@ class Entry(NamedTuple):
 
 
 # The table's key is the id, and it drops entries in the order in which they became known.
-_ENTRY = record(*zip(Entry._fields[2:], ("?", "?", "u8", "u8", "f8", "?", "?"), strict=True))
+ENTRY = record(*zip(Entry._fields[2:], ("?", "?", "u8", "u8", "f8", "?", "?"), strict=True))
 
 
 class LabelBook:
@@ -57,7 +57,7 @@ class LabelBook:
     def __init__(self, limit: int) -> None:
         self.version = 0
         self._limit = limit
-        self._entries = Table(_ENTRY, limit + 1)
+        self._entries = Table(ENTRY, limit + 1)
         self._cards = FraudHistory(F.card_frauds)
         self._merchants = FraudHistory(F.merchant_frauds)
 
@@ -153,7 +153,7 @@ class LabelBook:
             return
         if held and held.fraud:
             self._forget_fraud(held)
-        one = np.zeros(1, _ENTRY)  # Or whatever was in its padding would be stored.
+        one = np.zeros(1, ENTRY)  # Or whatever was in its padding would be stored.
         one[0] = entry
         self._add(one)
 

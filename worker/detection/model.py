@@ -69,10 +69,8 @@ class Model:
 
     @cached_property
     def name(self) -> str:
-        digest = hashlib.sha256()
-        for name, array in sorted(self.to_arrays().items()):
-            digest.update(name.encode() + array.tobytes())
-        return digest.hexdigest()[:16]
+        """From its content when it was fitted. A stored model keeps it through migrations."""
+        return content_name(self._content())
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -120,6 +118,9 @@ class Model:
         }
 
     def to_arrays(self) -> Arrays:
+        return self._content() | {"name": np.array([self.name])}
+
+    def _content(self) -> Arrays:
         facts = np.frombuffer(msgspec.json.encode(self.facts), np.uint8)
         ranker = self.ranker.to_arrays() if self.ranker else {}
         parts = nest(isolation=self.isolation.to_arrays(), ranker=ranker)
@@ -128,12 +129,22 @@ class Model:
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
         ranker = unnest(arrays, "ranker")
-        return cls(
+        model = cls(
             Isolation.from_arrays(unnest(arrays, "isolation")),
             Ranker.from_arrays(ranker) if ranker else None,
             arrays["currencies"],
             msgspec.json.decode(arrays["facts"].tobytes(), type=Facts),
         )
+        vars(model)["name"] = str(arrays["name"][0])  # Where `cached_property` looks first.
+        return model
+
+
+def content_name(arrays: Arrays) -> str:
+    """A hash of a model's arrays, which serves as its name."""
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(name.encode() + array.tobytes())
+    return digest.hexdigest()[:16]
 
 
 def recipe(settings: Settings) -> str:

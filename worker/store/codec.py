@@ -11,7 +11,8 @@ import numpy as np
 from worker.arrays import Arrays
 from worker.errors import SetupError
 
-FORMAT = 1
+FORMAT = 2
+"""What this release writes. `migrations` reads the earlier ones."""
 
 Buffer = bytes | memoryview
 
@@ -26,6 +27,10 @@ class Damaged(Exception):
     """Load nothing of this value; use an older one or rebuild it."""
 
 
+class Incompatible(SetupError):
+    """Stop and leave this value as it is: it is whole, but not for this release to read."""
+
+
 def seal(*parts: Buffer) -> list[Buffer]:
     """The parts, behind the line with their checksum and the format."""
     covered = [b" fraud-worker %09d\n" % FORMAT, *parts]
@@ -35,18 +40,18 @@ def seal(*parts: Buffer) -> list[Buffer]:
     return [b"%08x" % checksum, *covered]
 
 
-def unseal(stored: Buffer) -> memoryview:
-    """What `seal` was given, from its result end to end. A newer format is a `SetupError`."""
+def unseal(stored: Buffer) -> tuple[int, memoryview]:
+    """The format of a sealed value, and what `seal` was given. A newer one is `Incompatible`."""
     sealed = memoryview(stored)
     line = _SEAL.fullmatch(sealed[:_SEAL_SIZE])
     if line is None or int(line[1], 16) != zlib.crc32(sealed[_CHECKSUM_SIZE:]):
         raise Damaged("its checksum is wrong")
-    if int(line[2]) > FORMAT:
-        raise SetupError(
+    if not 1 <= int(line[2]) <= FORMAT:
+        raise Incompatible(
             f"The stored state is in format {int(line[2])}, from a newer release; this one reads "
             f"format {FORMAT}. Upgrade fraud-worker."
         )
-    return sealed[_SEAL_SIZE:]
+    return int(line[2]), sealed[_SEAL_SIZE:]
 
 
 def encode(arrays: Arrays) -> bytes:
@@ -80,16 +85,20 @@ def cut(parts: Iterable[Buffer], size: int) -> Iterator[Buffer]:
         yield b"".join(held)
 
 
-def decode(stored: Buffer) -> Arrays:
-    """The arrays that were encoded: writable, C-contiguous views of `stored`, or else of a copy."""
-    body = np.require(np.frombuffer(unseal(stored), np.uint8), requirements="W")
+def decode(stored: Buffer) -> tuple[int, Arrays]:
+    """The format and the arrays as they were encoded, for `migrations` to bring up to date.
+
+    They are writable, C-contiguous views of `stored`, or else of a copy.
+    """
+    stored_format, unsealed = unseal(stored)
+    body = np.require(np.frombuffer(unsealed, np.uint8), requirements="W")
     end = _ALIGNMENT + int(body[:_ALIGNMENT].tobytes())
     arrays = {}
     for name, dtype, shape in msgspec.json.decode(body.data[_ALIGNMENT:end]):
         start = end + len(_padding(end))
         arrays[name] = np.ndarray(shape, _plain(np.dtype(dtype)), body, start)
         end = start + arrays[name].nbytes
-    return arrays
+    return stored_format, arrays
 
 
 def _padding(size: int) -> bytes:

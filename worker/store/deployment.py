@@ -10,8 +10,9 @@ from redis import Redis
 from worker.arrays import Arrays
 from worker.errors import SetupError
 from worker.settings import Settings
-from worker.store.codec import Damaged, decode, encode
+from worker.store.codec import FORMAT, Damaged, encode
 from worker.store.connection import StoreUnavailable, reaching, redis_key
+from worker.store.migrations import read_arrays
 from worker.store.shelf import Shelf
 
 _LEASE_S = 120
@@ -63,7 +64,9 @@ def exchange_sightings(
     redis: Redis, settings: Settings, ours: Mapping[int, Arrays]
 ) -> dict[int, Arrays]:
     """Store which cards our partitions have seen, and return the same for all partitions."""
-    key = redis_key(settings, "input", settings.kafka.input_topic, "sightings")
+    # Workers write here before they read, and every few seconds. With one key for all formats, an
+    # older worker would overwrite what it can't read, and stop as soon as a newer one started.
+    key = redis_key(settings, "input", settings.kafka.input_topic, "sightings", FORMAT)
     with reaching(redis):
         if ours:
             redis.hset(key, mapping={str(p): encode(arrays) for p, arrays in ours.items()})
@@ -72,7 +75,7 @@ def exchange_sightings(
     everyone = {}
     for partition, data in stored.items():
         with suppress(Damaged):
-            everyone[int(partition)] = decode(data)
+            everyone[int(partition)] = read_arrays(data)
     return everyone
 
 

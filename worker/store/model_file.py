@@ -6,7 +6,8 @@ import msgspec
 
 from worker.detection.model import Model
 from worker.errors import SetupError
-from worker.store.codec import Damaged, decode, encode
+from worker.store.codec import Damaged, encode
+from worker.store.migrations import read_arrays
 
 SUFFIX = ".fraud-model"
 _LARGEST = 256 * 2**20
@@ -30,7 +31,7 @@ def read_model(path: Path) -> Model:
     if len(data) > _LARGEST:
         raise SetupError(f"{path} is over {_LARGEST >> 20} MiB, so it is not an exported model.")
     try:
-        return Model.from_arrays(decode(data))
+        return Model.from_arrays(read_arrays(data))
     except Damaged as damage:
         cause = str(damage)
     except (KeyError, ValueError, TypeError, msgspec.DecodeError):

@@ -11,8 +11,9 @@ import numpy as np
 from redis import Redis
 
 from worker.arrays import Arrays
-from worker.store.codec import Damaged, cut, decode, encoded_parts, seal, unseal
+from worker.store.codec import Damaged, cut, encoded_parts, seal
 from worker.store.connection import StoreUnavailable, reaching
+from worker.store.migrations import read_arrays, read_json
 
 # With Redis's own header, a whole MiB would fall into an allocation that is a quarter larger.
 CHUNK_SIZE = 2**20 - 64
@@ -51,7 +52,7 @@ class Shelf:
             return _parse(self._redis.get(self._key))
 
     def read(self, entry: Entry) -> Arrays:
-        """Raises `Damaged` unless the value is exactly as it was written."""
+        """The value in today's layout. Raises `Damaged` unless it is as it was written."""
         stored = np.empty(entry.size, np.uint8).data
         with reaching(self._redis):
             for number, key in enumerate(self._chunk_keys(entry)):
@@ -60,7 +61,7 @@ class Shelf:
                 if chunk is None or len(chunk) != len(room):
                     raise Damaged("part of it is gone")
                 room[:] = chunk
-        return decode(stored)
+        return read_arrays(stored)
 
     def add(
         self,
@@ -134,5 +135,5 @@ class Shelf:
 def _parse(stored: Any) -> Manifest:
     if stored is not None:
         with suppress(Damaged):
-            return msgspec.json.decode(unseal(stored), type=Manifest)
+            return read_json(stored, Manifest)
     return Manifest()

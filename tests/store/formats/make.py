@@ -1,10 +1,11 @@
 """Write the current format's fixture: `python -m tests.store.formats.make`.
 
 It is every key that a small deployment leaves in Redis, with what a release must make of them.
-A released format's folder is never written again.
+A released format's folder is never written again. Until its release, this replaces it.
 """
 
 import json
+import shutil
 import zipfile
 from pathlib import Path
 from urllib.parse import quote
@@ -66,6 +67,7 @@ def make(folder):
     records = traffic(_EVENTS, cards=40, attacks=0)
     detector = detector_after(records, SETTINGS)
     detector.learn([Label(field_key("id", "tx_1100"), True, True, detector.partitions[0].time)])
+    shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     export_ranker(folder)
     (folder / "expected.json").write_text(json.dumps(expectations(detector, records), indent=1))

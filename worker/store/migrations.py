@@ -1,0 +1,177 @@
+"""Bring what any release has stored to today's layout, or refuse it.
+
+Everything that is read from Redis or from a model file passes through here. Records and features
+are matched by name, so most changes need one line in a table below. A field whose meaning changes
+must get a new name. Any other change needs a step in `_STEPS`.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from worker.arrays import Arrays, Records
+from worker.detection.cases import _CASE as CASE
+from worker.detection.clock import CLOCK
+from worker.detection.features import NAMES
+from worker.detection.keying import SIGHTING
+from worker.detection.labels import ENTRY
+from worker.detection.model import content_name
+from worker.detection.profiles.amounts import USUAL
+from worker.detection.profiles.card import CARD
+from worker.detection.profiles.crowds import CROWD
+from worker.detection.rows import NOTE
+from worker.detection.scaling import SCALE
+from worker.detection.tally import TALLY
+from worker.store.codec import FORMAT, Buffer, Incompatible, decode, unseal
+
+T = TypeVar("T")
+RecordType = np.dtype[np.void]
+
+LAYOUTS: dict[str, dict[str, RecordType]] = {
+    "snapshot": {
+        "clock": CLOCK,
+        "tally": TALLY,
+        "cases": CASE,
+        "profiles.cards": CARD,
+        "profiles.card_amounts": USUAL,
+        "profiles.group_amounts": USUAL,
+        "profiles.crowds": CROWD,
+        **{f"{rows}.notes": NOTE for rows in ("reservoir", "recent", "flagged", "examples")},
+    },
+    "training sample": {"tally": TALLY, "reservoir.notes": NOTE, "examples.notes": NOTE},
+    "model": {"currencies": USUAL, "isolation.scaling.scales": SCALE},
+    "label book": {"entries": ENTRY},
+    "keying check": {"seen": SIGHTING},
+}
+"""Every array of records in each kind of stored value, with today's record type."""
+
+ADDED_FIELDS: dict[RecordType, dict[str, float | Callable[[Records], Any]]] = {}
+"""What a field holds in records from before it existed: a number, or a function of the records."""
+
+REMOVED_FIELDS: dict[RecordType, Collection[str]] = {}
+"""Fields that stored records may have, and that nothing reads any more."""
+
+ADDED_FEATURES: dict[int, Collection[str]] = {2: ()}
+"""The built-in features that each format brought. Before it, such a name was a user's feature."""
+
+
+def _from_format_1(kind: str, arrays: Arrays) -> Arrays:
+    if kind == "model":
+        # Pins and alerts name a model by its content, which a migration may change.
+        return arrays | {"name": np.array([content_name(arrays)])}
+    return arrays
+
+
+_STEPS = {1: _from_format_1}
+"""From each format to the next. They run before records are brought to today's types."""
+
+
+def read_arrays(stored: Buffer) -> Arrays:
+    """Decode a stored value into today's layout. Raises `Damaged` or `Incompatible`."""
+    return migrate(*decode(stored))
+
+
+def read_json(stored: Buffer, struct: type[T]) -> T:
+    """Decode a manifest, which is alike in every format. Raises `Damaged` or `Incompatible`."""
+    stored_format, body = unseal(stored)
+    try:
+        return msgspec.json.decode(body, type=struct)
+    except msgspec.DecodeError as error:
+        raise _refusal("manifest", stored_format, str(error)) from None
+
+
+def migrate(stored_format: int, arrays: Arrays) -> Arrays:
+    """Bring arrays from this format to today's layout. Those that have it are not copied."""
+    if (kind := _kind_of(arrays)) is None:
+        return arrays
+    for step in range(stored_format, FORMAT):
+        arrays = _STEPS[step](kind, arrays)
+    layout = LAYOUTS[kind]
+    if faults := _faults(arrays, layout):
+        raise _refusal(kind, stored_format, "; ".join(faults))
+    converted = {name: _converted(arrays[name], layout[name]) for name in layout}
+    return arrays | converted | _feature_names(arrays, stored_format)
+
+
+def _refusal(kind: str, stored_format: int, cause: str) -> Incompatible:
+    return Incompatible(
+        f"This release can't read a stored {kind} of format {stored_format}, and has left it as "
+        f"it is: {cause}. Use the build of fraud-worker that stored it."
+    )
+
+
+def _kind_of(arrays: Arrays) -> str | None:
+    """The kind whose arrays of records are the most like these."""
+    names = _record_names(arrays)
+    alike = [kind for kind, layout in LAYOUTS.items() if names & layout.keys()]
+    return min(alike, key=lambda kind: len(names ^ LAYOUTS[kind].keys()), default=None)
+
+
+def _record_names(arrays: Arrays) -> set[str]:
+    return {name for name, array in arrays.items() if array.dtype.names}
+
+
+def _faults(arrays: Arrays, layout: dict[str, RecordType]) -> list[str]:
+    """Every difference from the layout that no table here accounts for."""
+    names = _record_names(arrays)
+    faults = [f"it lacks {name}" for name in sorted(layout.keys() - names)]
+    faults += [f"it has an unknown {name}" for name in sorted(names - layout.keys())]
+    for name in sorted(names & layout.keys()):
+        faults += [f"{name} {it}" for it in _field_faults(arrays[name].dtype, layout[name])]
+    return faults
+
+
+def _field_faults(stored: RecordType, today: RecordType) -> list[str]:
+    held, wanted = set(stored.names or ()), set(today.names or ())
+    missing = wanted.difference(held, ADDED_FIELDS.get(today, ()))
+    unknown = held.difference(wanted, REMOVED_FIELDS.get(today, ()))
+    changed = [name for name in held & wanted if not _fits(stored[name], today[name])]
+    return [
+        *(f"lacks the field {name}" for name in sorted(missing)),
+        *(f"has an unknown field {name}" for name in sorted(unknown)),
+        *(f"has another type in the field {name}" for name in sorted(changed)),
+    ]
+
+
+def _fits(stored: np.dtype[Any], today: np.dtype[Any]) -> bool:
+    """Whether today's field is the stored one, or a wider one of its kind."""
+    same_kind = (stored.shape, stored.base.kind) == (today.shape, today.base.kind)
+    return same_kind and stored.itemsize <= today.itemsize
+
+
+def _converted(records: Records, today: RecordType) -> Records:
+    if records.dtype == today:
+        return records.view(today)
+    converted = np.zeros(records.shape, today)
+    for name in today.names or ():
+        if name in (records.dtype.names or ()):
+            converted[name] = records[name]
+        else:
+            default = ADDED_FIELDS[today][name]
+            converted[name] = default(records) if callable(default) else default
+    return converted
+
+
+def _feature_names(arrays: Arrays, stored_format: int) -> Arrays:
+    """The lists of features, with a prefix on each user's feature whose name is now built in.
+
+    Rows and models find features by name, so nothing else changes when a release adds one.
+    """
+    added = {name for it, names in ADDED_FEATURES.items() if it > stored_format for name in names}
+    lists = {}
+    for key in (key for key in arrays if key.endswith(".names")):
+        names, taken = arrays[key].tolist(), added
+        if (derived := arrays.get(key.removesuffix("names") + "derived")) is not None:
+            taken = set(NAMES).difference(names[: derived.shape[1]])
+        renamed = [f"features.{it}" if _bare(it) in taken else it for it in names]
+        if renamed != names:
+            lists[key] = np.array(renamed)
+    return lists
+
+
+def _bare(name: str) -> str:
+    while name.startswith("features."):
+        name = name.removeprefix("features.")
+    return name
