@@ -22,6 +22,8 @@ LAYERS = [
     {"tokens"},
     {"settings", "logs"},
     {"errors", "arrays", "compiled"},
+    {"card_numbers"},
+    {"card_scan"},
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 HEAVY = {"confluent_kafka", "lightgbm", "numba", "numpy", "polars", "pydantic", "redis", "rich"}

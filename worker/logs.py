@@ -2,10 +2,11 @@
 
 import logging
 import sys
-from typing import Any
 
 import structlog
 from structlog.typing import EventDict, Processor
+
+from worker.card_numbers import redacted_values
 
 
 def start_logging(level: int = logging.INFO) -> None:
@@ -15,6 +16,7 @@ def start_logging(level: int = logging.INFO) -> None:
         structlog.processors.TimeStamper(fmt="iso", utc=True),
         # A plain traceback, since local variables can hold card numbers and secrets.
         structlog.processors.format_exc_info,
+        _without_card_numbers,
     ]
     renderer = _renderer()
     structlog.configure(
@@ -32,7 +34,7 @@ def start_logging(level: int = logging.INFO) -> None:
 
 def _renderer() -> list[Processor]:
     if not sys.stderr.isatty():
-        return [_event_first, structlog.processors.JSONRenderer(default=_plain)]
+        return [_event_first, structlog.processors.JSONRenderer(default=str)]
     plain_traceback = structlog.dev.plain_traceback
     return [
         _without_control_codes,
@@ -44,9 +46,9 @@ def _event_first(_logger: object, _level: str, fields: EventDict) -> EventDict:
     return {**dict.fromkeys(("timestamp", "level", "event")), **fields}
 
 
-def _plain(value: Any) -> object:
-    """numpy's numbers and arrays as JSON's own; anything else as text."""
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+def _without_card_numbers(_logger: object, _level: str, fields: EventDict) -> EventDict:
+    # Keys that begin with "_" are structlog's own, and are never written.
+    return {key: it if key[0] == "_" else redacted_values(it) for key, it in fields.items()}
 
 
 def _without_control_codes(_logger: object, _level: str, fields: EventDict) -> EventDict:

@@ -19,6 +19,7 @@ from worker.backtest.charts import Chart
 from worker.backtest.intake import Fault
 from worker.backtest.metrics import iso
 from worker.backtest.replay import Happening
+from worker.card_numbers import card_number_of, redacted, redacted_values, stars
 from worker.settings import Settings
 
 _PAGE = Path(__file__).with_name("page")
@@ -45,13 +46,13 @@ def write_report(findings: Findings, settings: Settings, path: Path) -> None:
         .get_template("report.html")
         .render(
             m=metrics,
-            source=findings.source,
+            source=redacted(findings.source),
             verdict=wording.verdict(metrics),
             caveats=wording.caveats(metrics),
             contenders=wording.contenders(metrics),
             account=wording.account(metrics),
             top=[_alert(one, metrics["labels"]["blank_is_genuine"]) for one in findings.top],
-            rejections=findings.faults,
+            rejections=redacted_values(findings.faults),
             happenings=[_happening(one) for one in findings.happenings[-_HAPPENINGS_SHOWN:]],
             details=_details(settings, metrics),
             # msgspec writes NaN as null, which plotly.js draws as a gap.
@@ -97,7 +98,7 @@ def _alert(one: LabelledAlert, blank_is_genuine: bool) -> tuple[dict[str, Any], 
 
 
 def _happening(one: Happening) -> tuple[str, str, str]:
-    details = ", ".join(f"{name}: {value}" for name, value in one.fields.items())
+    details = ", ".join(f"{name}: {value}" for name, value in redacted_values(one.fields).items())
     return (iso(one.time) or "")[:16].replace("T", " "), one.event, details
 
 
@@ -109,4 +110,15 @@ def _details(settings: Settings, metrics: dict[str, Any]) -> str:
         exclude_none=True,
         by_alias=True,
     )
-    return json.dumps({"settings": shown, "model": metrics["model"]}, indent=2, ensure_ascii=False)
+    for rule in shown["alerts"]["rules"]:
+        if "card" in rule["when"] and "card" not in settings.input.tokens:
+            rule["when"]["card"] = _without_numbers(rule["when"]["card"])
+    details = redacted_values({"settings": shown, "model": metrics["model"]})
+    return json.dumps(details, indent=2, ensure_ascii=False)
+
+
+def _without_numbers(cards: Any) -> Any:
+    """A rule's card or cards. There a number is sensitive even if it is not a valid one."""
+    if isinstance(cards, list):
+        return list(map(_without_numbers, cards))
+    return stars(number) if (number := card_number_of(str(cards))) else cards

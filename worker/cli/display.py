@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
+from worker.card_numbers import redacted_values
+
 if TYPE_CHECKING:
     from rich.console import Console, ConsoleOptions, RenderableType
     from rich.table import Table
@@ -15,8 +17,12 @@ _ALERT_SLOTS = ("{:19}  ", "{:>4}  ", "{:14}  ", "{:>14}  ", "{:9}  ", "{:10}")
 
 
 def printable(text: object) -> str:
-    """The text on one line, with control and invisible characters written as escapes."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    """The text on one line, with card numbers masked and control characters as escapes."""
+    return _escaped(str(redacted_values(text)))
+
+
+def _escaped(text: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def console(*, stderr: bool = False) -> "Console":
@@ -88,4 +94,5 @@ def _alert_line(alert: Mapping[str, Any]) -> "Text":
         (event.get("id") or "", ""),
     ]
     slots = zip(_ALERT_SLOTS, cells, strict=True)
-    return Text.assemble(*((slot.format(printable(text)), style) for slot, (text, style) in slots))
+    # An alert's fields are safe already, and a numeric token must be shown whole.
+    return Text.assemble(*((slot.format(_escaped(str(it))), style) for slot, (it, style) in slots))

@@ -48,7 +48,12 @@ def feedback(
         verdicts = [Verdict(subject, fraud, source, card=card, merchant=merchant)]
     else:
         raise SetupError("Give an event's id with --fraud or --not-fraud, or a file that exists.")
-    send_verdicts(settings, verdicts)
+    unfindable = send_verdicts(settings, verdicts)
     frauds = sum(verdict.fraud for verdict in verdicts)
     topic = settings.kafka.feedback_topic
     console().print(f"Sent to {topic}: {frauds:,} fraud, {len(verdicts) - frauds:,} not fraud.")
+    if unfindable:
+        console(stderr=True).print(
+            f"{unfindable:,} will join no event: their ids pass for card numbers, and there is no "
+            'card secret. Give ids as alerts show them, or set a secret or input.tokens = ["id"].'
+        )

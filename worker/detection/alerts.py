@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worker.arrays import Bools, Ints
+from worker.card_numbers import redacted
 from worker.detection.assessment import Assessment
 from worker.detection.model import Judgement, iso_time
 from worker.detection.reasons import MOST_REASONS, Reason, in_words, leading_features
@@ -117,7 +118,8 @@ def _reasons(
     reasons: list[list[Reason]] = [[] for _ in events]
     for row, index in np.argwhere(assessment.rules[flagged]).tolist():
         if (rule := settings.alerts.rules[index]).action == "flag":
-            reasons[row].append(Reason(f"rule:{rule.name}", f'Matches the rule "{rule.name}"'))
+            name = redacted(rule.name)
+            reasons[row].append(Reason(f"rule:{name}", f'Matches the rule "{name}"'))
     if (model := assessment.model) is None:
         return [given[:MOST_REASONS] for given in reasons]
     judgement = Judgement(*(getattr(assessment, name)[flagged] for name in Judgement._fields))

@@ -50,7 +50,7 @@ def _condition(rule: Rule, name: str, wanted: Any, settings: Settings) -> Condit
     if name in KEYED_FIELDS:
         if isinstance(wanted, Range | bool | float):
             raise SetupError(f'Rule "{rule.name}": compare {name} with a text or a list of texts.')
-        keys = np.array([_key(name, str(choice), settings) for choice in choices], np.uint64)
+        keys = np.array([_key(rule, name, str(choice), settings) for choice in choices], np.uint64)
         return lambda batch, _: np.isin(getattr(batch, name), keys)
     if any(isinstance(choice, str) for choice in choices):
         raise SetupError(f'Rule "{rule.name}": compare {name} with a number, as {{ above = 5 }}.')
@@ -61,11 +61,16 @@ def _condition(rule: Rule, name: str, wanted: Any, settings: Settings) -> Condit
     return lambda batch, rows: np.all([holds(column(batch, rows), at) for holds, at in bounds], 0)
 
 
-def _key(field: str, text: str, settings: Settings) -> int:
+def _key(rule: Rule, field: str, text: str, settings: Settings) -> int:
     """Card numbers, and ids that pass for them, go by another name in events."""
     if field not in ("card", "id", "merchant"):
         return field_key(field, text)
     names = CardNames(settings.input, may_number=False)
+    if field == "id" and names.needs_its_event(text):
+        raise SetupError(
+            f'Rule "{rule.name}": the id passes for a card number, so give it as alerts show it, '
+            'or set a card secret or input.tokens = ["id"].'
+        )
     return names.key(text) if field == "card" else key_of(names.reference(field, text))
 
 

@@ -4,23 +4,29 @@ Snapshots hold its results, so it can never change. An integer hashes as its dig
 """
 
 import numpy as np
+from numba.extending import register_jitable
 
 from worker.arrays import Ints, Keys
+from worker.card_scan import ISSUED, is_digit, is_letter, lengths_issued, numbers_at
 from worker.compiled import inlined, kernel
 from worker.events.limits import MAX_TEXT_BYTES
 from worker.events.packing import ABSENT, INTEGER, PACKED, SIZE_BITS, SIZE_MASK, TEXT, Bytes
 
 # How much of a closer look a cell needs. Each level includes those below it.
 PLAIN = 0
-LONG_NUMBER = 1  # Twelve digits or more, but for certain not a valid card number.
+LONG_NUMBER = 1  # Twelve digits or more, but for certain no valid card number.
 SUSPECT = 2  # It may hold a card number, is rounded, is too long, or is of an odd kind.
 
-# What may stand between a card number's groups of digits, as may a no-break space.
-_GROUPING = tuple(b" -.")
+_LONG = 12
+_FIRST_OF_SEVERAL = 0xC0  # In UTF-8, from here up a byte begins a character that is not ASCII.
+_ISSUED = np.frombuffer(ISSUED, np.uint8)
 _PLUS = ord("+")  # As in 2.70319E+15, which a spreadsheet makes of a card number.
 
 _BASIS, _PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
 _MIX_1, _MIX_2 = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+
+for _step in (is_digit, is_letter, lengths_issued, numbers_at):
+    register_jitable(forceinline=True, _nrt=False)(_step)
 
 
 @inlined
@@ -33,12 +39,12 @@ def _finish(state: np.uint64) -> np.uint64:
 
 @inlined
 def _hash(data: Bytes, start: int, end: int) -> tuple[np.uint64, int]:
-    """The key of a span, and how many digits it has."""
+    """The key of a span, and at most how many digits of any script it has."""
     state, digits = _BASIS, 0
     for at in range(start, end):
         byte = data[np.uint64(at)]
         state = (state ^ np.uint64(byte)) * _PRIME
-        digits += int(np.uint8(byte - 48) < 10)
+        digits += int(np.uint8(byte - 48) < 10) + int(byte >= _FIRST_OF_SEVERAL)
     return _finish(state), digits
 
 
@@ -65,21 +71,26 @@ def _write(number: int, page: Bytes, end: int) -> int:
     return end - (number < 0)
 
 
-@kernel
-def scrutiny(data: Bytes, start: int, end: int) -> int:
-    """How much of a look a span needs. For a span of digits alone, this is Luhn's check."""
-    run = longest = total = 0
-    for at in range(end - 1, start - 1, -1):
-        digit = data[np.uint64(at)] - 48
-        if 0 <= digit <= 9:
-            total += (2 * digit - 9 * (digit > 4)) if run & 1 else digit
-            run += 1
-            longest = max(longest, run)
-        elif data[np.uint64(at)] < 128 and data[np.uint64(at)] not in _GROUPING:
-            run = 0
-    if longest < 12:
-        return PLAIN
-    return LONG_NUMBER if longest == end - start and total % 10 else SUSPECT
+@inlined
+def _screen(data: Bytes, start: int, end: int) -> tuple[np.uint64, int]:
+    """The key of a span, and how much of a look it needs for card numbers."""
+    key, digits = _hash(data, start, end)
+    if digits < _LONG:
+        return key, PLAIN
+    run = longest = foreign = 0
+    for at in range(start, end):
+        byte = data[np.uint64(at)]
+        wide = int(byte >= _FIRST_OF_SEVERAL)  # Only Python can tell whether it is a digit.
+        run = (run + int(is_digit(byte)) + wide) * (1 - int(is_letter(byte)))
+        longest, foreign = max(longest, run), foreign | wide
+    if longest < _LONG:
+        return key, PLAIN
+    if foreign:
+        return key, SUSPECT
+    for first in range(start, end - _LONG):
+        if numbers_at(data, first, start, end, _ISSUED):
+            return key, SUSPECT
+    return key, LONG_NUMBER
 
 
 @kernel
@@ -101,18 +112,13 @@ def hash_cells(kind: Bytes, value: Ints, data: Bytes) -> tuple[Keys, Bytes]:
         if kind[row] == TEXT:
             start, end = _trim(data, start, end)
             if start < end:
-                keys[row], digits = _hash(data, start, end)
+                keys[row], looks[row] = _screen(data, start, end)
                 if end - start > MAX_TEXT_BYTES or (
                     end - start > 3 and data[np.uint64(end - 3)] == _PLUS
                 ):
                     looks[row] = SUSPECT
-                elif digits >= 12:
-                    looks[row] = scrutiny(data, start, end)
         elif kind[row] == INTEGER:
-            start = _write(value[row], page, 24)
-            keys[row], digits = _hash(page, start, 24)
-            if digits >= 12:
-                looks[row] = scrutiny(page, start, 24)
+            keys[row], looks[row] = _screen(page, _write(value[row], page, 24), 24)
         elif kind[row] != ABSENT:
             bits = _hash(data, start, end)[0] if kind[row] == PACKED else np.uint64(value[row])
             keys[row], looks[row] = _finish(_finish(bits) + np.uint64(kind[row])), SUSPECT

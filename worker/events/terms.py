@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from worker.arrays import Ints, Keys
-from worker.events.cards import CardNames, card_number_of, masked
+from worker.card_numbers import card_number_of, masked, truncated
+from worker.events.cards import NO_SECRET, CardNames, NoSecret, private_key, stand_in
 from worker.events.cells import Cells
 from worker.events.hashing import LONG_NUMBER, PLAIN, SUSPECT, hash_cells
 from worker.events.keys import key_of
@@ -18,14 +19,15 @@ from worker.events.vocabulary import as_text, normal_form, trimmed
 from worker.settings.input import InputSettings
 
 _NAMES = ("id", "card", "merchant")
+_NO_ROWS = np.zeros(0, np.int64)
 _ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 
 
 class Term(NamedTuple):
     text: str | None
     key: int
-    number: int = 0
-    """The key of the card number that the text stands in for, if it does."""
+    stands_for: str = ""
+    """What may be kept of a card or an id that passes for a card number, if there is no secret."""
 
 
 @dataclass(slots=True)
@@ -36,17 +38,17 @@ class Terms:
     cells: Cells
     codes: Ints
     terms: list[Term]
+    given: Keys | None = None
+    """For ids that were named after their events: the keys by which a label file knows them."""
+
+    def stand_ins(self) -> Ints:
+        """The rows whose term `stands_for` something."""
+        marked = [bool(term.stands_for) for term in self.terms]
+        return np.array([*marked, False])[self.codes].nonzero()[0] if any(marked) else _NO_ROWS
 
     def withhold_own_card(self, card: "Terms") -> None:
-        """Make absent each value that holds its own event's card number."""
-        if self.terms and card.terms:
-            mine, cards = (
-                np.array([*(term.number for term in it.terms), 0], np.uint64)[it.codes]
-                for it in (self, card)
-            )
-            rows = (mine == cards) & (mine != 0)
-            self.keys[rows], self.codes[rows] = 0, len(self.terms)
-            self.terms.append(Term(None, 0))
+        if len(card.stand_ins()):
+            raise NoSecret(NO_SECRET)
 
 
 def translator(settings: InputSettings, field: str) -> Mapping[str, str]:
@@ -86,10 +88,15 @@ class TermReader:
 
     def _term(self, value: Any) -> Term:
         given = translated(as_text(self._field, value), self._values)
-        if not (safe := self._safe(given)):
-            return Term(None, 0)
-        text, number = normal_form(self._field, safe), safe != given and card_number_of(given)
-        return Term(text, key_of(text), key_of(number) if number else 0)
+        if self._field == "id" and self._cards.needs_its_event(given):
+            return Term(masked(given), private_key(given), truncated(given))
+        try:
+            safe = self._safe(given)
+        except NoSecret:
+            name = stand_in("card", given)
+            return Term(name, key_of(name), truncated(given))
+        text = safe and normal_form(self._field, safe)
+        return Term(text, key_of(text)) if text else Term(None, 0)
 
     def _safe(self, text: str) -> str:
         if self._tokens:

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from worker.arrays import Ints
+from worker.arrays import Ints, Keys
 from worker.compiled import kernel
+from worker.events.batch import EventBatch
 from worker.events.cells import Cells
 from worker.events.hashing import distinct
 from worker.events.outcomes import Places
@@ -53,6 +54,12 @@ class BatchText:
             return pl.Series(field, self.column(field, rows), pl.String)
         codes, firsts = distinct(column.keys[rows] if column else np.zeros(len(rows), np.uint64))
         return pl.Series(field, self.column(field, rows[firsts]), pl.String).gather(codes)
+
+
+def given_ids(events: EventBatch) -> Keys | None:
+    """The keys by which labels know freshly decoded events, if any differs from the event's own."""
+    ids = events.text.columns.get("id") if isinstance(events.text, BatchText) else None
+    return None if ids is None or ids.given is None else ids.given[events.text_row]
 
 
 def _own_text(value: Any) -> str | None:

@@ -1,5 +1,6 @@
 """Why an event was flagged, or why not, as a report of plain values."""
 
+import re
 import time
 from collections.abc import Iterable
 from functools import cache, partial
@@ -15,6 +16,8 @@ from worker.settings import Settings
 from worker.store.connection import connect
 from worker.store.models import Models
 from worker.stream.inquiry import Trace, find_alert, trace_event
+
+_ALERT_ID = re.compile(r"[0-9a-f]{24}")
 
 Report = dict[str, Any]
 """Has `event`, `flagged`, `outcome` and `features`, and whichever scores and places are known."""
@@ -32,9 +35,17 @@ def explain_id(
     settings: Settings, given: str, model: Model | None, partition: int | None
 ) -> list[Report]:
     """The alert with this id or on this event; without one, what a snapshot remembers."""
-    wanted = CardNames(settings.input, may_number=True).reference("id", given)
-    if alert := find_alert(settings, wanted):
-        return explain_alerts(settings, [alert], model)
+    cards = CardNames(settings.input, may_number=True)
+    wanted = cards.reference("id", given)
+    # One alert id in some tens of thousands passes for a card number itself.
+    for candidate in {wanted, given} if _ALERT_ID.fullmatch(given) else {wanted}:
+        if alert := find_alert(settings, candidate):
+            return explain_alerts(settings, [alert], model)
+    if cards.needs_its_event(given):
+        raise SetupError(
+            "That id passes for a card number, and there is no card secret, so its event has "
+            "another: give the id that the alert shows."
+        )
     if model:
         raise SetupError(f"No alert has the id {wanted}, and --model is only for alerts.")
     return [_of_event(wanted, trace_event(settings, wanted, partition))]

@@ -1,0 +1,139 @@
+"""Full card numbers in text: finding them however they are spelled, and hiding them."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from typing import Any
+
+from worker.card_scan import ISSUED, LONGEST, OPEN_BOTH, SHORTEST, lengths_issued, numbers_at
+
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
+_DIGIT = re.compile(r"\d")
+_MARKS = re.compile(r"\D+")
+_RUN = re.compile(r"\d(?:[^\dA-Za-z]*\d){11,}")
+_TRACKS_REST = re.compile(r"(?:[Dd]\d+|\^[^^]{0,26}\^\d*)?[Ff]*(?![A-Za-z])")
+_BARE = re.compile(r"[ .-]*(?:\d[ .-]*){12,19}|\d{4}(?:[^\dA-Za-z]+\d{4}){3}")
+
+_OUR_NAME = r"(?:card|id|merchant)_[0-9a-f]{24}"
+_UUID = r"(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
+# EMV writes card data in hex too: as digits, D and F alone, or under a tag such as 5A.
+_EMV = r"[0-9a-f]*?(?:\d{13}d\d\d(?:0[1-9]|1[0-2])\d{3}|5a0[7-9a]\d{13})"
+_DIGEST_SIZES = "|".join(f"[0-9a-f]{{{size}}}" for size in (24, 32, 40, 56, 64, 96, 128))
+_DIGEST = rf"(?i:(?=(?:{_DIGEST_SIZES})(?![0-9a-f]))(?!{_EMV})[0-9df]*[abce][0-9a-f]*)"
+_DATE_AND_TIME = r"20\d\d-[01]\d-[0-3]\d[T ][0-2]\d:[0-5]\d:[0-6]\d(?:\.\d{1,9})?"
+_ADDRESS = r"(?<!\.)(?:[12]?\d?\d\.){3}[12]?\d?\d:\d{2,5}"
+_SOMETHING_ELSE = re.compile(
+    rf"\b{_OUR_NAME}\b|(?<![0-9A-Fa-f])(?:{_UUID}|{_DIGEST})(?![0-9A-Fa-f])"
+    rf"|(?<!\d)(?:{_DATE_AND_TIME}|{_ADDRESS})(?!\d)"
+)
+"""Shapes whose digits would pass for a card number now and then by chance."""
+
+
+def card_number_in(text: str) -> str | None:
+    """The digits of a valid card number that stands anywhere in the text, if one does."""
+    return _likeliest(number for run in _runs(text) for number in _numbers(run[0]))
+
+
+def card_number_of(card: str) -> str | None:
+    """The digits of a card that is given by its number, or None for a token.
+
+    Any 12 to 19 digits count, valid or not. Otherwise a tenth of a column of numeric tokens would
+    be treated one way and the rest another, and a mistyped number would be shown.
+    """
+    if not _BARE.fullmatch(plain := _in_ascii(card).strip()):
+        return card_number_in(card)
+    groups = _MARKS.split(plain)
+    # An unbroken number may have its CVV beside it.
+    if len(groups) > 1 and (number := card_number_in(card)) in groups:
+        return number
+    return "".join(groups)
+
+
+def masked(text: str) -> str:
+    """The value, or if it holds a card number, no more than that number's last four digits."""
+    number = card_number_in(text)
+    return stars(number) if number else text
+
+
+def redacted(text: str) -> str:
+    """The sentence, with each card number and the digits that go with it masked."""
+    parts, done = [], 0
+    for run in _runs(text):
+        if number := _likeliest(_numbers(run[0])):
+            parts += [text[done : run.start()], stars(number)]
+            rest = _TRACKS_REST.match(run.string, run.end())
+            done = rest.end() if rest else run.end()
+    return "".join(parts) + text[done:]
+
+
+def redacted_values(value: Any) -> Any:
+    """Any data as JSON's own types, with every key, text and number `redacted`."""
+    if hasattr(value, "tolist"):  # numpy's numbers and arrays.
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {redacted_values(key): redacted_values(it) for key, it in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(redacted_values, value))
+    if isinstance(value, int | float) and 10 ** (SHORTEST - 1) <= abs(value) < 1e30:
+        return stars(number) if (number := card_number_in(str(int(value)))) else value
+    return value if isinstance(value, int | float | None) else redacted(str(value))
+
+
+def truncated(text: str) -> str:
+    """The text with only the first six and the last four digits of each long run of digits.
+
+    What is left out can't be had back from it, nor from any hash of it.
+    """
+    parts, done = [], 0
+    for run in _RUN.finditer(_in_ascii(text)):
+        digits = _MARKS.sub("", run[0])
+        parts += [text[done : run.start()], digits[:6], "*" * (len(digits) - 10), digits[-4:]]
+        done = run.end()
+    return "".join(parts) + text[done:]
+
+
+def stars(number: str) -> str:
+    """A card number as it may be shown."""
+    return f"************{number[-4:]}"
+
+
+def _in_ascii(text: str) -> str:
+    """The text at the same length, with any script's digits as ours and the rest as spaces."""
+    if text.isascii():
+        return text
+    return _NOT_ASCII.sub(lambda it: str(unicodedata.digit(it[0], " ")), text)
+
+
+def _runs(text: str) -> Iterator[re.Match[str]]:
+    """The long runs of digits and marks that are no part of something else."""
+    if _RUN.search(plain := _in_ascii(text)):
+        yield from _RUN.finditer(_SOMETHING_ELSE.sub(lambda it: "x" * len(it[0]), plain))
+
+
+def _likeliest(numbers: Iterator[tuple[int, str]]) -> str | None:
+    return min(numbers, key=lambda it: it[0], default=(0, None))[1]
+
+
+def _numbers(run: str) -> Iterator[tuple[int, str]]:
+    """Each valid number in a run, after how unlikely it is to be the one that was meant."""
+    data, places = run.encode(), [it.start() for it in _DIGIT.finditer(run)]
+    for index, first in enumerate(places[: 1 - SHORTEST]):
+        if lengths := numbers_at(data, first, 0, len(data), ISSUED):
+            for length in range(SHORTEST, LONGEST + 1):
+                if lengths >> length - SHORTEST & 1:
+                    end = places[index + length - 1] + 1
+                    digits = _MARKS.sub("", run[first:end])
+                    yield _doubt(run, first, end, digits), digits
+
+
+def _doubt(run: str, first: int, end: int, digits: str) -> int:
+    """Lowest for a number that stands apart, is evenly grouped and is of a large network."""
+    cuts = run[max(first - 1, 0) : first].isdigit() + run[end : end + 1].isdigit()
+    marks = len(set(_MARKS.findall(run, first, end)))
+    if not (cuts or marks):
+        return -2
+    if marks == 1 and end - first == len(run):
+        return -1
+    common = lengths_issued(ISSUED, int(digits[:4]), OPEN_BOTH) >> len(digits) - SHORTEST & 1
+    place = 0 if first == 0 else 1 if end == len(run) else 2
+    return 2 * (cuts + (marks > 1) + (not common)) + place
