@@ -94,7 +94,7 @@ def test_the_channel_tells_whether_the_card_was_absent(channel, remote):
         (b'{"amount": 1, "features": [1]}', "bad_feature", "not an object"),
         (b'{"amount": 1, "lat": 91}', "bad_lat", "beyond"),
         (b'{"amount": 1, "time": "yesterday"}', "bad_time", "input.time_format"),
-        (b'{"amount": 1, "time": 1e30}', "bad_time", "outside the years"),
+        (b'{"amount": 1, "time": 1e30}', "bad_time", "no epoch"),
         (b'{"amount": 1, "card": {"id": 1}}', "bad_card", "a path inside it"),
         (b'{"amount": 1, "approved": "maybe"}', "bad_approved", "input.values.approved"),
         (b'{"id": "a"}', "no_amount", "no amount"),

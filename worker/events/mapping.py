@@ -42,6 +42,8 @@ class RawEvents:
     features: Table = field(default_factory=dict)
     """The members of `features`, when the settings list none."""
     quiet: Bools | None = None
+    written: Table = field(default_factory=dict)
+    """For a table, the text of the times and numbers that were respelled, by path."""
 
     def __len__(self) -> int:
         return len(self.places.offset)
@@ -122,18 +124,24 @@ class Mapping:
 
     def _amount(self, raw: RawEvents, currency: Terms | None) -> Floats:
         settings = self._settings
-        if not (cells := raw.table.get(settings.amount)):
-            return np.full(len(raw), np.nan)
-        amount = read_numbers(cells, "amount", "bad_amount", raw.sieve, parse=self._decimal)
+        amount = self._money(raw, "amount")
+        if settings.purchases == "negative":
+            amount = 0.0 - amount
+        if settings.refund_amount:
+            refund = np.abs(self._money(raw, "refund_amount"))
+            amount = np.where(np.isnan(refund), amount, np.nan_to_num(amount) - refund)
         if settings.amount_unit == "minor":
             codes = [term.text or "" for term in currency.terms] if currency else [""]
             scales = np.array([10.0 ** self._digits.get(c, minor_digits(c)) for c in codes])
             amount /= scales[currency.codes] if currency else scales[0]
-        if settings.purchases == "negative":
-            amount = 0.0 - amount
         for matches in self._refunds.each(raw.table, len(raw)):
             amount[matches] = 0.0 - np.abs(amount[matches])
         return amount
+
+    def _money(self, raw: RawEvents, name: str) -> Floats:
+        if cells := raw.table.get(getattr(self._settings, name)):
+            return read_numbers(cells, name, "bad_amount", raw.sieve, parse=self._decimal)
+        return np.full(len(raw), np.nan)
 
     def _features(self, raw: RawEvents, amount: Floats) -> tuple[tuple[str, ...], Floats]:
         columns = raw.features

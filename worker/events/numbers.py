@@ -20,6 +20,11 @@ LARGEST = float(np.finfo(np.float32).max)
 
 _SHORTEST_CARD_NUMBER = 1e12
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{2,63}={1,2}")
+_NUMBER_AND_BASE64 = re.compile(r"\+?\d+([eE]\+?\d+)?")
+_TWO_READINGS = Unusable(
+    "bad_amount",
+    "amount could be a number or base64: unset input.amount_scale if amounts are plain numbers.",
+)
 
 
 @kernel
@@ -60,20 +65,30 @@ def decimal_reader(scale: int | None) -> Callable[[Any], float | None]:
     """`as_number` for amounts, which Kafka Connect writes as the base64 of an unscaled integer."""
 
     def read(value: Any) -> float | None:
-        digits = scale
         if isinstance(value, dict) and value.keys() == {"scale", "value"}:
-            digits, value = value["scale"], value["value"]
-        if digits is None or not isinstance(value, str | bytes) or not value:
+            return scaled(value["value"], value["scale"])
+        if scale is None or not isinstance(value, str | bytes) or not value:
             return as_number(value)
-        if not isinstance(digits, int) or abs(digits) > 38 or len(value) > 64:
-            raise ValueError
+        if isinstance(value, str) and _NUMBER_AND_BASE64.fullmatch(value):
+            if len(value) % 4 == 0:
+                raise _TWO_READINGS
+            return as_number(value)
         try:
-            raw = value if isinstance(value, bytes) else base64.b64decode(value, validate=True)
+            return scaled(value, scale)
         except binascii.Error:
             return as_number(value)
-        return float(int.from_bytes(raw, signed=True) / 10**digits)
 
     return read
+
+
+def scaled(unscaled: Any, scale: Any) -> float:
+    """A decimal from its integer's bytes, or their base64. Raises `ValueError` if it is none."""
+    if not isinstance(unscaled, str | bytes) or not 0 < len(unscaled) <= 64:
+        raise ValueError
+    if not isinstance(scale, int) or abs(scale) > 38:
+        raise ValueError
+    raw = unscaled if isinstance(unscaled, bytes) else base64.b64decode(unscaled, validate=True)
+    return float(int.from_bytes(raw, signed=True) / 10**scale)
 
 
 def read_numbers(
@@ -95,6 +110,9 @@ def read_numbers(
     for row, value in zip(left.tolist(), values, strict=True):
         try:
             number = parse(value)
+        except Unusable as why:
+            sieve.drop_row(row, why)
+            number, fault = None, ""
         except ValueError:
             number, fault = None, "is not a number"
             if cause == "bad_amount" and looks_encoded(value):

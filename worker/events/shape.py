@@ -9,6 +9,7 @@ import numpy as np
 
 from worker.arrays import Floats, Ints
 from worker.events.cells import Cells, Table
+from worker.events.connect import SCHEMA, ConnectSchemas
 from worker.events.debezium import OPERATION, Changes
 from worker.events.features import OPEN_FEATURES, OpenFeatures
 from worker.events.layout import NOT_AN_OBJECT, Layout
@@ -36,6 +37,8 @@ class Shape:
         outer = [steps for from_top, steps in every if from_top]
         inner = [steps for from_top, steps in every if not from_top]
         self._list = list_steps(settings) if settings.events or settings.function else None
+        self._schemas = ConnectSchemas(settings)
+        outer += [SCHEMA] if self._schemas.may_apply else []
         features = [(OPEN_FEATURES,)] if self._open else []
         if self._list is None:
             self.layout = self._event = Layout(outer + features, sparse=sparse)
@@ -75,6 +78,8 @@ class Shape:
         if owner is not None:
             outer = {steps: cells.take(owner) for steps, cells in outer.items()}
         found: tuple[dict[Steps, Cells], ...] = (inner, outer)
+        if self._schemas.may_apply and SCHEMA in outer:
+            self._schemas.convert(outer[SCHEMA], found)
         table = {}
         for path, choices in self._routes.items():
             if cells := [found[top][steps] for top, steps in choices if steps in found[top]]:

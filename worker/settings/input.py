@@ -49,10 +49,13 @@ class InputSettings(Section):
         default="id", description="The event's id, or a list of paths that make it up together."
     )
     time: Path | tuple[Path, ...] = Field(
-        default="time", description="When it happened, or a list of the date and the time of day."
+        default="time", description="When it happened, or a list of its parts, the date first."
     )
     card: Path | tuple[Path, ...] = Field(default="card", description="The card's token or number.")
     amount: Path = Field(default="amount", description="The amount; negative for a refund.")
+    refund_amount: Path = Field(
+        default="", description="Where refunds stand, if apart from purchases, as a Credit column."
+    )
     currency: Path = Field(default="currency", description="An ISO 4217 code or number.")
     merchant: Path | tuple[Path, ...] = Field(default="merchant", description="The merchant.")
     category: Path = Field(default="category", description="The merchant's category.")
@@ -107,13 +110,16 @@ class InputSettings(Section):
     refunds: Conditions = Field(
         default={}, description="An event is a refund, whatever its sign, if any of these matches."
     )
-    time_unit: Literal["s", "ms", "us", "ns", "excel"] | None = Field(
+    time_unit: Literal["s", "ms", "us", "ns", "days", "excel"] | None = Field(
         default=None, description="The unit of a numeric time. Unset: told from its size."
     )
     time_format: str | None = Field(
         default=None, description="A `strptime` format, for times that are not ISO 8601."
     )
     time_zone: str = Field(default="UTC", description="The zone of times that name none.")
+    time_is_local: bool = Field(
+        default=False, description="Whether numeric times count from 1970 on that zone's clock."
+    )
 
     card_secret: SecretStr | None = Field(
         default=None, description="The key that turns card numbers into names."
@@ -126,6 +132,9 @@ class InputSettings(Section):
     )
 
     encoding: str = Field(default="utf-8", description="The encoding of CSV files.")
+    sheet: Annotated[tuple[str, ...], BeforeValidator(_listed)] = Field(
+        default=(), description="The sheet to read in a workbook that has several, or a list."
+    )
     separator: str | None = Field(
         default=None, min_length=1, max_length=1, description="The CSV separator. Unset: found."
     )
@@ -190,6 +199,6 @@ class InputSettings(Section):
 
     def paths(self) -> tuple[str, ...]:
         """Every path that is read to make an event, once each."""
-        fields = (path for field in FIELDS for path in self.parts(field))
+        fields = (path for field in (*FIELDS, "refund_amount") for path in self.parts(field))
         conditions = (*self.keep, *self.skip, *self.refunds)
         return tuple(dict.fromkeys((*fields, *(self.features or ()), *conditions)))

@@ -1,4 +1,4 @@
-"""Parquet, CSV and JSON Lines, through the same mapping as a topic."""
+"""Parquet, CSV, workbooks and JSON Lines, through the same mapping as a topic."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

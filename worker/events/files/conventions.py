@@ -1,5 +1,6 @@
 """How one file writes its numbers, times and names. Nothing ambiguous is guessed."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Literal
 
 import polars as pl
 
+from worker.arrays import Bools
 from worker.errors import SetupError
 from worker.events.cells import Cells
 from worker.events.files.series import cells_of
@@ -19,11 +21,6 @@ Role = Literal["number", "time", "name", "code", "decimal"]
 NOTHING = ["", "null", "NULL", "Null", "None", "N/A", "n/a", "#N/A", r"\N"]
 _NO_NUMBER = ["NA", "-", "–", "—"]
 _ROUNDED = r"^\d([.,]\d+)?[eE]\+\d+$"
-_LOOKS_LIKE = {
-    'input.time_unit = "excel" for a spreadsheet\'s days, or "s" for seconds': (25569, 73050),
-    'input.time_format = "%Y%m%d", or input.time_unit': (19700101, 21000101),
-    'input.time_format = "%Y%m%d%H%M%S", or input.time_unit': (19700101e6, 21000101e6),
-}
 
 
 def stripped(column: pl.Series) -> pl.Series:
@@ -60,7 +57,8 @@ class Conventions:
         self._decimal = settings.decimal
         # Where commas part the cells, a point is a decimal point until a number has a comma.
         self._doubtful_marks = "," if separator == "," else "[.,]"
-        self._time_checked = bool(settings.time_unit or settings.time_format)
+        self._surplus: Counter[str] = Counter()
+        """By how many a column's rounded values outnumber its others so far."""
 
     @property
     def has_decimal_points(self) -> bool:
@@ -78,7 +76,7 @@ class Conventions:
     def numbers(self, column: pl.Series) -> Cells:
         if column.dtype != pl.String:
             return cells_of(column)
-        numbers = written_numbers(column, self._decimal or ".")
+        numbers = written_numbers(column, self._decimal or ".", self._settings.purchases)
         if numbers.null_count() == column.null_count():
             return cells_of(numbers)
         rest = column.set(numbers.is_not_null() | column.is_in(_NO_NUMBER), None)
@@ -88,29 +86,28 @@ class Conventions:
         """`whole` is false for a date or a time of day that another column completes."""
         if column.dtype == pl.Date or (column.dtype.is_temporal() and not whole):
             column = column.cast(pl.String).str.strip_suffix(" 00:00:00.000000")
-        if column.dtype != pl.String:
-            return self._epochs(column) if column.dtype.is_numeric() else cells_of(column)
-        if self._settings.time_format:
+        if column.dtype != pl.String or self._settings.time_format:
             return cells_of(column)
         if whole and column.str.contains(r"^-?\d+([.,]\d+)?([eE]\+?\d+)?$").any():
             if column.str.contains(r"^\d([.,]\d{1,5})?E\+\d+$").any():
                 raise self._ruined("times")
             numbers = column.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
             rest = written_times(column.set(numbers.is_not_null(), None), lambda: self._day_first)
-            return self._epochs(numbers).otherwise(cells_of(rest))
+            # A double keeps too few digits of a date such as 20260313183000123.
+            exact = cells_of(column.cast(pl.Int64, strict=False))
+            return exact.otherwise(cells_of(numbers)).otherwise(cells_of(rest))
         return cells_of(written_times(column, lambda: self._day_first))
 
-    def require_exact(self, column: pl.Series, title: str, *, clean: bool) -> None:
-        """Refuse ids, cards or merchants that have lost digits. `clean` text has no exponent."""
-        if column.dtype.is_float():
-            exact = 2**24 if column.dtype == pl.Float32 else 2**53
-            ruined = (column.abs().fill_nan(None) >= exact).any()
-        else:
-            ruined = column.dtype in (pl.String, pl.Int64) and _last_digits_lost(column)
-        if ruined or (
-            column.dtype == pl.String and not clean and column.str.contains(_ROUNDED).any()
-        ):
+    def rounded(self, column: pl.Series, title: str, *, clean: bool) -> Bools:
+        """Which ids, cards or merchants have lost digits. `clean` text has no exponent.
+
+        Raises `SetupError` once most of the column's have.
+        """
+        lost = _digits_lost(column, clean).fill_null(False)
+        self._surplus[title] += 2 * int(lost.sum()) - column.count()
+        if self._surplus[title] > 0:
             raise self._ruined(f"values of {title}")
+        return lost.to_numpy()
 
     @cached_property
     def _day_first(self) -> bool:
@@ -136,16 +133,6 @@ class Conventions:
             raise SetupError(f"{self._path} doesn't show how to read its {question}.")
         return 0, 0
 
-    def _epochs(self, column: pl.Series) -> Cells:
-        if not self._time_checked and len(present := column.drop_nulls()):
-            self._time_checked = True
-            for advice, (low, high) in _LOOKS_LIKE.items():
-                if present.is_between(low, high).all():
-                    raise SetupError(
-                        f"{self._path} has times that may not be epochs: set {advice}."
-                    )
-        return cells_of(column)
-
     def _ruined(self, what: str) -> SetupError:
         return SetupError(
             f"{self._path} has {what} that were rounded, as a spreadsheet rounds a long number, so "
@@ -153,8 +140,15 @@ class Conventions:
         )
 
 
-def _last_digits_lost(column: pl.Series) -> bool:
-    """A spreadsheet keeps 15 digits. Eight different longer numbers don't end in 0 by chance."""
-    text = column.head(1000).cast(pl.String)
-    long = text.filter(text.str.contains(r"^[1-9]\d{15,18}$"))
-    return long.n_unique() >= 8 and long.str.slice(15).str.contains("^0+$").all()
+def _digits_lost(column: pl.Series, clean: bool) -> pl.Series:
+    if column.dtype.is_float():
+        return column.abs().fill_nan(None) >= (2**24 if column.dtype == pl.Float32 else 2**53)
+    if column.dtype not in (pl.String, pl.Int64):
+        return pl.repeat(False, len(column), eager=True)
+    text = column.cast(pl.String)
+    # A spreadsheet keeps 15 digits. Eight different longer numbers don't end in 0 by chance.
+    long = text.filter(text.str.len_bytes() > 15)
+    long = long.filter(long.str.contains(r"^[1-9]\d{15,18}$"))
+    zeroed = long.str.slice(15).str.contains("^0+$").all() and long.n_unique() >= 8
+    lost = text.is_in(long.implode()) if zeroed else pl.repeat(False, len(text), eager=True)
+    return lost if clean else lost | text.str.contains(_ROUNDED)

@@ -1,8 +1,9 @@
-"""CSV and its relatives, as frames of text."""
+"""CSV, its relatives and workbooks, as frames of text."""
 
 import csv
 import io
 from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from itertools import chain, islice
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import polars as pl
 from worker.errors import SetupError
 from worker.events.files.headers import find_header
 from worker.events.files.opening import TextFile, open_text
+from worker.events.files.workbook import is_workbook, sheet_as_csv
 from worker.events.limits import MAX_RECORD_BYTES
 from worker.settings.input import InputSettings
 
@@ -28,11 +30,12 @@ class DelimitedFile:
 
     def __init__(self, path: Path, settings: InputSettings, wanted: Collection[str]) -> None:
         self.path, self._settings = path, settings
-        with open_text(path, settings) as file:
+        self._sheet = sheet_as_csv(path, settings.sheet) if is_workbook(path) else None
+        with self._open() as file:
             head = list(islice(file.lines(), _HEAD_LINES))
         if max(map(len, head), default=0) >= MAX_RECORD_BYTES:
             raise self._too_long()
-        self._header = find_header(head, settings.separator, wanted)
+        self._header = find_header(head, "," if self._sheet else settings.separator, wanted)
         self._line_size = sum(map(len, head)) // max(len(head), 1) + 1
         self.names, self.separator = self._header.names, self._header.separator
         if len(self.names) > _MAX_COLUMNS:
@@ -44,13 +47,19 @@ class DelimitedFile:
 
         Every column comes, since a subtotal may be marked in any.
         """
-        with open_text(self.path, self._settings) as file:
+        with self._open() as file:
             for _ in range(self._header.lines):
                 file.stream.readline()
             while pieces := list(file.pieces(min(rows * self._line_size, _LARGEST_BLOCK))):
                 if any(len(it) - it.rfind(b"\n", 0, -1) > MAX_RECORD_BYTES for it in pieces):
                     raise self._too_long()
                 yield self._parse(pieces, file), file.share_read
+
+    def _open(self) -> AbstractContextManager[TextFile]:
+        if self._sheet is None:
+            return open_text(self.path, self._settings)
+        raw = io.BytesIO(self._sheet)
+        return nullcontext(TextFile(len(self._sheet), raw, io.TextIOWrapper(raw, "utf-8")))
 
     def _parse(self, pieces: list[bytes], file: TextFile) -> pl.DataFrame:
         separator = self.separator

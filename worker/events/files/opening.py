@@ -6,11 +6,12 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import BinaryIO, Literal
 
 from xopen import xopen
 
 from worker.errors import SetupError
+from worker.events.files.workbook import is_workbook
 from worker.events.limits import MAX_RECORD_BYTES
 from worker.settings.input import InputSettings
 
@@ -25,8 +26,8 @@ _PIECE_SIZE = 2**17  # Text is decoded, encoded and split while it is in the pro
 class TextFile:
     """A file's text in whole lines, each ending in a newline alone."""
 
-    def __init__(self, path: Path, raw: io.BufferedReader, stream: io.TextIOWrapper) -> None:
-        self.stream, self._raw, self._size = stream, raw, max(path.stat().st_size, 1)
+    def __init__(self, size: int, raw: BinaryIO, stream: io.TextIOWrapper) -> None:
+        self.stream, self._raw, self._size = stream, raw, max(size, 1)
 
     @property
     def share_read(self) -> float:
@@ -53,7 +54,7 @@ def open_text(path: Path, settings: InputSettings, errors: str = "strict") -> It
     encoding = "utf-8-sig" if utf8 else settings.encoding
     try:
         with path.open("rb") as raw, xopen(raw, "rb", threads=0) as plain:
-            yield TextFile(path, raw, io.TextIOWrapper(plain, encoding, errors))
+            yield TextFile(path.stat().st_size, raw, io.TextIOWrapper(plain, encoding, errors))
     except UnicodeError:
         raise _wrong_encoding(path, settings) from None
     except Exception as error:
@@ -82,8 +83,8 @@ def kind_of(path: Path, settings: InputSettings) -> Kind:
         magic = file.stream.buffer.peek(4)[:4]  # type: ignore[attr-defined]
         if magic == b"PAR1":
             return "parquet"
-        if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-            raise SetupError(f"{path} is a workbook or a zip archive: save or unpack it as CSV.")
+        if is_workbook(path):
+            return "delimited"
         head = file.stream.read(256).lstrip()
     if "\0" in head[:8]:
         raise _wrong_encoding(path, settings)

@@ -72,7 +72,7 @@ def _lost_in_writing(chunk: RawChunk) -> tuple[str, ...]:
     if chunk.lines:
         return "too_large", "too_deep"
     # A member of `features` that is no number is ignored, unlike a cell in such a column.
-    return "ragged_row", "no_time", *["bad_feature"] * bool(chunk.raw.features)
+    return "ragged_row", "rounded_id", "no_time", *["bad_feature"] * bool(chunk.raw.features)
 
 
 def _record_key(card: Any) -> bytes | None:
@@ -83,8 +83,6 @@ def _record_key(card: Any) -> bytes | None:
 def _rows(chunk: RawChunk, settings: InputSettings) -> list[bytes | None]:
     if not chunk.rows:
         return []
-    if settings.function:
-        raise SetupError("A table can't be sent in the form that input.function reads.")
     columns = {_place(path, settings): it for path, it in _columns(chunk.raw, settings).items()}
     layout = Layout(columns, sparse=True)
     if hidden := [steps for steps in columns if not layout.has_leaf(steps)]:

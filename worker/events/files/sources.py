@@ -21,11 +21,14 @@ from worker.events.limits import MAX_FEATURES
 from worker.events.mapping import RawEvents
 from worker.events.outcomes import Places
 from worker.events.packing import ABSENT
+from worker.events.times import other_readings
 from worker.settings.input import FIELDS, InputSettings
 
 # Where one column serves two fields, the later role stands.
 _ROLES: dict[str, Role] = {"id": "name", "card": "name", "merchant": "name"}
-_ROLES |= {"time": "time", "amount": "number", "lat": "number", "lon": "number"}
+_ROLES |= {"time": "time", "lat": "number", "lon": "number"}
+_MONEY = ("amount", "refund_amount")
+_SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,19 +66,28 @@ class FileReader:
     def read(self, path: Path, chunk_rows: int) -> Iterator[RawChunk]:
         kind = kind_of(path, self._settings)
         if kind == "lines":
-            yield from self._from_lines(path, chunk_rows)
+            chunks = self._from_lines(path, chunk_rows)
         else:
-            yield from self._from_table(self.open_table(path, kind == "parquet"), chunk_rows)
+            chunks = self._from_table(self.open_table(path, kind == "parquet"), chunk_rows)
+        for chunk in chunks:
+            if chunk.first_row == 0:
+                _require_epochs(path, chunk.raw, self._settings)
+            yield chunk
         self._files += 1
 
     def open_table(self, path: Path, parquet: bool) -> TableFile:
         """Raises `SetupError` unless the file has the columns that the settings name."""
         settings = self._settings
+        if settings.function:
+            raise SetupError(
+                f"{path} is a table, and input.function decodes records: unset it and map the "
+                "columns, or give a file with one record on each line."
+            )
         roles: dict[str, Role] = dict.fromkeys((*settings.paths(), *self._label), "code")
         roles |= dict.fromkeys(settings.features or (), "number")
         roles |= {it: role for name, role in _ROLES.items() for it in settings.parts(name)}
-        if settings.amount_scale is not None and settings.amount:
-            roles[settings.amount] = "decimal"
+        money: Role = "number" if settings.amount_scale is None else "decimal"
+        roles |= {it: money for name in _MONEY for it in settings.parts(name)}
         file = TableFile(path, settings, roles, parquet=parquet)
         features = file.add_open_features() if settings.features is None else settings.features
         for setting, wanted in _required(settings, labels=bool(self._label)):
@@ -111,6 +123,7 @@ class FileReader:
     def _raw(self, rows: Rows, first: int, start_s: float) -> RawEvents:
         places = self._places(first, rows.count)
         raw = RawEvents(rows.table, places, rows.sieve, lambda at: at.astype(np.float64) + start_s)
+        raw.written = rows.written
         if self._settings.features is None:
             for path in sorted(rows.table):
                 if path.startswith(FEATURE_PREFIX) and (rows.table[path].kind != ABSENT).any():
@@ -126,8 +139,22 @@ class _Lines:
         return _Line(self.seconds[row])
 
 
+def _require_epochs(path: Path, raw: RawEvents, settings: InputSettings) -> None:
+    """Refuse numeric times that are all dates in some other way, unless a setting decides."""
+    parts = settings.parts("time")
+    if settings.time_unit or settings.time_format or len(parts) != 1 or parts[0] not in raw.table:
+        return
+    first = raw.table[parts[0]].take(np.arange(min(len(raw), _SAMPLE_ROWS)))
+    if readings := other_readings(first.tolist()):
+        choices = " or ".join(f'input.{name} = "{value}"' for name, value in readings)
+        raise SetupError(
+            f"{path} has times that may not be epochs: set {choices}. If they are, set "
+            'input.time_unit, as "s" for seconds.'
+        )
+
+
 def _required(settings: InputSettings, *, labels: bool) -> Iterator[tuple[str, str]]:
-    for name in (*FIELDS, "label") if labels else FIELDS:
+    for name in (*FIELDS, "refund_amount", *["label"] * labels):
         if settings.is_mapped(name):
             yield from ((name, path) for path in settings.parts(name))
     for name in ("features", "keep", "skip", "refunds"):

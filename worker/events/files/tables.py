@@ -1,4 +1,4 @@
-"""A Parquet or CSV file's rows, as the cells at the mapped paths."""
+"""A table's rows, as the cells at the mapped paths."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -25,6 +25,9 @@ FEATURE_PREFIX = f"{OPEN_FEATURES}."
 
 _SCAN_ROWS = 2**16
 _RAGGED = Unusable("ragged_row", "The row has more cells than the header: check its quotes.")
+_ROUNDED = Unusable(
+    "rounded_id", "An id, card or merchant was rounded by a spreadsheet: export it as text."
+)
 
 _Use = tuple[str, Role]
 """A frame's column, and what it is read as."""
@@ -33,9 +36,10 @@ _Use = tuple[str, Role]
 @dataclass(frozen=True, slots=True)
 class Rows:
     table: Table
+    written: Table
     count: int
     sieve: Sieve
-    """Holds the rows with more cells than the header."""
+    """Holds the rows with more cells than the header, or with a rounded id."""
     skipped: Counter[str]
     """Lines that are no rows of data. They are not numbered."""
     share_read: float
@@ -70,11 +74,11 @@ class TableFile:
         for read, share_read in self._frames(chunk_rows):
             clean = self._clean_cells(read)
             frame, skipped = self._tidied(read, clean)
-            table = self._table(frame, {} if skipped else clean) if frame.height else {}
-            sieve = Sieve()
+            clean, sieve = {} if skipped else clean, Sieve()
             if self._delimited:
                 sieve.drop(frame[OVERFLOW].is_not_null().to_numpy(), _RAGGED)
-            yield Rows(table, frame.height, sieve, skipped, share_read)
+            table = self._table(frame, clean, sieve) if frame.height else {}
+            yield Rows(table, self._written(frame, clean), frame.height, sieve, skipped, share_read)
 
     def _frames(self, rows: int) -> Iterator[tuple[pl.DataFrame, float]]:
         return self._file.frames({int(column) for column, _ in self._uses()}, rows)
@@ -111,21 +115,34 @@ class TableFile:
             time and (time, "time") in clean and not frame[time].has_nulls()
         ):
             return frame, Counter()
-        return DataRows(self.names, time, "0" in self._columns("number")).sift(frame)
+        return DataRows(self.names, self._columns).sift(frame)
 
     def _is_loose(self, role: Role) -> bool:
         """Parquet's names and codes are taken as they are."""
         return self._delimited or role in ("number", "time")
 
-    def _table(self, frame: pl.DataFrame, clean: Mapping[_Use, Cells]) -> Table:
+    def _table(self, frame: pl.DataFrame, clean: Mapping[_Use, Cells], sieve: Sieve) -> Table:
         numbers = self._columns("number")
         self._conventions.note(frame[it] for it in numbers if (it, "number") not in clean)
         return {
-            path: reduce(Cells.otherwise, (self._cells(frame[str(at)], path, clean) for at in it))
+            path: reduce(
+                Cells.otherwise, (self._cells(frame[str(at)], path, clean, sieve) for at in it)
+            )
             for path, it in self.found.items()
         }
 
-    def _cells(self, column: pl.Series, path: str, clean: Mapping[_Use, Cells]) -> Cells:
+    def _written(self, frame: pl.DataFrame, clean: Collection[_Use]) -> Table:
+        """The text of the times and numbers that are respelled."""
+        columns = ((it, frame[str(at[0])], self._roles[it]) for it, at in self.found.items())
+        return {
+            path: cells_of(it)
+            for path, it, role in columns
+            if role in ("time", "number") and it.dtype == pl.String and (it.name, role) not in clean
+        }
+
+    def _cells(
+        self, column: pl.Series, path: str, clean: Mapping[_Use, Cells], sieve: Sieve
+    ) -> Cells:
         role = self._roles[path]
         cells = clean.get((column.name, role))
         if column.dtype == pl.Binary and role != "decimal":
@@ -133,7 +150,7 @@ class TableFile:
             with suppress(pl.exceptions.PolarsError):
                 column = column.cast(pl.String)
         if role == "name":
-            self._conventions.require_exact(column, path, clean=cells is not None)
+            sieve.drop(self._conventions.rounded(column, path, clean=cells is not None), _ROUNDED)
         if cells is not None:
             return cells
         if role == "number":

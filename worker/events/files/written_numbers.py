@@ -7,6 +7,8 @@ import polars as pl
 from iso4217 import Currency
 
 _EXPONENT = r"([eE][+-]?\d+)?"
+_SIDE = r"(?i)^(?:{0}\.?\s*([^-−(\p{{L}}][^-−]*)|([^-−(]*[\d\s\p{{Sc}}]){0}\.?)$"
+"""An unsigned amount with a debit's or a credit's mark, before or after it."""
 _WRITTEN_WITH = {
     ".": rf"^-?([1-9]\d{{0,2}}(,\d{{2,3}})*,\d{{3}}|\d*)(\.\d*)?{_EXPONENT}$",
     ",": rf"^-?([1-9]\d{{0,2}}(\.\d{{3}})+|\d*)(,\d+)?{_EXPONENT}$",
@@ -19,11 +21,15 @@ def _currency_pattern() -> str:
     return rf"\s*({codes}|[A-Z]{{0,2}}\p{{Sc}}|kr\.?|zł|Kč|Ft|Rs\.?)\s*"
 
 
-def _bare(text: pl.Series) -> pl.Series:
+def _bare(text: pl.Series, purchases: str = "positive") -> pl.Series:
     """Only the digits, points and commas, after a minus if the number is negative."""
     currency = _currency_pattern()
+    debit, credit = ("", "-") if purchases == "positive" else ("-", "")
     return (
-        text.str.replace(rf"^([-+−(]?){currency}", "${1}")
+        text.str.replace(_SIDE.format("d[rb]"), debit + "${1}${2}")
+        .str.replace(_SIDE.format("cr"), credit + "${1}${2}")
+        .str.strip_chars()
+        .str.replace(rf"^([-+−(]?){currency}", "${1}")
         .str.replace(rf"{currency}\)$", ")")
         .str.replace(rf"{currency}$", "")
         .str.replace(r"^\((.*)\)$", "-${1}")
@@ -46,12 +52,12 @@ def decimal_votes(columns: Iterable[pl.Series]) -> tuple[int, int, int]:
     return points, commas, either
 
 
-def written_numbers(text: pl.Series, decimal: str) -> pl.Series:
+def written_numbers(text: pl.Series, decimal: str, purchases: str) -> pl.Series:
     """Doubles, null where the text is not a number."""
     plain = text.cast(pl.Float64, strict=False)
     if decimal == "." and plain.null_count() == text.null_count():
         return plain
-    bare = _bare(text)
+    bare = _bare(text, purchases)
     digits = bare.str.replace_all("," if decimal == "." else ".", "", literal=True)
     number = digits.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     fits = bare.str.contains(_WRITTEN_WITH[decimal])

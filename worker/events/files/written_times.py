@@ -11,7 +11,7 @@ _ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)?)?$"
 _DATE_AND_CLOCK = r"^(?<date>.*?)(?:(?:^|T|,?\s+(?:at\s+)?)(?<clock>\d{1,2}:\d\d.*))?$"
 _CLOCK = re.compile(
     r"(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?\s*"
-    r"(z|utc|gmt)?\s*([+-]\d\d(?::?\d\d)?)?",
+    r"(z|utc|gmt)?\s*([+-]\d\d(?::?\d\d)?)?( [a-z][\w/+-]{2,})?",
     re.IGNORECASE,
 )
 _YEAR_LAST = re.compile(r"(\d{1,2})[-/. ]+(\d{1,2})[-/. ]+(\d{4}|\d\d)\.?")
@@ -76,7 +76,7 @@ def _iso_date(date: str, day_first: Callable[[], bool]) -> str:
 def _iso_clock(clock: str) -> str:
     if not (match := _CLOCK.fullmatch(clock)) or (match[4] and int(match[1]) > 12):
         return clock
-    hour, minute, second, half, utc, offset = match.groups()
+    hour, minute, second, half, utc, offset, name = match.groups()
     hours = int(hour) % 12 + 12 * (half.lower() == "p") if half else int(hour)
-    zone = offset or ("Z" if utc else "")
+    zone = offset or ("Z" if utc else name or "")
     return f"{hours:02}:{minute}:{(second or '00').replace(',', '.')}{zone}"
