@@ -178,7 +178,7 @@ def test_a_users_function_decodes_skips_and_fails_without_quoting(tmp_path):
     assert (amounts(decoded), decoded.events.time[0]) == ([1.5, 2.5], NOON + 1)
     assert decoded.skipped == {"filtered": 1, "tombstone": 1}
     details = [it.detail for it in decoded.rejected]
-    assert details == ["input.function raised ValueError at line 9.", "************1111"]
+    assert details == ["input.function raised ValueError at line 9.", "odd: ************1111"]
 
 
 @pytest.mark.parametrize("name", ["no_such_module:decode", "json:no_such_function"])

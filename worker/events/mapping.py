@@ -17,6 +17,7 @@ from worker.events.features import read_features
 from worker.events.hashing import hash_places
 from worker.events.numbers import decimal_reader, read_numbers
 from worker.events.outcomes import Decoded, Places, Sieve, Skip, Unusable
+from worker.events.stand_ins import StrayCards, name_after_events
 from worker.events.terms import TermReader, Terms
 from worker.events.text import BatchText
 from worker.events.times import TimeReader
@@ -51,7 +52,7 @@ class RawEvents:
 
 class Mapping:
     def __init__(self, settings: InputSettings, cards: CardNames) -> None:
-        self._settings, self._cards = settings, cards
+        self._settings, self._strays = settings, StrayCards()
         self._parts = {name: settings.parts(name) for name in (*KEYED_FIELDS, "time")}
         self._terms = {name: TermReader(name, settings, cards) for name in KEYED_FIELDS}
         self._times = TimeReader(settings)
@@ -67,6 +68,7 @@ class Mapping:
         terms = self._read_terms(raw)
         amount = self._amount(raw, terms.get("currency"))
         names, features = self._features(raw, amount)
+        name_after_events(terms, time, amount)
         keys = {
             n: terms[n].keys if n in terms else np.zeros(len(raw), np.uint64) for n in KEYED_FIELDS
         }
@@ -107,9 +109,8 @@ class Mapping:
     def _read_terms(self, raw: RawEvents) -> dict[str, Terms]:
         columns = ((name, self.cells_of(name, raw)) for name in KEYED_FIELDS)
         terms = {name: self._terms[name].read(cells, raw.sieve) for name, cells in columns if cells}
-        # A hash without a secret can be reversed by trying every number.
-        if not self._cards.has_secret and {"id", "card"} <= terms.keys():
-            terms["id"].withhold_own_card(terms["card"])
+        if "card" in terms:
+            self._strays.admit(terms["card"], raw.places.offset)
         return terms
 
     def _time(self, raw: RawEvents) -> Floats:

@@ -134,4 +134,6 @@ def _fault(number: float, raw: Any, limit: float) -> str:
     if abs(number) > limit:
         return f"is beyond ±{limit:.3g}"
     digits = f"{abs(number):.0f}" if isinstance(raw, float) else str(raw)
-    return "is a card number" if number.is_integer() and card_number_in(digits) else ""
+    # A reading of today's clock in ms, µs or ns begins with 1, as no card number does.
+    is_clock = digits.startswith("1") and len(f"{number:.0f}") in (13, 16, 19)
+    return "is a card number" if not is_clock and card_number_in(digits) else ""

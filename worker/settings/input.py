@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from worker.card_numbers import card_number_in
 from worker.settings.section import DOTTED_KEYS, ClientSettings, FunctionName, Section
 
 MAX_FEATURES = 512
@@ -180,6 +181,8 @@ class InputSettings(Section):
             raise ValueError("function takes the place of format, events and envelope")
         if self.events and self.envelope:
             raise ValueError("set only one of events and envelope")
+        if any(map(card_number_in, self.features or ())):
+            raise ValueError("a feature's name holds a card number, and alerts would show it")
         if self.card_secret and self.card_secret_file:
             raise ValueError("set only one of card_secret and card_secret_file")
         if self.features and (len(set(self.features)) < len(self.features) or "" in self.features):

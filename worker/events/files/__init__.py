@@ -9,6 +9,7 @@ import numpy as np
 from worker.arrays import Floats
 from worker.errors import SetupError
 from worker.events.cards import CardNames
+from worker.events.cells import Cells
 from worker.events.conditions import TruthReader
 from worker.events.files.opening import file_place
 from worker.events.files.side_table import read_table
@@ -29,16 +30,23 @@ class FileChunk(Decoded):
     path: Path
     share_read: float
     """Of all the files' bytes, from 0 to 1."""
+    known_at: Cells | None = None
+    """When each label became known, as the file has it. Only if that was asked for."""
 
 
 def read_events(
-    paths: Sequence[Path], settings: InputSettings, cards: CardNames, *, chunk_rows: int = 2**16
+    paths: Sequence[Path],
+    settings: InputSettings,
+    cards: CardNames,
+    *,
+    chunk_rows: int = 2**16,
+    known_at: bool = False,
 ) -> Iterator[FileChunk]:
     """The files' events in order, about `chunk_rows` at a time. A chunk may have none.
 
     Raises `SetupError` where a file as a whole can't be read, or could be read in two ways.
     """
-    source = FileReader(settings, cards, labels=True)
+    source = FileReader(settings, cards, labels=True, known_at=known_at)
     sizes = np.array([path.stat().st_size if path.exists() else 0 for path in paths]) + 1
     for path, size, before in zip(paths, sizes, sizes.cumsum() - sizes, strict=True):
         for chunk in source.read(path, chunk_rows):
@@ -46,7 +54,11 @@ def read_events(
             labels = labels_of(path, chunk.raw, settings)
             share_read = float((before + size * chunk.share_read) / sizes.sum())
             skipped = decoded.skipped + chunk.skipped
-            yield FileChunk(decoded.events, decoded.rejected, skipped, labels, path, share_read)
+            known = chunk.raw.table.get("known_at")
+            known = known.take(chunk.raw.sieve.kept(len(known))) if known else None
+            yield FileChunk(
+                decoded.events, decoded.rejected, skipped, labels, path, share_read, known
+            )
 
 
 def labels_of(path: Path, raw: RawEvents, settings: InputSettings) -> Floats:

@@ -57,10 +57,14 @@ class _Line(NamedTuple):
 class FileReader:
     """Reads files one after another. A row without a time takes its place among them all."""
 
-    def __init__(self, settings: InputSettings, cards: CardNames, *, labels: bool) -> None:
+    def __init__(
+        self, settings: InputSettings, cards: CardNames, *, labels: bool, known_at: bool = False
+    ) -> None:
         self._settings = settings
         self._label = settings.parts("label") if labels else ()
-        self.decoder = Decoder(settings.model_copy(update={"format": "json"}), cards, self._label)
+        self._known_at = ("known_at",) if known_at else ()
+        extra = (*self._label, *self._known_at)
+        self.decoder = Decoder(settings.model_copy(update={"format": "json"}), cards, extra)
         self._files = self._rows = 0
 
     def read(self, path: Path, chunk_rows: int) -> Iterator[RawChunk]:
@@ -88,6 +92,7 @@ class FileReader:
         roles |= {it: role for name, role in _ROLES.items() for it in settings.parts(name)}
         money: Role = "number" if settings.amount_scale is None else "decimal"
         roles |= {it: money for name in _MONEY for it in settings.parts(name)}
+        roles |= dict.fromkeys(self._known_at, "time")
         file = TableFile(path, settings, roles, parquet=parquet)
         features = file.add_open_features() if settings.features is None else settings.features
         for setting, wanted in _required(settings, labels=bool(self._label)):
