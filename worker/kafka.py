@@ -2,11 +2,14 @@
 
 import logging
 import time
+import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import structlog
-from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicCollection
+from confluent_kafka.admin import AclOperation, AdminClient, ConfigResource, ResourceType
 
 from worker.errors import SetupError
 from worker.settings import Settings
@@ -19,6 +22,8 @@ Client = TypeVar("Client")
 _REPEAT_AFTER_S = 10.0
 _REFUSALS = (KafkaError._AUTHENTICATION, KafkaError._SSL)
 _NO_SUCH_TOPIC = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
+_WITHIN_A_TRANSACTION = ("socket.timeout.ms", "message.timeout.ms", "delivery.timeout.ms")
+"""librdkafka refuses these if they are longer than a transaction, which ends them anyway."""
 
 
 class _ClientLog:
@@ -45,6 +50,9 @@ def _common(settings: Settings) -> dict[str, Any]:
         "allow.auto.create.topics": False,
         "socket.keepalive.enable": True,
         "reconnect.backoff.max.ms": 2000,
+        "socket.connection.setup.timeout.ms": 10_000,
+        # By default a client would learn of new leaders and partitions after five minutes.
+        "topic.metadata.refresh.interval.ms": 10_000,
         "log_level": 7 if "debug" in settings.kafka.client else 4,
         "logger": _ClientLog(),
     }
@@ -97,12 +105,72 @@ def producer_config(settings: Settings, **extra: Any) -> dict[str, Any]:
     return _common(settings) | ours | _theirs(settings) | _dotted(extra)
 
 
+def is_classic(settings: Settings) -> bool:
+    """Whether the group speaks the classic protocol. librdkafka reads the name in any case."""
+    return str(settings.kafka.properties().get("group.protocol", "classic")).lower() == "classic"
+
+
+def member_config(settings: Settings, **extra: Any) -> dict[str, Any]:
+    """Properties of a consumer that gives up only the partitions that move in a rebalance."""
+    ours: dict[str, Any] = {
+        # A frozen broker or a cut link would hold a fetch for a minute, and the group for ten.
+        "socket.timeout.ms": 10_000,
+        "coordinator.query.interval.ms": 5000,
+    }
+    if is_classic(settings):
+        # Under the newer protocol, these are the broker's to decide.
+        session_ms = _whole(settings.kafka.properties(), "session.timeout.ms", 10_000)
+        ours |= {
+            "partition.assignment.strategy": "cooperative-sticky",
+            "session.timeout.ms": session_ms,
+            "heartbeat.interval.ms": min(1000, session_ms // 3),
+        }
+    return ours | consumer_config(settings, **extra)
+
+
+def transactional_config(settings: Settings) -> dict[str, Any]:
+    """Properties of a transactional producer, with an id that no other has had."""
+    config = producer_config(settings)
+    # librdkafka's own limit on a record's size is below the broker's, and the topic should decide.
+    # But a record larger than the whole queue would wait for room for ever.
+    queue_bytes = _whole(config, "queue.buffering.max.kbytes", 1 << 20) << 10
+    config["message.max.bytes"] = min(_whole(config, "message.max.bytes", 64 << 20), queue_bytes)
+    # An open transaction holds up readers, and a partition's next owner, until it times out.
+    timeout_ms = _whole(config, "transaction.timeout.ms", 10_000)
+    for name in config:
+        if name.removeprefix("topic.") in _WITHIN_A_TRANSACTION:
+            config[name] = min(_whole(config, name, 0) or timeout_ms, timeout_ms)
+    identity = f"{settings.name}-{uuid.uuid4().hex}"
+    return config | {"transaction.timeout.ms": timeout_ms, "transactional.id": identity}
+
+
+def _whole(config: dict[str, Any], name: str, default: int) -> int:
+    try:
+        return int(config.get(name, default))
+    except ValueError:
+        raise SetupError(f"Wrong setting kafka.client: {name} must be a whole number.") from None
+
+
 def new_client(kind: Callable[[dict[str, Any]], Client], config: dict[str, Any]) -> Client:
     """Raises `SetupError` if librdkafka refuses a property, a certificate or a key."""
     try:
         return kind(config)
     except KafkaException as error:
         raise SetupError(f"Wrong setting kafka.client: {error.args[0].str()}") from None
+    except (TypeError, ValueError, AttributeError) as error:  # A property that takes an object.
+        raise SetupError(f"Wrong setting kafka.client: {error}") from None
+
+
+def explain_no_transactions(producer: Producer, topic: str) -> str:
+    """Why a producer may be unable to start transactions. Kafka itself only says to try again."""
+    with suppress(KafkaException):
+        brokers = len(producer.list_topics(topic, 1).brokers)
+        return (
+            f"Kafka answers, but starts no transaction: with {brokers} broker{'s' * (brokers != 1)}"
+            " up, the brokers' transaction.state.log.replication.factor (3 by default) and "
+            f"transaction.state.log.min.isr (2 by default) must be at most {brokers}."
+        )
+    return "Kafka doesn't answer."
 
 
 def require_topics(settings: Settings, *topics: str) -> dict[str, int]:
@@ -120,6 +188,38 @@ def require_topics(settings: Settings, *topics: str) -> dict[str, int]:
         if topic.error:
             raise SetupError(f"Can't use the topic {name}: {topic.error.str()}.")
     return {name: len(topic.partitions) for name, topic in found.items()}
+
+
+def new_admin(settings: Settings) -> AdminClient:
+    """A quiet client for questions. Keep a reference to it until it has answered."""
+    admin = new_client(
+        AdminClient, producer_config(settings, log_level=0, enable_idempotence=False)
+    )
+    admin.poll(0)
+    return admin
+
+
+def may_write(settings: Settings, topic: str) -> bool:
+    """Whether the topic exists and our user may write to it. Asking writes nothing."""
+    admin, timeout_s = new_admin(settings), settings.kafka.connect_timeout
+    asked = admin.describe_topics(
+        TopicCollection([topic]), include_authorized_operations=True, request_timeout=timeout_s
+    )
+    try:
+        allowed = asked[topic].result().authorized_operations
+    except KafkaException:
+        return False
+    return allowed is None or AclOperation.WRITE in allowed
+
+
+def topic_config(settings: Settings, topic: str) -> dict[str, str]:
+    """The topic's settings, or none if our user lacks DescribeConfigs on it."""
+    admin, resource = new_admin(settings), ConfigResource(ResourceType.TOPIC, topic)
+    asked = admin.describe_configs([resource], request_timeout=settings.kafka.connect_timeout)
+    try:
+        return {name: entry.value for name, entry in asked[resource].result().items()}
+    except KafkaException:
+        return {}
 
 
 def _is_refusal(fault: KafkaError) -> bool:

@@ -6,28 +6,17 @@ from typing import Any
 
 from confluent_kafka import Consumer
 
-from worker.kafka import consumer_config, new_client
+from worker.kafka import is_classic, member_config, new_client
 from worker.settings import Settings
+
+__all__ = ["generation", "group_consumer", "is_classic", "leave"]
 
 _LEAVE_S = 4.0
 
 
-def is_classic(settings: Settings) -> bool:
-    return settings.kafka.client.get("group.protocol", "classic") == "classic"
-
-
 def group_consumer(settings: Settings, **extra: Any) -> Consumer:
     """A consumer that gives up only the partitions that move, under either group protocol."""
-    ours: dict[str, Any] = {"topic.metadata.refresh.interval.ms": 10_000}
-    if is_classic(settings):
-        # Under the newer protocol, these are the broker's to decide.
-        session_ms = int(settings.kafka.client.get("session.timeout.ms", 10_000))
-        ours |= {
-            "partition.assignment.strategy": "cooperative-sticky",
-            "session.timeout.ms": session_ms,
-            "heartbeat.interval.ms": min(1000, session_ms // 3),
-        }
-    return new_client(Consumer, ours | consumer_config(settings, **extra))
+    return new_client(Consumer, member_config(settings, **extra))
 
 
 def generation(membership: bytes) -> int:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import msgspec
@@ -11,19 +12,27 @@ import numpy as np
 from worker.arrays import Ints
 from worker.events.decoder import Rejection
 from worker.settings import Settings
-from worker.stream.transactions import Output
+from worker.stream.outputs import Output
+from worker.stream.trimming import shortened
 
 
-def dead_letter(rejection: Rejection, settings: Settings) -> Output:
-    """Where the record is and what is wrong with it. Its own bytes may hold a card number."""
+def dead_letter(rejection: Rejection, settings: Settings, topic: str | None = None) -> Output:
+    """Where the record is and what is wrong with it. Its own bytes may hold a card number.
+
+    `topic` is where it was read, if not on the input topic.
+    """
     place = {"partition": rejection.partition, "offset": rejection.offset}
     letter = {
         "schema": 1,
-        "source": {"topic": settings.kafka.input_topic, **place},
+        "source": {"topic": topic or settings.kafka.input_topic, **place},
         "cause": rejection.cause,
         "detail": rejection.detail,
     }
-    return Output(settings.kafka.dead_letter_topic, None, msgspec.json.encode(letter))
+    source = rejection.partition, rejection.offset
+    whole = Output(
+        settings.kafka.dead_letter_topic, None, msgspec.json.encode(letter), source=source
+    )
+    return whole._replace(stand_ins=partial(shortened, whole, letter))
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,39 @@
 """Copy a topic to the input topic, keyed by card, exactly once."""
 
+import math
 import threading
 import time
 from collections import Counter
-from typing import Any
+from collections.abc import Iterator
+from functools import partial
 
 import structlog
-from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka import TopicPartition
 
 from worker.errors import SetupError
 from worker.events.cards import CardNames
-from worker.events.decoder import Decoder, warm_up
-from worker.kafka import require_topics
+from worker.events.decoder import Decoder, RegistryUnavailable, Rejection, warm_up
+from worker.kafka import may_write, require_topics, topic_config
 from worker.settings import Settings
 from worker.stream.decoding import decode
 from worker.stream.group import group_consumer, leave
-from worker.stream.records import Records, poll
-from worker.stream.transactions import Outcome, Output, Transactions
+from worker.stream.keepalive import Keepalive
+from worker.stream.outputs import Output
+from worker.stream.positions import Positions
+from worker.stream.records import Records
+from worker.stream.rejections import dead_letter
+from worker.stream.retention import Retention
+from worker.stream.transactions import Outcome, Transactions
 
 log = structlog.get_logger()
 
+Place = tuple[int, int]
+
 _REPORT_EVERY_S = 10.0
+_RETRY_S = 1.0
 _CARDLESS_LIMIT = 1000
+_STRAYS = 100
+"""So many records may be too large or hold several cards. Past that, they must be a minority."""
 
 
 def run_rekey(settings: Settings, source: str, stop: threading.Event) -> None:
@@ -33,87 +45,125 @@ def run_rekey(settings: Settings, source: str, stop: threading.Event) -> None:
             "rekey fills and the worker then reads."
         )
     decoder = Decoder(settings.input, CardNames(settings.input, may_number=False))
-    require_topics(settings, source, target)
+    partitions = require_topics(settings, source, target)[target]
     warm_up()
-    _Rekey(settings, source, decoder, stop).run()
+    _Rekey(settings, source, partitions, decoder, stop).run()
 
 
 class _Rekey:
     """It has no state, so after a failed commit it just reads the records again."""
 
-    def __init__(self, settings: Settings, source: str, decoder: Decoder, stop: threading.Event):
+    def __init__(
+        self,
+        settings: Settings,
+        source: str,
+        partitions: int,
+        decoder: Decoder,
+        stop: threading.Event,
+    ) -> None:
         self._settings, self._source, self._target = settings, source, settings.kafka.input_topic
-        self._decoder, self._stop = decoder, stop
+        self._partitions, self._decoder, self._stop = partitions, decoder, stop
+        self._retention = Retention(self._target, topic_config(settings, self._target))
+        self._writes_letters = may_write(settings, settings.kafka.dead_letter_topic)
         self._transactions = Transactions(settings, [self._target], stop.is_set)
-        self._counts = Counter(keyed=0, without_card=0)
-        self._gone: set[int] = set()
-        self._consumer = self._join()
+        self._counts = Counter(keyed=0, without_card=0, several_cards=0, too_large=0)
+        self._too_large: set[Place] = set()
+        """Of the batch in hand."""
+        self._seen = 0
+        """Records so far, that batch included."""
+        self._consumer = group_consumer(settings, group_id=f"{settings.name}-rekey")
+        self._positions = Positions(self._consumer, source)
 
     def run(self) -> None:
-        report_at = 0.0
+        keepalive, report_at = Keepalive(self._source), 0.0
         try:
             while not self._stop.is_set():
-                if self._transactions.open() and (records := self._poll()):
-                    self._copy(records)
+                keepalive.tend(self._consumer)
+                records = self._positions.poll() if self._transactions.open() else None
+                if records and not self._copy(records):
+                    self._positions.rewind()
                 if time.monotonic() >= report_at:
                     report_at = time.monotonic() + _REPORT_EVERY_S
-                    log.info("progress", **self._counts)
+                    log.info("progress", **self._summary())
         finally:
             self._transactions.close()
             leave(self._consumer)
-            log.info("rekey_stopped", **self._counts)
+            log.info("rekey_stopped", **self._summary())
 
-    def _join(self) -> Consumer:
-        consumer = group_consumer(self._settings, group_id=f"{self._settings.name}-rekey")
-        consumer.subscribe([self._source], on_revoke=self._revoked)
-        return consumer
+    def _summary(self) -> dict[str, int]:
+        return {**self._counts, "restamped": self._transactions.amended["restamped"]}
 
-    def _revoked(self, _: Consumer, places: list[TopicPartition]) -> None:
-        self._gone.update(place.partition for place in places)
-
-    def _poll(self) -> Records:
-        self._gone.clear()
-        messages, _ = poll(self._consumer, 0.1)
-        return Records.of([it for it in messages if it.partition() not in self._gone])
-
-    def _copy(self, records: Records) -> None:
-        cards = self._cards(records)
-        outputs = [
-            # A record without a card goes too: the worker scores, skips or rejects it.
-            Output(self._target, card, it.value(), max(0, it.timestamp()[1]), it.headers())
-            for it, card in zip(records.messages, cards, strict=True)
-        ]
+    def _copy(self, records: Records) -> bool:
+        """Whether the batch is now committed."""
+        try:
+            cards, mixed = self._cards(records)
+        except RegistryUnavailable:
+            self._stop.wait(_RETRY_S)
+            return False
+        self._too_large.clear()
+        self._seen = self._counts.total() + len(records)
+        outputs = self._outputs(records, cards)
+        stamps_ms = (output.timestamp for output in outputs if output.timestamp)
+        self._retention.warn_of(min(stamps_ms, default=math.inf))
         offsets = [TopicPartition(self._source, *place) for place in records.next_offsets().items()]
         membership = self._consumer.consumer_group_metadata()
-        outcome = self._transactions.commit(outputs, offsets, membership)
-        if outcome is Outcome.COMMITTED:
-            self._counts.update("without_card" if card is None else "keyed" for card in cards)
-        elif outcome is Outcome.IN_DOUBT or not self._rewind(records):
-            # A new consumer starts from whatever was committed.
-            leave(self._consumer)
-            self._consumer = self._join()
-
-    def _rewind(self, records: Records) -> bool:
-        try:
-            for number in records.next_offsets():
-                first = int(records.offset[records.partition == number][0])
-                self._consumer.seek(TopicPartition(self._source, number, first))
-        except KafkaException:
+        if self._transactions.commit(outputs, offsets, membership) is not Outcome.COMMITTED:
             return False
+        self._count(outputs, mixed)
         return True
 
-    def _cards(self, records: Records) -> list[str | None]:
-        """Each record's card, by the name that is safe to show."""
-        events = decode(self._decoder, records, self._stop.is_set).events
-        found: dict[Any, str] = {}
+    def _outputs(self, records: Records, cards: dict[Place, str]) -> list[Output]:
+        """A record without a card goes too: the worker scores, skips or rejects it."""
+        places = zip(records.partition.tolist(), records.offset.tolist(), strict=True)
+        return [
+            Output(
+                self._target,
+                cards.get(place),
+                it.value(),
+                max(0, it.timestamp()[1]),
+                it.headers(),
+                place,
+                partial(self._give_up_on, place),
+            )
+            for it, place in zip(records.messages, places, strict=True)
+        ]
+
+    def _give_up_on(self, place: Place) -> Iterator[Output | None]:
+        """What stands in for a record that is too large: a dead letter, if one can be written."""
+        self._too_large.add(place)
+        detail = f"The record is larger than max.message.bytes of {self._target} allows."
+        if self._counts["too_large"] + len(self._too_large) > max(_STRAYS, self._seen / 2):
+            raise SetupError(
+                f"Most records of {self._source} are too large for {self._target}, such as "
+                f"offset {place[1]} of partition {place[0]}: raise the topic's max.message.bytes."
+            )
+        if self._writes_letters:
+            yield dead_letter(Rejection(*place, "too_large", detail), self._settings, self._source)
+        yield None
+
+    def _cards(self, records: Records) -> tuple[dict[Place, str], set[Place]]:
+        """Each record's first card, by the name that is safe to show, and those with others too."""
+        events = decode(self._decoder, records).events
+        cards: dict[Place, str] = {}
+        mixed = set()
         places = zip(events.partition.tolist(), events.offset.tolist(), strict=True)
         for place, card in zip(places, events.texts("card"), strict=True):
-            if card is not None and found.setdefault(place, card) != card:
-                raise SetupError(
-                    f"Offset {place[1]} of {self._source} partition {place[0]} holds events of "
-                    "several cards, so no key fits it: use an input topic with one partition."
-                )
-        if not (found or self._counts["keyed"]) and len(records) >= _CARDLESS_LIMIT:
+            if card is not None and cards.setdefault(place, card) != card and self._partitions > 1:
+                mixed.add(place)
+        keyed = self._counts["keyed"] + len(cards) - len(mixed)
+        if mixed and self._counts["several_cards"] + len(mixed) > max(_STRAYS, keyed):
+            raise SetupError(
+                f"Most records of {self._source} hold events of several cards, so no key fits "
+                "them: use an input topic with one partition."
+            )
+        if not (cards or keyed) and len(records) >= _CARDLESS_LIMIT:
             raise SetupError(f"No record of {self._source} has a card: check input.card.")
-        places = zip(records.partition.tolist(), records.offset.tolist(), strict=True)
-        return list(map(found.get, places))
+        return cards, mixed
+
+    def _count(self, outputs: list[Output], mixed: set[Place]) -> None:
+        if mixed := mixed - self._too_large:
+            log.warning("several_cards_in_a_record", count=len(mixed), sources=sorted(mixed)[:10])
+        odd = mixed | self._too_large
+        rest = (output for output in outputs if output.source not in odd)
+        self._counts.update("without_card" if it.key is None else "keyed" for it in rest)
+        self._counts.update(several_cards=len(mixed), too_large=len(self._too_large))

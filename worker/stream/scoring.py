@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from operator import attrgetter
 
-import msgspec
 import numpy as np
 import structlog
 
@@ -22,7 +21,7 @@ from worker.stream.refits import Refits
 from worker.stream.rejections import dead_letter
 from worker.stream.spread import SpreadCheck
 from worker.stream.status import Status
-from worker.stream.transactions import Output
+from worker.stream.trimming import alert_output
 
 log = structlog.get_logger()
 
@@ -93,8 +92,7 @@ class Scoring:
         counts["suppressed"] += int(np.count_nonzero(assessment.suppressed))
         alerts = build_alerts(assessment, self.settings, kafka.input_topic)
         for alert in alerts:
-            value = msgspec.json.encode(alert)
-            outbox.outputs.append(Output(kafka.alerts_topic, alert.event.get("card"), value))
+            outbox.outputs.append(alert_output(alert, kafka.alerts_topic))
             counts["flagged"] += 1
             counts["cases"] += alert.opens_case
         return alerts

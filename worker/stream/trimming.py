@@ -1,0 +1,50 @@
+"""Alerts as outputs, and shorter forms of an output for a topic that can't take it whole."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from worker.detection.alerts import Alert
+from worker.stream.outputs import Output
+
+_LONGEST_TEXT = 128
+_ESSENTIAL_FIELDS = ("id", "time", "card", "amount", "currency")
+
+
+def alert_output(alert: Alert, topic: str) -> Output:
+    """The alert as JSON, keyed by its card."""
+    return Output(
+        topic,
+        alert.event.get("card"),
+        msgspec.json.encode(alert),
+        source=(alert.source.partition, alert.source.offset),
+        stand_ins=partial(_shorter_alerts, alert, topic),
+    )
+
+
+def shortened(output: Output, document: dict[str, Any]) -> Iterator[Output]:
+    """The output with `document` as its value, marked as trimmed and with long texts cut."""
+    fields = {name: it if name == "source" else _cut(it) for name, it in document.items()}
+    value = msgspec.json.encode(fields | {"trimmed": True})
+    yield output._replace(key=_cut(output.key), value=value)
+
+
+def _shorter_alerts(alert: Alert, topic: str) -> Iterator[Output]:
+    """First with long texts cut, then with only what identifies the event, and one reason."""
+    output, whole = alert_output(alert, topic), msgspec.json.decode(msgspec.json.encode(alert))
+    yield from shortened(output, whole)
+    event = {name: it for name, it in whole["event"].items() if name in _ESSENTIAL_FIELDS}
+    bare = {"event": event, "reasons": whole["reasons"][:1], "features": {}}
+    yield from shortened(output, whole | bare)
+
+
+def _cut(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _cut(it) for name, it in value.items()}
+    if isinstance(value, list):
+        return list(map(_cut, value))
+    if isinstance(value, str) and len(value) > _LONGEST_TEXT:
+        return value[:_LONGEST_TEXT] + "…"
+    return value
