@@ -21,7 +21,7 @@ LAYERS = [
     {"kafka"},
     {"tokens"},
     {"settings", "logs"},
-    {"errors", "arrays", "compiled"},
+    {"errors", "arrays", "compiled", "tls"},
     {"card_numbers"},
     {"card_scan"},
 ]

@@ -31,6 +31,9 @@ class Message:
     def headers(self):
         return self.header_list
 
+    def topic(self):
+        return "payments"
+
 
 def decoder_for(**mapping):
     settings = InputSettings(**mapping)

@@ -5,7 +5,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from io import BytesIO
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import fastavro
 from google.protobuf import descriptor_pool, message_factory, text_format
@@ -13,14 +13,22 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 
 class Registry:
-    def __init__(self):
+    def __init__(self, tls=None):
+        """`tls` is a server's `SSLContext`."""
         self.pages = {"/schemas/types": ["AVRO", "JSON", "PROTOBUF"]}
         self.status = None
         """Set it to answer every request with that error."""
         self.requests = 0
+        self.guids = True
+        """False for a registry before 8.0, which has no route for them."""
+        self.checks_subject = False
+        """Whether an id must be under the subject that it is asked for with, as in Redpanda."""
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.registry = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+            self.url = self.url.replace("http", "https")
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
@@ -34,12 +42,14 @@ class Registry:
         """Returns the bytes that frame a record of this schema. An Avro one states no type."""
         page = {"schema": schema, "references": list(references)}
         page |= {"schemaType": kind} if kind else {}
-        self.pages[f"/schemas/ids/{number}"] = page
+        if not (subject or "").startswith(":"):
+            self.pages[f"/schemas/ids/{number}"] = page
         if guid:
             self.pages[f"/schemas/guids/{guid}"] = page
         if subject:
             version = {"subject": subject, "id": number, "version": 1}
             self.pages[f"/subjects/{subject}/versions/1"] = page | version
+            self.pages[f"/schemas/ids/{number}", subject.rpartition(":")[2]] = page | version
         return b"\0" + number.to_bytes(4)
 
     def add_avro(self, number, schema, **more):
@@ -88,19 +98,29 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         registry, url = self.server.registry, urlsplit(self.path)
         registry.requests += 1
-        page = registry.pages.get(url.path)
-        if registry.status:
+        [subject] = parse_qs(url.query).get("subject", [None])
+        page = registry.pages.get((url.path, subject))
+        if not (page or (subject and registry.checks_subject)):
+            page = registry.pages.get(unquote(url.path))
+        if url.path.startswith("/schemas/guids/") and not registry.guids:
+            self._answer(404, {"error_code": 404, "message": "HTTP 404 Not Found"})
+        elif registry.status:
             self._answer(registry.status, {"error_code": registry.status, "message": "No"})
         elif page is None:
-            code = 40403 if url.path.startswith("/schemas/") else 404
+            code = {"schemas": 40403, "subjects": 40401}.get(url.path.split("/")[1], 404)
             self._answer(404, {"error_code": code, "message": "Not found"})
         elif "PROTOBUF" in str(page) and "schema" in page and "format=serialized" not in url.query:
             self._answer(200, page | {"schema": 'syntax = "proto3";'})
         else:
             self._answer(200, page)
 
+    def do_POST(self):
+        """As a token endpoint, it knows no client."""
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self._answer(401, {"error": "invalid_client"})
+
     def _answer(self, status, body):
-        data = json.dumps(body).encode()
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/vnd.schemaregistry.v1+json")
         self.send_header("Content-Length", str(len(data)))

@@ -15,12 +15,18 @@ class RegistryUnavailable(Exception):
     """Wait, and decode the same records again. None of them is at fault."""
 
 
+class RegistryBusy(RegistryUnavailable):
+    """The batch names more schemas than one call had time to fetch. The next call goes on."""
+
+
 class Message(Protocol):
     """The parts of a Kafka message, other than its value, that decoding may need."""
 
     def timestamp(self) -> tuple[int, int]: ...
 
     def headers(self) -> Any: ...
+
+    def topic(self) -> str | None: ...
 
 
 class Format(Protocol):

@@ -1,23 +1,27 @@
 """Avro, by one writer's schema."""
 
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from io import BytesIO
 from itertools import repeat
 from typing import Any
 
 import numpy as np
-from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from fastavro import parse_schema, schemaless_reader
+from fastavro.read import LOGICAL_READERS
 from fastavro.schema import SchemaParseException, UnknownType
 
 from worker.events.formats import Message
-from worker.events.formats.registry import referenced
+from worker.events.formats.schemas import Schema, Schemas
 from worker.events.layout import Layout
 from worker.events.outcomes import Sieve, Unusable
 
 # fastavro recurses on the C stack without a check, and each level can take as little as a byte.
 _LARGEST_RECURSIVE = 4096
+_DECIMAL_DIGITS = 38
+_LENIENT = "lenient-"
 
 _NOT_AVRO = Unusable("not_avro", "The record doesn't fit its Avro schema.")
 _BAD_SCHEMA = Unusable("unknown_schema", "The record's Avro schema can't be parsed.")
@@ -26,15 +30,41 @@ _MAY_BE_DEEP = Unusable(
 )
 
 
+# As Java does, bytes that are not UTF-8 are let through. Escapes keep different ids different.
+_read = partial(schemaless_reader, handle_unicode_errors="backslashreplace")
+
+
+def _read_leniently(convert: Callable[..., Any], raw: Any, writer: Any, reader: Any) -> Any:
+    """Read a logical type. A value outside it must reject the record only if it is mapped."""
+    try:
+        return convert(raw, writer, reader)
+    except (ArithmeticError, ValueError, TypeError):
+        return math.inf if isinstance(raw, int) else raw  # A bare number would pass for an epoch.
+
+
+# Under names of our own, so that other users of fastavro in this process see no change.
+LOGICAL_READERS.update(
+    {
+        name.replace("-", f"-{_LENIENT}", 1): partial(_read_leniently, convert)
+        for name, convert in LOGICAL_READERS.items()
+    }
+)
+
+
 class Avro:
-    def __init__(self, schema: Schema, client: SchemaRegistryClient, layout: Layout) -> None:
+    def __init__(self, schema: Schema, schemas: Schemas, layout: Layout) -> None:
         self._layout = layout
         named: dict[str, Any] = {}
         try:
-            self._schema = _parse(schema, client, named, set())
-        except (SchemaParseException, UnknownType, ValueError):
+            self._schema = _parse(schema, schemas, named, set())
+            self._recursive = _is_recursive(self._schema, named, ())
+        except (SchemaParseException, UnknownType, ValueError, KeyError, TypeError, RecursionError):
             raise _BAD_SCHEMA from None
-        self._recursive = _is_recursive(self._schema, named, ())
+        # A topic of several types has a union of names, which fastavro resolves only in a record.
+        self._wrapped = not isinstance(self._schema, dict)
+        if self._wrapped:
+            field = {"name": "value", "type": json.loads(schema.text, object_hook=_for_reading)}
+            self._schema = parse_schema({"type": "record", "name": "_", "fields": [field]}, named)
 
     def read(
         self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
@@ -44,24 +74,33 @@ class Avro:
             sieve.drop(np.array(deep, np.bool_), _MAY_BE_DEEP)
             values = [b"" if too_deep else it for it, too_deep in zip(values, deep, strict=True)]
         parsed: list[Any] = []
-        parsing = map(schemaless_reader, map(BytesIO, values), repeat(self._schema))  # type: ignore[arg-type]
+        parsing = map(_read, map(BytesIO, values), repeat(self._schema))  # type: ignore[arg-type]
         while len(parsed) < len(values):
             try:
                 parsed.extend(parsing)
             except Exception:  # fastavro has no error class for bad data.
                 sieve.drop_row(len(parsed), _NOT_AVRO)
                 parsed.append(None)
+        if self._wrapped:
+            parsed = [it and it["value"] for it in parsed]
         return self._layout.convert(parsed, sieve)
 
 
-def _parse(
-    schema: Schema, client: SchemaRegistryClient, named: dict[str, Any], seen: set[str | None]
-) -> Any:
+def _parse(schema: Schema, schemas: Schemas, named: dict[str, Any], seen: set[str]) -> Any:
     for reference in schema.references or ():
         if reference.name not in seen:
             seen.add(reference.name)
-            _parse(referenced(client, reference), client, named, seen)
-    return parse_schema(json.loads(schema.schema_str or ""), named)
+            _parse(schemas.referenced(reference, schema), schemas, named, seen)
+    return parse_schema(json.loads(schema.text, object_hook=_for_reading), named)
+
+
+def _for_reading(part: dict[str, Any]) -> dict[str, Any]:
+    """A part of a schema, without what reading has no use for and fastavro might refuse."""
+    part = {key: it for key, it in part.items() if key not in ("default", "aliases")}
+    if "logicalType" in part:
+        # fastavro rounds a decimal to its stated precision, where Java reads every digit.
+        part |= {"logicalType": f"{_LENIENT}{part['logicalType']}", "precision": _DECIMAL_DIGITS}
+    return part
 
 
 def _is_recursive(schema: Any, named: dict[str, Any], within: tuple[str, ...]) -> bool:

@@ -1,36 +1,40 @@
 """Protobuf, by one writer's schema. No generated code is needed."""
 
 import base64
+import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC
+from importlib import import_module
 from operator import attrgetter
 from typing import Any
 
-# Importing this puts the types that schemas use without a reference in the default pool.
+# Importing this puts Confluent's own types in the default pool.
 import confluent_kafka.schema_registry.protobuf  # noqa: F401
-from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from google.protobuf import descriptor_pool, json_format, message_factory
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message import DecodeError
 
 from worker.errors import SetupError
 from worker.events.formats import Message
-from worker.events.formats.registry import referenced
+from worker.events.formats.schemas import Schema, Schemas
 from worker.events.layout import Layout, Node
 from worker.events.outcomes import Sieve, Unusable
+
+_GOOGLES_FILE = re.compile(r"(google/(?:protobuf|type|api|rpc)/\w+)\.proto")
 
 _NOT_PROTOBUF = Unusable("not_protobuf", "The record doesn't fit its Protobuf schema.")
 _BAD_SCHEMA = Unusable("unknown_schema", "The record's Protobuf schema can't be loaded.")
 
 
 class Protobuf:
-    def __init__(self, schema: Schema, client: SchemaRegistryClient, layout: Layout) -> None:
+    def __init__(self, schema: Schema, schemas: Schemas, layout: Layout) -> None:
         self._root = layout.root.event or layout.root
         pool = descriptor_pool.DescriptorPool()
         try:
-            file = _add(pool, "record.proto", schema, client)
-        except (TypeError, KeyError):
+            file = _add(pool, "record.proto", schema, schemas)
+        except (TypeError, KeyError, RecursionError):
             raise _BAD_SCHEMA from None
         package = f"{file.package}." if file.package else ""
         self._classes = {
@@ -57,22 +61,43 @@ class Protobuf:
         return records
 
 
-def _add(pool: Any, name: str, schema: Schema | None, client: SchemaRegistryClient) -> Any:
+def _add(pool: Any, name: str, schema: Schema | None, schemas: Schemas) -> Any:
     """Add a file to the pool, after those that it imports. With no schema it is a built-in one."""
-    file = FileDescriptorProto()
-    if schema is None:
-        descriptor_pool.Default().FindFileByName(name).CopyToProto(file)
-    else:
-        try:
-            file.ParseFromString(base64.b64decode(schema.schema_str or "", validate=True))
-        except (ValueError, DecodeError):
-            raise SetupError("The registry must serve Protobuf with format=serialized.") from None
+    file = _described(schema) if schema else _built_in(name)
     references = {it.name: it for it in (schema and schema.references) or ()}
     for imported in file.dependency:
-        it = None if imported.startswith(("google/", "confluent/")) else references.get(imported)
-        _add(pool, imported, referenced(client, it, "serialized") if it else None, client)
+        if _holds(pool, imported):
+            continue
+        # The runtime's own files serve better than a writer's copy of another version.
+        reference = None if imported.startswith("google/protobuf/") else references.get(imported)
+        _add(
+            pool, imported, schema and reference and schemas.referenced(reference, schema), schemas
+        )
     file.name = name
     pool.Add(file)
+    return file
+
+
+def _holds(pool: Any, name: str) -> bool:
+    with suppress(KeyError):
+        return bool(pool.FindFileByName(name))
+    return False
+
+
+def _described(schema: Schema) -> FileDescriptorProto:
+    try:
+        return FileDescriptorProto.FromString(base64.b64decode(schema.text, validate=True))
+    except (ValueError, DecodeError):
+        raise SetupError("The registry must serve Protobuf with format=serialized.") from None
+
+
+def _built_in(name: str) -> FileDescriptorProto:
+    """A file that a registry knows, and so leaves out of references. Raises `KeyError` if none."""
+    if googles := _GOOGLES_FILE.fullmatch(name):
+        with suppress(ImportError):  # Importing its module puts a file in the default pool.
+            import_module(googles[1].replace("/", ".") + "_pb2")
+    file = FileDescriptorProto()
+    descriptor_pool.Default().FindFileByName(name).CopyToProto(file)
     return file
 
 

@@ -1,0 +1,95 @@
+"""The connection to a Schema Registry, and the response that each of its failures calls for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from worker.errors import SetupError
+from worker.events.formats import RegistryUnavailable
+from worker.settings.input import InputSettings
+from worker.tls import tls_advice
+
+if TYPE_CHECKING:
+    from confluent_kafka.schema_registry import SchemaRegistryClient
+
+_TLS_SETTINGS = {
+    "url": "input.registry_url",
+    "authority": "ssl.ca.location in input.registry",
+    "certificate": "ssl.certificate.location in input.registry",
+}
+
+
+class Refusal(SetupError):
+    """The registry answered a request with an error that waiting won't cure."""
+
+    def __init__(self, status: int, code: int) -> None:
+        self.status, self.code = status, code
+        denied = status in (401, 403)
+        advice = "the credentials in input.registry" if denied else "input.registry_url"
+        super().__init__(f"The Schema Registry answers {status}: check {advice}.")
+
+
+def connect(settings: InputSettings) -> "SchemaRegistryClient":
+    with extra_installed(settings.format):
+        from confluent_kafka.schema_registry import SchemaRegistryClient
+    # The caller retries, and can keep its place in the consumer group while it does.
+    ours = {"timeout": 5, "max.retries": 0}
+    url = settings.registry_url.get_secret_value() if settings.registry_url else ""
+    try:
+        return SchemaRegistryClient(ours | settings.registry | {"url": url})
+    except (ValueError, TypeError, OSError) as error:
+        detail = str(error).replace(url, "input.registry_url")
+        raise SetupError(f"Wrong setting input.registry_url or input.registry: {detail}") from None
+
+
+@contextmanager
+def extra_installed(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError:
+        raise SetupError(
+            f"input.format needs an extra: pip install 'fraud-worker[{name}]'"
+        ) from None
+
+
+@contextmanager
+def asking_registry() -> Iterator[None]:
+    """Raise `RegistryUnavailable` for an outage, and `SetupError` for any other failure."""
+    from confluent_kafka.schema_registry.error import OAuthTokenError, SchemaRegistryError
+
+    try:
+        yield
+    except SchemaRegistryError as error:
+        if _is_passing(status := error.http_status_code):
+            raise RegistryUnavailable(f"The Schema Registry answers {status}.") from None
+        raise Refusal(status, error.error_code) from None
+    except OAuthTokenError as error:
+        server = "the Schema Registry's token endpoint"
+        raise _response(error.__context__ or error, server, "bearer.auth.*") from None
+    except Exception as error:
+        raise _response(error, "the Schema Registry", "input.registry_url") from None
+
+
+def _is_passing(status: int) -> bool:
+    return status in (408, 429) or (status >= 500 and status != 501)
+
+
+def _response(error: BaseException, server: str, setting: str) -> Exception:
+    """The error to raise. An HTTP error's own text is left out, as it may quote a password."""
+    import httpx2 as httpx
+
+    if isinstance(error, httpx.HTTPStatusError) and _is_passing(error.response.status_code):
+        return RegistryUnavailable(f"Can't use {server}: it answers {error.response.status_code}.")
+    name = type(error).__name__
+    away = httpx.NetworkError, httpx.TimeoutException, httpx.RemoteProtocolError, httpx.ProxyError
+    if not isinstance(error, away):
+        return SetupError(f"Can't use {server} ({name}): check {setting} and input.registry.")
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, OSError):
+        cause = cause.__cause__ or cause.__context__
+    if cause and (advice := tls_advice(cause, **_TLS_SETTINGS)):
+        return SetupError(f"TLS with {server} failed: {advice}")
+    return RegistryUnavailable(
+        f"Can't reach {server}: {(cause and cause.strerror) or name}. "
+        f"If it is up, check {setting}; https:// is for TLS."
+    )
