@@ -13,7 +13,7 @@ from worker.events.batch import EventBatch, EventText
 EVENT_ARRAYS = tuple(
     field.name
     for field in fields(EventBatch)
-    if field.name not in ("features", "feature_names", "text", "text_row")
+    if field.name not in ("features", "feature_names", "text", "text_row", "arrived")
 )
 """The fields of an `EventBatch` that are one plain value for each event."""
 

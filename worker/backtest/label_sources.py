@@ -34,7 +34,8 @@ _SCHEMA = pl.Schema(
     {"id": pl.String, "key": pl.UInt64, "label": pl.Float64, "known_at": pl.Float64}
 )
 _NAMING = ("tokens", "card_secret", "card_secret_file")
-_READING = ("values", "encoding", "separator", "day_first", "time_zone", "time_unit")
+_WRITING = ("values", "encoding", "separator", "sheet")
+_DATING = ("day_first", "time_zone", "time_unit", "time_is_local")
 _NO_ID = Unusable("no_id", "The label has no id.")
 _NO_LABEL = Unusable("no_label", "The label says neither fraud nor genuine.")
 
@@ -80,7 +81,7 @@ def _file_mapping(events: InputSettings, columns: Sequence[str]) -> InputSetting
     ids = events.parts("id")
     usual = (ids if ids[1:] else _any_of(*ids, "id"), _any_of(events.label, "label", "fraud"))
     id_path, label = (*map(str.strip, columns), "")[:2] if columns else usual
-    shared = {name: getattr(events, name) for name in (*_NAMING, *_READING)}
+    shared = {name: getattr(events, name) for name in (*_NAMING, *_WRITING, *_DATING)}
     return InputSettings().model_copy(
         update={**shared, "id": id_path, "label": label, "time": "known_at"}
     )
