@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from worker.backtest.chunk import Chunk
 from worker.backtest.tables import append_csv
+from worker.card_numbers import redacted
 from worker.events.batch import KEYED_FIELDS, EventBatch
 from worker.settings.input import InputSettings
 
@@ -32,7 +34,11 @@ def unwatched(stage: str, share: float | None) -> None:
 class Intake:
     """Counts what a source yields, and lists each rejected record in the folder."""
 
-    def __init__(self, folder: Path, progress: Progress) -> None:
+    def __init__(
+        self, folder: Path, progress: Progress, label: Callable[[Chunk], Chunk] | None = None
+    ) -> None:
+        self.label = label
+        """Joins labels to events as they are read, while their ids are still known as given."""
         self.folder = folder
         self.progress = progress
         self.events = 0
@@ -57,7 +63,7 @@ class Intake:
         self.list_faults(faults)
 
     def list_faults(self, faults: list[Fault]) -> None:
-        if faults:
+        if faults := [(redacted(place), cause, detail) for place, cause, detail in faults]:
             self.first_faults += faults[: _SHOWN - len(self.first_faults)]
             table = pl.LazyFrame(faults, schema=["place", "cause", "detail"], orient="row")
             append_csv(table, self.folder / "rejected.csv")

@@ -26,11 +26,11 @@ def run_backtest(
     settings: Settings, plan: Plan, out: Path, progress: Progress = unwatched
 ) -> tuple[Findings, Model | None]:
     """Write the outputs into `out`, all or none of them. Returns the last model too."""
-    sort = False
+    sort, label = False, plan.truth.label if plan.truth else None
     while True:
         try:
             with staging(out) as folder:
-                outcome = _play(settings, plan, Intake(folder, progress), sort=sort)
+                outcome = _play(settings, plan, Intake(folder, progress, label), sort=sort)
                 progress("Measuring", None)
                 return outcome.conclude(), outcome.replay.detector.model
         except OutOfOrder:
@@ -50,7 +50,7 @@ def _play(settings: Settings, plan: Plan, intake: Intake, *, sort: bool) -> Outc
         side_thread("scribe") as thread,
     ):
         writing: Future[None] = thread.submit(lambda: None)
-        for chunk in map(plan.truth.label, chunks) if plan.truth else chunks:
+        for chunk in chunks:
             steps = list(replay.steps(chunk))
             writing.result()
             writing = thread.submit(scribe.record, chunk, steps)

@@ -133,4 +133,4 @@ def _admit(decoded: Decoded, labels: Floats, span: Span, intake: Intake) -> Chun
         intake.skipped["outside_from_and_to"] += int((~inside).sum())
         chunk = chunk.take(inside)
     intake.admit(chunk.events)
-    return chunk
+    return intake.label(chunk) if intake.label else chunk

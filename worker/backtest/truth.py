@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from worker.arrays import Floats, Keys
 from worker.backtest.chunk import Chunk
 from worker.backtest.intake import Fault, Intake
 from worker.backtest.tables import append_csv
+from worker.events.text import given_ids
 
 
 class Truth:
@@ -29,15 +31,20 @@ class Truth:
 
     def label(self, chunk: Chunk) -> Chunk:
         labels = np.full(len(chunk), np.nan)
+        if (given := given_ids(chunk.events)) is not None:
+            self._join(given, labels)
+        self._join(chunk.events.id, labels)
+        return replace(chunk, labels=labels)
+
+    def _join(self, ids: Keys, labels: Floats) -> None:
         if len(self._keys):
             # Searching in order is several times faster in a table larger than the cache.
-            rows = np.argsort(chunk.events.id)
-            keys = chunk.events.id[rows]
+            rows = np.argsort(ids)
+            keys = ids[rows]
             places = self._keys.searchsorted(keys).clip(max=len(self._keys) - 1)
             found = self._keys[places] == keys
             labels[rows[found]] = self._values[places[found]]
             self._matched[places[found]] = True
-        return replace(chunk, labels=labels)
 
     def account(self, intake: Intake) -> dict[str, int]:
         """After the replay: list the labels that were of no use, and give `COUNTS`."""
