@@ -55,6 +55,7 @@ def refusal(record, **mapping):
         (20260309120000250, NOON + 0.25),
         (19032026, MIDNIGHT + 10 * 86400),
         (DAY, MIDNIGHT),
+        (46090.5, NOON),
     ],
 )
 def test_a_date_in_digits_stops_a_file_and_the_advice_reads_it(table, kind, digits, expected):
@@ -258,3 +259,13 @@ def test_a_few_rounded_ids_cost_only_their_rows(table, field, ruined):
     assert len(decode(*sent.values).rejected) == len(ruined)
     with pytest.raises(SetupError, match="were rounded"):
         read(table(f"{field};amount", *(f"{it};1" for it in (1, *ruined))))
+
+
+def test_points_group_a_cards_digits_where_the_decimal_mark_is_a_comma(table):
+    found = file_rows(table("card;amount", "100.000;1,5", "100;2", "100000;3"))
+    assert [it["card"] for it in found] == ["100000", "100", "100000"]
+
+
+@pytest.mark.parametrize("code", ["jpy.", "\uff2a\uff30\uff39"])
+def test_a_currency_as_people_type_it_has_its_decimal_places(code):
+    assert only({"amount": 900, "currency": code}, amount_unit="minor")["amount"] == 900

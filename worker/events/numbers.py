@@ -133,7 +133,7 @@ def _fault(number: float, raw: Any, limit: float) -> str:
         return "is NaN" if np.isnan(number) else "is infinite"
     if abs(number) > limit:
         return f"is beyond ±{limit:.3g}"
-    digits = f"{abs(number):.0f}" if isinstance(raw, float) else str(raw)
+    digits = str(int(abs(number))) if isinstance(raw, float) and abs(number) < 1e19 else str(raw)
     # A reading of today's clock in ms, µs or ns begins with 1, as no card number does.
     is_clock = digits.startswith("1") and len(f"{number:.0f}") in (13, 16, 19)
     return "is a card number" if not is_clock and card_number_in(digits) else ""

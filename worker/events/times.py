@@ -33,10 +33,9 @@ _LIKELY_S = (
     datetime(2100, 1, 1, tzinfo=UTC).timestamp(),
 )
 """A number that lands outside these years is not taken for an epoch unless its unit is set."""
-_DIGIT_FORMATS = (
-    *("%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S", "%Y%m%d%H%M%S%f"),
-    *("%y%m%d", "%y%m%d%H%M", "%y%m%d%H%M%S", "%d%m%Y", "%m%d%Y", "%d%m%Y%H%M%S", "%m%d%Y%H%M%S"),
-)
+_DIGIT_DATES = ("%Y%m%d", "%y%m%d", "%d%m%Y", "%m%d%Y", "%d%m%y", "%m%d%y")
+_DIGIT_FORMATS = [date + clock for date in _DIGIT_DATES for clock in ("", "%H%M", "%H%M%S")]
+_DIGIT_FORMATS += ["%Y%m%d%H", "%Y%m%d%H%M%S%f"]
 _ZONE_NAME = re.compile(
     r"[ \[]([A-Z][A-Za-z]+/[\w/+-]+)\]?$"  # Europe/Paris
     r"| ([A-Z]{3,5})$|(?<=:\d\d) ([A-Z]{3,5})(?= \d{4}$)"  # CEST, last or before the year
@@ -136,14 +135,17 @@ class TimeReader:
 
 
 def other_readings(values: Sequence[Any]) -> list[tuple[str, str]]:
-    """Each setting, with its value, that reads all these numbers as dates from 1990 to 2100."""
+    """Settings, with their values, that read all these numbers as dates from 1990 to 2100."""
     texts = {_text(value) for value in values if value is not None}
     if not texts or not all(re.fullmatch(r"\d+(\.\d+)?", text) for text in texts):
         return []
     days = np.array(list(map(float, texts))).clip(0, 1e9)
     units = [it for it, zero in _DAYS_TO_1970.items() if not _unlikely((days - zero) * 86400).any()]
-    formats = [form for form in _DIGIT_FORMATS if all(_is_date(text, form) for text in texts)]
-    return [("time_unit", it) for it in units] + [("time_format", it) for it in formats]
+    if units:
+        # A spreadsheet's day is after 2060 if it is counted from 1970, so the last unit is the one.
+        return [("time_unit", units[-1])]
+    formats = (form for form in _DIGIT_FORMATS if all(_is_date(text, form) for text in texts))
+    return [("time_format", form) for form in formats]
 
 
 def _unlikely(seconds: Floats) -> Bools:

@@ -1,6 +1,7 @@
 """The spellings that mean the same: of codes, of yes and no, and of a card's absence."""
 
 import re
+import unicodedata
 from functools import cache, lru_cache
 from typing import Any
 
@@ -45,9 +46,11 @@ def as_text(field: str, value: Any) -> str:
 
 def normal_form(field: str, text: str) -> str:
     """The one spelling of a code. Ids, cards and merchants are taken as they are."""
+    if field not in ("id", "card", "merchant"):
+        text = unicodedata.normalize("NFKC", text)
     number = text.isascii() and text.isdigit()
     if field == "currency":
-        return _currencies()[0].get(text.zfill(3), text) if number else text.upper()
+        return _currencies()[0].get(text.zfill(3), text) if number else text.upper().rstrip(".")
     if field == "country":
         return text.zfill(3) if number else text.upper()
     if field == "category":

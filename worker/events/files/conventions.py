@@ -20,6 +20,7 @@ Role = Literal["number", "time", "name", "code", "decimal"]
 
 NOTHING = ["", "null", "NULL", "Null", "None", "N/A", "n/a", "#N/A", r"\N"]
 _NO_NUMBER = ["NA", "-", "–", "—"]
+_WRAPPED = r"""^(?:'(\d+)|="(.*)"|(\d+)\.0+)$"""
 _ROUNDED = r"^\d([.,]\d+)?[eE]\+\d+$"
 
 
@@ -30,17 +31,6 @@ def stripped(column: pl.Series) -> pl.Series:
     text = column.str.strip_chars()
     nothing = text.is_in(NOTHING)
     return text.set(nothing, None) if nothing.any() else text
-
-
-def unwrapped(column: pl.Series) -> pl.Series:
-    """Names and codes, without what spreadsheets and pandas make of a whole or missing number."""
-    if column.dtype.is_float():
-        return column.fill_nan(None)
-    if not column.str.contains(r"^['=]|^\d+(\.0|[, ]\d{3})").any():
-        return column
-    grouped = column.str.contains(r"^[1-9]\d{0,2}([, ]\d{3})+$")
-    column = column.str.replace_all("[, ]", "").zip_with(grouped, column)
-    return column.str.replace(r"""^(?:'(\d+)|="(.*)"|(\d+)\.0+)$""", "${1}${2}${3}")
 
 
 class Conventions:
@@ -97,6 +87,17 @@ class Conventions:
             exact = cells_of(column.cast(pl.Int64, strict=False))
             return exact.otherwise(cells_of(numbers)).otherwise(cells_of(rest))
         return cells_of(written_times(column, lambda: self._day_first))
+
+    def names(self, column: pl.Series) -> Cells:
+        """Names and codes, without what spreadsheets and pandas make of a whole number."""
+        if column.dtype.is_float():
+            return cells_of(column.fill_nan(None))
+        if not column.str.contains(r"^['=]|^\d+(\.0|[,. ]\d{3})").any():
+            return cells_of(column)
+        marks = "[,. ]" if self._decimal == "," else "[, ]"
+        grouped = column.str.contains(rf"^[1-9]\d{{0,2}}({marks}\d{{3}})+$")
+        column = column.str.replace_all(marks, "").zip_with(grouped, column)
+        return cells_of(column.str.replace(_WRAPPED, "${1}${2}${3}"))
 
     def rounded(self, column: pl.Series, title: str, *, clean: bool) -> Bools:
         """Which ids, cards or merchants have lost digits. `clean` text has no exponent.

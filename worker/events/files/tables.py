@@ -11,7 +11,7 @@ import polars as pl
 
 from worker.events.cells import Cells, Table
 from worker.events.features import OPEN_FEATURES
-from worker.events.files.conventions import Conventions, Role, stripped, unwrapped
+from worker.events.files.conventions import Conventions, Role, stripped
 from worker.events.files.data_rows import DataRows
 from worker.events.files.delimited import OVERFLOW, DelimitedFile
 from worker.events.files.headers import column_names, find_column
@@ -157,7 +157,8 @@ class TableFile:
             return self._conventions.numbers(column)
         if role == "time":
             return self._conventions.times(column, whole=path not in self._split_time)
-        return cells_of(unwrapped(column) if self._delimited or column.dtype.is_float() else column)
+        loose = self._delimited or column.dtype.is_float()
+        return self._conventions.names(column) if loose else cells_of(column)
 
     def _scan(self, role: Role) -> Iterator[list[pl.Series]]:
         for read, _ in self._frames(_SCAN_ROWS):
