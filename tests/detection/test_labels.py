@@ -217,7 +217,9 @@ def test_the_book_keeps_only_the_latest_labels():
 @given(words)
 def test_a_full_book_has_the_fraud_history_of_just_the_labels_that_it_kept(words):
     cards = np.arange(1, 4, dtype=np.uint64)
-    events = SimpleNamespace(card=cards, merchant=cards, time=np.full(3, 100.0))
+    events = SimpleNamespace(
+        id=cards + 99, card=cards, merchant=cards, time=np.full(3, 100.0), arrived=None
+    )
 
     def history(book):
         book.describe(events, rows := Rows.zeros(3))

@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from worker.arrays import Arrays, Bools, Ints, Keys
+from worker.arrays import Arrays, Ints, Keys
 from worker.compiled import short_kernel
 from worker.detection import guard
 from worker.detection.appraisal import appraise
 from worker.detection.assessment import Assessment
 from worker.detection.decision import Policy
 from worker.detection.evidence import Evidence
-from worker.detection.fraud_history import forget_fraud_history
 from worker.detection.labels import Label, LabelBook
 from worker.detection.model import Model, iso_time
 from worker.detection.notice import Notice
@@ -90,6 +89,8 @@ class Detector:
             slack = 0 if punctual or self.model is None else self._schedule.interval
             stop = start + max(self._schedule.until_review, slack)
             stop = start + _fitting(batch.partition[start:stop])
+            if len(self.labels):
+                stop = start + self.labels.count_ready(batch.take(slice(start, stop)))
             yield batch.take(slice(start, stop)) if start or stop < len(batch) else batch
             start = stop
 
@@ -108,8 +109,11 @@ class Detector:
 
     def learn(self, labels: Sequence[Label]) -> Counter[str]:
         """Counts each label as joined, unmatched, repeated, corrected or outdated."""
-        heard = [(label.id, self.labels.hear(label)) for label in labels]
-        ids = np.array(list(dict.fromkeys(label.id for label in labels)), np.uint64)
+        return self.join_heard([(label.id, self.labels.hear(label)) for label in labels])
+
+    def join_heard(self, heard: Sequence[tuple[int, str]]) -> Counter[str]:
+        """Finish `learn` for these ids, each with what the book's `hear` made of its label."""
+        ids = np.array(list(dict.fromkeys(key for key, _ in heard)), np.uint64)
         found = self._join(ids, list(self.partitions.values()))
         new = {True: "joined", False: "unmatched"}
         return Counter(new[key in found] if word == "new" else word for key, word in heard)
@@ -141,8 +145,8 @@ class Detector:
             notes["unaided_risk"] < _EXTREME_RISK
         )
         state.keep(rows, now, opens_case, teachable)
-        if len(self.labels):
-            self._join_early_labels(state, rows, self.labels.holds(events.id))
+        if len(self.labels) and (labelled := self.labels.holds(events.id)).any():
+            self._label(state, rows.take(labelled))
         verdicts = (*judgement, *decision, case, opens_case)
         return Assessment(events, kept, rows, self.model, self.threshold, *verdicts)
 
@@ -154,13 +158,6 @@ class Detector:
                 found.update(rows.notes["id"].tolist())
                 self._label(state, rows)
         return found
-
-    def _join_early_labels(self, state: PartitionState, rows: Rows, labelled: Bools) -> None:
-        if labelled.any():
-            rows = rows.take(labelled)
-            # The label came first, so the event's own fraud may be in its history.
-            forget_fraud_history(rows.derived)
-            self._label(state, rows)
 
     def _label(self, state: PartitionState, rows: Rows) -> None:
         self.labels.locate(rows)

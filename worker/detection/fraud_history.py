@@ -1,21 +1,52 @@
-"""Confirmed fraud on each card and merchant, as features for the whole deployment."""
+"""Confirmed fraud on each card and merchant, as features for the whole deployment.
+
+An event sees only the frauds that were known by its time, or whose labels were sent before its own
+record was. So its features don't depend on how far the worker is behind.
+"""
 
 import math
 import sys
 from collections import defaultdict
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from worker.arrays import Floats, Floats32, Ints, Keys, Records
-from worker.compiled import kernel
-from worker.detection.features import F
+from worker.arrays import Bools, Floats, Floats32, Ints, Keys, Records
+from worker.compiled import inlined, kernel, short_kernel
 from worker.detection.rows import rounded
 from worker.detection.table import ABSENT, Table, record
 from worker.detection.units import DAY, WEEK
 
-_SUMMARY = record(("frauds", "f8"), ("quiet", "f8"), ("last", "f8"), ("first", "f8"))
 _SPAN_S = 2 * WEEK
 """Frauds fade over this span, and a gap this long ends a run of them."""
+
+
+class Fraud(NamedTuple):
+    """`counts_from` and `sent_at` are those of its entry in the label book."""
+
+    time: float
+    quiet: bool
+    id: int
+    counts_from: float
+    sent_at: float
+
+
+class Viewpoints(NamedTuple):
+    """What decides which frauds each event sees."""
+
+    id: Keys
+    time: Floats
+    arrived: Floats
+    labelled: Bools
+
+
+_FRAUD = np.dtype(list(zip(Fraud._fields, ("f8", "?", "u8", "f8", "f8"), strict=True)), align=True)
+_SUMMARY = record(
+    # Where the entity's frauds are listed, and the time from which all of them count.
+    *(("start", "i8"), ("stop", "i8"), ("complete_from", "f8")),
+    # What `_sum_up` makes of all of them.
+    *(("frauds", "f8"), ("quiet", "f8"), ("last", "f8"), ("first", "f8")),
+)
 
 
 class FraudHistory:
@@ -23,13 +54,14 @@ class FraudHistory:
 
     def __init__(self, first_feature: int) -> None:
         self._first_feature = first_feature
-        self._frauds: defaultdict[int, dict[int, tuple[float, bool]]] = defaultdict(dict)
+        self._frauds: defaultdict[int, dict[int, Fraud]] = defaultdict(dict)
         self._changed: set[int] = set()
         self._summaries = Table(_SUMMARY, sys.maxsize)
+        self._listed, self._filled = np.zeros(0, _FRAUD), 0
 
-    def add(self, entity: int, event_id: int, time: float, quiet: bool) -> None:
+    def add(self, entity: int, fraud: Fraud) -> None:
         if entity:
-            self._frauds[entity][event_id] = time, quiet
+            self._frauds[entity][fraud.id] = fraud
             self._changed.add(entity)
 
     def remove(self, entity: int, event_id: int) -> None:
@@ -37,54 +69,98 @@ class FraudHistory:
             del self._frauds[entity][event_id]
             self._changed.add(entity)
 
-    def describe(self, entities: Keys, times: Floats, derived: Floats32) -> None:
-        """Fill in the features of events whose entity has a confirmed fraud."""
+    def describe(self, entities: Keys, events: Viewpoints, derived: Floats32) -> None:
+        """Fill in the features of events whose entity had a confirmed fraud by then."""
         if self._changed:
             self._summarise()
         if len(self._summaries):
-            slots = self._summaries.find(entities)
-            _describe(self._summaries.records, slots, times, derived, self._first_feature)
+            slots, at = self._summaries.find(entities), int(self._first_feature)
+            _describe(self._summaries.records, self._listed, slots, events, derived, at)
 
     def _summarise(self) -> None:
+        """List the frauds of each changed entity anew, latest first, and sum them up."""
         entities = list(self._changed)
         self._changed.clear()
+        counts = np.array([len(self._frauds[entity]) for entity in entities], np.int64)
+        frauds = [it for key in entities for it in sorted(self._frauds[key].values(), reverse=True)]
+        self._make_room(len(frauds))
         slots = self._summaries.slots(np.array(entities, np.uint64), np.zeros(len(entities)))
-        for entity, slot in zip(entities, slots.tolist(), strict=True):
-            summary = _summary(sorted(self._frauds[entity].values(), reverse=True))
-            self._summaries.records[slot] = (entity, 0.0, *summary)
-            if not self._frauds[entity]:
-                del self._frauds[entity]
-        if len(self._summaries) > 2 * len(self._frauds):
-            summaries = self._summaries.used
-            self._summaries.load(summaries[summaries["frauds"] > 0])
+        summaries, stops = self._summaries.records, self._filled + counts.cumsum()
+        summaries["start"][slots], summaries["stop"][slots] = stops - counts, stops
+        self._listed[self._filled : stops[-1]] = np.array(frauds, _FRAUD)
+        self._filled = int(stops[-1])
+        _complete(summaries, self._listed, slots)
+        for row in np.flatnonzero(counts == 0):
+            del self._frauds[entities[row]]
+
+    def _make_room(self, count: int) -> None:
+        """When the list is full, drop its outdated parts and the entities that have no fraud."""
+        if self._filled + count <= len(self._listed):
+            return
+        summaries = self._summaries.used
+        summaries = summaries[summaries["stop"] > summaries["start"]]
+        counts = summaries["stop"] - summaries["start"]
+        stops, self._filled = counts.cumsum(), int(counts.sum())
+        kept = np.repeat(summaries["stop"] - stops, counts) + np.arange(self._filled)
+        self._listed = np.append(self._listed[kept], np.zeros(self._filled + 2 * count, _FRAUD))
+        summaries["start"], summaries["stop"] = stops - counts, stops
+        self._summaries.load(summaries)
 
 
-def _summary(latest_first: list[tuple[float, bool]]) -> tuple[float, float, float, float]:
-    """The faded counts as of the latest fraud, its time, and the time at which its run began."""
-    frauds = quiet = 0.0
-    last = first = latest_first[0][0] if latest_first else 0.0
-    for time, was_quiet in latest_first:
-        weight = math.exp((time - last) / _SPAN_S)
+@inlined
+def _sum_up(
+    latest_first: Records, event_id: np.uint64, time: float, arrived: float
+) -> tuple[float, float, float, float]:
+    """Sum up the frauds that an event sees, which never include itself.
+
+    Gives their faded counts as of the latest, its time, and the time at which its run began.
+    """
+    frauds = quiet = last = first = 0.0
+    for fraud in latest_first:
+        if fraud["id"] == event_id or (time < fraud["counts_from"] and arrived < fraud["sent_at"]):
+            continue
+        if frauds == 0:
+            last = first = fraud["time"]
+        weight = math.exp((fraud["time"] - last) / _SPAN_S)
         frauds += weight
-        quiet += weight * was_quiet
-        first = time if first - time < _SPAN_S else first
+        quiet += weight * fraud["quiet"]
+        first = fraud["time"] if first - fraud["time"] < _SPAN_S else first
     return frauds, quiet, last, first
 
 
+@short_kernel
+def _complete(summaries: Records, listed: Records, slots: Ints) -> None:
+    for slot in slots:
+        it = summaries[slot]
+        frauds = listed[it["start"] : it["stop"]]
+        sums = _sum_up(frauds, np.uint64(0), np.inf, np.inf)
+        it["frauds"], it["quiet"], it["last"], it["first"] = sums
+        it["complete_from"] = -np.inf
+        for fraud in frauds:
+            it["complete_from"] = max(it["complete_from"], fraud["counts_from"])
+
+
+@inlined
+def _seen(it: Any, listed: Records, events: Viewpoints, i: int) -> tuple[float, ...]:
+    if events.time[i] >= it["complete_from"] and not events.labelled[i]:
+        return it["frauds"], it["quiet"], it["last"], it["first"]
+    frauds = listed[it["start"] : it["stop"]]
+    return _sum_up(frauds, events.id[i], events.time[i], events.arrived[i])
+
+
 @kernel
-def _describe(summaries: Records, slots: Ints, times: Floats, derived: Floats32, at: int) -> None:
+def _describe(
+    summaries: Records, listed: Records, slots: Ints, events: Viewpoints, derived: Floats32, at: int
+) -> None:
     for i, slot in enumerate(slots):
-        if slot == ABSENT or summaries[slot]["frauds"] == 0:
+        if slot == ABSENT:
             continue
-        summary = summaries[slot]
-        since_last_s = max(times[i] - summary["last"], 0.0)
+        frauds, quiet, last, first = _seen(summaries[slot], listed, events, i)
+        if frauds == 0:
+            continue
+        since_last_s = max(events.time[i] - last, 0.0)
         fading = math.exp(-since_last_s / _SPAN_S)
-        derived[i, at] = rounded(summary["frauds"] * fading)
-        derived[i, at + 1] = rounded(summary["quiet"] * fading)
+        derived[i, at] = rounded(frauds * fading)
+        derived[i, at + 1] = rounded(quiet * fading)
         derived[i, at + 2] = rounded(since_last_s / DAY)
-        derived[i, at + 3] = rounded((since_last_s + summary["last"] - summary["first"]) / DAY)
-
-
-def forget_fraud_history(derived: Floats32) -> None:
-    """Blank the features that come from labels."""
-    derived[:, F.card_frauds : F.merchant_first_fraud_days + 1] = np.nan
+        derived[i, at + 3] = rounded((since_last_s + last - first) / DAY)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from worker.arrays import Arrays, Bools, Keys, Records
+from worker.arrays import Arrays, Bools, Floats, Keys, Records
 from worker.detection.features import F
-from worker.detection.fraud_history import FraudHistory
+from worker.detection.fraud_history import Fraud, FraudHistory, Viewpoints
 from worker.detection.rows import Rows
 from worker.detection.table import ABSENT, Table, record
 from worker.events.batch import EventBatch
@@ -26,6 +26,11 @@ class Label(NamedTuple):
     known_at: float
     card: int = 0
     merchant: int = 0
+    sent_at: float = math.inf
+    """When it was sent, if that is as soon as it was known.
+
+    It then counts for every record sent after it too, however old the record's event.
+    """
 
 
 class Entry(NamedTuple):
@@ -41,6 +46,9 @@ class Entry(NamedTuple):
     quiet: bool = False
     """The event looked ordinary when it was scored."""
     flagged: bool = False
+    counts_from: float = math.inf
+    """When the word that stands was first known. `known_at` is when it was last given."""
+    sent_at: float = math.inf
 
     @property
     def joined(self) -> bool:
@@ -48,7 +56,8 @@ class Entry(NamedTuple):
 
 
 # The table's key is the id, and it drops entries in the order in which they became known.
-ENTRY = record(*zip(Entry._fields[2:], ("?", "?", "u8", "u8", "f8", "?", "?"), strict=True))
+_TYPES = "?", "?", "u8", "u8", "f8", "?", "?", "f8", "f8"
+ENTRY = record(*zip(Entry._fields[2:], _TYPES, strict=True))
 
 
 class LabelBook:
@@ -57,6 +66,7 @@ class LabelBook:
     def __init__(self, limit: int) -> None:
         self.version = 0
         self._limit = limit
+        self._last_sent = -math.inf
         self._entries = Table(ENTRY, limit + 1)
         self._cards = FraudHistory(F.card_frauds)
         self._merchants = FraudHistory(F.merchant_frauds)
@@ -85,7 +95,7 @@ class LabelBook:
 
     def hear(self, label: Label) -> str:
         """Take in a label. Says whether it was new, repeated, corrected or outdated."""
-        word = Entry(label.id, label.known_at, label.fraud, label.chargeback, *label[4:])
+        word = Entry(**label._asdict(), counts_from=label.known_at)
         held = self.get(label.id)
         self._replace(held, _combined(held, word))
         if held is None:
@@ -102,11 +112,38 @@ class LabelBook:
         quiet = (rows.derived[:, F.event_risk] < _QUIET_RISK).tolist()
         for (event_id, card, merchant, time, flagged), was_quiet in zip(facts, quiet, strict=True):
             if held := self.get(event_id):
-                self._replace(held, Entry(*held[:4], card, merchant, time, was_quiet, flagged))
+                self._replace(
+                    held, Entry(*held[:4], card, merchant, time, was_quiet, flagged, *held[9:])
+                )
 
     def describe(self, batch: EventBatch, rows: Rows) -> None:
-        self._cards.describe(batch.card, batch.time, rows.derived)
-        self._merchants.describe(batch.merchant, batch.time, rows.derived)
+        """Fill in each event's fraud history, from the labels that count for it."""
+        if len(self):
+            events = Viewpoints(batch.id, batch.time, _arrivals(batch), self.holds(batch.id))
+            self._cards.describe(batch.card, events, rows.derived)
+            self._merchants.describe(batch.merchant, events, rows.derived)
+
+    def any_sent_after(self, time: float) -> bool:
+        """Whether a fraud may count for an event of this time only by when its record arrived."""
+        return self._last_sent > time
+
+    def count_ready(self, batch: EventBatch) -> int:
+        """How many of these events, from the first on, can be described together.
+
+        A label that came before its event learns the card and merchant from it. So that event must
+        be located before the first one that the label counts for.
+        """
+        slots = self._entries.find(batch.id)
+        rows = np.flatnonzero(slots != ABSENT)
+        entries = self._entries.records[slots[rows]]
+        if not (early := entries["fraud"] & np.isnan(entries["time"])).any():
+            return len(batch)
+        must_wait = np.zeros(len(batch), bool)
+        for field, times in (("counts_from", batch.time), ("sent_at", _arrivals(batch))):
+            due = np.full(len(batch) + 1, np.inf)
+            due[rows[early] + 1] = entries[field][early]
+            must_wait |= times >= np.minimum.accumulate(due[:-1])
+        return int(must_wait.argmax()) if must_wait.any() else len(batch)
 
     def precision(self) -> float | None:
         """The share of fraud among the latest analysts' verdicts on flagged events."""
@@ -144,12 +181,12 @@ class LabelBook:
         slots = self._entries.find(theirs["key"].copy())
         ours = self._entries.records[slots]
         differing: Bools = (slots == ABSENT) | (np.isnan(ours["time"]) != np.isnan(theirs["time"]))
-        for field in ("touched", "fraud", "card", "merchant"):
+        for field in ("touched", "fraud", "card", "merchant", "counts_from", "sent_at"):
             differing |= ours[field] != theirs[field]
         return differing
 
     def _replace(self, held: Entry | None, entry: Entry) -> None:
-        if held and held[:6] == entry[:6] and held.joined == entry.joined:
+        if held and _gist(held) == _gist(entry):
             return
         if held and held.fraud:
             self._forget_fraud(held)
@@ -162,9 +199,12 @@ class LabelBook:
         slots = self._entries.slots(entries["key"].copy(), np.zeros(len(entries)))
         self._entries.records[slots] = entries
         for entry in _frauds(entries):
-            time = entry.time if entry.joined else entry.known_at
-            self._cards.add(entry.card, entry.id, time, entry.quiet)
-            self._merchants.add(entry.merchant, entry.id, time, entry.quiet)
+            time = entry.time if entry.joined else entry.counts_from
+            fraud = Fraud(time, entry.quiet, entry.id, entry.counts_from, entry.sent_at)
+            self._cards.add(entry.card, fraud)
+            self._merchants.add(entry.merchant, fraud)
+            if entry.sent_at < math.inf:
+                self._last_sent = max(self._last_sent, entry.counts_from)
         self.version += len(entries)
         if len(self) > self._limit:
             self._drop_oldest()
@@ -182,6 +222,14 @@ class LabelBook:
         self._entries.load(kept)
 
 
+def _arrivals(batch: EventBatch) -> Floats:
+    return np.full(len(batch.id), -np.inf) if batch.arrived is None else batch.arrived
+
+
+def _gist(entry: Entry) -> tuple[object, ...]:
+    return *entry[:6], entry.joined, entry.counts_from, entry.sent_at
+
+
 def _frauds(entries: Records) -> list[Entry]:
     return list(map(Entry._make, entries.compress(entries["fraud"]).tolist()))
 
@@ -192,13 +240,14 @@ def _combined(first: Entry | None, second: Entry) -> Entry:
         return second
     word = second if second.known_at >= first.known_at else first
     event, other = (first, second) if first.joined or not second.joined else (second, first)
+    agreeing = [it for it in (first, second) if it.fraud == word.fraud]
     return event._replace(
         known_at=word.known_at,
+        counts_from=min(it.counts_from for it in agreeing),
+        sent_at=min(it.sent_at for it in agreeing),
         fraud=word.fraud,
         # A chargeback that agrees with an analyst leaves it an analyst's verdict.
-        chargeback=word.chargeback
-        if first.fraud != second.fraud
-        else first.chargeback and second.chargeback,
+        chargeback=all(it.chargeback for it in agreeing),
         card=event.card or other.card,
         merchant=event.merchant or other.merchant,
     )

@@ -62,6 +62,8 @@ class EventBatch:
     """The record's offset, or the row's number from 0."""
     text_row: Ints
     text: EventText
+    arrived: Floats | None = None
+    """The timestamps of the events' Kafka records, where labels need them."""
 
     def __len__(self) -> int:
         return len(self.id)

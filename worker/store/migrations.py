@@ -6,6 +6,7 @@ must get a new name. Any other change needs a step in `_STEPS`.
 """
 
 from collections.abc import Callable, Collection
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -47,7 +48,10 @@ LAYOUTS: dict[str, dict[str, RecordType]] = {
 }
 """Every array of records in each kind of stored value, with today's record type."""
 
-ADDED_FIELDS: dict[RecordType, dict[str, float | Callable[[Records], Any]]] = {}
+ADDED_FIELDS: dict[RecordType, dict[str, float | Callable[[Records], Any]]] = {
+    # In format 1 a label counted at once, and it goes on counting.
+    ENTRY: {"counts_from": itemgetter("touched"), "sent_at": itemgetter("touched")},
+}
 """What a field holds in records from before it existed: a number, or a function of the records."""
 
 REMOVED_FIELDS: dict[RecordType, Collection[str]] = {}

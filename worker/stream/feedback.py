@@ -2,12 +2,20 @@
 
 import time
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 import msgspec
 import structlog
-from confluent_kafka import OFFSET_BEGINNING, Consumer, Message, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicPartition,
+)
 
 from worker.arrays import Arrays
 from worker.detection.detector import Detector
@@ -27,6 +35,9 @@ log = structlog.get_logger()
 
 _LOOK_EVERY_S = 3.0
 _WAIT_S = 0.5
+_CATCH_UP_S = 10.0
+_FRESH_S = 60.0
+"""A label that was sent within this of its `known_at` is a verdict given now, not history."""
 _SHARE_EVERY_S = 1.0
 _SHARE_BYTES_PER_S = 2**20
 
@@ -37,19 +48,32 @@ class FeedbackTopic:
     def __init__(self, settings: Settings) -> None:
         self._name = settings.kafka.feedback_topic
         self._cards = CardNames(settings.input, may_number=False)
-        properties = consumer_config(settings, log_level=0, fetch_wait_max_ms=500)
+        properties = consumer_config(
+            settings, log_level=0, fetch_wait_max_ms=500, enable_partition_eof=True
+        )
         self._consumer = new_client(Consumer, properties)
         self._decoder = msgspec.json.Decoder(Verdict, strict=False)
         self._partitions: set[int] = set()
+        self._read_once: set[int] = set()
         self._look_at = 0.0
 
-    def read(self) -> tuple[list[Label], Counter[str]]:
+    @property
+    def caught_up(self) -> bool:
+        """Whether every partition that we know of has been read to its end at some time."""
+        return self._read_once >= self._partitions
+
+    def read(self, wait_s: float = _WAIT_S) -> tuple[list[Label], Counter[str]]:
         """Blocks briefly. Gives the labels that have arrived, and a count of what was amiss."""
         if time.monotonic() >= self._look_at:
-            self._look_at = time.monotonic() + _LOOK_EVERY_S
-            self._find_partitions()
+            try:
+                self._find_partitions()
+            finally:  # Or a broker that is silent would leave no time to read from the others.
+                self._look_at = time.monotonic() + _LOOK_EVERY_S
         labels, amiss = [], Counter[str]()
-        for message in poll(self._consumer, _WAIT_S)[0]:
+        messages, errors = poll(self._consumer, wait_s)
+        ends = (it for it in errors if it.error().code() == KafkaError._PARTITION_EOF)
+        self._read_once.update(it.partition() for it in ends)
+        for message in messages:
             try:
                 labels.append(self._label(message, amiss))
             except (ValueError, RecursionError):
@@ -63,12 +87,15 @@ class FeedbackTopic:
         verdict = self._decoder.decode((message.value() or b"").decode("utf-8-sig"))
         arrived_s = message.timestamp()[1] / 1000
         try:
-            return verdict.label(self._cards, arrived_s)
+            label = verdict.label(self._cards, arrived_s)
         except SetupError:
             amiss["card_number_ignored"] += 1
-            return msgspec.structs.replace(verdict, card=None).label(self._cards, arrived_s)
+            label = msgspec.structs.replace(verdict, card=None).label(self._cards, arrived_s)
+        is_fresh = abs(label.known_at - arrived_s) <= _FRESH_S
+        return label._replace(sent_at=arrived_s) if is_fresh else label
 
     def _find_partitions(self) -> None:
+        """Asking on the reading client also tells it of new leaders, before its own refresh."""
         topic = self._consumer.list_topics(self._name, _LOOK_EVERY_S).topics[self._name]
         if new := topic.partitions.keys() - self._partitions:
             places = [TopicPartition(self._name, number, OFFSET_BEGINNING) for number in new]
@@ -94,9 +121,25 @@ class Feedback:
         self._seen: Entry | None = None
         self._shared_version: int | None = detector.labels.version
         self._absorb(self._exchange(None, 0))
+        self._heard: list[tuple[int, str]] = []
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        """Read the topic before any event, or a backlog would be scored without its labels."""
+        deadline, book = time.monotonic() + _CATCH_UP_S, self._detector.labels
+        with suppress(KafkaException):  # The chore tries again, and reports it.
+            while time.monotonic() < deadline:
+                labels, amiss = self._topic.read(wait_s=0.02)
+                self._heard += [(label.id, book.hear(label)) for label in labels]
+                self._status.feedback += amiss
+                if self._topic.caught_up:
+                    return
 
     def tend(self) -> None:
         """Labels wait while partitions are restored, so that they find their events."""
+        if self._status.ready and self._heard:
+            self._status.feedback += self._detector.join_heard(self._heard)
+            self._status.precision, self._heard = self._detector.labels.precision(), []
         if self._status.ready and (arrived := self._read.take()) and any(arrived):
             labels, amiss = arrived
             self._status.feedback += amiss + self._detector.learn(labels)
