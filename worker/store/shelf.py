@@ -8,12 +8,16 @@ from typing import Any, cast
 
 import msgspec
 import numpy as np
+import structlog
 from redis import Redis
+from redis.exceptions import NoPermissionError
 
 from worker.arrays import Arrays
 from worker.store.codec import Damaged, cut, encoded_parts, seal
 from worker.store.connection import StoreUnavailable, reaching
 from worker.store.migrations import read_arrays, read_json
+
+log = structlog.get_logger()
 
 # With Redis's own header, a whole MiB would fall into an allocation that is a quarter larger.
 CHUNK_SIZE = 2**20 - 64
@@ -45,11 +49,13 @@ class Shelf:
     def __init__(self, redis: Redis, key: str) -> None:
         self._redis = redis
         self._key = key
+        self._was_filled = False
+        self._reported: bytes | None = None
 
     def manifest(self) -> Manifest:
-        """What is stored. A damaged manifest lists nothing."""
+        """What is stored. A damaged manifest is reported, and lists nothing."""
         with reaching(self._redis):
-            return _parse(self._redis.get(self._key))
+            return self._parse(self._redis.get(self._key)) or Manifest()
 
     def read(self, entry: Entry) -> Arrays:
         """The value in today's layout. Raises `Damaged` unless it is as it was written."""
@@ -99,28 +105,56 @@ class Shelf:
         """
 
         def swap(pipeline: Any) -> Any:
-            old = _parse(pipeline.get(self._key))
-            if (new := edit(old)) is None:
+            whole = self._parse(pipeline.get(self._key))
+            if (new := edit(old := whole or Manifest())) is None:
                 return None
             new = msgspec.structs.replace(new, revision=max(old.revision, new.revision) + 1)
-            self._queue_swap(pipeline, old, new)
+            # Under the watch, so that no other writer can have listed one of them meanwhile.
+            self._queue_swap(pipeline, old, new, orphans=[] if whole else self._find_chunks())
             return new
 
         with reaching(self._redis):
             swapped = self._redis.transaction(swap, self._key, *fresh, value_from_callable=True)
         return cast(Manifest | None, swapped)
 
-    def _queue_swap(self, pipeline: Any, old: Manifest, new: Manifest) -> None:
+    def _queue_swap(
+        self, pipeline: Any, old: Manifest, new: Manifest, orphans: list[bytes]
+    ) -> None:
         before = {key for entry in old.entries for key in self._chunk_keys(entry)}
         after = {key for entry in new.entries for key in self._chunk_keys(entry)}
         if (added := after - before) and pipeline.exists(*added) < len(added):
             raise StoreUnavailable("Redis lost part of a value while it was being written.")
         pipeline.multi()
         pipeline.set(self._key, b"".join(seal(msgspec.json.encode(new))))
+        for orphan in orphans:
+            pipeline.expire(orphan, _UNLISTED_S)
         for key in added:
             pipeline.persist(key)
         if dropped := before - after:
             pipeline.unlink(*dropped)
+
+    def _parse(self, stored: Any) -> Manifest | None:
+        """None if the manifest is damaged, or has gone since we saw it."""
+        if stored is None:
+            return None if self._was_filled else Manifest()
+        self._was_filled = True
+        try:
+            return read_json(stored, Manifest)
+        except Damaged as damage:
+            if stored != self._reported:
+                effect = "what it listed is lost, as is any pin that no running worker puts back"
+                log.error("manifest_damaged", key=self._key, cause=str(damage), effect=effect)
+            self._reported = stored
+            return None
+
+    def _find_chunks(self) -> list[bytes]:
+        """Every chunk under our key, whatever lists it."""
+        pattern = f"{self._key}:{'[0-9a-f]' * 16}:[0-9]*"
+        try:
+            return list(self._redis.scan_iter(pattern, count=1000))
+        except NoPermissionError:
+            log.warning("chunks_left_behind", key=self._key, cause="the Redis user may not SCAN")
+            return []
 
     def _drop_unless_listed(self, keys: list[str]) -> None:
         # Ask, since a swap whose answer was lost may have happened.
@@ -130,10 +164,3 @@ class Shelf:
 
     def _chunk_keys(self, entry: Entry) -> list[str]:
         return [f"{self._key}:{entry.id}:{n}" for n in range(-(-entry.size // CHUNK_SIZE))]
-
-
-def _parse(stored: Any) -> Manifest:
-    if stored is not None:
-        with suppress(Damaged):
-            return read_json(stored, Manifest)
-    return Manifest()
