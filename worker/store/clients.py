@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from redis import Redis, RedisCluster, Sentinel, SSLConnection
 from redis.backoff import NoBackoff
+from redis.cluster import ClusterNode
 from redis.connection import parse_url
 from redis.exceptions import ResponseError
 from redis.retry import Retry
@@ -38,7 +39,19 @@ def client_for(settings: RedisSettings) -> Redis:
         return redis
     redis.close()
     options.pop("db", None)
-    return cast(Redis, RedisCluster(**options))
+    cluster = RedisCluster(**options, dynamic_startup_nodes=False)
+    renew_startup_nodes(cluster)
+    return cast(Redis, cluster)
+
+
+def renew_startup_nodes(cluster: RedisCluster) -> None:
+    """Have the client ask both the configured address and the known nodes where the slots are.
+
+    redis-py keeps one or the other. Without the first it never finds a cluster whose nodes have all
+    moved, and without the others it misses the failover of the configured node.
+    """
+    nodes = [*cluster.startup_nodes, *cluster.get_nodes()]
+    cluster.nodes_manager.startup_nodes = {it.name: ClusterNode(it.host, it.port) for it in nodes}
 
 
 def _options(settings: RedisSettings) -> dict[str, Any]:

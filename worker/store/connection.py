@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import structlog
-from redis import Redis
+from redis import Redis, RedisCluster
 from redis.exceptions import (
     AuthenticationError,
     ClusterDownError,
@@ -17,7 +17,7 @@ from redis.sentinel import MasterNotFoundError
 
 from worker.errors import SetupError
 from worker.settings import Settings
-from worker.store.clients import client_for
+from worker.store.clients import client_for, renew_startup_nodes
 
 log = structlog.get_logger()
 
@@ -63,6 +63,8 @@ def reaching(redis: Redis) -> Iterator[None]:
         if isinstance(error, ReadOnlyError) and isinstance(redis, Redis):
             # A demoted primary keeps its connections open. Its address leads to the new one.
             redis.connection_pool.disconnect(inuse_connections=False)
+        if isinstance(redis, RedisCluster):
+            renew_startup_nodes(redis)
         # For a pipeline, redis-py quotes the command, data included, before the cause.
         cause = str(error).rpartition("caused error: ")[2]
         refused = isinstance(error, ResponseError) and not isinstance(error, ClusterDownError)
