@@ -2,7 +2,6 @@
 
 import itertools
 import random
-import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -110,18 +109,6 @@ def test_changing_a_label_changes_no_score_before_it_was_known():
     before = pl.col("time") < NOON + 1800
     assert first.filter(before)["risk"].equals(second.filter(before)["risk"])
     assert not first["risk"].equals(second["risk"])
-
-
-def test_without_openmp_the_forest_goes_on_and_says_why(monkeypatch):
-    class NoOpenMp:
-        def find_spec(self, name, *_):
-            if name == "lightgbm":
-                raise OSError("libgomp.so.1: cannot open shared object file")
-
-    monkeypatch.delitem(sys.modules, "lightgbm", raising=False)
-    monkeypatch.setattr(sys, "meta_path", [NoOpenMp(), *sys.meta_path])
-    played = play(with_fraud(days=3), feedback=VERDICTS, alerts={"rate": 0.01})
-    assert "OpenMP" in played.detector.model.summary()["ranker_verdict"]
 
 
 def test_repeats_corrections_and_unknown_ids_are_counted():

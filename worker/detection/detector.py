@@ -17,6 +17,7 @@ from worker.detection.labels import Label, LabelBook
 from worker.detection.model import Model, iso_time
 from worker.detection.notice import Notice
 from worker.detection.partition import LARGEST_PIECE, PartitionState
+from worker.detection.ranker import can_train
 from worker.detection.reservoir import SLICES
 from worker.detection.rows import Rows
 from worker.detection.schedule import Schedule
@@ -162,13 +163,18 @@ class Detector:
     def _label(self, state: PartitionState, rows: Rows) -> None:
         self.labels.locate(rows)
         state.cases.hear_verdicts(state.examples.label(rows, self.labels, state.time), state.time)
-        self._schedule.review_labels(self.partitions.values(), self.model)
+        self._review_labels()
+
+    def _review_labels(self) -> None:
+        # Refits that can't try a ranker would never end, and would keep putting off its peers'.
+        if any(state.label_counts for state in self.partitions.values()) and can_train():
+            self._schedule.review_labels(self.partitions.values(), self.model)
 
     def _review(self) -> None:
         states = list(self.partitions.values())
         windows = [state.window for state in states]
         self._schedule.review(states, windows, self.model, len(states) / self.partition_count)
-        self._schedule.review_labels(states, self.model)
+        self._review_labels()
         surges = set(guard.surges(windows).tolist())
         for surge in sorted(surges - self._announced):
             self._notices.append(Notice("surge", {"since": iso_time(surge * self._slice_s)}))

@@ -9,13 +9,14 @@ from worker.detection.evidence import Evidence, LabelCounts, all_counts
 from worker.detection.gate import Lessons, Verdict, examine
 from worker.detection.model import Model, Trial
 from worker.detection.notice import Notice
-from worker.detection.ranker import Ranker
+from worker.detection.ranker import NEEDS_OPENMP, Ranker, can_train
 from worker.detection.reservoir import priorities
 from worker.detection.rows import Rows, joined
 from worker.detection.units import WEEK
-from worker.errors import SetupError
+from worker.settings import Settings
 
 LEAST_FRAUDS = 6
+NOT_TRAINED = "ranker_not_trained"
 _MOST_FRAUDS = 4000
 _MOST_CLEARED = 8000
 _MOST_BACKGROUND = 16_000
@@ -42,11 +43,17 @@ def trial_due(counts: LabelCounts, trial: Trial | None, now: float) -> bool:
     return bool(more_frauds or (trial and more_labels))
 
 
-def ranker_due(evidence: Sequence[Evidence], previous: Model | None) -> bool:
-    """Whether `train` would try a new ranker."""
+def ranker_due(evidence: Sequence[Evidence], previous: Model | None, settings: Settings) -> bool:
+    """Whether it is time to try a new ranker."""
+    frauds = sum(np.count_nonzero(part.examples.notes["fraud"]) for part in evidence)
+    if previous is not None and not previous.suits(settings) and frauds >= LEAST_FRAUDS:
+        return True
+    return _labels_call_for_trial(evidence, previous.facts.trial if previous else None)
+
+
+def _labels_call_for_trial(evidence: Sequence[Evidence], trial: Trial | None) -> bool:
     frauds = sum(np.count_nonzero(part.examples.notes["fraud"]) for part in evidence)
     counts = all_counts(part.label_counts for part in evidence)
-    trial = previous.facts.trial if previous else None
     # Corrections can take away the frauds that a live ranker rests on.
     corrected = trial is not None and bool(counts.keys() & trial.label_counts.keys())
     now = max(part.time for part in evidence)
@@ -54,34 +61,47 @@ def ranker_due(evidence: Sequence[Evidence], previous: Model | None) -> bool:
 
 
 def learn(
-    evidence: Sequence[Evidence], sample: Rows, previous: Model | None, may_train: bool, seed: int
+    evidence: Sequence[Evidence], sample: Rows, previous: Model | None, due: bool, seed: int
 ) -> Learned:
-    """Try a new ranker if one is due. Otherwise calibrate the live one on the new sample."""
+    """Try a new ranker if one is `due`. Otherwise calibrate the live one on the new sample.
+
+    A ranker finds its features by name, so it goes on serving when the list of them changes.
+    """
     live, trial = (previous.ranker, previous.facts.trial) if previous else (None, None)
-    due = may_train and ranker_due(evidence, previous)
     if not due and live is None:
         return Learned(None, trial, [])
     lessons = _lessons(evidence, sample)
     if min(len(lessons.background), len(lessons.ordinary)) < _LEAST_BACKGROUND:
         return Learned(live, trial, [])
-    if live is not None and not due:
-        return Learned(Ranker.calibrated(live.booster, lessons.ordinary), trial, [])
-    verdict, ranker = _try_ranker(lessons, live is not None, seed), None
+    live = live and Ranker.calibrated(live.booster, lessons.ordinary)
+    if not due:
+        return Learned(live, trial, [])
+    if not can_train():
+        # No labels count as tried, so a worker that can train still finds the trial due.
+        untried = Trial(max(part.time for part in evidence), {}, NEEDS_OPENMP)
+        return Learned(live, trial or untried, [Notice(NOT_TRAINED, {"reason": NEEDS_OPENMP})])
+    return _try_ranker(evidence, lessons, live, trial, seed)
+
+
+def _try_ranker(
+    evidence: Sequence[Evidence],
+    lessons: Lessons,
+    live: Ranker | None,
+    trial: Trial | None,
+    seed: int,
+) -> Learned:
+    frauds = int(np.count_nonzero(lessons.examples.notes["fraud"]))
+    verdict, ranker = Verdict(False, "too few confirmed frauds"), None
+    if frauds >= LEAST_FRAUDS:
+        verdict = examine(lessons, live is not None, seed)
+    fields = {"reason": verdict.reason, "frauds": frauds}
     if verdict.passed:
         ranker = Ranker.calibrated(lessons.teach(lessons.examples, seed), lessons.ordinary)
-    frauds = int(np.count_nonzero(lessons.examples.notes["fraud"]))
-    event = _EVENTS[live is not None, verdict.passed]
-    notice = Notice(event, {"reason": verdict.reason, "frauds": frauds})
+    elif live is not None and not _labels_call_for_trial(evidence, trial):
+        # Only the features or settings are new, which says nothing against the live ranker.
+        return Learned(live, trial, [Notice("ranker_kept", fields)])
+    notice = Notice(_EVENTS[live is not None, verdict.passed], fields)
     return Learned(ranker, _next_trial(evidence, trial, verdict), [notice])
-
-
-def _try_ranker(lessons: Lessons, is_live: bool, seed: int) -> Verdict:
-    if np.count_nonzero(lessons.examples.notes["fraud"]) < LEAST_FRAUDS:
-        return Verdict(False, "too few confirmed frauds")
-    try:
-        return examine(lessons, is_live, seed)
-    except SetupError as missing_library:  # The forest can go on without it.
-        return Verdict(False, str(missing_library))
 
 
 _EVENTS = {
@@ -106,6 +126,7 @@ def _lessons(evidence: Sequence[Evidence], sample: Rows) -> Lessons:
     fraud = examples.notes["fraud"][latest]
     chosen = np.concatenate((latest[fraud][:_MOST_FRAUDS], latest[~fraud][:_MOST_CLEARED]))
     examples = examples.take(chosen).with_given(sample.given_names)
+    _fill_in_later_features(examples, evidence, sample)
     # Rows younger than the usual chargeback may be frauds that nobody has reported yet.
     delays = examples.notes["label_delay_s"]
     times = sample.notes["time"]
@@ -120,3 +141,22 @@ def _lessons(evidence: Sequence[Evidence], sample: Rows) -> Lessons:
     unlabelled = ~np.isin(sample.notes["id"], examples.notes["id"])
     background = np.flatnonzero(usable & for_training & unlabelled)[:_MOST_BACKGROUND]
     return Lessons(examples, sample.take(background), sample.take(usable & ~for_training))
+
+
+def _fill_in_later_features(examples: Rows, evidence: Sequence[Evidence], sample: Rows) -> None:
+    """Give examples from before a user's feature existed ordinary values of it, as the sample has.
+
+    Left empty, they would teach that fraud lacks the feature, and then no new event is fraud.
+    """
+    for column in np.flatnonzero(np.isnan(examples.given).any(axis=0)):
+        name, ordinary = examples.given_names[column], sample.given[:, column]
+        first = min(_first_with(name, it) for it in (examples, *(p.reservoir for p in evidence)))
+        before, ordinary = examples.notes["time"] < first, ordinary[~np.isnan(ordinary)]
+        if len(ordinary):
+            examples.given[before, column] = np.resize(ordinary, np.count_nonzero(before))
+
+
+def _first_with(feature: str, rows: Rows) -> float:
+    """The time of the earliest row that has this feature."""
+    present = ~np.isnan(rows.matrix((feature,))[:, 0])
+    return float(rows.notes["time"][present].min(initial=np.inf))

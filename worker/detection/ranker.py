@@ -1,6 +1,8 @@
 """The model that learns from labels: trees boosted by LightGBM and scored by our kernel."""
 
 from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
 from typing import Self
 
 import numpy as np
@@ -11,7 +13,6 @@ from worker.detection.calibration import Calibration
 from worker.detection.features import FEATURES, Use
 from worker.detection.plain import nest, unnest
 from worker.detection.rows import Rows
-from worker.errors import SetupError
 from worker.forest.boosted import from_lightgbm
 from worker.forest.trees import Trees
 
@@ -35,6 +36,19 @@ _PARAMETERS = {
 }
 
 
+NEEDS_OPENMP = "Learning from labels needs OpenMP for LightGBM: install libgomp1 or libomp."
+
+
+@cache
+def can_train() -> bool:
+    """Whether LightGBM loads here. Scoring with a ranker doesn't need it."""
+    try:
+        import_module("lightgbm")
+    except OSError:
+        return False
+    return True
+
+
 @dataclass(frozen=True)
 class Booster:
     names: tuple[str, ...]
@@ -45,12 +59,8 @@ class Booster:
     @classmethod
     def fit(cls, rows: Rows, seed: int) -> Self:
         """Learn `rows.notes["fraud"]` from all features."""
-        try:
-            import lightgbm
-        except OSError as error:
-            raise SetupError(
-                "Learning from labels needs OpenMP for LightGBM: install libgomp1 or libomp."
-            ) from error
+        import lightgbm
+
         names = (*_BUILT_IN, *sorted(rows.given_names[1:]))
         values = rows.matrix(names)
         ordered = np.sort(values[:: len(values) // 1024 + 1], axis=0)

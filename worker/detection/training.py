@@ -9,7 +9,7 @@ from worker.arrays import Floats
 from worker.detection import guard
 from worker.detection.evidence import Evidence
 from worker.detection.isolation import Isolation
-from worker.detection.learning import learn
+from worker.detection.learning import learn, ranker_due
 from worker.detection.model import Facts, Model, iso_time, recipe
 from worker.detection.notice import Notice
 from worker.detection.profiles.amounts import usual_by_currency
@@ -36,9 +36,9 @@ def train(
     evidence = [part for part in evidence if len(part.window.tally)]
     if not evidence:
         return Training(None, [_too_few(0)])
-    if previous is not None and not previous.suits(settings):
-        previous = None
-    changed_at, notices = _last_change(evidence, previous)
+    # Under other settings its slices may be of another length.
+    alike = previous if previous is not None and previous.suits(settings) else None
+    changed_at, notices = _last_change(evidence, alike)
     since = changed_at - SLICES_A_DAY
     held = guard.held_slices([part.window for part in evidence], since)
     trial = previous.facts.trial if previous else None
@@ -49,7 +49,8 @@ def train(
         return Training(None, [_too_few(len(sample))])
     events = sum(int(part.window.tally["events"].sum()) for part in evidence)
     seed = (settings.seed * 1_000_003 + events) % 2**32
-    learned = learn(evidence, sample, previous, ranker, seed)
+    due = ranker and ranker_due(evidence, previous, settings)
+    learned = learn(evidence, sample, previous, due, seed)
     facts = Facts(
         recipe=recipe(settings),
         trained_through=max(part.time for part in evidence),

@@ -8,8 +8,9 @@ import structlog
 from redis import Redis
 
 from worker.detection.evidence import Evidence
-from worker.detection.learning import ranker_due
+from worker.detection.learning import NOT_TRAINED, ranker_due
 from worker.detection.model import Model
+from worker.detection.ranker import can_train
 from worker.detection.training import train
 from worker.settings import Settings
 from worker.store.connection import StoreUnavailable
@@ -69,7 +70,7 @@ class SharedModel:
         return Serving(self._model, pinned=False, trained=self._model is not None)
 
     def _train_and_publish(self, evidence: list[Evidence]) -> Serving:
-        wanted = ranker_due(evidence, self._model)
+        wanted = ranker_due(evidence, self._model, self._settings) and can_train()
         with ranker_lease(self._redis, self._settings) if wanted else nullcontext(False) as leased:
             model = self._train(evidence, ranker=leased or not wanted)
             # Peers' quick refits of the forest must not keep overtaking the lease's holder.
@@ -82,7 +83,7 @@ class SharedModel:
     def _train(self, evidence: list[Evidence], *, ranker: bool) -> Model | None:
         training = train(evidence, self._model, self._settings, ranker=ranker)
         for event, fields in training.notices:
-            log.info(event, **fields)
+            (log.error if event == NOT_TRAINED else log.info)(event, **fields)
         return training.model
 
     def _follow(self, catalog: Catalog) -> None:
