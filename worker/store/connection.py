@@ -18,10 +18,12 @@ from redis.sentinel import MasterNotFoundError
 from worker.errors import SetupError
 from worker.settings import Settings
 from worker.store.clients import client_for, renew_startup_nodes
+from worker.tls import tls_advice
 
 log = structlog.get_logger()
 
 _FAILURES = (RedisError, RedisClusterException)
+_TLS_SETTINGS = {"url": "redis.url", "authority": "redis.ca_file", "certificate": "redis.cert_file"}
 
 
 class StoreUnavailable(SetupError):
@@ -44,6 +46,8 @@ def connect(settings: Settings) -> Redis:
 def _advice(error: Exception) -> str:
     if isinstance(error, AuthenticationError):
         return "Redis refused the user or password: correct redis.url or redis.password."
+    if advice := tls_advice(error, **_TLS_SETTINGS):
+        return f"TLS with Redis failed: {advice}"
     if isinstance(error, MasterNotFoundError):
         # For each Sentinel that failed, it quotes the client whole and then the error.
         unfound, _, failures = str(error).partition(" : ")
@@ -66,7 +70,7 @@ def reaching(redis: Redis) -> Iterator[None]:
         if isinstance(redis, RedisCluster):
             renew_startup_nodes(redis)
         # For a pipeline, redis-py quotes the command, data included, before the cause.
-        cause = str(error).rpartition("caused error: ")[2]
+        cause = tls_advice(error, **_TLS_SETTINGS) or str(error).rpartition("caused error: ")[2]
         refused = isinstance(error, ResponseError) and not isinstance(error, ClusterDownError)
         raise StoreUnavailable(f"Redis failed: {cause}", unreachable=not refused) from None
 
