@@ -8,6 +8,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import config, types
+from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, register_model
 
@@ -43,8 +44,7 @@ def moved(_: Any, held: Any, columns: Any, feature: Any, limit: Any, source: Any
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         held, array, feature, *scalars = arguments
         limit, source, to = (_repeat(builder, scalar) for scalar in scalars)
-        first = context.make_array(columns)(context, builder, array).data
-        column = builder.gep(first, [builder.mul(feature, _INDEX(LANES))])
+        column = _lanes_at(context, builder, columns, array, builder.mul(feature, _INDEX(LANES)))
         values = builder.load(builder.bitcast(column, limit.type.as_pointer()), align=1)
         above = builder.fcmp_ordered(">", values, limit)
         here = builder.icmp_unsigned("==", held, source)
@@ -59,13 +59,23 @@ def unpack(_: Any, held: Any, places: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         wide = ir.VectorType(ir.IntType(32), LANES)
-        first = context.make_array(places)(context, builder, arguments[1]).data
+        first = _lanes_at(context, builder, places, arguments[1], _INDEX(0))
         builder.store(
             builder.zext(arguments[0], wide), builder.bitcast(first, wide.as_pointer()), 1
         )
         return context.get_dummy_value()
 
     return types.void(held, places), emit
+
+
+def _lanes_at(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> Any:
+    """A pointer to LANES items of the array, checked like an index when numba checks bounds."""
+    parts = context.make_array(kind)(context, builder, array)
+    if context.enable_boundscheck:
+        cgutils.do_boundscheck(
+            context, builder, builder.add(start, _INDEX(LANES - 1)), parts.nitems
+        )
+    return builder.gep(parts.data, [start])
 
 
 def _repeat(builder: Any, scalar: Any) -> Any:
