@@ -15,6 +15,7 @@ from tests.servers.relay import Relay
 
 _TIMEOUT_S = 120
 _GROUP, _TRANSACTION = 0, 1
+_FIND_COORDINATOR, _LIST_TRANSACTIONS = (10, 1), (66, 0)
 _OBSERVER = "observer"
 # No timer is set here: short ones hide stalls that last minutes in production.
 _PROPERTIES = {
@@ -35,6 +36,11 @@ _PROPERTIES = {
     "background.threads": 2,
     "log.cleaner.dedupe.buffer.size": 8 << 20,
 }
+_DATED_LOGS = [
+    "-Dorg.slf4j.simpleLogger.showDateTime=true",
+    "-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS",
+    "-Duser.timezone=UTC",
+]
 _LISTENERS = {"broker": ["CLIENT", "BROKER"], "controller": ["CONTROLLER"]}
 
 
@@ -42,8 +48,8 @@ class Broker(KafkaNode):
     """One node of a cluster. It has `stop`, `kill`, `start`, `restart`, `freeze` and `thaw`."""
 
     def __init__(self, node_id, roles):
-        super().__init__()
-        self.id = node_id
+        super().__init__(java_options=_DATED_LOGS)
+        self.id, self.earlier_logs = node_id, ""
         self.relays = {name: Relay() for role in roles for name in _LISTENERS[role]}
         self.frozen = self.isolated = self._serving = False
         places = self.relays.items()
@@ -64,6 +70,8 @@ class Broker(KafkaNode):
         return self._serving and not (self.frozen or self.isolated)
 
     def start(self):
+        if (self.folder / "server.log").exists():
+            self.earlier_logs += self.log
         for relay in self.relays.values():
             relay.open()
         super().start()
@@ -128,7 +136,7 @@ class KafkaCluster(Kafka):
 
     def partitions(self):
         """Maps each topic and partition number to its `leader`, `replicas` and `isrs`, as ids."""
-        topics = _persist(lambda: self.admin().list_topics(timeout=5), "metadata").topics
+        topics = persist(lambda: self.admin().list_topics(timeout=5), "metadata").topics
         return {(name, it.id): it for name in topics for it in topics[name].partitions.values()}
 
     def leader(self, topic, partition=0):
@@ -141,6 +149,14 @@ class KafkaCluster(Kafka):
     def transaction_coordinator(self, transactional_id):
         return self._coordinator(transactional_id, _TRANSACTION)
 
+    def busy_transaction_coordinator(self):
+        """Wait for a transaction to be open, and return its coordinator."""
+
+        def find():
+            return next(filter(_has_open_transaction, self._sound()), None)
+
+        return persist(find, "an open transaction", every_s=0.02)
+
     def await_recovery(self):
         """Wait until each partition is led by a sound broker, with just the sound ones in sync."""
 
@@ -151,13 +167,13 @@ class KafkaCluster(Kafka):
                 for it in self.partitions().values()
             )
 
-        _persist(recovered, "the cluster to recover")
+        persist(recovered, "the cluster to recover")
 
     def add_partitions(self, topic, total):
         """Grow the topic to `total` partitions, and wait until they have leaders."""
         admin = self.admin()
         admin.create_partitions([NewPartitions(topic, total)])[topic].result(_TIMEOUT_S)
-        _persist(lambda: (topic, total - 1) in self.partitions(), "the new partitions")
+        persist(lambda: (topic, total - 1) in self.partitions(), "the new partitions")
 
     def cut_clients(self, broker, client_id=""):
         """Silence the links between the broker and the clients whose id starts with `client_id`."""
@@ -172,15 +188,20 @@ class KafkaCluster(Kafka):
             for name in node.relays.keys() - {"CLIENT"}:
                 node.relays[name].hold(broker, _crosses_to(broker.id, node.id))
 
-    def mend(self, broker):
-        """Undo the broker's cuts."""
+    def cut_off(self, client_id):
+        """Silence the links between every broker and the clients with this id."""
+        for broker in self.brokers.values():
+            broker.relays["CLIENT"].hold(client_id, lambda it: it == client_id)
+
+    def mend(self, victim):
+        """Undo the cuts of a broker, or of a client id."""
         for node in self._nodes:
+            node.isolated &= node is not victim
             for relay in node.relays.values():
-                relay.let_go(broker)
-        broker.isolated = False
+                relay.let_go(victim)
 
     def heal(self):
-        """Mend every link, thaw or start every node, and wait until all are in sync."""
+        """Mend, thaw or start every node, and wait until all are in sync."""
         for node in self._nodes:
             self.mend(node)
             if node.frozen:
@@ -196,7 +217,7 @@ class KafkaCluster(Kafka):
         def ask():
             return self.brokers.get(_find_coordinator(self._sound()[0], key, kind))
 
-        return _persist(ask, f"the coordinator of {key}")
+        return persist(ask, f"the coordinator of {key}")
 
 
 def _addresses(brokers):
@@ -215,19 +236,33 @@ def _crosses_to(isolated, listening):
 
 
 def _find_coordinator(broker, key, kind):
-    """Send FindCoordinator, for which the admin client has no call. Gives an id, or -1."""
+    """Gives a broker's id, or -1."""
     name = key.encode()
-    request = struct.pack(f">hhihh{len(name)}sb", 10, 1, 0, -1, len(name), name, kind)
+    answer = _request(
+        broker, _FIND_COORDINATOR, struct.pack(f">h{len(name)}sb", len(name), name, kind)
+    )
+    _throttle, error, message_length = struct.unpack_from(">ihh", answer)
+    return -1 if error else struct.unpack_from(">i", answer, 8 + max(0, message_length))[0]
+
+
+def _has_open_transaction(broker):
+    # Lengths here are one more than the count, and a zero byte ends a header or a body.
+    answer = _request(broker, _LIST_TRANSACTIONS, b"\0" + b"\x02\x08Ongoing" + b"\x01" + b"\0")
+    _tags, _throttle, error, _unknown_states, length = struct.unpack_from(">bihBB", answer)
+    return not error and length > 1
+
+
+def _request(broker, api_and_version, body):
+    """Send a request for which the admin client has no call, and return the answer's body."""
+    request = struct.pack(">hhih", *api_and_version, 0, -1) + body
     with socket.create_connection((HOST, broker.relays["CLIENT"].target), 5) as link:
         link.sendall(struct.pack(">i", len(request)) + request)
         with link.makefile("rb") as answer:
-            *_, error, message_length = struct.unpack(">iiihh", answer.read(16))
-            answer.read(max(0, message_length))
-            return -1 if error else struct.unpack(">i", answer.read(4))[0]
+            return answer.read(int.from_bytes(answer.read(4)))[4:]
 
 
-def _persist(attempt, what):
-    """Try until the result is true, and return it."""
+def persist(attempt, what, every_s=0.25):
+    """Try, through Kafka's errors, until the result is true, and return it."""
     deadline = time.monotonic() + _TIMEOUT_S
     while time.monotonic() < deadline:
         try:
@@ -235,5 +270,5 @@ def _persist(attempt, what):
                 return result
         except (KafkaException, OSError):
             pass
-        time.sleep(0.25)
+        time.sleep(every_s)
     raise AssertionError(f"gave up waiting for {what}")

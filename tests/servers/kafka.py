@@ -66,11 +66,11 @@ class Kafka:
 class KafkaNode(Server):
     """Kafka's process, which reads `properties` at each start."""
 
-    def __init__(self, format_arguments=(), quick_start=True):
+    def __init__(self, format_arguments=(), quick_start=True, java_options=()):
         Server.__init__(self)
         self.properties = {}
         self._format_arguments = list(format_arguments)
-        tuning = _QUICK_START if quick_start else []
+        tuning = [*(_QUICK_START if quick_start else []), *java_options]
         self._java = [program("java"), "-Xms256m", "-Xmx1g", *tuning, "-cp", kafka_jars() / "*"]
 
     def start(self):

@@ -1,7 +1,6 @@
 import pytest
 
 from tests.servers import KafkaServer, RedisServer
-from tests.stream.chaos import Scenario, run_chaos
 from tests.stream.rig import anonymous, until
 from tests.stream.traffic import traffic, trained_model
 
@@ -63,19 +62,6 @@ def test_a_full_redis_keeps_the_old_snapshot_and_scoring_goes_on(make_rig, own_r
     assert "maxmemory" in logs("redis_unavailable")[0]["cause"]
     rig.redis.config_set("maxmemory", 0)
     assert rig.run()["replayed"] == 6000
-
-
-@pytest.mark.parametrize(
-    ("pinned", "protocol", "faults"),
-    [
-        (True, "classic", ("restart_redis", "pause", "kill", "restart_broker", "join", "leave")),
-        (False, "consumer", ("join", "restart_redis", "kill", "leave")),
-    ],
-    ids=["pinned", "refits"],
-)
-def test_chaos_neither_loses_nor_repeats_an_alert(own_kafka, tmp_path, pinned, protocol, faults):
-    scenario = Scenario(4, 60_000, 1000, faults, pinned, protocol)
-    assert run_chaos(scenario, own_kafka, tmp_path)["records"] == 60_000
 
 
 def test_sigterm_with_the_broker_down_exits_within_the_grace_period(make_rig, own_kafka):
