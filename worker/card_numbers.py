@@ -1,14 +1,17 @@
 """Full card numbers in text: finding them however they are spelled, and hiding them."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from worker.card_scan import ISSUED, LONGEST, OPEN_BOTH, SHORTEST, lengths_issued, numbers_at
 
+_ENOUGH = 32
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
-_DIGIT = re.compile(r"\d")
 _MARKS = re.compile(r"\D+")
 _RUN = re.compile(r"\d(?:[^\dA-Za-z]*\d){11,}")
 _TRACKS_REST = re.compile(r"(?:[Dd]\d+|\^[^^]{0,26}\^\d*)?[Ff]*(?![A-Za-z])")
@@ -16,10 +19,13 @@ _BARE = re.compile(r"[ .-]*(?:\d[ .-]*){12,19}|\d{4}(?:[^\dA-Za-z]+\d{4}){3}")
 
 _OUR_NAME = r"(?:card|id|merchant)_[0-9a-f]{24}"
 _UUID = r"(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
-# EMV writes card data in hex too: as digits, D and F alone, or under a tag such as 5A.
-_EMV = r"[0-9a-f]*?(?:\d{13}d\d\d(?:0[1-9]|1[0-2])\d{3}|5a0[7-9a]\d{13})"
+# EMV writes card data in hex too: alone and padded with F, or among other tags as track 2 or 5A.
+_EMV = (
+    r"f*\d{13,}(?:d\d{4,})?f*(?![0-9a-f])"
+    r"|[0-9a-f]*?(?:\d{13}d\d\d(?:0[1-9]|1[0-2])\d{3}|5a0[7-9a]\d{13})"
+)
 _DIGEST_SIZES = "|".join(f"[0-9a-f]{{{size}}}" for size in (24, 32, 40, 56, 64, 96, 128))
-_DIGEST = rf"(?i:(?=(?:{_DIGEST_SIZES})(?![0-9a-f]))(?!{_EMV})[0-9df]*[abce][0-9a-f]*)"
+_DIGEST = rf"(?i:(?=(?:{_DIGEST_SIZES})(?![0-9a-f]))(?!{_EMV})[0-9a-f]+)"
 _DATE_AND_TIME = r"20\d\d-[01]\d-[0-3]\d[T ][0-2]\d:[0-5]\d:[0-6]\d(?:\.\d{1,9})?"
 _ADDRESS = r"(?<!\.)(?:[12]?\d?\d\.){3}[12]?\d?\d:\d{2,5}"
 _SOMETHING_ELSE = re.compile(
@@ -29,6 +35,8 @@ _SOMETHING_ELSE = re.compile(
 """Shapes whose digits would pass for a card number now and then by chance."""
 
 
+# A value is asked about several times in a row as it is decoded.
+@lru_cache(maxsize=1)
 def card_number_in(text: str) -> str | None:
     """The digits of a valid card number that stands anywhere in the text, if one does."""
     return _likeliest(number for run in _runs(text) for number in _numbers(run[0]))
@@ -74,7 +82,7 @@ def redacted_values(value: Any) -> Any:
         return {redacted_values(key): redacted_values(it) for key, it in value.items()}
     if isinstance(value, list | tuple):
         return list(map(redacted_values, value))
-    if isinstance(value, int | float) and 10 ** (SHORTEST - 1) <= abs(value) < 1e30:
+    if isinstance(value, int | float) and 10 ** (SHORTEST - 1) <= abs(value) < math.inf:
         return stars(number) if (number := card_number_in(str(int(value)))) else value
     return value if isinstance(value, int | float | None) else redacted(str(value))
 
@@ -106,17 +114,20 @@ def _in_ascii(text: str) -> str:
 
 def _runs(text: str) -> Iterator[re.Match[str]]:
     """The long runs of digits and marks that are no part of something else."""
-    if _RUN.search(plain := _in_ascii(text)):
-        yield from _RUN.finditer(_SOMETHING_ELSE.sub(lambda it: "x" * len(it[0]), plain))
+    plain = _in_ascii(text)
+    if not plain.isdigit() and _RUN.search(plain):
+        plain = _SOMETHING_ELSE.sub(lambda it: "x" * len(it[0]), plain)
+    return _RUN.finditer(plain)
 
 
 def _likeliest(numbers: Iterator[tuple[int, str]]) -> str | None:
-    return min(numbers, key=lambda it: it[0], default=(0, None))[1]
+    # A megabyte of digits holds thousands, and any of them will do.
+    return min(islice(numbers, _ENOUGH), key=lambda it: it[0], default=(0, None))[1]
 
 
 def _numbers(run: str) -> Iterator[tuple[int, str]]:
     """Each valid number in a run, after how unlikely it is to be the one that was meant."""
-    data, places = run.encode(), [it.start() for it in _DIGIT.finditer(run)]
+    data, places = run.encode(), [at for at, char in enumerate(run) if char.isdigit()]
     for index, first in enumerate(places[: 1 - SHORTEST]):
         if lengths := numbers_at(data, first, 0, len(data), ISSUED):
             for length in range(SHORTEST, LONGEST + 1):

@@ -21,10 +21,10 @@ _RANGES = (
     ("34 37", "15", OPEN_BOTH),
     ("300-305 36 38-39", "14", OPEN_BOTH),
     ("4", "13 19", OPEN_START),
-    ("50 56-58 6 81-82 86 9792 9990", "16", OPEN_START),
-    ("35 50 56-58 6", "17 18 19", OPEN_START),
+    ("50 56-58 601-608 63 67 81-82 86 9792 9990", "16", OPEN_START),
+    ("35 50 56-58 6011 62-65 67", "17 18 19", OPEN_START),
     ("22-27 3-7 9", "16", OPEN_END),
-    ("59", "17 18 19", OPEN_END),
+    ("59 6", "17 18 19", OPEN_END),
 )
 
 
@@ -61,20 +61,26 @@ def numbers_at(data: Any, first: int, start: int, end: int, issued: Any) -> int:
     """The valid numbers that begin at `first` in data[start:end], as bits like `ISSUED`'s."""
     runs_in = first > start and is_digit(data[first - 1])
     count = prefix = luhn = shifted = found = 0
+    wanted = 1  # The lengths that are still possible, as bits from the present one up.
     for at in range(first, end):
-        if is_digit(data[at]):
-            digit = data[at] - 48
-            # Luhn's sum if the number ends here, and if it ends one digit later.
-            luhn, shifted = shifted + digit, luhn + 2 * digit - 9 * (digit > 4)
-            count += 1
-            if count <= 4:
-                prefix = 10 * prefix + digit
-            elif count == 5 and not lengths_issued(issued, prefix, int(runs_in)):
+        digit = data[at] - 48
+        if not 0 <= digit <= 9:
+            if not count or is_letter(data[at]):
                 break
-            elif count >= SHORTEST and luhn % 10 == 0:
+            continue
+        # Luhn's sum if the number ends here, and if it ends one digit later.
+        luhn, shifted = shifted + digit, luhn + 2 * digit - 9 * (digit > 4)
+        count += 1
+        if count <= 4:
+            prefix = 10 * prefix + digit
+            if count == 4:
+                wanted = lengths_issued(issued, prefix, int(runs_in))
+        elif count >= SHORTEST:
+            if wanted & 1 and luhn % 10 == 0:
                 runs_on = at + 1 < end and is_digit(data[at + 1])
                 reach = int(runs_in) + int(runs_in and runs_on)
                 found |= lengths_issued(issued, prefix, reach) & 1 << count - SHORTEST
-        if count in (0, LONGEST) or is_letter(data[at]):
+            wanted >>= 1
+        if not wanted:
             break
     return found

@@ -1,5 +1,6 @@
 import json
 
+import msgspec
 import pytest
 
 from tests.events.decoding import decode
@@ -29,15 +30,30 @@ def test_a_card_number_is_hashed_before_it_is_published_and_refused_without_a_se
 
 def test_a_verdict_finds_an_id_and_a_merchant_that_pass_for_card_numbers(rig, kafka):
     kafka.create_topic(rig.feedback_topic)
-    assert rig.command("feedback", NUMBER, "--fraud", "--merchant", NUMBER).returncode == 0
+    command = ("feedback", NUMBER, "--fraud", "--merchant", NUMBER)
+    assert rig.command(*command, overrides={"input.card_secret": "s" * 32}).stderr == ""
     (record,) = rig.read(rig.feedback_topic)
     assert b"4111" not in record.key() + record.value()
     sent = json.loads(record.value())
-    events = decode({"id": NUMBER, "merchant": NUMBER, "amount": 1}).events
+    events = decode({"id": NUMBER, "merchant": NUMBER, "amount": 1}, card_secret="s" * 32).events
     for given in ((NUMBER, NUMBER), (sent["id"], sent["merchant"])):
         verdict = Verdict(given[0], True, merchant=given[1])
-        label = verdict.label(CardNames(InputSettings(), may_number=False), 0)
+        label = verdict.label(CardNames(InputSettings(card_secret="s" * 32), may_number=False), 0)
         assert (label.id, label.merchant) == (events.id[0], events.merchant[0])
+
+
+def test_without_a_secret_only_the_id_that_alerts_show_finds_such_an_event(rig, kafka):
+    kafka.create_topic(rig.feedback_topic)
+    done = rig.command("feedback", NUMBER, "--fraud", "--merchant", NUMBER)
+    assert (done.returncode, "1 will join no event" in done.stderr) == (0, True)
+    (record,) = rig.read(rig.feedback_topic)
+    assert b"4111" not in record.key() + record.value()
+    cards = CardNames(InputSettings(), may_number=False)
+    events = decode({"id": NUMBER, "merchant": NUMBER, "amount": 1}).events
+    sent = msgspec.json.decode(record.value(), type=Verdict).label(cards, 0)
+    assert sent == Verdict(NUMBER, True, merchant=NUMBER).label(cards, 0)
+    assert sent.merchant == events.merchant[0]
+    assert Verdict(events.texts("id")[0], True).label(cards, 0).id == events.id[0] != sent.id
 
 
 def test_a_list_of_ids_takes_one_verdict_and_a_mistyped_file_is_no_id(rig, kafka, tmp_path):

@@ -1,15 +1,32 @@
 import hashlib
+import json
+import random
+import re
 import uuid
+from itertools import islice
 
+import numpy as np
 import pytest
 
-from tests.events.decoding import CARD_NUMBER, SECRET, causes, decode, feed, only, rows
+from tests.events.decoding import (
+    CARD_NUMBER,
+    NOON,
+    SECRET,
+    Message,
+    causes,
+    decode,
+    feed,
+    only,
+    rows,
+)
+from tests.events.spellings import any_spelling, leaked
 from worker.errors import SetupError
-from worker.events.cards import CardNames, card_number_in
+from worker.events.batch import KEYED_FIELDS
+from worker.events.cards import CardNames, card_number_in, card_number_of
 from worker.events.decoder import Decoder
-from worker.events.keys import key_of
 from worker.settings.input import InputSettings
 
+NUMBER = "4111111111111111"
 SPELLINGS = [
     CARD_NUMBER,
     int(CARD_NUMBER),
@@ -17,6 +34,8 @@ SPELLINGS = [
     "9990\xa00100\xa00000\xa04178",
     " 9990-0100-0000-4178",
     f"{CARD_NUMBER}=29041010000000000",
+    f"{CARD_NUMBER}D29041010000000000F",
+    "9990/0100/0000/4178",
     f"%B{CARD_NUMBER}^DOE/JO^2904101?",
 ]
 
@@ -75,40 +94,104 @@ def test_values_declared_to_be_tokens_are_left_alone():
 
 
 @pytest.mark.parametrize("spelling", [*SPELLINGS, f"paid by {CARD_NUMBER} cvv 737"])
-@pytest.mark.parametrize("field", ["merchant", "bin", "category", "country", "channel"])
+@pytest.mark.parametrize("field", ["bin", "category", "country", "channel"])
 def test_a_card_number_in_another_field_is_withheld(field, spelling):
     shown = only({"amount": 1, field: spelling})[field]
     assert shown == {"bin": "999001"}.get(field, "************4178")
 
 
 @pytest.mark.parametrize("secret", [{}, {"card_secret": SECRET}])
+def test_no_spelling_comes_out_of_any_field(secret):
+    rng = random.Random(0)
+    planted = [(field, *any_spelling(rng)) for field in KEYED_FIELDS for _ in range(150)]
+    decoded = decode(*({"amount": 1, field: value} for field, _, value in planted), **secret)
+    assert len(decoded.events) > 0.95 * len(planted)
+    shown = repr(rows(decoded.events)) + repr(decoded.rejected)
+    assert not leaked([number for _, number, _ in planted], shown)
+
+
+@pytest.mark.parametrize("secret", [{}, {"card_secret": SECRET}])
 @pytest.mark.parametrize("spelling", [*SPELLINGS, f"order-{CARD_NUMBER}"])
-def test_an_id_that_passes_for_a_card_number_is_hidden_but_still_found(spelling, secret):
+def test_an_id_that_passes_for_a_card_number_is_hidden_but_its_repeat_is_told(spelling, secret):
     given = [spelling, "4111111111111111", spelling]
-    events = decode(*({"amount": 1, "id": it, "card": "tok"} for it in given), **secret).events
-    shown, other, again = events.texts("id")
+    records = [{"amount": 1, "id": it, "card": "tok"} for it in given]
+    shown, other, again = (it["id"] for it in rows(decode(*records, **secret).events))
     assert shown == again != other
+    assert shown == only(records[0], **secret)["id"] == names(**secret).reference("id", shown)
     assert "4178" not in shown
-    cards = names(**secret)
-    assert cards.reference("id", str(spelling)) == cards.reference("id", shown) == shown
-    assert key_of(shown) == events.id[0]
 
 
-def test_without_a_secret_an_events_own_card_number_is_never_hashed():
-    ids = [CARD_NUMBER, f"{CARD_NUMBER}:000123", "4111111111111111", "tx"]
-    events = decode(*({"amount": 1, "id": it, "card": CARD_NUMBER} for it in ids)).events
-    assert events.texts("id") == ["0-0", "0-1", names().reference("id", ids[2]), "tx"]
-    assert events.id.tolist() == list(map(key_of, events.texts("id")))
+def test_with_a_secret_ids_and_merchants_keep_the_names_that_history_has():
+    event = only({"amount": 1, "id": CARD_NUMBER, "merchant": CARD_NUMBER}, card_secret=SECRET)
+    assert event["id"] == "id_04763d1efc04d0ecd81f5e9e"
+    assert event["merchant"] == "merchant_253ed9d3940d75c0d72df6ad"
 
 
-def test_with_a_secret_merchants_that_pass_for_card_numbers_stay_apart():
-    numbers = ["4111111111111111", "4000000000061111"]
-    events = decode(*({"amount": 1, "merchant": it} for it in numbers), card_secret=SECRET).events
-    assert events.merchant[0] != events.merchant[1]
-    assert all(text.startswith("merchant_") for text in events.texts("merchant"))
+def alike_at_both_ends(count):
+    numbers = (f"400005{middle:06}5556" for middle in range(10**6))
+    return list(islice((it for it in numbers if card_number_in(it) == it), count))
 
 
-@pytest.mark.parametrize("first", [1766 * 10**15, 4234 * 10**14, 8515 * 10**12, 6069 * 10**8])
+@pytest.mark.parametrize("field", ["id", "merchant", "card"])
+def test_without_a_secret_no_name_or_key_depends_on_a_numbers_middle(field):
+    """Alert ids, case ids and stored keys are made from these, so none can give a number back."""
+    records = [{"amount": 1, "id": "a", field: it} for it in alike_at_both_ends(20)]
+    tokens = [{"amount": 1, "card": "tok"}] * 400
+    events = feed(Decoder(InputSettings(), names()), records + tokens).events
+    assert len({repr(it) for it in rows(events)[:20]}) == 1
+
+
+@pytest.mark.parametrize("field", ["time", "amount", "card", "merchant"])
+def test_without_a_secret_ids_that_are_alike_are_told_apart_by_their_events(field):
+    ids = alike_at_both_ends(20)
+    records = [{"amount": 1, "id": it, field: NOON + n} for n, it in enumerate(ids)]
+    assert len(set(decode(*records).events.id.tolist())) == 20
+
+
+@pytest.mark.parametrize("secret", [{}, {"card_secret": SECRET}])
+@pytest.mark.parametrize("field", ["id", "merchant"])
+def test_serial_numbers_that_pass_for_card_numbers_stay_apart(field, secret):
+    values = [f"{NUMBER}{n:03}" for n in range(200)] + [NUMBER, "4000000000061111"]
+    values += [f"{shop} {NUMBER}" for shop in ("cafe", "bar")]
+    shown = decode(*({"amount": 1, field: it} for it in values), **secret).events.texts(field)
+    assert len(set(shown)) == len(values)
+    assert all(text.startswith(f"{field}_") for text in shown)
+
+
+@pytest.mark.parametrize("stray", ["123456789012", NUMBER, f"tok_{NUMBER}x"])
+def test_a_rare_token_that_looks_like_a_number_is_scored_without_a_secret(stray):
+    records = [{"amount": 1, "card": it} for it in (*(f"t{n}" for n in range(99)), stray)]
+    name = feed(Decoder(InputSettings(), names()), records).events.texts("card")[-1]
+    assert re.fullmatch("card_[0-9a-f]{24}", name)
+    # After a restart it may come first, and alone.
+    alone = [json.dumps(records[-1]).encode()], np.zeros(1, int), np.array([99]), [Message()]
+    assert Decoder(InputSettings(), names()).decode(*alone).events.texts("card") == [name]
+
+
+def test_a_producer_that_turns_to_card_numbers_soon_stops_a_worker_without_a_secret():
+    decoder = Decoder(InputSettings(), names())
+    for _ in range(10):
+        feed(decoder, [b'{"amount": 1, "card": "tok"}'] * 5000)
+    with pytest.raises(SetupError, match="CARD_SECRET"):
+        feed(decoder, [{"amount": 1, "card": NUMBER}] * 600)
+
+
+def test_numeric_tokens_of_up_to_19_digits_keep_names_of_their_own():
+    tokens = [f"{NUMBER}{n:03}" for n in range(100)]
+    assert list(map(card_number_of, tokens)) == tokens
+
+
+def test_a_clock_reading_is_a_feature_like_any_other():
+    records = [{"features": {"at": 1774111111111111111 + 10**9 * n}} for n in range(100)]
+    assert not decode(*records).rejected
+
+
+def test_a_listed_feature_may_not_be_named_by_a_card_number():
+    with pytest.raises(ValueError, match="holds a card number"):
+        InputSettings(features=[f"spent_{NUMBER}"])
+
+
+@pytest.mark.parametrize("first", [1766 * 10**15, 1234 * 10**14, 8515 * 10**12, 6069 * 10**8])
 def test_serial_numbers_that_no_network_issues_are_left_alone(first):
     assert not any(card_number_in(str(first + step)) for step in range(30))
 
@@ -117,6 +200,8 @@ def test_a_card_number_is_neither_an_amount_nor_a_feature():
     number = 4111111111111111
     records = [{"amount": number}, {"features": {"a": number}}, {"features": {str(number): 1}}]
     decoded = decode(*records, {"amount": int(CARD_NUMBER)}, {"amount": "4111111111111111.0"})
+    run_on = [{"amount": it} for it in (number + 0.25, f"{number}.2904", f"{number}2904")]
+    assert len(decode(*run_on).rejected) == 3
     assert [cause for _, cause in causes(decoded)] == [
         "bad_amount",
         *["bad_feature"] * 2,

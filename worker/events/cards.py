@@ -1,5 +1,6 @@
 """The names that take the place of full card numbers."""
 
+import hashlib
 import hmac
 import secrets
 
@@ -43,10 +44,6 @@ class CardNames:
         if "card" in self._tokens:
             return "tokens"
         return _hash(self._secret, "fingerprint")[:12] if self._secret else ""
-
-    @property
-    def has_secret(self) -> bool:
-        return bool(self._secret)
 
     def name(self, card: str) -> str:
         card = trimmed(card)
@@ -93,7 +90,8 @@ def stand_in(field: str, text: str, *context: object) -> str:
 
 def private_key(text: str) -> int:
     """A key that tells all texts apart, but means nothing outside this process."""
-    return key_of(_hash(_PROCESS_SECRET, text))
+    data = text.encode(errors="replace")
+    return int.from_bytes(hashlib.blake2b(data, digest_size=8, key=_PROCESS_SECRET).digest())
 
 
 def _hash(secret: bytes, text: str) -> str:

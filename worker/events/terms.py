@@ -9,7 +9,7 @@ import numpy as np
 
 from worker.arrays import Ints, Keys
 from worker.card_numbers import card_number_of, masked, truncated
-from worker.events.cards import NO_SECRET, CardNames, NoSecret, private_key, stand_in
+from worker.events.cards import CardNames, NoSecret, private_key, stand_in
 from worker.events.cells import Cells
 from worker.events.hashing import LONG_NUMBER, PLAIN, SUSPECT, hash_cells
 from worker.events.keys import key_of
@@ -45,10 +45,6 @@ class Terms:
         """The rows whose term `stands_for` something."""
         marked = [bool(term.stands_for) for term in self.terms]
         return np.array([*marked, False])[self.codes].nonzero()[0] if any(marked) else _NO_ROWS
-
-    def withhold_own_card(self, card: "Terms") -> None:
-        if len(card.stand_ins()):
-            raise NoSecret(NO_SECRET)
 
 
 def translator(settings: InputSettings, field: str) -> Mapping[str, str]:

@@ -37,7 +37,7 @@ def explain_id(
     """The alert with this id or on this event; without one, what a snapshot remembers."""
     cards = CardNames(settings.input, may_number=True)
     wanted = cards.reference("id", given)
-    # One alert id in some tens of thousands passes for a card number itself.
+    # One alert id in some hundred thousand passes for a card number itself.
     for candidate in {wanted, given} if _ALERT_ID.fullmatch(given) else {wanted}:
         if alert := find_alert(settings, candidate):
             return explain_alerts(settings, [alert], model)
@@ -70,7 +70,8 @@ def _of_alert(alert: Alert, model: Model | None) -> Report:
         outcome = "A rule flagged it during warm-up, so it has no scores."
         return report | {"outcome": outcome, "reasons": rules, "features": alert.features}
     risk, score, reasons = explain(model, alert.features, alert.event)
-    scores = f"risk {alert.risk} and anomaly score {alert.anomaly_score}"
+    # All seventeen digits of a score could pass for a card number, and be masked.
+    scores = f"risk {_short(alert.risk)} and anomaly score {_short(alert.anomaly_score)}"
     if model.name != alert.model:
         outcome = f"This is another model's view. The alert has {scores}."
     else:
@@ -85,6 +86,10 @@ def _of_alert(alert: Alert, model: Model | None) -> Report:
         "reasons": rules + [reason.text for reason in reasons],
         "features": alert.features,
     }
+
+
+def _short(score: float | None) -> float | None:
+    return score and round(score, 9)
 
 
 def _of_event(event_id: str, traces: list[Trace]) -> Report:
