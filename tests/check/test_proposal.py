@@ -49,12 +49,6 @@ def test_a_time_of_day_is_joined_to_its_date():
     assert pasted([row], "table") == {"time": ["Date", "Time"], "amount": "Value"}
 
 
-def test_a_statements_credits_are_skipped():
-    statement = [{"Debit": "1.50", "Credit": None}, {"Debit": None, "Credit": "9"}]
-    decoded = decode(*statement, **pasted(statement, "table"))
-    assert (len(decoded.events), decoded.skipped, decoded.rejected) == (1, {"filtered": 1}, [])
-
-
 def test_unknown_names_are_listed_without_any_value():
     text = propose([{"f": {"2": "4111111111111111"}, "4111111111111111": 1}], "topic").toml()
     assert "input.function: f.2" in text
@@ -64,8 +58,8 @@ def test_unknown_names_are_listed_without_any_value():
 @pytest.mark.parametrize(
     ("name", "amounts"),
     [
-        ("stripe_issuing", [0, 42.18, 21.3, 1, 21.3]),
-        ("marqeta", [86.4, 250, 19.99, 86.4, 86.4, 12.5]),
+        ("stripe_issuing", [42.18, 21.3, 1]),
+        ("marqeta", [86.4, 250, 19.99, 86.4]),
         ("debezium_postgres", [19.99, 400, -25.5]),
     ],
 )
@@ -87,11 +81,14 @@ def test_events_that_are_wrapped_inside_a_list_are_found():
 
 @pytest.mark.parametrize("debezium", [False, True])
 def test_a_decimal_from_kafka_connect_gets_the_scale_of_its_own_column(debezium):
-    fields = [{"field": name, "parameters": {"scale": n}} for name, n in ("r6", ("amount", "3"))]
+    decimal = {"type": "bytes", "name": "org.apache.kafka.connect.data.Decimal"}
+    scales = {"r": "6", "amount": "3"}
+    fields = [decimal | {"field": it, "parameters": {"scale": n}} for it, n in scales.items()]
     schema, payload = {"fields": fields}, {"r": "AQ==", "amount": "BOI=", "card": "c"}
     if debezium:
-        schema, payload = {"fields": [schema]}, {"op": "c", "after": payload}
+        schema, payload = {"fields": [schema | {"field": "after"}]}, {"op": "c", "after": payload}
     records = [{"schema": schema, "payload": payload}]
     assert "amount_scale" in decode({"amount": "BOI="}).rejected[0].detail
+    assert "amount_scale" not in pasted(records)
     (event,) = rows(decode(*records, **pasted(records)).events)
     assert (event["card"], event["amount"]) == ("c", 1.25)

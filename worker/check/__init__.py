@@ -4,16 +4,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from worker.check.proposal import Proposal
+from worker.check.proposal import Proposal, literal, propose
 from worker.check.samples import FileSample, Sample, TopicSample
 from worker.check.servers import Probe, probe_servers
-from worker.check.survey import Survey, survey
+from worker.check.structure import columns_of, events_in
+from worker.check.survey import Survey, judge_values, survey
+from worker.check.unused import Finding, idle_settings, unused_columns
 from worker.errors import SetupError
 from worker.events.formats import RegistryUnavailable
 from worker.settings import Settings
 from worker.settings.input import FIELDS, InputSettings
 
 _PLACES = {*FIELDS, "features", "events", "envelope", "function"}
+_GLANCE_ROWS = 2000
 
 
 @dataclass
@@ -24,6 +27,8 @@ class Checkup:
     """Under the proposal, if there is one."""
     problems: list[str] = field(default_factory=list)
     """What must change before the input can be scored as it should."""
+    notes: list[str] = field(default_factory=list)
+    """What only the user can tell to be right or wrong."""
 
 
 def check_input(settings: Settings, file: Path | None, size: int) -> Checkup:
@@ -42,19 +47,62 @@ def check_input(settings: Settings, file: Path | None, size: int) -> Checkup:
     return checkup
 
 
+def remarks_on(file: Path, settings: InputSettings) -> list[str]:
+    """What `check` would say of how a file's first rows are understood, for other commands."""
+    sample, found = FileSample(file, _GLANCE_ROWS), Survey()
+    with suppress(SetupError):  # The command meets it too.
+        if (reading := sample.read(settings)) and len(reading.decoded.events):
+            judge_values(found, reading, settings)
+            findings = [*idle_settings(sample, settings), *_unused(sample, settings)]
+            found.notes += [it.text for it in findings]
+    return found.problems + found.notes
+
+
 def _examine(checkup: Checkup, sample: Sample, settings: Settings) -> None:
-    is_mapped = bool(_PLACES & settings.input.model_fields_set)
-    checkup.proposal = None if is_mapped else sample.propose(settings.input)
-    if checkup.proposal:
-        given = {name: getattr(settings.input, name) for name in settings.input.model_fields_set}
-        proposed = InputSettings(**checkup.proposal.settings | given)
+    is_mapped, given = bool(_PLACES & settings.input.model_fields_set), settings.input
+    checkup.proposal = None if is_mapped else _proposal(sample, given)
+    if checkup.proposal and checkup.proposal.settings:
+        proposed = _merged(checkup.proposal, given)
         settings = settings.model_copy(update={"input": proposed})
         checkup.problems.append("There is no mapping yet: check the proposed one, and paste it.")
     checkup.survey = found = survey(sample, settings)
     checkup.problems += found.problems
-    if is_mapped and found.events and not settings.input.function:
+    checkup.notes += found.notes
+    for it in (*_unused(sample, settings.input), *idle_settings(sample, settings.input)):
+        (checkup.problems if it.is_problem else checkup.notes).append(it.text)
+    if is_mapped and not given.function:
         with suppress(SetupError):  # Only the mapped columns need be readable.
-            found.facts |= _overlooked(sample.propose(settings.input), found, settings.input)
+            guess = propose(*sample.records(given))
+            found.facts |= _overlooked(guess, found, given) if found.events else {}
+            parts = guess.settings.get("time") if guess else None
+            if not found.events and isinstance(parts, list) and given.time in parts[1:]:
+                checkup.problems.insert(
+                    0, f"The time has parts: set input.time = {literal(parts)}."
+                )
+
+
+def _proposal(sample: Sample, given: InputSettings) -> Proposal | None:
+    """A guess, with the remedies for what checking it finds. None if it adds nothing."""
+    guess = propose(*sample.records(given))
+    proposal = guess or Proposal()
+    for finding in _unused(sample, _merged(proposal, given)):
+        proposal.settings |= finding.remedy
+    is_new = proposal.settings.keys() - given.model_fields_set or (guess and not guess.settings)
+    return proposal if is_new else None
+
+
+def _merged(proposal: Proposal, given: InputSettings) -> InputSettings:
+    own = {name: getattr(given, name) for name in given.model_fields_set}
+    return InputSettings(**proposal.settings | own)
+
+
+def _unused(sample: Sample, settings: InputSettings) -> list[Finding]:
+    try:
+        records, origin = sample.records(settings)
+    except SetupError:  # Only the mapped columns need be readable.
+        return []
+    events = records if origin == "table" else events_in(records, settings)
+    return list(unused_columns(sample, settings, columns_of(events)))
 
 
 def _overlooked(guess: Proposal | None, found: Survey, settings: InputSettings) -> dict[str, str]:

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from worker.arrays import Floats
+from worker.card_numbers import card_number_of, masked, stars
 from worker.check.samples import Reading
 from worker.detection.model import iso_time
 from worker.events.batch import KEYED_FIELDS, EventBatch
 from worker.events.packing import ABSENT
+from worker.events.plausibility import written
 from worker.settings.input import FIELDS, InputSettings
 
 _EXAMPLES = 3
@@ -66,6 +68,35 @@ def _spread(values: Floats, form: str = ".4g") -> str:
     if not len(values):
         return ""
     return f"{values.min():{form}} to {values.max():{form}}, median {np.median(values):{form}}"
+
+
+def first_events(reading: Reading, settings: InputSettings) -> Iterator[tuple[str, str, str, str]]:
+    """The place, field, raw value and decoded value of the first events and the first refund."""
+    raw, events = reading.raw, reading.decoded.events
+    for row in sorted({*range(min(len(events), _EXAMPLES)), int((events.amount < 0).argmax())}):
+        event = events.take(slice(row, row + 1))
+        place = f"row {event.offset[0] + 1}"
+        if reading.keys is not None:
+            place = f"{event.partition[0]}-{event.offset[0]}"
+        for name in FIELDS:
+            paths = settings.parts(name)
+            if name == "amount":
+                paths += (*settings.parts("refund_amount"), *settings.refunds)
+            if text := written(raw, paths, event.text_row)[0]:
+                number = card_number_of(text) if name in ("card", "bin") else None
+                text = stars(number) if number else masked(text)
+                yield place, name, text[:60], _decoded(name, event)
+                place = ""
+
+
+def _decoded(name: str, event: EventBatch) -> str:
+    if name in KEYED_FIELDS:
+        absent = " (card absent)" if name == "channel" and event.remote[0] else ""
+        return (event.texts(name)[0] or "")[:60] + absent
+    value = float(getattr(event, name)[0])
+    if name == "amount":
+        return f"{value:,.{2 if round(value, 2) == value else 4}f}" + " (refund)" * (value < 0)
+    return iso_time(value) if name == "time" else str(bool(value) if name == "approved" else value)
 
 
 def never_found(fields: list[FieldReading], settings: InputSettings) -> Iterator[str]:

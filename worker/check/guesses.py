@@ -16,14 +16,26 @@ _NUMBER = "(id|token|num|number|no|ref|reference|uuid|hash|fingerprint)"
 _SELLER = "(merchant|card_acceptor|acceptor|store|shop|seller|vendor|supplier|payee)"
 _ANY = "(.+_)?"
 _WRITTEN_NUMBER = r"\d|^[\w+/]{2}[\w+/=]{2}$|=$"  # Or a decimal in base64.
+_DEBIT = f"{_ANY}(debits?|withdrawals?|(paid|money)_out|outflow|soll)(_.+)?"
+CREDIT = f"{_ANY}(credits?|deposits?|refunds?|(paid|money)_in|inflow|haben)(_.+)?"
+_SUM = "amount|amt|value|total|price|sum|gross|net|betrag|bedrag|montant|importe|importo|valor"
+_EXTRA = re.compile(r"(^|_)(net|fees?|tax|vat|tip|shipping|discounts?|refunded|balance|limit)(_|$)")
+_CENTS = re.compile(r"\D{0,5}\d+([,. ]\d{3})*[.,]\d\d\D{0,5}")
+_CLOCK = re.compile(r"\d\d?:\d\d\D*[\d:.]*\D*")
+_CODE = re.compile(r"[A-Za-z][A-Za-z_. -]{0,60}|[+-]")
+_ZEROS = {"0", "0.0", "0.00", "0,00"}
+_MOST_CODES = 12
 
 # Each field's names, best first, as patterns for a whole path in lower-case words.
 _NAMES = {
     "amount": (
         "amount|amount_value",
-        f"{_ANY}(billing|billed|cardholder|requested)_(amount|amt)(_value)?",
+        f"{_ANY}(billing|billed|cardholder|requested)_{_ANY}(amount|amt)(_value)?",
+        "(amount|total)_(paid|collected|charged)",
         f"{_ANY}(amount|amt)(_(value|minor|cents|units|micros|[a-z]{{3}}))?",
-        f"{_ANY}(value|total|price|sum|gross|debit|betrag|montant|importe)(_[a-z]{{3}})?",
+        f"{_ANY}({_SUM})(_[a-z]{{3}})?",
+        _DEBIT,
+        f"{_ANY}({_SUM})_.+",
     ),
     "id": ("id", f"{_ANY}{_PAYMENT}_?{_NUMBER}", "token|uuid|reference|ref|(event|order)_id"),
     "time": (
@@ -33,6 +45,7 @@ _NAMES = {
         "timestamp|date_?time|ts|ts_.s|created|(created|creation|processed)_(at|on|time|date)",
         f"{_ANY}{_PAYMENT}_?date|date|datum|buchungstag",
         f"{_ANY}(timestamp|datetime|time|date|at|ts)",
+        f"(?!.*(birth|expir)){_ANY}(timestamp|datetime|date|datum|fecha)_.+",
     ),
     "card": (
         "card",
@@ -41,7 +54,10 @@ _NAMES = {
         f"{_ANY}(card|source|instrument)_fingerprint|additional_data_alias",
         f"(account|customer|cardholder|user|client)(_?{_NUMBER})?",
     ),
-    "currency": ("(amount_)?(currency|ccy)(_code)?", f"{_ANY}(currency|ccy)(_code)?"),
+    "currency": (
+        "(amount_)?(currency|ccy)(_code)?",
+        f"{_ANY}(currency|ccy|curr?|waehrung)(_code)?",
+    ),
     "merchant": (
         "merchant",
         f"{_ANY}{_SELLER}(_data|_info)?_?(id|mid|network_id|merchant_id|token|number)|mid",
@@ -79,6 +95,24 @@ def _has_digits(values: list[Any]) -> bool:
     return 2 * sum(map(fits, values)) > len(values)
 
 
+def is_money(name: str, values: list[Any]) -> bool:
+    """Whether a column is named or written like an amount, and holds more than zeros."""
+    texts = list(map(str, values))
+    named = re.fullmatch(f"{_ANY}({_SUM})(_.+)?|{_DEBIT}|{CREDIT}", name) and _has_digits(values)
+    written = isinstance(values[0], str) and all(map(_CENTS.fullmatch, texts))
+    return bool(named or written) and any(re.search("[1-9]", it) for it in texts)
+
+
+def is_clock(values: list[Any]) -> bool:
+    return 2 * sum(bool(_CLOCK.fullmatch(str(value))) for value in values) > len(values)
+
+
+def codes_in(values: list[Any]) -> list[str]:
+    """The different values, if they are a few words."""
+    codes = sorted({str(value).strip() for value in values} - {""})
+    return codes if len(codes) <= _MOST_CODES and all(map(_CODE.fullmatch, codes)) else []
+
+
 def _mostly_different(values: list[Any]) -> bool:
     return 2 * len(set(map(str, values))) >= len(values)
 
@@ -90,6 +124,7 @@ def _two_valued(values: list[Any]) -> bool:
 _SUITS: dict[str, Callable[[list[Any]], bool]] = {
     "amount": _has_digits,
     "time": _has_digits,
+    "card": lambda values: not _CENTS.fullmatch(str(values[0])),
     "id": _mostly_different,
     "label": _two_valued,
 }
@@ -100,12 +135,27 @@ def best_path(field: str, columns: Columns) -> Steps | None:
     fullest = max(map(len, columns.values()), default=0)
     suits = _SUITS.get(field, bool)
     ranked = [
-        (2 * len(values) < fullest, rank, len(steps), order, steps)
+        (_is_aside(field, steps, values), 2 * len(values) < fullest, rank, len(steps), order, steps)
         for order, (steps, values) in enumerate(columns.items())
         for rank, pattern in enumerate(_NAMES[field])
         if re.fullmatch(pattern, words(steps)) and suits(values)
     ]
     return min(ranked)[-1] if ranked else None
+
+
+def _is_aside(field: str, steps: Steps, values: list[Any]) -> bool:
+    """Whether a would-be amount is only zeros, a charge on top, or one side of a statement."""
+    name = words(steps)
+    aside = _EXTRA.search(name) or re.fullmatch(CREDIT, name) or set(map(str, values)) <= _ZEROS
+    return field == "amount" and bool(aside)
+
+
+def _is_foreign(currency: Steps, amount: Steps, columns: Columns) -> bool:
+    """Whether this is the currency of another amount, as Original Currency beside Billed Amount."""
+    owner = re.fullmatch(r"(.+_)(currency|ccy|curr?)(_code)?", words(currency))
+    if not owner or words(amount).startswith(owner[1]):
+        return False
+    return any(re.match(f"{owner[1]}{_ANY}({_SUM})", words(steps)) for steps in columns)
 
 
 def guess_paths(columns: Columns) -> dict[str, Steps]:
@@ -118,4 +168,6 @@ def guess_paths(columns: Columns) -> dict[str, Steps]:
         if (steps := best_path(field, left)) is not None:
             paths[field] = steps
             del left[steps]
+        if field == "amount" and steps:
+            left = {it: v for it, v in left.items() if not _is_foreign(it, steps, columns)}
     return paths

@@ -2,23 +2,32 @@
 
 import json
 import re
-from collections.abc import Iterator
+import time
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from worker.check.guesses import Columns, guess_paths, words
-from worker.check.structure import columns_of, declared_scale, unwrapped
+from worker.check.guesses import (
+    Columns,
+    best_path,
+    codes_in,
+    guess_paths,
+    is_clock,
+    is_money,
+    words,
+)
+from worker.check.structure import columns_of, unwrapped
 from worker.events.numbers import looks_encoded
 from worker.events.paths import TOP, Steps, path_of
+from worker.events.plausibility import likelier_reading
 from worker.settings.input import FIELDS, MAX_FEATURES
 
 Origin = Literal["topic", "lines", "table"]
 
-_MOST_CODES = 12
-_CODE = re.compile(r"[A-Za-z][A-Za-z_. -]{0,60}")
 _NEGATIVE = re.compile(r"^\D{0,4}[-−(]|\d-$")
-_CLOCK = re.compile(r"\d\d?:\d\d\D*[\d:.]*\D*")
 _KIND_OF_EVENT = re.compile(r"(^|event_|message_|transaction_)(type|kind)$|^event_code$")
+_NEW_PURCHASE = re.compile(
+    r"(.*authori[sz]ation|.*payment|charge)[._]created|authori[sz]ation", re.I
+)
 _REFUSED = re.compile(r"declin|denied|refus|reject|fail", re.IGNORECASE)
 
 
@@ -34,13 +43,13 @@ class Proposal:
         lines = ["[input]"]
         for name, value in self.settings.items():
             remark = f"  # {self.remarks[name]}" if name in self.remarks else ""
-            lines.append(f"{name} = {_literal(value)}{remark}")
+            lines.append(f"{name} = {literal(value)}{remark}")
         return "\n".join([*lines, *(f"# {hint}" for hint in self.hints)])
 
 
-def _literal(value: Any) -> str:
+def literal(value: Any) -> str:
     if isinstance(value, dict):
-        members = (f"{_literal(key)} = {_literal(inner)}" for key, inner in value.items())
+        members = (f"{literal(key)} = {literal(inner)}" for key, inner in value.items())
         return "{ " + ", ".join(members) + " }"
     return json.dumps(value, ensure_ascii=False)
 
@@ -54,16 +63,15 @@ def propose(records: list[Any], origin: Origin) -> Proposal | None:
     _add_paths(proposal, paths, columns, origin)
     if not proposal.settings and ("amount" in paths or any(it[0] == "features" for it in columns)):
         return None
-    _add_clock(proposal, paths, columns)
+    described = any(isinstance(it, dict) and "schema" in it for it in records)
+    _add_time(proposal, paths, columns, described=described)
+    _add_owner(proposal, paths, columns)
     _add_approval(proposal, paths, columns)
     if amount := paths.get("amount"):
-        schema = records[0].get("schema") if isinstance(records[0], dict) else None
-        _add_amount(proposal, columns[amount], declared_scale(schema, amount[-1]))
-        if words(amount) == "debit" and len(columns[amount]) < len(records):
-            proposal.settings["skip"] = {path_of(amount): ""}
+        _add_amount(proposal, words(amount), columns[amount], described=described)
     _add_features(proposal, paths, columns)
     if origin != "table":
-        proposal.hints += _filters(columns_of(records), proposal.settings.get("events", ""))
+        _add_filters(proposal, columns_of(records))
     if columns and not paths and not proposal.settings:
         some = ", ".join(map(path_of, list(columns)[:20]))
         proposal.hints.append(f"Map these yourself, or write an input.function: {some}")
@@ -80,32 +88,50 @@ def _add_paths(
             proposal.settings[name] = ""
 
 
-def _add_clock(proposal: Proposal, paths: dict[str, Steps], columns: Columns) -> None:
-    """A time of day needs the date beside it."""
-    clocks = [steps for steps, values in columns.items() if _CLOCK.fullmatch(str(values[0]))]
-    dates = [steps for steps in columns if re.search("date|datum|tag$", words(steps))]
-    time = paths.get("time")
-    if time in clocks and dates:
-        proposal.settings["time"] = [path_of(dates[0]), path_of(time)]
-    elif time in dates and clocks and ":" not in str(columns[time][0]):
-        proposal.settings["time"] = [path_of(time), path_of(clocks[0])]
+def _add_time(
+    proposal: Proposal, paths: dict[str, Steps], columns: Columns, *, described: bool
+) -> None:
+    """A time of day needs its date, and a number may need a unit or a format."""
+    named = {words(steps): steps for steps in columns}
+    clocks = [steps for steps, values in columns.items() if is_clock(values)]
+    if (own := paths.get("time")) and own not in clocks and words(own).endswith("time"):
+        clocks += [own] * (len(str(columns[own][-1])) <= len("235959"))
+    dated = best_path("time", {steps: it for steps, it in columns.items() if steps not in clocks})
+    date = [dated] if dated else [named[it] for it in ("year", "month", "day") if it in named]
+    if dated and ":" in str(columns[dated][0]).removesuffix(" 00:00:00"):
+        clocks = []
+    if len(parts := [*date, *clocks[:1]]) > 1 and len(date) in (1, 3):
+        proposal.settings["time"] = list(map(path_of, parts))
+    elif (only := dated or own) and not described:
+        proposal.settings |= {"time": path_of(only)} if only != own else {}
+        for name, value in likelier_reading(columns[only], time.time()).items():
+            proposal.settings[name] = value
+            proposal.remarks[name] = "a guess: compare the times below with the raw values"
+
+
+def _add_owner(proposal: Proposal, paths: dict[str, Steps], columns: Columns) -> None:
+    """Cards that are numbered 0, 1, 2 are told apart only by whose they are."""
+    card = paths.get("card")
+    owner = best_path("card", {steps: it for steps, it in columns.items() if steps != card})
+    if card and owner and all(len(str(it)) == 1 for it in columns[card]):
+        proposal.settings["card"] = [path_of(owner), path_of(card)]
 
 
 def _add_approval(proposal: Proposal, paths: dict[str, Steps], columns: Columns) -> None:
     for steps, values in columns.items() if "approved" not in paths else ():
-        refusals = [code for code in _codes(values) if _REFUSED.search(code)]
+        refusals = [code for code in codes_in(values) if _REFUSED.search(code)]
         if refusals and re.search("(status|state|result|outcome|decision)$", words(steps)):
             proposal.settings["approved"] = path_of(steps)
             proposal.settings["values"] = {"approved": dict.fromkeys(refusals, False) | {"*": True}}
             return
 
 
-def _add_amount(proposal: Proposal, amounts: list[Any], scale: int | None) -> None:
-    if any(map(looks_encoded, amounts)):
-        proposal.settings["amount_scale"] = 2 if scale is None else scale
-        if scale is None:
-            proposal.remarks["amount_scale"] = "a guess: give the column's decimal places"
-    elif all(type(amount) is int for amount in amounts):
+def _add_amount(proposal: Proposal, name: str, amounts: list[Any], *, described: bool) -> None:
+    """A record that is `described` by a Kafka Connect schema states its own decimal places."""
+    if any(map(looks_encoded, amounts)) and not described:
+        proposal.settings["amount_scale"] = 2
+        proposal.remarks["amount_scale"] = "a guess: give the column's decimal places"
+    elif name.endswith(("cents", "minor")) or all(type(amount) is int for amount in amounts):
         proposal.settings["amount_unit"] = "minor"
         proposal.remarks["amount_unit"] = "all are whole numbers; remove this unless they are cents"
     if 2 * sum(bool(_NEGATIVE.search(str(amount))) for amount in amounts) > len(amounts):
@@ -114,11 +140,13 @@ def _add_amount(proposal: Proposal, amounts: list[Any], scale: int | None) -> No
 
 def _add_features(proposal: Proposal, paths: dict[str, Steps], columns: Columns) -> None:
     spare = {steps: values for steps, values in columns.items() if steps not in paths.values()}
-    measured = [path_of(steps) for steps, values in spare.items() if any(map(_fractional, values))]
+    numbers = {steps: values for steps, values in spare.items() if any(map(_fractional, values))}
+    money = [it for it in numbers if "amount" in paths and is_money(words(it), numbers[it])]
+    measured = [path_of(steps) for steps in numbers if steps not in money]
     if measured and "card" not in paths:
         proposal.settings["features"] = measured[:MAX_FEATURES]
     elif measured:
-        proposal.hints.append(f"features = {_literal(measured[:MAX_FEATURES])}")
+        proposal.hints.append(f"features = {literal(measured[:MAX_FEATURES])}")
     if "amount" not in paths and not measured:
         proposal.hints.append("No amount was found. An event needs an amount or some features.")
     elif "card" not in paths:
@@ -131,16 +159,19 @@ def _fractional(value: Any) -> bool:
     return isinstance(value, float) and not value.is_integer()
 
 
-def _codes(values: list[Any]) -> list[str]:
-    codes = sorted(set(map(str, values)))
-    return codes if len(codes) <= _MOST_CODES and all(map(_CODE.fullmatch, codes)) else []
-
-
-def _filters(columns: Columns, events: str) -> Iterator[str]:
+def _add_filters(proposal: Proposal, columns: Columns) -> None:
+    events = proposal.settings.get("events", "")
     for steps, values in columns.items():
         path = path_of(steps)
         named = _KIND_OF_EVENT.search(words(steps[-1:]))
-        if named and steps[0] != "schema" and len(codes := _codes(values)) > 1:
+        if named and steps[0] != "schema" and len(codes := codes_in(values)) > 1:
             inside = events in ("", TOP) or path.startswith(f"{events}.")
             path = path.removeprefix(f"{events}.") if inside else f"{TOP}.{path}"
-            yield f"keep = {_literal({path: codes})}  # list only those that are new purchases"
+            remark = f"list those that are new purchases or refunds, of {', '.join(codes)}"
+            if (
+                new := list(filter(_NEW_PURCHASE.fullmatch, codes))
+            ) and "keep" not in proposal.settings:
+                refunds = [code for code in codes if "refund" in code.lower()]
+                proposal.settings["keep"], proposal.remarks["keep"] = {path: new + refunds}, remark
+            else:
+                proposal.hints.append(f"keep = {literal({path: codes})}  # {remark}")

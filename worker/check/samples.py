@@ -4,19 +4,19 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from worker.arrays import Floats
-from worker.check.proposal import Proposal, propose
+from worker.check.proposal import Origin
 from worker.errors import SetupError
 from worker.events.cards import CardNames
 from worker.events.decoder import Decoder, format_for
 from worker.events.files import labels_of
 from worker.events.files.delimited import DelimitedFile
-from worker.events.files.headers import require_header
+from worker.events.files.headers import column_names, require_header
 from worker.events.files.lines import read_lines
 from worker.events.files.opening import kind_of
 from worker.events.files.parquet import ParquetFile
@@ -46,11 +46,11 @@ class Reading:
 class Sample(Protocol):
     partitions: int
 
-    def propose(self, settings: InputSettings) -> Proposal | None:
-        """A mapping, guessed from some records read whole."""
+    def records(self, settings: InputSettings) -> tuple[list[Any], Origin]:
+        """Some records read whole, and what kind of source they are from."""
         ...
 
-    def read(self, settings: InputSettings, cards: CardNames) -> Reading | None:
+    def read(self, settings: InputSettings) -> Reading | None:
         """None if there is no record."""
         ...
 
@@ -61,22 +61,23 @@ class FileSample:
     def __init__(self, path: Path, size: int) -> None:
         self._path, self._size = path, size
 
-    def propose(self, settings: InputSettings) -> Proposal | None:
+    def records(self, settings: InputSettings) -> tuple[list[Any], Origin]:
         path, kind = self._path, kind_of(self._path, settings)
         if kind == "lines":
             lines, _, _ = next(read_lines(path, settings, 32 * _PROPOSAL_RECORDS), ([], 0, 1))
             records = PlainJson(Layout(())).read(lines[:_PROPOSAL_RECORDS], (), Sieve())
-            return propose(records, "lines")
-        file = ParquetFile(path) if kind == "parquet" else DelimitedFile(path, settings, ())
+            return records, "lines"
+        wanted = [name for it in settings.paths() for name in column_names(it)]
+        file = ParquetFile(path) if kind == "parquet" else DelimitedFile(path, settings, wanted)
         if kind == "delimited":
             require_header(path, file.names)
         for frame, _ in file.frames(range(len(file.names)), _PROPOSAL_RECORDS):
             rows = frame.head(_PROPOSAL_RECORDS).rows()
-            return propose([dict(zip(file.names, row, strict=False)) for row in rows], "table")
-        return None
+            return [dict(zip(file.names, row, strict=False)) for row in rows], "table"
+        return [], "table"
 
-    def read(self, settings: InputSettings, cards: CardNames) -> Reading | None:
-        source = FileReader(settings, cards, labels=True)
+    def read(self, settings: InputSettings) -> Reading | None:
+        source = FileReader(settings, CardNames(settings, may_number=True), labels=True)
         skipped: Counter[str] = Counter()
         for chunk in source.read(self._path, self._size):
             skipped += chunk.skipped
@@ -104,18 +105,18 @@ class TopicSample:
         finally:
             consumer.close()
 
-    def propose(self, settings: InputSettings) -> Proposal | None:
+    def records(self, settings: InputSettings) -> tuple[list[Any], Origin]:
         messages = self._messages[:_PROPOSAL_RECORDS]
         values = [message.value() for message in messages]
-        return propose(format_for(settings, Layout(())).read(values, messages, Sieve()), "topic")
+        return format_for(settings, Layout(())).read(values, messages, Sieve()), "topic"
 
-    def read(self, settings: InputSettings, cards: CardNames) -> Reading | None:
+    def read(self, settings: InputSettings) -> Reading | None:
         if not self._messages:
             return None
         keys = {(it.partition() or 0, it.offset() or 0): it.key() for it in self._messages}
         partition, offset = np.array(list(keys), np.int64).T.copy()
         places = Places(partition, offset, np.zeros_like(offset), partition)
-        decoder = Decoder(settings, cards)
+        decoder = Decoder(settings, CardNames(settings, may_number=True))
         raw = decoder.read([it.value() for it in self._messages], places, self._messages)
         return Reading(raw, decoder.mapping.apply(raw), keys=keys)
 

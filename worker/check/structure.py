@@ -7,16 +7,15 @@ from typing import Any
 
 from worker.check.guesses import Columns, best_path
 from worker.events.cards import card_number_in
-from worker.events.paths import TOP, Steps, path_of
+from worker.events.paths import TOP, Steps, list_steps, path_of
+from worker.settings.input import InputSettings
 
 _DEEPEST = 8
 
 
 def unwrapped(records: list[Any]) -> tuple[list[Any], dict[str, Any]]:
     """The events or lists of events in the records, and the settings that lead to them."""
-    changes = [it.get("payload", it) for it in records if isinstance(it, dict)]
-    rows = [it["after"] for it in changes if isinstance(it, dict) and {"op", "after"} <= it.keys()]
-    if rows:
+    if rows := _new_rows(records):
         return rows, {"envelope": "debezium"}
     steps: Steps = ()
     way = iter(_around_the_amount(records))
@@ -27,11 +26,25 @@ def unwrapped(records: list[Any]) -> tuple[list[Any], dict[str, Any]]:
     return records, {"events": path_of(steps) or TOP} if steps or listed else {}
 
 
+def events_in(records: list[Any], settings: InputSettings) -> list[Any]:
+    """The events or lists of events, where the settings say that they are."""
+    for step in list_steps(settings):
+        records = [record.get(step) for record in records if isinstance(record, dict)]
+    return _new_rows(records) if settings.envelope else records
+
+
+def _new_rows(records: list[Any]) -> list[Any]:
+    changes = [it.get("payload", it) for it in records if isinstance(it, dict)]
+    return [it["after"] for it in changes if isinstance(it, dict) and {"op", "after"} <= it.keys()]
+
+
 def _leaves(value: Any, steps: Steps = ()) -> Iterator[tuple[Steps, Any]]:
     """The members of a list share its path."""
     if isinstance(value, list) and len(steps) < _DEEPEST:
         for member in value[:100]:
             yield from _leaves(member, steps) if isinstance(member, dict) else ()
+    elif isinstance(value, dict) and value.keys() == {"scale", "value"}:
+        yield steps, value  # A decimal that states its own scale.
     elif isinstance(value, dict) and len(steps) < _DEEPEST:
         for name, member in value.items():
             if name and not re.search(r'["\\\x00-\x1f]', name) and not card_number_in(name):
@@ -58,13 +71,3 @@ def _around_the_amount(records: list[Any]) -> Steps:
             return amount[:depth]
     wrapped = any(isinstance(it, dict) and it.keys() == {"schema", "payload"} for it in records)
     return ("payload",) if wrapped else ()
-
-
-def declared_scale(schema: Any, column: str) -> int | None:
-    """The decimal places that a Kafka Connect schema gives a column."""
-    if not isinstance(schema, dict):
-        return None
-    if schema.get("field") == column and isinstance(given := schema.get("parameters"), dict):
-        return int(given["scale"]) if str(given.get("scale")).isdecimal() else None
-    inner = schema["fields"] if isinstance(schema.get("fields"), list) else []
-    return next((it for one in inner if (it := declared_scale(one, column)) is not None), None)

@@ -1,5 +1,6 @@
 """How a sample was understood, and what in it would spoil detection."""
 
+import re
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -7,27 +8,34 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from worker.check.fields import FieldReading, field_readings, never_found
+from worker.check.fields import FieldReading, field_readings, first_events, never_found
+from worker.check.guesses import codes_in
+from worker.check.proposal import literal
 from worker.check.samples import Reading, Sample
 from worker.detection.detector import Detector
 from worker.detection.features import FEATURES, Use
 from worker.errors import SetupError
 from worker.events.batch import EventBatch
-from worker.events.cards import CardNames, card_number_in, masked
+from worker.events.cards import CardNames, NoSecret, card_number_in, card_number_of, masked
+from worker.events.mapping import Mapping
 from worker.events.outcomes import Rejection
-from worker.events.plausibility import Plausibility
+from worker.events.plausibility import Plausibility, written
+from worker.events.vocabulary import minor_digits
 from worker.settings import Settings
 from worker.settings.input import InputSettings
 
 _ENOUGH_VALUES = 8
 _TOLERATED_REJECTIONS = 0.01
 _TOLERATED_REPEATS = 0.25
+_USUAL_REFUNDS = 0.25
+_BARE_CODE = re.compile(r"\w{1,2}|\w*\d\w*|true|false|yes")
 
 
 @dataclass
 class Survey:
     events: int = 0
     fields: list[FieldReading] = field(default_factory=list)
+    first_events: list[tuple[str, str, str, str]] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
     rejected: list[tuple[int, Rejection]] = field(default_factory=list)
     """For each cause, its count and its first case."""
@@ -37,14 +45,15 @@ class Survey:
 
 
 def survey(sample: Sample, settings: Settings) -> Survey:
-    cards = CardNames(settings.input, may_number=True)
-    if (reading := sample.read(settings.input, cards)) is None:
+    if (reading := sample.read(settings.input)) is None:
         return Survey(problems=["There is no record to look at yet."])
     events, rejected = reading.decoded.events, reading.decoded.rejected
     found = Survey(len(events), skipped=reading.decoded.skipped)
     for cause, count in Counter(it.cause for it in rejected).most_common():
         found.rejected.append((count, next(it for it in rejected if it.cause == cause)))
-    if len(rejected) > _TOLERATED_REJECTIONS * len(reading.raw):
+    if len(rejected) - _judge_undated(found, reading, settings.input) > _TOLERATED_REJECTIONS * len(
+        reading.raw
+    ):
         share = len(rejected) / len(reading.raw)
         found.problems.append(
             f"{share:.0%} of the sample is rejected. {found.rejected[0][1].detail}"
@@ -53,15 +62,28 @@ def survey(sample: Sample, settings: Settings) -> Survey:
         found.problems.append("Every record is skipped: check input.keep and input.skip.")
     if len(events):
         found.fields = list(field_readings(reading, settings.input))
+        found.first_events = list(first_events(reading, settings.input))
         found.facts["lateness"] = _lateness(events)
         _judge_repeats(found, events)
         _judge_keying(found, reading, sample.partitions)
         _judge_card_numbers(found, reading, settings.input)
         _judge_references(found, reading, settings.input)
-        _judge_values(found, reading, settings.input)
+        judge_values(found, reading, settings.input)
         found.facts |= _features(events, settings)
         found.problems += never_found(found.fields, settings.input)
     return found
+
+
+def _judge_undated(found: Survey, reading: Reading, settings: InputSettings) -> int:
+    """Count the rows with a word such as "Pending" for a time, which no setting could read."""
+    parts, dropped = settings.parts("time")[:1], reading.raw.sieve.dropped.items()
+    rows = [row for row, why in dropped if getattr(why, "cause", "") == "bad_time"]
+    texts = written(reading.raw, parts, np.array(rows, np.int64))
+    if not (len(texts) < found.events and (words := codes_in(texts))):
+        return 0
+    skip = literal({parts[0]: words})
+    found.notes.append(f"Rows without a date are rejected. To skip them, set input.skip = {skip}.")
+    return len(texts)
 
 
 def _judge_repeats(found: Survey, events: EventBatch) -> None:
@@ -109,13 +131,16 @@ def _judge_keying(found: Survey, reading: Reading, partitions: int) -> None:
 
 
 def _judge_card_numbers(found: Survey, reading: Reading, settings: InputSettings) -> None:
-    try:
-        strict = CardNames(settings, may_number=False)
-        if any(strict.name(card) != card.strip() for card in _texts("card", reading, settings)):
-            found.facts["card numbers"] = "replaced by a keyed hash"
-    except SetupError as refusal:
-        found.facts["card numbers"] = f"a backtest numbers them, but run refuses. {refusal}"
-        found.problems += [str(refusal)] if reading.keys is not None else []
+    if "card" in settings.tokens or not any(map(card_number_of, _texts("card", reading, settings))):
+        return
+    found.facts["card numbers"] = "replaced by a keyed hash"
+    if not CardNames(settings, may_number=True).has_secret:
+        found.facts["card numbers"] = "a few cards look like them, and get other names"
+        try:
+            Mapping(settings, CardNames(settings, may_number=False)).apply(reading.raw)
+        except NoSecret as refusal:
+            found.facts["card numbers"] = f"a backtest numbers them, but run refuses. {refusal}"
+            found.problems += [str(refusal)] if reading.keys is not None else []
 
 
 def _judge_references(found: Survey, reading: Reading, settings: InputSettings) -> None:
@@ -129,6 +154,8 @@ def _judge_references(found: Survey, reading: Reading, settings: InputSettings) 
             found.facts[f"hidden {name}s"] = (
                 f"{count:,} of {len(values):,} could be card numbers, so outputs show another name "
                 f'for them. If they are not, add "{name}" to input.tokens'
+                + ". Otherwise live labels find them only with a card secret"
+                * (name == "id")
             )
 
 
@@ -137,15 +164,42 @@ def _texts(name: str, reading: Reading, settings: InputSettings) -> set[str]:
     return {str(value) for cells in columns for value in cells.tolist()}
 
 
-def _judge_values(found: Survey, reading: Reading, settings: InputSettings) -> None:
+def judge_values(found: Survey, reading: Reading, settings: InputSettings) -> None:
+    """Add what is implausible or doubtful in the times, the amounts and the channels."""
     events, tally = reading.decoded.events, Plausibility(settings, time.time())
     with suppress(SetupError):  # Its problems are listed with the others.
         tally.add(reading.raw, events)
     found.problems += tally.problems()
     found.notes += tally.notes()
-    if (events.amount < 0).sum() > (events.amount > 0).sum():
+    _judge_amounts(found, events, settings)
+    codes = sorted(filter(None, set(events.texts("channel"))))
+    if codes and "channel" not in settings.values and all(map(_BARE_CODE.fullmatch, codes)):
         found.problems.append(
-            "Most amounts are negative, and so count as refunds: check input.purchases."
+            f"No payment counts as card-absent, as channels are codes: {', '.join(codes[:12])}. "
+            'Say which are, as in input.values.channel = { "81" = "online", "*" = "present" }.'
+        )
+
+
+def _judge_amounts(found: Survey, events: EventBatch, settings: InputSettings) -> None:
+    given, share = settings.model_fields_set, (events.amount < 0).mean()
+    if share > _USUAL_REFUNDS:
+        advice = "check input.purchases"
+        if settings.refund_amount:
+            advice = "if they are the purchases, swap input.amount and input.refund_amount"
+        is_meant = "purchases" in given and settings.purchases == "positive"
+        said = (
+            found.problems if share > (events.amount > 0).mean() and not is_meant else found.notes
+        )
+        said.append(f"{share:.0%} of the events count as refunds: {advice}.")
+    if "amount_unit" not in given and (events.amount % 1 == 0).all() and events.amount.max() > 99:
+        found.notes.append(
+            'No amount has a fraction: if they are cents, set input.amount_unit = "minor".'
+        )
+    whole = {it for it in set(events.texts("currency")) if it and not minor_digits(it)}
+    if settings.amount_unit == "minor" and whole and "minor_digits" not in given:
+        found.notes.append(
+            f"Amounts in {', '.join(sorted(whole))} are read as whole units, as ISO 4217 has them. "
+            "If yours are in hundredths, set input.minor_digits."
         )
 
 

@@ -1,5 +1,6 @@
 """`fraud-worker check`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from worker.check.survey import Survey
+    from worker.settings import Settings
 
 
 def check(
@@ -50,17 +52,30 @@ def check(
         print(*map(printable, checkup.proposal.toml().split("\n")), sep="\n", end="\n\n")
     if checkup.survey:
         _show(checkup.survey, out, in_file=file is not None)
+    for note in checkup.notes:
+        out.print(printable(f"Note: {note}"), style="yellow", soft_wrap=True)
     for problem in checkup.problems:
         out.print(printable(f"Problem: {problem}"), style="red", soft_wrap=True)
     if checkup.problems:
         raise typer.Exit(1)
-    out.print("No problem found.", style="green")
+    out.print(
+        "No problem found" + ", but read the notes" * bool(checkup.notes) + ".", style="green"
+    )
+
+
+def show_remarks(files: Sequence[Path], settings: "Settings") -> None:
+    """Before a command reads files, say what it may be misreading in the first."""
+    from worker.check import remarks_on
+
+    for remark in remarks_on(files[0], settings.input) if files else ():
+        console(stderr=True).print(printable(f"Note: {remark}"), style="yellow", soft_wrap=True)
 
 
 def _show(survey: "Survey", out: "Console", *, in_file: bool) -> None:
     if survey.fields:
         fields = [(it.name, it.source, f"{it.share:.0%}", it.examples) for it in survey.fields]
         out.print(table(("field", "from", ">present", "understood as"), fields), "")
+        out.print(table(("event", "field", "raw", "decoded"), survey.first_events), "")
     outcomes = [("events", f"{survey.events:,}", "")]
     outcomes += [("skipped", f"{count:,}", cause) for cause, count in survey.skipped.most_common()]
     for count, first in survey.rejected:

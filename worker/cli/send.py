@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from worker.cli.check import show_remarks
 from worker.cli.display import console, printable
 from worker.cli.options import ConfigOption, KafkaOption, SetOption, TopicOption, settings_from
 
@@ -31,6 +32,7 @@ def send(
     from worker.stream.send import send_file
 
     settings = settings_from(config, sets, {"kafka.input_topic": topic}, kafka=kafka)
+    show_remarks([file], settings)
     errors = console(stderr=True)
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
         task = progress.add_task("Sending", total=1)

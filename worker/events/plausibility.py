@@ -6,34 +6,40 @@ fault. `check`, `backtest` and `send` judge the events as a whole here.
 
 import re
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
-from worker.arrays import Bools, Floats
+from worker.arrays import Bools, Floats, Ints
 from worker.errors import SetupError
 from worker.events.batch import EventBatch
 from worker.events.cards import CardNames
 from worker.events.cells import EPOCH, Cells
 from worker.events.files.sources import FileReader
 from worker.events.mapping import RawEvents
-from worker.events.outcomes import Sieve
+from worker.events.outcomes import Sieve, Unusable
 from worker.events.packing import ABSENT
-from worker.events.times import TimeReader
+from worker.events.times import TimeReader, other_readings
 from worker.settings.input import InputSettings
 
 _YEAR_S = 365 * 86400
 _EARLIEST_S = datetime(1990, 1, 1, tzinfo=UTC).timestamp()
+_OUT_OF_RANGE = "before 1990 or over a year from now"
 _STRAY_EVENTS, _STRAY_SHARE = 10, 0.1
+_CLOSER = 10
+"""Another reading is believed if it brings the times this many times closer together."""
 _SAMPLED_TIMES = 64
 _CHUNK_ROWS = 2**14
-_CONVINCING_EVENTS = 2**18
-_UNITS = get_args(get_args(InputSettings.model_fields["time_unit"].annotation)[0])
-_DIGIT_DATES = ("%Y%m%d", "%y%m%d", "%d%m%Y", "%m%d%Y", "%d%m%y", "%m%d%y", "%Y%j")
-_DIGIT_CLOCKS = ("", "%H", "%H%M", "%H%M%S", "%H%M%S%f")
+_CONVINCING_ROWS = 2**18
+_EPOCH_UNITS = ("s", "ms", "us", "ns")
+_YEAR_IN_THE_MIDDLE = tuple(
+    date + clock for date in ("%d%m%y", "%m%d%y") for clock in ("%H%M", "%H%M%S")
+)
+_NUMBER = re.compile(r"\d+(\.\d+)?")
 _SHORT_YEAR = re.compile(r"\d\d([-/.])\d\d\1\d\d(?:([ T])\d\d?:\d\d(:\d\d)?)?")
 
 
@@ -42,30 +48,48 @@ class Plausibility:
 
     def __init__(self, settings: InputSettings, now_s: float) -> None:
         self._settings, self._now_s = settings, now_s
-        self._events = self._timed = self._misdated = self._priced = self._zeros = 0
-        # Some times as written and as read: of any events, and of the misdated.
+        self._rows = self._events = self._timed = self._misdated = self._priced = self._zeros = 0
         self._first: tuple[list[str], Floats] = [], np.empty(0)
-        self._first_misdated = self._first
+        """Some times as they were written, and as they were read."""
+        self._misdated_texts: list[str] = []
+        self._unread: Counter[str] = Counter()
 
     def add(self, raw: RawEvents, events: EventBatch) -> None:
         """Count the events that the mapping made from `raw`.
 
         Raises `SetupError` once so many are implausible that there is no need to read on.
         """
+        before, self._rows = self._rows, self._rows + len(raw)
         self._events += len(events)
         self._priced += int((~np.isnan(events.amount)).sum())
         self._zeros += int((events.amount == 0).sum())
         if parts := [it for it in self._settings.parts("time") if it in raw.table]:
-            timed = raw.table[parts[0]].kind[events.text_row] != ABSENT
-            misdated = timed & ~_in_range(events.time, self._now_s)
-            if not self._timed:
-                self._first = _sampled_times(raw, parts, events.take(timed))
-            if not self._misdated and misdated.any():
-                self._first_misdated = _sampled_times(raw, parts, events.take(misdated))
-            self._timed += int(timed.sum())
-            self._misdated += int(misdated.sum())
-        if self._events - len(events) < _CONVINCING_EVENTS <= self._events:
+            self._add_times(
+                raw, parts, events.take(raw.table[parts[0]].kind[events.text_row] != ABSENT)
+            )
+        if before < _CONVINCING_ROWS <= self._rows and 2 * self._misdated >= self._timed:
             self.require()
+
+    def _add_times(self, raw: RawEvents, parts: list[str], events: EventBatch) -> None:
+        dropped = raw.sieve.dropped.items()
+        faults = {
+            at: it for at, it in dropped if isinstance(it, Unusable) and it.cause == "bad_time"
+        }
+        # The decoder itself rejects numbers that are far out, and they count like the others.
+        rows = np.array(list(faults), np.int64)
+        numeric = np.array([bool(_NUMBER.fullmatch(it)) for it in written(raw, parts, rows)], bool)
+        refused = rows[numeric & (not (self._settings.time_format or self._settings.time_unit))]
+        self._unread.update(str(faults[at]) for at in np.setdiff1d(rows, refused).tolist())
+        misdated = np.append(events.text_row[~_in_range(events.time, self._now_s)], refused)
+        if len(events) and not self._first[0]:
+            step = slice(None, None, len(events) // _SAMPLED_TIMES + 1)
+            self._first = written(raw, parts, events.text_row[step]), events.time[step]
+        if not self._misdated:
+            self._misdated_texts = written(
+                raw, parts, misdated[:: len(misdated) // _SAMPLED_TIMES + 1]
+            )
+        self._timed += len(events) + len(refused)
+        self._misdated += len(misdated)
 
     def require(self) -> None:
         """Raise `SetupError` if the events so far have a problem."""
@@ -78,6 +102,8 @@ class Plausibility:
         # Times may count from a start of their own, so a unit that the user gave is believed.
         if not settings.time_unit and (fault := self._out_of_range() or self._years_apart()):
             yield fault
+        if self._unread.total() > self._timed:
+            yield f"Most of the times can't be read: {self._unread.most_common(1)[0][0]}"
         if 2 * self._zeros > self._priced:
             yield (
                 f"{self._zeros / self._priced:.0%} of the amounts at {settings.amount} are zero: "
@@ -94,10 +120,9 @@ class Plausibility:
         if self._events and not self._priced:
             yield "No event has an amount. If they have one, set input.amount."
         if self._settings.time_unit and self._is_misdated():
-            texts, seconds = self._first_misdated
-            other = better_reading(texts, self._settings, self._now_s)
+            other = _better_reading(self._misdated_texts, self._settings, self._now_s)
             hint = f" If that is wrong, set {_advice(*other)}." if other else ""
-            yield f"As input.time_unit has it, the times start on {_day(seconds.min())}.{hint}"
+            yield f"With this input.time_unit, times are {_OUT_OF_RANGE}.{hint}"
 
     def _is_misdated(self) -> bool:
         strays = max(_STRAY_EVENTS, _STRAY_SHARE * self._timed)
@@ -106,21 +131,19 @@ class Plausibility:
     def _out_of_range(self) -> str:
         if not self._is_misdated():
             return ""
-        texts, seconds = self._first_misdated
-        other = better_reading(texts, self._settings, self._now_s)
+        other = _better_reading(self._misdated_texts, self._settings, self._now_s)
         advice = f"Set {_advice(*other)}." if other else "Check input.time and input.time_format."
         return (
-            f"{self._misdated / self._timed:.0%} of the times are read as before 1990 or over a "
-            f"year from now, such as {_day(seconds[0])}. {advice} If they are right, or are "
-            'seconds from a start of their own, set input.time_unit = "s".'
+            f"{self._misdated / self._timed:.0%} of the times are read as {_OUT_OF_RANGE}. "
+            f'{advice} If they are right, or seconds from any start, set input.time_unit = "s".'
         )
 
     def _years_apart(self) -> str:
         texts, seconds = self._first
         if self._settings.time_format or not texts or np.ptp(seconds) < _YEAR_S:
             return ""
-        other = better_reading(texts, self._settings, self._now_s)
-        if not other or 10 * np.ptp(other[1]) > np.ptp(seconds):
+        other = _better_reading(texts, self._settings, self._now_s)
+        if not other or _CLOSER * np.ptp(other[1]) > np.ptp(seconds):
             return ""
         return (
             f"The times are read as years apart, from {_day(seconds.min())} to "
@@ -139,13 +162,25 @@ def require_plausible(path: Path, settings: InputSettings, *, whole: bool = Fals
     for chunk in source.read(path, _CHUNK_ROWS):
         events = source.decoder.mapping.apply(chunk.raw).events
         tally.add(chunk.raw, events)
-        if not (whole or any(tally.problems())):
+        if len(events) and not (whole or any(tally.problems())):
             return
     if problems := list(tally.problems()):
         raise SetupError(f"{path}: {' '.join(problems)}")
 
 
-def better_reading(
+def likelier_reading(values: list[Any], now_s: float) -> dict[str, str]:
+    """The unit or format to propose for a column of times, if it is numbers that are no epochs."""
+    texts = [_spelled(it).strip() for it in values[:: len(values) // _SAMPLED_TIMES + 1]]
+    if not all(map(_NUMBER.fullmatch, texts)):
+        return {}
+    settings, sieve = InputSettings(), Sieve()
+    epochs = TimeReader(settings).read(Cells.of(texts), sieve)
+    fit = _in_range(epochs, now_s) & sieve.kept(len(texts))
+    change, seconds = _better_reading(texts, settings, now_s) or ({"time_unit": "s"}, epochs)
+    return change if fit.mean() <= 0.5 or _CLOSER * np.ptp(seconds) < np.ptp(epochs) else {}
+
+
+def _better_reading(
     texts: list[str], settings: InputSettings, now_s: float
 ) -> tuple[dict[str, str], Floats] | None:
     """The unit or format that makes all these times plausible and puts them closest together."""
@@ -162,28 +197,27 @@ def _readings(texts: list[str]) -> Iterator[dict[str, str]]:
     if short := _SHORT_YEAR.fullmatch(texts[0]):
         clock = f"{short[2]}%H:%M{':%S' if short[3] else ''}" if short[2] else ""
         yield {"time_format": short[1].join(("%y", "%m", "%d")) + clock}
-    if not re.fullmatch(r"[\d.]+", texts[0]):
-        return
-    yield from ({"time_unit": unit} for unit in _UNITS)
-    for form in (date + clock for date in _DIGIT_DATES for clock in _DIGIT_CLOCKS):
-        # strptime also takes one digit for two, and so would find a date in most numbers.
-        if len(EPOCH.strftime(form.replace("%f", "000"))) == max(map(len, texts)):
-            yield {"time_format": form}
+    if _NUMBER.fullmatch(texts[0]):
+        yield from ({"time_unit": unit} for unit in _EPOCH_UNITS)
+        yield from ({name: value} for name, value in other_readings(texts))
+        yield from ({"time_format": form} for form in _YEAR_IN_THE_MIDDLE)
 
 
 def _in_range(seconds: Floats, now_s: float) -> Bools:
     return (seconds >= _EARLIEST_S) & (seconds < now_s + _YEAR_S)
 
 
-def _sampled_times(
-    raw: RawEvents, parts: list[str], events: EventBatch
-) -> tuple[list[str], Floats]:
-    events = events.take(slice(None, None, len(events) // _SAMPLED_TIMES + 1))
-    columns = (raw.table[it].take(events.text_row).tolist() for it in parts)
-    return [" ".join(map(_written, row)) for row in zip(*columns, strict=True)], events.time.copy()
+def written(raw: RawEvents, paths: Sequence[str], rows: Ints) -> list[str]:
+    """Each row's values at the paths, as the input spelled them. They may hold card numbers."""
+    table = raw.table | raw.written
+    columns = [table[it].take(rows).tolist() for it in paths if it in table]
+    return [
+        " ".join(_spelled(it[at]) for it in columns if it[at] is not None)
+        for at in range(len(rows))
+    ]
 
 
-def _written(value: Any) -> str:
+def _spelled(value: Any) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
