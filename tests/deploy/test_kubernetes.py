@@ -53,7 +53,10 @@ def test_the_probes_and_the_scaler_match_the_settings(build, tmp_path, monkeypat
     assert probes == ["/healthz", "/readyz"]
     assert "replicas" not in built["Deployment"]["spec"]
     trigger = built["ScaledObject"]["spec"]["triggers"][0]["metadata"]
-    watched = trigger["bootstrapServers"], trigger["topic"], trigger["consumerGroup"]
+    service, _, port = re.fullmatch(
+        r"([\w-]+)\.([\w-]+)\.svc\.cluster\.local:(\d+)", trigger["bootstrapServers"]
+    ).groups()
+    watched = f"{service}:{port}", trigger["topic"], trigger["consumerGroup"]
     assert watched == (settings.kafka.bootstrap_servers, settings.kafka.input_topic, settings.name)
 
 

@@ -22,8 +22,8 @@ spec:
   triggers:
     - type: kafka
       metadata:
-        # These three repeat fraud.toml.
-        bootstrapServers: kafka:9092
+        # These three repeat fraud.toml. KEDA resolves the name in its own namespace: give it in full.
+        bootstrapServers: kafka.default.svc.cluster.local:9092
         consumerGroup: fraud-worker
         topic: transactions
         # For each worker. Offsets are committed twice a second, so some lag always shows.
