@@ -14,16 +14,37 @@ groups:
 
       - alert: FraudWorkerUnready
         expr: fraud_ready == 0
-        for: 10m
+        for: 4m
         labels: { severity: warning }
         annotations:
-          summary: The worker is not connected, or has not restored its partitions.
+          summary: The worker is unready, and /readyz says why.
           runbook: A worker is down or unready
 
+      - alert: FraudPartitionStalled
+        expr: max by (deployment, partition) (fraud_stalled_seconds) > 120
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The partition is behind, and nothing of it has been committed for minutes.
+          runbook: A partition is stalled
+
+      # The first half is for a truncation that was found before the worker's first scrape.
+      - alert: FraudLogTruncated
+        expr: |
+          max by (deployment) (
+            (fraud_truncations_total > 0 unless fraud_truncations_total offset 1h)
+            or increase(fraud_truncations_total[1h]) > 0
+          )
+        labels: { severity: warning }
+        annotations:
+          summary: Kafka has lost input records that had been scored.
+          runbook: A log was truncated
+
+      # Every worker reports a stalled partition, so each is counted once.
       - alert: FraudWorkerLagging
         expr: |
-          sum by (deployment) (fraud_lag_records) > 1000
-          and sum by (deployment) (fraud_lag_records)
+          sum by (deployment) (max by (deployment, partition) (fraud_lag_records)) > 1000
+          and sum by (deployment) (max by (deployment, partition) (fraud_lag_records))
             > 60 * sum by (deployment) (rate(fraud_records_total[5m]))
         for: 10m
         labels: { severity: critical }

@@ -40,16 +40,56 @@ tests:
       - series: fraud_ready{deployment="sick"}
         values: 0x20
       - series: fraud_ready{deployment="well"}
-        values: 0x5 1x15
+        values: 0x2 1x15
     alert_rule_test:
-      - { alertname: FraudWorkerUnready, eval_time: 9m }
+      - { alertname: FraudWorkerUnready, eval_time: 3m }
       - alertname: FraudWorkerUnready
-        eval_time: 12m
+        eval_time: 4m
         exp_alerts:
           - exp_labels: { deployment: sick, severity: warning }
             exp_annotations:
-              summary: The worker is not connected, or has not restored its partitions.
+              summary: The worker is unready, and /readyz says why.
               runbook: A worker is down or unready
+
+  - name: one partition stalls, as two workers see it, and another only during a failover
+    interval: 1m
+    input_series:
+      - series: fraud_stalled_seconds{deployment="sick", partition="3", instance="a"}
+        values: 0+60x10
+      - series: fraud_stalled_seconds{deployment="sick", partition="3", instance="b"}
+        values: _ 60+60x9
+      - series: fraud_stalled_seconds{deployment="sick", partition="4", instance="a"}
+        values: 0x10
+      - series: fraud_stalled_seconds{deployment="well", partition="3", instance="a"}
+        values: 0 0 30 90 0x6
+    alert_rule_test:
+      - { alertname: FraudPartitionStalled, eval_time: 3m }
+      - alertname: FraudPartitionStalled
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { deployment: sick, partition: "3", severity: critical }
+            exp_annotations:
+              summary: The partition is behind, and nothing of it has been committed for minutes.
+              runbook: A partition is stalled
+
+  - name: a log is truncated, before the first scrape and again later
+    interval: 1m
+    input_series:
+      - series: fraud_truncations_total{deployment="sick"}
+        values: 1x90 2x90
+      - series: fraud_truncations_total{deployment="well"}
+        values: 0x180
+    alert_rule_test:
+      - alertname: FraudLogTruncated
+        eval_time: 1m
+        exp_alerts: &truncated
+          - exp_labels: { deployment: sick, severity: warning }
+            exp_annotations:
+              summary: Kafka has lost input records that had been scored.
+              runbook: A log was truncated
+      - { alertname: FraudLogTruncated, eval_time: 80m }
+      - { alertname: FraudLogTruncated, eval_time: 95m, exp_alerts: *truncated }
+      - { alertname: FraudLogTruncated, eval_time: 170m }
 
   - name: the same lag is a long wait at one rate and not at another
     interval: 1m

@@ -10,6 +10,7 @@ import time
 import traceback
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
 
@@ -61,6 +62,11 @@ class Process:
             return len(found) >= count and found
 
         return until(seen, f"{name} in {self._log_path}")
+
+    def peak_bytes(self):
+        """The most memory that it has held, on Linux."""
+        status = Path(f"/proc/{self._popen.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
     def signal(self, number):
         self._popen.send_signal(number)
@@ -194,6 +200,11 @@ class Rig:
             if count % 50_000 == 0:
                 self._producer.flush()
         assert self._producer.flush(120) == 0
+
+    def send_anew(self, records):
+        """With a new producer, for a broker that has forgotten the old one's sequence numbers."""
+        self._producer = Producer(producer_config(self.settings, log_level=0))
+        self.send(records)
 
     def partitions_seen(self):
         """Refresh the number of partitions that `send` spreads keys over."""

@@ -20,7 +20,7 @@ from worker.stream.transactions import Outcome, Transactions
 def polled(*places):
     """Each record's amount is its offset."""
     return [
-        Message(partition=p, offset=n, value=json.dumps({"time": 1, "amount": n}).encode())
+        Message(partition=p, offset=n, value=json.dumps({"time": 1773057600, "amount": n}).encode())
         for p, n in places
     ]
 
@@ -34,7 +34,7 @@ def active():
 def intake(active):
     settings = InputSettings()
     decoder = Decoder(settings, CardNames(settings, may_number=False))
-    return Intake(decoder, SimpleNamespace(active=active), Status(), lambda: False)
+    return Intake(decoder, SimpleNamespace(active=active), Status())
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def test_the_end_of_a_partition_waits_with_its_records_and_is_dropped_with_them(
 
 
 def test_a_fault_in_the_batch_read_ahead_is_raised_in_its_own_turn(amounts):
-    numbered = json.dumps({"time": 1, "amount": 2, "card": CARD_NUMBER}).encode()
+    numbered = json.dumps({"time": 1773057600, "amount": 2, "card": CARD_NUMBER}).encode()
     amounts(polled((0, 1)), keep_back=True)
     assert amounts([Message(partition=0, offset=2, value=numbered)], keep_back=True) == [[1]]
     with pytest.raises(SetupError, match="card numbers"):

@@ -131,6 +131,6 @@ def test_the_metrics_agree_with_the_topics(make_rig):
     assert seen["fraud_refits_held_back_total pinned"] > 0
     assert 0 < seen["fraud_model_age_seconds"] < 600
     assert seen["fraud_stage_seconds_total detect"] > 0
-    until(lambda: [scrape(port)[f"fraud_lag_records {n}"] for n in (0, 1)] == [0, 0])
+    until(lambda: [scrape(port).get(f"fraud_lag_records {n}") for n in (0, 1)] == [0, 0])
     assert worker.await_event("worker_starting")[0]["http_port"] == port
     worker.stop()

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import structlog
 from redis import Redis
@@ -16,7 +17,7 @@ from worker.store.shelf import Entry, Manifest, Shelf
 
 log = structlog.get_logger()
 
-_ABOUT = ("next_offset", "topic_id", "partition_count")
+_ABOUT = ("next_offset", "topic_id", "partition_count", "leader_epoch")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Snapshot:
     topic_id: str
     """Kafka's id of the topic, which tells a recreated one; empty if the broker has none."""
     partition_count: int
+    leader_epoch: int | None = None
+    """That of the record before `next_offset`, if it is known."""
     saved_at: float = field(default=0.0, compare=False)
     """When it was stored, for one that was loaded."""
 
@@ -83,10 +86,17 @@ class SavedPartitions:
         return Shelf(self._redis, f"{group}:{part}")
 
 
-def _advance(shelf: Shelf, arrays: Arrays, about: dict[str, int], keep: int) -> bool:
+def _advance(shelf: Shelf, arrays: Arrays, about: dict[str, Any], keep: int) -> bool:
     def place(now: Manifest, entry: Entry) -> Manifest | None:
-        if any(it.about["next_offset"] > about["next_offset"] for it in now.entries):
+        if any(_is_later(it.about, about) for it in now.entries):
             return None
         return Manifest((entry, *now.entries)[:keep])
 
     return shelf.add(arrays, about, place) is not None
+
+
+def _is_later(stored: dict[str, Any], ours: dict[str, Any]) -> bool:
+    """After a log is truncated, a lower offset of a later leader is the later one."""
+    theirs, epoch = stored.get("leader_epoch"), ours["leader_epoch"]
+    newer_leader = epoch is not None and (theirs is None or theirs < epoch)
+    return stored["next_offset"] > ours["next_offset"] and not newer_leader

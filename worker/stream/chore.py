@@ -29,6 +29,8 @@ class Chore(Generic[T]):
         self, name: str, status: Status, every_s: float = 0.0, pool: Executor | None = None
     ) -> None:
         self.every_s = every_s
+        self.failure: str | None = None
+        """Why the last job that failed did so."""
         self._name = name
         self._status = status
         self._pool = pool or ThreadPoolExecutor(1, name)
@@ -68,6 +70,7 @@ class Chore(Generic[T]):
             self._job.cancel()
 
     def _complain(self, event: str, cause: str) -> None:
+        self.failure = cause
         if time.monotonic() >= self._complained + _COMPLAIN_EVERY_S:
             self._complained = time.monotonic()
             log.warning(event, postponed=self._name, cause=cause)

@@ -1,6 +1,7 @@
 """The partitions that this worker owns, from their assignment until they are let go."""
 
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,8 +20,9 @@ from worker.stream.chore import Chore
 from worker.stream.records import Records
 from worker.stream.recovery import Recovery, announce_growth, recover
 from worker.stream.rejections import Streak
+from worker.stream.stalls import Claim
 from worker.stream.status import Status
-from worker.stream.topic import Identity, InputTopic
+from worker.stream.topic import Identity, InputTopic, Position
 
 log = structlog.get_logger()
 
@@ -42,6 +44,8 @@ class Holding:
     streak: Streak
     unrecorded: bool
     """The group has no offset for it yet, so a restart would choose a start anew."""
+    epoch: int | None = None
+    """The leader epoch of the record before `next_offset`, if it is known."""
     saved_labels: int = 0
     """The version of the label book then, since labels change state as records do."""
     saved_at: float = field(default_factory=time.monotonic)
@@ -52,6 +56,10 @@ class Holding:
     def replaying(self) -> bool:
         return self.next_offset < self.committed
 
+    @property
+    def position(self) -> Position:
+        return Position(self.next_offset, self.epoch)
+
 
 class Holdings:
     """An assigned partition stays paused until its state is loaded. The others flow meanwhile."""
@@ -60,6 +68,7 @@ class Holdings:
         self,
         consumer: Consumer,
         detector: Detector,
+        topic: InputTopic,
         saved: SavedPartitions,
         settings: Settings,
         status: Status,
@@ -70,7 +79,7 @@ class Holdings:
         self._first_count = detector.partition_count
         self._consumer, self._detector, self._status = consumer, detector, status
         self._name = settings.kafka.input_topic
-        self._topic = InputTopic(settings)
+        self._topic = topic
         self._recover = partial(recover, topic=self._topic, saved=saved, settings=settings)
         self._pool = ThreadPoolExecutor(_RESTORES_AT_ONCE, "restore")
         self._identify: Chore[Identity] = Chore("topic_check", status, _IDENTIFY_EVERY_S)
@@ -100,6 +109,13 @@ class Holdings:
         """Reload a partition whose offset is out of range, where librdkafka refuses any seek."""
         self._consumer.incremental_unassign([TopicPartition(self._name, partition)])
         self.assign([partition])
+
+    def pause(self) -> None:
+        self._consumer.pause([TopicPartition(self._name, number) for number in self.active])
+
+    def resume(self) -> list[int]:
+        """Fetch again from where each partition's state ends. Gives those that can't be."""
+        return [n for n, held in self.active.items() if not self._fetch_from(n, held.position)]
 
     def release(self, partitions: list[int]) -> None:
         for number in partitions:
@@ -140,11 +156,25 @@ class Holdings:
             if held := self.active.get(number):
                 if held.next_offset < held.committed <= offset:
                     log.info("partition_replayed", partition=number, next_offset=held.committed)
-                held.next_offset = max(held.next_offset, offset)
+                if held.next_offset < offset:
+                    held.next_offset, held.epoch = offset, None
+
+    def note_epochs(self, places: Iterable[TopicPartition]) -> None:
+        """Take the leader epoch of each place that is just where its partition now stands."""
+        for place in places:
+            held = self.active.get(place.partition)
+            if held and held.next_offset == place.offset and held.epoch is None:
+                held.epoch = place.leader_epoch
+
+    def reach_end(self, partition: int, offset: int) -> None:
+        """Pass transaction markers, which would otherwise show as lag."""
+        self.advance({partition: offset})
+        # The markers may be a later leader's than the last record, and only librdkafka saw them.
+        self.note_epochs(self._consumer.position([TopicPartition(self._name, partition)]))
 
     def uncommitted(self) -> list[TopicPartition]:
         return [
-            TopicPartition(self._name, number, held.next_offset, held.streak.metadata)
+            held.position.place(self._name, number, held.streak.metadata)
             for number, held in self.active.items()
             if held.next_offset > held.committed or (held.unrecorded and not held.replaying)
         ]
@@ -159,33 +189,42 @@ class Holdings:
     def unsaved_since(self) -> dict[int, float | None]:
         return {number: held.unsaved_since for number, held in self.active.items()}
 
-    def lag(self) -> dict[int, int]:
-        lag = {}
-        for number, held in self.active.items():
-            place = TopicPartition(self._name, number)
-            _, end = self._consumer.get_watermark_offsets(place, cached=True)
-            lag[number] = max(0, end - held.next_offset)
-        return lag
+    def claims(self) -> dict[int, Claim]:
+        """Where each assigned partition stands, and why if it waits. Any thread may ask."""
+        claims = {}
+        for number, restore in dict(self.waiting).items():
+            cause = f": {restore.failure.rstrip('.')}." if restore.failure else "."
+            claims[number] = Claim(None, f"It is waiting to be restored{cause}")
+        for number, held in dict(self.active).items():
+            replay = "It is replaying records to rebuild its history." if held.replaying else None
+            claims[number] = Claim(held.committed, replay)
+        return claims
 
     def _activate(self, number: int, recovery: Recovery) -> None:
         self._recognise(recovery.identity)
-        start, emit_from, _ = recovery.plan
-        place = TopicPartition(self._name, number, start)
+        (start, epoch), emit_from = recovery.start, recovery.plan.emit_from
+        if not self._fetch_from(number, recovery.start):
+            return  # librdkafka hasn't started the partition yet. The restore is tried again.
+        self.release([number])
+        self._detector.adopt(number, recovery.state)
+        unrecorded = recovery.extent.committed != emit_from
+        self.active[number] = Holding(start, emit_from, start, recovery.streak, unrecorded, epoch)
+        self._status.truncations += recovery.truncated
+        log.info(
+            "partition_restored", partition=number, next_offset=start, to_replay=emit_from - start
+        )
+
+    def _fetch_from(self, number: int, position: Position) -> bool:
+        place = position.place(self._name, number)
         try:
             self._consumer.seek(place)
         except KafkaException:
-            return  # librdkafka hasn't started the partition yet. The restore is tried again.
+            return False
         self._consumer.resume([place])
         with suppress(KafkaException):
             # Resuming leaves librdkafka's fetcher asleep for up to a second. A request wakes it.
             self._consumer.get_watermark_offsets(place, _WAKE_S)
-        self.release([number])
-        self._detector.adopt(number, recovery.state)
-        unrecorded = recovery.extent.committed != emit_from
-        self.active[number] = Holding(start, emit_from, start, recovery.streak, unrecorded)
-        log.info(
-            "partition_restored", partition=number, next_offset=start, to_replay=emit_from - start
-        )
+        return True
 
     def _recognise(self, identity: Identity) -> None:
         if "" != self.identity.topic_id != identity.topic_id != "":

@@ -1,7 +1,7 @@
 """Under a backlog, decode each batch on a second thread while the one before it is scored."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
@@ -27,11 +27,8 @@ class _Polled:
 class Intake:
     """A batch that waits here has changed no state, like one that librdkafka still holds."""
 
-    def __init__(
-        self, decoder: Decoder, holdings: Holdings, status: Status, stopping: Callable[[], bool]
-    ) -> None:
-        self._decoder, self._holdings = decoder, holdings
-        self._status, self._stopping = status, stopping
+    def __init__(self, decoder: Decoder, holdings: Holdings, status: Status) -> None:
+        self._decoder, self._holdings, self._status = decoder, holdings, status
         self._pool = ThreadPoolExecutor(1, "decode")
         self._polled: deque[_Polled] = deque()
         self._last_job: Future[Decoded] | None = None
@@ -46,7 +43,7 @@ class Intake:
         """The poll that was kept back last time, then this one unless it is kept back.
 
         A partition that was restored since a poll is left out of it, as it has gone back to an
-        earlier offset.
+        earlier offset. A batch whose handling raises is given again by the next call.
         """
         active = self._holdings.active
         if messages or errors:
@@ -64,7 +61,8 @@ class Intake:
         """`records` are all or part of the batch that was last given out."""
         current, *later = self._polled
         if current.decoding and records is current.records:
-            decoded = current.decoding.result()
+            job, current.decoding = current.decoding, None  # If it has failed, it is done anew.
+            decoded = job.result()
         else:
             wait([self._last_job] if self._last_job else [])  # The decoder serves one at a time.
             decoded = self._decode(records)
@@ -76,4 +74,4 @@ class Intake:
 
     def _decode(self, records: Records) -> Decoded:
         with self._status.timing("decode"):
-            return decode(self._decoder, records, self._stopping)
+            return decode(self._decoder, records)

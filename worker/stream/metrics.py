@@ -45,7 +45,20 @@ METRICS = (
     Declared(
         "loop_age_seconds", "Time since the loop last went round.", lambda it: it.turn_age_s()
     ),
-    Declared("lag_records", "Records not yet read.", lambda it: it.lag, ("partition",)),
+    Declared(
+        "lag_records", "Records past the committed offset.", lambda it: it.lag, ("partition",)
+    ),
+    Declared(
+        "stalled_seconds",
+        "Time for which the partition has been behind without a commit.",
+        lambda it: it.stalled_s,
+        ("partition",),
+    ),
+    Declared(
+        "truncations_total",
+        "Times that a partition's log was found to have lost records that were scored.",
+        lambda it: it.truncations,
+    ),
     Declared("records_total", "Records committed.", lambda it: it.counts["records"]),
     Declared(
         "events_total",
@@ -70,6 +83,12 @@ METRICS = (
         "suppressed_total",
         "Events that would have been flagged, but were suppressed.",
         lambda it: it.counts["suppressed"],
+    ),
+    Declared(
+        "amended_outputs_total",
+        "Outputs that were changed to fit their topic.",
+        lambda it: it.amended,
+        ("change",),
     ),
     Declared("failed_commits_total", "Transactions aborted or in doubt.", lambda it: it.aborts),
     Declared(

@@ -5,12 +5,14 @@ from itertools import compress
 from typing import Any, Self
 
 import numpy as np
-from confluent_kafka import Consumer, KafkaError, Message
+from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
 from worker.arrays import Bools, Ints
 from worker.errors import SetupError
 
 BATCH_SIZE = 8192
+BATCH_BYTES = 16 << 20
+_SAMPLE_SIZE = 8
 
 _REFUSALS = (
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
@@ -58,20 +60,37 @@ class Records:
 
     def next_offsets(self) -> dict[int, int]:
         """Where each partition goes on after these records."""
-        run_ends = np.flatnonzero(np.diff(self.partition, append=-1))
+        run_ends = self._run_ends()
         partitions, offsets = self.partition[run_ends], self.offset[run_ends] + 1
         return dict(zip(partitions.tolist(), offsets.tolist(), strict=True))
+
+    def next_places(self) -> list[TopicPartition]:
+        """The same with leader epochs. Once committed, those tell if the log is truncated."""
+        lasts = (self.messages[row] for row in self._run_ends().tolist())
+        return [_place_after(it) for it in {it.partition(): it for it in lasts}.values()]
+
+    def _run_ends(self) -> Ints:
+        return np.flatnonzero(np.diff(self.partition, append=-1))
+
+
+def _place_after(message: Any) -> TopicPartition:
+    epoch = -1 if message.leader_epoch() is None else message.leader_epoch()
+    return TopicPartition(message.topic(), message.partition(), message.offset() + 1, "", epoch)
 
 
 def poll(consumer: Consumer, wait_s: float) -> tuple[list[Any], list[Any]]:
     """Whatever has arrived, waiting only if nothing has: records, and messages that are errors.
 
-    Rebalance callbacks run in here, so a record may be of a partition that has since gone.
+    The size of the first few sets how many more are taken, so that a batch is about `BATCH_BYTES`
+    at most. Rebalance callbacks run in here, so a record may be of a partition that has since gone.
     """
     # With a timeout, `consume` would wait all of it for a full batch.
-    messages = consumer.consume(BATCH_SIZE, 0)
+    messages = consumer.consume(_SAMPLE_SIZE, 0)
     if not messages and (first := consumer.poll(wait_s)) is not None:
-        messages = [first, *consumer.consume(BATCH_SIZE - 1, 0)]
+        messages = [first]
+    if messages:
+        fitting = min(BATCH_SIZE, BATCH_BYTES // max(1, *map(len, messages)))
+        messages += consumer.consume(max(0, fitting - len(messages)), 0)
     if not any(map(Message.error, messages)):
         return messages, []
     errors = list(filter(Message.error, messages))

@@ -1,6 +1,6 @@
 """Where a partition that has just arrived goes on from, and with what state."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import structlog
@@ -10,9 +10,11 @@ from worker.errors import SetupError
 from worker.settings import Settings
 from worker.store.partitions import SavedPartitions, Snapshot
 from worker.stream.rejections import Streak
-from worker.stream.topic import Extent, Identity, InputTopic
+from worker.stream.topic import Extent, Identity, InputTopic, Position
 
 log = structlog.get_logger()
+
+_RESET = "stop all workers and run `fraud-worker reset` to rebuild history from the topic"
 
 
 class Plan(NamedTuple):
@@ -28,6 +30,10 @@ class Recovery:
     state: PartitionState | None
     identity: Identity
     extent: Extent
+    start: Position
+    """Where reading begins, which is `plan.replay_from`."""
+    truncated: bool
+    """The log has lost records that were scored."""
 
     @property
     def streak(self) -> Streak:
@@ -41,11 +47,12 @@ def recover(
     # In this order, a save by the previous owner can't put the snapshot ahead of the offset.
     snapshot = saved.load(partition)
     extent, identity = topic.extent(partition), topic.identity()
-    _require_consistent(
-        f"{settings.kafka.input_topic} partition {partition}", snapshot, extent, identity
-    )
-    if extent.committed is not None:
-        resume_at = extent.committed
+    place = f"{settings.kafka.input_topic} partition {partition}"
+    _require_same_topic(place, snapshot, identity)
+    snapshot, surviving, truncated = _follow_truncation(partition, topic, snapshot, extent)
+    _require_consistent(place, snapshot, surviving)
+    if surviving.committed is not None:
+        resume_at = surviving.committed
     elif snapshot is not None:
         resume_at = snapshot.next_offset
     else:
@@ -55,10 +62,38 @@ def recover(
     plan = make_plan(saved_at, resume_at, extent.first, settings.kafka.max_replay * has_past)
     if has_past:
         _report(partition, plan, snapshot, resume_at, extent, identity)
-    if snapshot is None or not plan.keeps_snapshot:
-        return Recovery(plan, None, identity, extent)
-    state = PartitionState.from_arrays(snapshot.arrays, settings, identity.partition_count)
-    return Recovery(plan, state, identity, extent)
+    state, epochs = None, {surviving.committed: surviving.committed_epoch}
+    if snapshot is not None and plan.keeps_snapshot:
+        state = PartitionState.from_arrays(snapshot.arrays, settings, identity.partition_count)
+        epochs.setdefault(snapshot.next_offset, snapshot.leader_epoch)
+    start = Position(plan.replay_from, epochs.get(plan.replay_from))
+    return Recovery(plan, state, identity, extent, start, truncated)
+
+
+def _follow_truncation(
+    partition: int, topic: InputTopic, snapshot: Snapshot | None, extent: Extent
+) -> tuple[Snapshot | None, Extent, bool]:
+    """Move the snapshot and the committed offset back to the last record that the log still has.
+
+    The snapshot keeps its state, since the events that the log has lost did happen.
+    """
+    was = now = Position(extent.committed or 0, extent.committed_epoch)
+    if extent.committed is not None:
+        now = topic.verify(partition, was, extent)
+        extent = extent._replace(committed=now.offset, committed_epoch=now.epoch)
+    if snapshot is not None:
+        saved = Position(snapshot.next_offset, snapshot.leader_epoch)
+        left = now if saved == was else topic.verify(partition, saved, extent)
+        if now.offset < min(was.offset, left.offset):  # A snapshot may have no epoch to tell by.
+            left = now
+        if extent.committed is None:
+            was, now = saved, left
+        snapshot = replace(snapshot, next_offset=left.offset, leader_epoch=left.epoch)
+    if truncated := now.offset < was.offset:
+        effect = "the records now at these offsets are scored"
+        fields = {"first_offset": now.offset, "lost": was.offset - now.offset, "effect": effect}
+        log.error("log_truncated", partition=partition, **fields)
+    return snapshot, extent, truncated
 
 
 def make_plan(snapshot_at: int | None, resume_at: int, first: int, max_replay: int) -> Plan:
@@ -69,22 +104,22 @@ def make_plan(snapshot_at: int | None, resume_at: int, first: int, max_replay: i
     return Plan(max(first, emit_from - max_replay), emit_from, keeps_snapshot=False)
 
 
-def _require_consistent(
-    place: str, snapshot: Snapshot | None, extent: Extent, identity: Identity
-) -> None:
-    reset = "stop all workers and run `fraud-worker reset` to rebuild history from the topic"
+def _require_same_topic(place: str, snapshot: Snapshot | None, identity: Identity) -> None:
     if snapshot and "" != snapshot.topic_id != identity.topic_id != "":
-        raise SetupError(f"The snapshot of {place} is from a topic since recreated: {reset}.")
+        raise SetupError(f"The snapshot of {place} is from a topic since recreated: {_RESET}.")
+
+
+def _require_consistent(place: str, snapshot: Snapshot | None, extent: Extent) -> None:
     reached = extent.end if extent.committed is None else extent.committed
     if snapshot and snapshot.next_offset > reached:
         raise SetupError(
             f"The snapshot of {place} is at offset {snapshot.next_offset}, ahead of Kafka's "
-            f"{reached}. If the offsets were moved back on purpose, {reset}."
+            f"{reached}. If the offsets were moved back on purpose, {_RESET}."
         )
     if reached > extent.end:
         raise SetupError(
             f"The committed offset of {place} is {reached}, past its end at {extent.end}: "
-            f"move it back with kafka-consumer-groups --reset-offsets, then {reset}."
+            f"move it back with kafka-consumer-groups --reset-offsets, then {_RESET}."
         )
 
 

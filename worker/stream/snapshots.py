@@ -69,7 +69,7 @@ class Snapshots:
         held.saved_at = time.monotonic()
         with self._status.timing("snapshot"):
             arrays, evidence = self._detector.snapshot(number), self._detector.evidence(number)
-        snapshot = Snapshot(arrays, held.next_offset, *self._holdings.identity)
+        snapshot = Snapshot(arrays, held.next_offset, *self._holdings.identity, held.epoch)
         copy = _Copy(number, held, held.next_offset, self._detector.labels.version, time.time())
         self._write.start(partial(self._save, copy, snapshot, evidence))
 

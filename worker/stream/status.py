@@ -16,6 +16,7 @@ OUTCOMES = ("scored", "warm_up", "repeated", "skipped", "rejected")
 COUNTS = ("records", *OUTCOMES, "flagged", "suppressed", "cases", "replayed")
 STAGES = ("poll", "decode", "detect", "alert", "commit", "snapshot", "wait_for_fit")
 DELAY_BOUNDS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 600, math.inf)
+_LONG_TURN_S = 15.0
 
 
 @dataclass
@@ -29,7 +30,12 @@ class Status:
     """The share of recent verdicts on flagged events that say fraud."""
     stage_s: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, 0.0))
     lag: dict[int, int] = field(default_factory=dict)
-    """Records not yet read, for each partition being consumed."""
+    """Records past the committed offset, for each partition that is assigned or stalled."""
+    stalled_s: dict[int, float] = field(default_factory=dict)
+    """How long each of those has been behind without a commit."""
+    stalls: dict[int, str] = field(default_factory=dict)
+    """The cause, for each assigned partition that is stalled."""
+    truncations: int = 0
     delay_counts: list[int] = field(default_factory=lambda: [0] * len(DELAY_BOUNDS_S))
     """Alerts by their delay, each under the first of `DELAY_BOUNDS_S` that holds it."""
     delay_sum_s: float = 0.0
@@ -42,8 +48,13 @@ class Status:
     held_back: Counter[str] = field(default_factory=lambda: Counter(pinned=0, redis_down=0))
     """Refits that were due and not made, by cause."""
     aborts: int = 0
+    amended: Counter[str] = field(default_factory=Counter)
+    """Committed outputs that were changed to fit their topic, by the change."""
     kafka_up: bool = True
     redis_up: bool = True
+    commit_fault: str | None = None
+    registry_fault: str | None = None
+    joined: bool = False
     ready: bool = False
     """It is in the group, and all of its partitions are restored and replayed."""
     started: bool = False
@@ -54,14 +65,29 @@ class Status:
     def turn_age_s(self) -> float:
         return time.monotonic() - self.last_turn
 
+    def obstacles(self) -> list[str]:
+        """What keeps all of the worker's partitions from moving, a sentence for each cause."""
+        causes = [
+            None if self.joined else "The worker is not in its consumer group.",
+            self.commit_fault,
+            self.registry_fault,
+            "The worker's loop is held up." if self.turn_age_s() > _LONG_TURN_S else None,
+        ]
+        return list(filter(None, causes))
+
     def hindrances(self) -> list[str]:
         """Why the worker should not be counted on now, a sentence for each cause."""
-        checks = {
-            "It has not joined the group, or not restored all its partitions.": self.ready,
-            "Kafka doesn't answer.": self.kafka_up,
-            "Redis doesn't answer.": self.redis_up,
-        }
-        return [fault for fault, passed in checks.items() if not passed]
+        causes = [
+            None
+            if self.ready
+            else "It has not joined the group, or not restored all its partitions.",
+            None if self.kafka_up else "Kafka doesn't answer.",
+            None if self.redis_up else "Redis doesn't answer.",
+            self.commit_fault,
+            self.registry_fault,
+            *(f"Partition {number} is stalled. {cause}" for number, cause in self.stalls.items()),
+        ]
+        return list(filter(None, causes))
 
     def note_delays(self, delays_s: Iterable[float]) -> None:
         for delay_s in delays_s:

@@ -3,11 +3,20 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from confluent_kafka import Consumer, KafkaException, TopicCollection, TopicPartition, Uuid
-from confluent_kafka.admin import AdminClient
+from confluent_kafka import (
+    Consumer,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+    Uuid,
+)
+from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from worker.kafka import consumer_config, producer_config
 from worker.settings import Settings
+from worker.stream.lag import Backlog, backlogs
+from worker.stream.truncation import surviving_offset
 
 _TIMEOUT_S = 3.0
 
@@ -25,6 +34,17 @@ class Extent(NamedTuple):
     end: int
     committed: int | None
     metadata: str | None = None
+    committed_epoch: int | None = None
+
+
+class Position(NamedTuple):
+    offset: int
+    epoch: int | None = None
+    """The leader epoch of the record before it. With it, a log that was rewritten can be told."""
+
+    def place(self, topic: str, partition: int, metadata: str = "") -> TopicPartition:
+        epoch = -1 if self.epoch is None else self.epoch
+        return TopicPartition(topic, partition, self.offset, metadata, epoch)
 
 
 class InputTopic:
@@ -34,7 +54,7 @@ class InputTopic:
     """
 
     def __init__(self, settings: Settings) -> None:
-        self._name = settings.kafka.input_topic
+        self._settings, self._name = settings, settings.kafka.input_topic
         self._start_from = settings.kafka.start_from
         # librdkafka drops a connection when a request on it times out, which by default takes a
         # minute. Until then, each new question to a frozen broker would queue behind the last.
@@ -61,12 +81,29 @@ class InputTopic:
         # A query for offsets goes to the cached leader, and its failure doesn't renew the cache.
         self._consumer.list_topics(self._name, _TIMEOUT_S)
         place = TopicPartition(self._name, partition)
-        (committed,) = self._consumer.committed([place], _TIMEOUT_S)
-        if committed.error:
-            raise KafkaException(committed.error)
+        committed = self._committed(place)
         first, end = self._consumer.get_watermark_offsets(place, _TIMEOUT_S)
         offset = committed.offset if committed.offset >= 0 else None
-        return Extent(first, end, offset, committed.metadata)
+        return Extent(first, end, offset, committed.metadata, committed.leader_epoch)
+
+    def verify(self, partition: int, position: Position, extent: Extent) -> Position:
+        """The position, or a lower one if the log before it has since been truncated."""
+        if position.epoch is None or position.offset <= extent.first:
+            return Position(position.offset)
+        self._admin.list_topics(self._name, _TIMEOUT_S)
+        asked = {TopicPartition(self._name, partition): OffsetSpec.latest()}
+        (answer,) = self._admin.list_offsets(asked, request_timeout=_TIMEOUT_S).values()
+        present = answer.result().leader_epoch
+        if present is None or present < position.epoch:  # As with offsets from another cluster.
+            return Position(position.offset)
+        if present == position.epoch:
+            return position
+        offset = surviving_offset(self._settings, position.place(self._name, partition))
+        return position if offset == position.offset else Position(offset)
+
+    def backlogs(self) -> dict[int, Backlog]:
+        self._admin.poll(0)
+        return backlogs(self._admin, self._name, self._settings.name, _TIMEOUT_S)
 
     def start(self, partition: int, extent: Extent) -> int:
         """The offset that `kafka.start_from` means."""
@@ -78,3 +115,17 @@ class InputTopic:
         if found.error:
             raise KafkaException(found.error)
         return found.offset if found.offset >= 0 else extent.end
+
+    def _committed(self, place: TopicPartition) -> TopicPartition:
+        try:
+            (committed,) = self._consumer.committed([place], _TIMEOUT_S)
+            error = committed.error
+        except KafkaException as exception:
+            error = exception.args[0]
+        if error:
+            cause = (
+                "the group's offset can't be read, as when a transaction on it is still open or "
+                f"its coordinator is away ({error.str()})"
+            )
+            raise KafkaException(KafkaError(error.code(), cause))
+        return committed

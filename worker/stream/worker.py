@@ -12,15 +12,15 @@ from redis import Redis
 from worker.detection.detector import Detector
 from worker.detection.warmup import warm_up as compile_detection
 from worker.events.cards import CardNames
-from worker.events.decoder import Decoder
+from worker.events.decoder import Decoder, RegistryUnavailable
 from worker.events.decoder import warm_up as compile_decoding
-from worker.kafka import require_topics
+from worker.kafka import is_classic, require_topics
 from worker.settings import Settings
 from worker.store.connection import connect, report_eviction
 from worker.store.deployment import label_shelf, require_same_secret
 from worker.store.partitions import SavedPartitions
 from worker.stream.feedback import Feedback
-from worker.stream.group import generation, group_consumer, is_classic, leave
+from worker.stream.group import generation, group_consumer, leave
 from worker.stream.holdings import Holdings
 from worker.stream.intake import Intake
 from worker.stream.keepalive import Keepalive
@@ -31,7 +31,9 @@ from worker.stream.scoring import Scoring
 from worker.stream.shared_model import SharedModel
 from worker.stream.snapshots import Snapshots
 from worker.stream.spread import SpreadCheck
+from worker.stream.stalls import StallWatch
 from worker.stream.status import Status
+from worker.stream.topic import InputTopic
 from worker.stream.transactions import Outcome, Transactions
 
 log = structlog.get_logger()
@@ -40,6 +42,7 @@ _HANDOVER_S = 8.0
 """For the commit of partitions that are leaving, and as much again for their snapshots."""
 _STOPPING_S = 4.0
 _RESEND_FOR_S = 30.0
+_ASK_REGISTRY_EVERY_S = 1.0
 _MEASURE_EVERY_S = 1.0
 _REPORT_EVERY_S = 10.0
 
@@ -89,9 +92,10 @@ class Worker:
             settings, auto_offset_reset="error", enable_partition_eof=True
         )
         self._keepalive = Keepalive(kafka.input_topic)
-        self._holdings = held = Holdings(self._consumer, detector, saved, settings, status)
+        topic = InputTopic(settings)
+        self._holdings = held = Holdings(self._consumer, detector, topic, saved, settings, status)
         self._snapshots = Snapshots(detector, held, saved, settings.redis.snapshot_every, status)
-        self._intake = Intake(decoder, held, status, lambda: self._closed or stop.is_set())
+        self._intake = Intake(decoder, held, status)
         self._scoring = Scoring(
             settings, self._intake, detector, held, self._refits, self._spread, status
         )
@@ -101,9 +105,10 @@ class Worker:
         self._classic = is_classic(settings)
         # A user's function may hold what only the thread that loaded it can use, as SQLite does.
         self._reads_ahead = not settings.input.function
-        self._joined = self._closed = False
-        self._commit_s = self._measure_at = self._report_at = 0.0
+        self._closed = False
+        self._commit_s = self._measure_at = self._report_at = self._ask_registry_at = 0.0
         self._deadline = math.inf
+        self._watch = StallWatch(topic.backlogs, held.claims, status)
 
     def run(self) -> None:
         try:
@@ -122,24 +127,48 @@ class Worker:
         with self._status.timing("poll"):
             messages, errors = poll(self._consumer, self._wait_s())
         caught_up = len(messages) + len(errors) < BATCH_SIZE
-        keep_back = self._reads_ahead and not caught_up
-        for records, its_errors in self._intake.batches(messages, errors, keep_back=keep_back):
-            if records:
-                self._scoring.handle(records, self._outbox)
-            if self._scoring.halt:
-                return
-            self._heed(its_errors)
+        if self._status.registry_fault:
+            self._retry_registry()
+        else:
+            self._score(messages, errors, keep_back=self._reads_ahead and not caught_up)
+        if self._scoring.halt:
+            return
         if self._outbox.is_due(caught_up=caught_up, commit_s=self._commit_s):
             self._checkpoint()
         self._tend()
 
+    def _score(self, messages: list[Any], errors: list[Any], *, keep_back: bool) -> bool:
+        """False if the schema registry is away. Fetching then pauses, and the batch waits."""
+        try:
+            for records, its_errors in self._intake.batches(messages, errors, keep_back=keep_back):
+                if records:
+                    self._scoring.handle(records, self._outbox)
+                    self._holdings.note_epochs(records.next_places())
+                if self._scoring.halt:
+                    break
+                self._heed(its_errors)
+        except RegistryUnavailable as error:
+            self._status.registry_fault = str(error)
+            self._ask_registry_at = time.monotonic() + _ASK_REGISTRY_EVERY_S
+            self._holdings.pause()
+            return False
+        return True
+
+    def _retry_registry(self) -> None:
+        """Try the waiting batch. What was polled since is dropped, and fetched again after it."""
+        if time.monotonic() >= self._ask_registry_at and self._score([], [], keep_back=False):
+            self._status.registry_fault = None
+            log.info("registry_available")
+            for partition in self._holdings.resume():
+                self._restart(partition)
+
     def _wait_s(self) -> float:
         """A poll waits out its time after an assignment too, and restores go on between polls."""
-        if self._intake.has_batch:
+        if self._intake.has_batch and not self._status.registry_fault:
             return 0
         if self._holdings.waiting and self._status.redis_up:
             return 0.005
-        return 0.25 if self._joined else 0.03
+        return 0.25 if self._status.joined else 0.03
 
     def _checkpoint(self) -> bool:
         """Outputs and offsets commit together. Only then do they count, and may state be saved."""
@@ -177,22 +206,27 @@ class Worker:
         for message in errors:
             error, partition = message.error(), message.partition()
             if error.code() == KafkaError._PARTITION_EOF:
-                # Passes transaction markers, which would otherwise show as lag.
-                self._holdings.advance({partition: message.offset()})
+                self._holdings.reach_end(partition, message.offset())
             elif error.code() != KafkaError._AUTO_OFFSET_RESET:
                 log.warning("consumer_error", cause=error.str())
             elif partition in self._holdings.assigned:
                 log.error("offset_out_of_range", partition=partition, cause=error.str())
-                self._hand_over([partition])
-                self._holdings.restart(partition)
+                self._restart(partition)
+
+    def _restart(self, partition: int) -> None:
+        self._hand_over([partition])
+        self._holdings.restart(partition)
 
     def _tend(self) -> None:
         status, holdings = self._status, self._holdings
         holdings.tend()
         self._keepalive.tend(self._consumer)
-        if not (self._joined or self._classic):  # KIP-848 has no callback for an empty assignment.
-            self._joined = generation(self._consumer.consumer_group_metadata()) > 0
-        status.ready, status.last_turn = self._joined and holdings.restored, time.monotonic()
+        self._watch.tend()
+        status.amended = self._transactions.amended
+        status.commit_fault = self._transactions.hindrance
+        if not (status.joined or self._classic):  # KIP-848 has no callback for an empty assignment.
+            status.joined = generation(self._consumer.consumer_group_metadata()) > 0
+        status.ready, status.last_turn = status.joined and holdings.restored, time.monotonic()
         status.started = True
         self._feedback.tend()
         self._refits.tend()
@@ -204,10 +238,11 @@ class Worker:
         status = self._status
         if status.last_turn >= self._measure_at:
             self._measure_at = status.last_turn + _MEASURE_EVERY_S
-            status.lag, status.unsaved_since = self._holdings.lag(), self._holdings.unsaved_since()
+            status.unsaved_since = self._holdings.unsaved_since()
         if status.last_turn >= self._report_at:
             self._report_at = status.last_turn + _REPORT_EVERY_S
-            log.info("progress", ready=status.ready, **status.summary())
+            causes = status.hindrances()
+            log.info("progress", ready=not causes, hindrances=causes, **status.summary())
 
     def _hand_over(self, partitions: list[int]) -> float:
         """Commit and save before letting go. Returns the time by which saving had to end."""
@@ -226,7 +261,7 @@ class Worker:
 
     def _assigned(self, _: Consumer, places: list[TopicPartition]) -> None:
         if not self._closed:
-            self._joined = True
+            self._status.joined = True
             self._holdings.assign(_numbers("partitions_assigned", places))
 
     def _revoked(self, _: Consumer, places: list[TopicPartition]) -> None:
@@ -237,13 +272,13 @@ class Worker:
 
     def _lost(self, _: Consumer, places: list[TopicPartition]) -> None:
         if not self._closed:
-            self._joined = False
+            self._status.joined = False
             self._holdings.release(_numbers("partitions_lost", places))
             self._start_over()
 
     def _close(self) -> None:
         self._closed, self._status.ready = True, False
-        self._status.lag = self._holdings.lag()
+        self._watch.close()
         self._holdings.release(self._holdings.assigned)
         self._transactions.close()
         leave(self._consumer)

@@ -1,0 +1,85 @@
+"""How far the group is behind in each partition, by the brokers' own account."""
+
+from collections import defaultdict
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaException,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+_QUESTIONS = {
+    "first": (OffsetSpec.earliest(), IsolationLevel.READ_UNCOMMITTED),
+    "stable": (OffsetSpec.latest(), IsolationLevel.READ_COMMITTED),
+    "end": (OffsetSpec.latest(), IsolationLevel.READ_UNCOMMITTED),
+}
+
+
+@dataclass
+class Backlog:
+    """Offsets of one partition, each None if it could not be learned."""
+
+    first: int | None = None
+    stable: int | None = None
+    """Where the oldest open transaction begins, or else the end. Nothing past it can be read."""
+    end: int | None = None
+    committed: int | None = None
+    """Negative if the group has none."""
+    fault: str | None = None
+    """Why some are missing, as a sentence."""
+
+
+def backlogs(admin: AdminClient, topic: str, group: str, timeout_s: float) -> dict[int, Backlog]:
+    """Ask about every partition. Raises `KafkaException` if no broker answers."""
+    described = admin.list_topics(topic, timeout_s).topics[topic]
+    if described.error:
+        raise KafkaException(described.error)
+    found = {number: Backlog() for number in described.partitions}
+    led: dict[int, list[TopicPartition]] = defaultdict(list)
+    for number, partition in described.partitions.items():
+        if partition.leader < 0:
+            found[number].fault = "It has no leader."
+        else:
+            led[partition.leader].append(TopicPartition(topic, number))
+    ours = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, number) for number in found])
+    commits = admin.list_consumer_group_offsets([ours], request_timeout=timeout_s)[group]
+    _note_offsets(found, admin, led, timeout_s)
+    _note_commits(found, commits)
+    return found
+
+
+def _note_offsets(
+    found: dict[int, Backlog],
+    admin: AdminClient,
+    led: dict[int, list[TopicPartition]],
+    timeout_s: float,
+) -> None:
+    """Each leader is asked apart, so that a silent one hides only its own partitions."""
+    asked = [
+        (leader, name, place.partition, answer)
+        for leader, places in led.items()
+        for name, (spec, level) in _QUESTIONS.items()
+        for place, answer in admin.list_offsets(
+            dict.fromkeys(places, spec), isolation_level=level, request_timeout=timeout_s
+        ).items()
+    ]
+    for leader, name, number, answer in asked:
+        try:
+            setattr(found[number], name, answer.result().offset)
+        except KafkaException as error:
+            found[number].fault = f"Its leader, broker {leader}, fails: {error.args[0].str()}."
+
+
+def _note_commits(found: dict[int, Backlog], commits: Future[Any]) -> None:
+    try:
+        for place in commits.result().topic_partitions:
+            found[place.partition].committed = None if place.error else place.offset
+    except KafkaException as error:
+        for backlog in found.values():
+            fault = f"The group's coordinator fails: {error.args[0].str()}."
+            backlog.fault = backlog.fault or fault
