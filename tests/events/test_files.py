@@ -18,6 +18,7 @@ from worker.errors import SetupError
 from worker.events.batch import KEYED_FIELDS
 from worker.events.files import read_table
 from worker.events.files.tables import TableFile
+from worker.events.plausibility import require_plausible
 from worker.settings import load_settings
 from worker.settings.input import InputSettings
 
@@ -122,7 +123,7 @@ def test_lines_that_are_no_data_are_counted(write):
 )
 def test_an_ambiguous_file_is_refused_until_a_setting_decides(write, text, setting, field, value):
     with pytest.raises(SetupError, match=f"input.{next(iter(setting))}"):
-        read(write(text))
+        require_plausible(write(text), InputSettings())
     assert file_rows(write(text), **setting)[0][field] == value
 
 

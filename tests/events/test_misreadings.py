@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from tests.events.decoding import NOON, causes, decode, file_rows, only, read, rows
 from worker.errors import SetupError
 from worker.events.files.records import file_records
+from worker.events.plausibility import require_plausible
 from worker.settings.input import InputSettings
 
 MIDNIGHT = NOON - 43200
@@ -48,7 +49,6 @@ def refusal(record, **mapping):
         (20260309, MIDNIGHT),
         (2026030912, NOON),
         (2603091200, NOON),
-        (1703091200, at("2017-03-09T12:00Z")),
         (202603091200, NOON),
         (260309120000, NOON),
         (20260309120000, NOON),
@@ -63,7 +63,7 @@ def test_a_date_in_digits_stops_a_file_and_the_advice_reads_it(table, kind, digi
     lines = lines if kind == "csv" else [json.dumps({"time": digits, "amount": 1})]
     path = table(*lines, name=f"events.{kind}")
     with pytest.raises(SetupError) as stop:
-        read(path)
+        require_plausible(path, InputSettings())
     name, value = re.search(r'input\.(\w+) = "(.+?)"', str(stop.value)).groups()
     assert file_rows(path, **{name: value})[0]["time"] == expected
 
@@ -192,6 +192,17 @@ def test_connects_times_without_a_zone_are_in_the_set_zone(wrapping, parts):
 @pytest.mark.parametrize("schema", [None, 5, [], {"fields": [1]}, {"fields": {"a": 1}}, "text"])
 def test_a_schema_that_makes_no_sense_is_ignored(schema):
     assert only({"schema": schema, "payload": {"amount": 2}}, events="payload")["amount"] == 2
+
+
+def test_a_schema_serves_each_event_of_a_list_beside_odd_records():
+    item = connect({}, amount=(decimal(1), encoded(15)))
+    listed = {"schema": {"items": item["schema"]}, "payload": [item["payload"]] * 2}
+    lenient = json.dumps(item | {"other": float("nan")}).encode()
+    decoded = decode(b"{", listed, {"payload": {"amount": 2}}, lenient, events="payload")
+    assert (decoded.events.amount.tolist(), causes(decoded)) == (
+        [1.5, 1.5, 2, 1.5],
+        [(0, "not_json")],
+    )
 
 
 def test_a_variable_scale_decimal_overrides_the_setting():

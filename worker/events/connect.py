@@ -3,18 +3,20 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
+import msgspec
+
 from worker.events.cells import EPOCH, Cells
-from worker.events.lookup import Lookup
 from worker.events.numbers import scaled
-from worker.events.outcomes import Sieve
 from worker.events.paths import Steps, list_steps, routes
 from worker.settings.input import InputSettings
 
 SCHEMA = ("schema",)
 
+_REMEMBERED = 64
+_WALL_EPOCH = EPOCH.replace(tzinfo=None)
 _PAYLOAD = "payload"
 _DECIMAL = "org.apache.kafka.connect.data.Decimal"
 _DATE, _CLOCK, _DATE_AND_CLOCK = slice(10), slice(11, None), slice(None)
@@ -47,23 +49,33 @@ class ConnectSchemas:
         }
         self._routes = {route: it[1:] for route, it in whole.items() if it[0] == _PAYLOAD}
         self.may_apply = bool(self._routes)
-        self._converters = Lookup(
-            lambda schema: {route: _converter(schema, it) for route, it in self._routes.items()}
-        )
+        self._remembered = lru_cache(_REMEMBERED)(self._converters)
 
-    def convert(self, schemas: Cells, found: Sequence[dict[Steps, Cells]]) -> None:
-        """Replace the columns that a schema explains, among the events' and the records'."""
-        codes, answers = self._converters(schemas, Sieve())
-        for top, steps in self._routes:
-            converters = [answer[top, steps] for answer in answers]
-            if steps in found[top] and any(converters):
+    def convert(self, schemas: list[Any], found: Sequence[dict[Steps, Cells]]) -> None:
+        """Replace the columns that each row's schema explains, among the events' and records'."""
+        answers = [
+            self._remembered(bytes(it)) if type(it) is msgspec.Raw else self._converters(it)
+            for it in schemas
+        ]
+        for at, (top, steps) in enumerate(self._routes):
+            converters = [answer[at] for answer in answers] if steps in found[top] else []
+            if any(converters):
                 values = found[top][steps].tolist()
-                for row, code in enumerate(codes.tolist()):
-                    # A value that doesn't fit its type stays, and is judged as any other.
-                    if convert := converters[code]:
-                        with suppress(ValueError, OverflowError):
-                            values[row] = convert(values[row])
-                found[top][steps] = Cells.of(values)
+                found[top][steps] = Cells.of(list(map(_converted, converters, values)))
+
+    def _converters(self, schema: Any) -> list[_Converter | None]:
+        if isinstance(schema, bytes):
+            with suppress(msgspec.DecodeError, UnicodeError):
+                schema = msgspec.json.decode(schema)
+        return [_converter(schema, steps) for steps in self._routes.values()]
+
+
+def _converted(convert: _Converter | None, value: Any) -> Any:
+    """A value that doesn't fit its type stays, and is judged as any other."""
+    try:
+        return convert(value) if convert else value
+    except (ValueError, OverflowError):
+        return value
 
 
 def _converter(schema: Any, steps: Steps) -> _Converter | None:
@@ -81,5 +93,5 @@ def _converter(schema: Any, steps: Steps) -> _Converter | None:
 def _iso_text(unit_ns: int, part: slice, count: Any) -> str:
     if type(count) is not int:
         raise ValueError
-    moment = EPOCH.replace(tzinfo=None) + timedelta(microseconds=count * unit_ns // 1000)
+    moment = _WALL_EPOCH + timedelta(0, 0, count * unit_ns // 1000)
     return moment.isoformat()[part]

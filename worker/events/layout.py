@@ -52,6 +52,7 @@ class Layout:
 
     `events` gives the leaf that holds events, and their layout. A `sparse` layout is for writing
     JSON without nulls, and can't give `columns`. With no paths, a record is the whole value.
+    `unparsed` is one more leaf, whose JSON is left as bytes. Detach it before asking for `columns`.
     """
 
     def __init__(
@@ -60,8 +61,11 @@ class Layout:
         events: "tuple[Steps, Layout] | None" = None,
         *,
         sparse: bool = False,
+        unparsed: Steps = (),
     ) -> None:
         self.root = Node(())
+        if unparsed:
+            self._node(unparsed).type = Any if sparse else msgspec.Raw
         for steps in paths:
             self._node(steps)
         if events:

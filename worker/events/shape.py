@@ -1,6 +1,6 @@
 """Where the mapped values stand in a record: at its top, in a list of events, or in an envelope."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from itertools import chain
 from typing import Any
@@ -38,13 +38,19 @@ class Shape:
         inner = [steps for from_top, steps in every if not from_top]
         self._list = list_steps(settings) if settings.events or settings.function else None
         self._schemas = ConnectSchemas(settings)
-        outer += [SCHEMA] if self._schemas.may_apply else []
+        # A Connect schema is most of its record and seldom changes, so it is parsed only when new.
+        free = self._list != () and all(steps[:1] != SCHEMA for steps in (*outer, self._list or ()))
+        self._unparsed = SCHEMA if free and self._schemas.may_apply else ()
         features = [(OPEN_FEATURES,)] if self._open else []
         if self._list is None:
-            self.layout = self._event = Layout(outer + features, sparse=sparse)
+            self.layout = self._event = Layout(
+                outer + features, sparse=sparse, unparsed=self._unparsed
+            )
         else:
             self._event = Layout(inner + features, sparse=sparse)
-            self.layout = Layout(outer, (self._list, self._event), sparse=sparse)
+            self.layout = Layout(
+                outer, (self._list, self._event), sparse=sparse, unparsed=self._unparsed
+            )
 
     def spread(
         self,
@@ -58,6 +64,9 @@ class Shape:
         `lots` are the records, cut anywhere. Each lot is let go as soon as it has been read.
         """
         records, owner = [], None
+        schemas: list[Any] = []
+        if self._unparsed:
+            lots = self._without_schemas(lots, schemas)
         if self._list is not None:
             records = list(chain.from_iterable(lots))
             events, owner, places, sieve = _flatten(
@@ -65,21 +74,32 @@ class Shape:
             )
             lots = [events]
         inner = self._event.columns(lots)
-        table, objects = self._table(records, inner, owner), inner.get((OPEN_FEATURES,))
+        table, objects = self._table(records, inner, owner, schemas), inner.get((OPEN_FEATURES,))
         features = self._open.columns(objects, sieve) if self._open and objects else {}
         at = arrival if owner is None else lambda rows: arrival(owner[rows])
         quiet = self._changes.sort(table, len(places.offset), sieve) if self._changes else None
         return RawEvents(table, places, sieve, at, features, quiet)
 
-    def _table(self, records: list[Any], inner: dict[Steps, Cells], owner: Ints | None) -> Table:
+    def _without_schemas(
+        self, lots: Iterable[list[Any]], schemas: list[Any]
+    ) -> Iterator[list[Any]]:
+        for lot in lots:
+            schemas += self.layout.detach(lot, SCHEMA)
+            yield lot
+
+    def _table(
+        self, records: list[Any], inner: dict[Steps, Cells], owner: Ints | None, schemas: list[Any]
+    ) -> Table:
         outer = inner
         if self._list is not None:
             outer = self.layout.columns([records]) if self._list else {}
         if owner is not None:
             outer = {steps: cells.take(owner) for steps, cells in outer.items()}
         found: tuple[dict[Steps, Cells], ...] = (inner, outer)
-        if self._schemas.may_apply and SCHEMA in outer:
-            self._schemas.convert(outer[SCHEMA], found)
+        if any(schemas):
+            self._schemas.convert(
+                schemas if owner is None else [schemas[at] for at in owner], found
+            )
         table = {}
         for path, choices in self._routes.items():
             if cells := [found[top][steps] for top, steps in choices if steps in found[top]]:

@@ -21,14 +21,12 @@ from worker.events.limits import MAX_FEATURES
 from worker.events.mapping import RawEvents
 from worker.events.outcomes import Places
 from worker.events.packing import ABSENT
-from worker.events.times import other_readings
 from worker.settings.input import FIELDS, InputSettings
 
 # Where one column serves two fields, the later role stands.
 _ROLES: dict[str, Role] = {"id": "name", "card": "name", "merchant": "name"}
 _ROLES |= {"time": "time", "lat": "number", "lon": "number"}
 _MONEY = ("amount", "refund_amount")
-_SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,13 +68,9 @@ class FileReader:
     def read(self, path: Path, chunk_rows: int) -> Iterator[RawChunk]:
         kind = kind_of(path, self._settings)
         if kind == "lines":
-            chunks = self._from_lines(path, chunk_rows)
+            yield from self._from_lines(path, chunk_rows)
         else:
-            chunks = self._from_table(self.open_table(path, kind == "parquet"), chunk_rows)
-        for chunk in chunks:
-            if chunk.first_row == 0:
-                _require_epochs(path, chunk.raw, self._settings)
-            yield chunk
+            yield from self._from_table(self.open_table(path, kind == "parquet"), chunk_rows)
         self._files += 1
 
     def open_table(self, path: Path, parquet: bool) -> TableFile:
@@ -142,20 +136,6 @@ class _Lines:
 
     def __getitem__(self, row: int) -> _Line:
         return _Line(self.seconds[row])
-
-
-def _require_epochs(path: Path, raw: RawEvents, settings: InputSettings) -> None:
-    """Refuse numeric times that are all dates in some other way, unless a setting decides."""
-    parts = settings.parts("time")
-    if settings.time_unit or settings.time_format or len(parts) != 1 or parts[0] not in raw.table:
-        return
-    first = raw.table[parts[0]].take(np.arange(min(len(raw), _SAMPLE_ROWS)))
-    if readings := other_readings(first.tolist()):
-        choices = " or ".join(f'input.{name} = "{value}"' for name, value in readings)
-        raise SetupError(
-            f"{path} has times that may not be epochs: set {choices}. If they are, set "
-            'input.time_unit, as "s" for seconds.'
-        )
 
 
 def _required(settings: InputSettings, *, labels: bool) -> Iterator[tuple[str, str]]:
