@@ -45,6 +45,10 @@ class CardNames:
             return "tokens"
         return _hash(self._secret, "fingerprint")[:12] if self._secret else ""
 
+    @property
+    def has_secret(self) -> bool:
+        return bool(self._secret)
+
     def name(self, card: str) -> str:
         card = trimmed(card)
         number = None if "card" in self._tokens else card_number_of(card)
@@ -77,7 +81,7 @@ class CardNames:
 
         Without a secret, any name that is unique to the id could be found by trying every number.
         """
-        return not (self._secret or "id" in self._tokens) and bool(card_number_in(event_id))
+        return not (self.has_secret or "id" in self._tokens) and bool(card_number_in(event_id))
 
 
 def stand_in(field: str, text: str, *context: object) -> str:
