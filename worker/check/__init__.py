@@ -101,6 +101,8 @@ def _unused(sample: Sample, settings: InputSettings) -> list[Finding]:
         records, origin = sample.records(settings)
     except SetupError:  # Only the mapped columns need be readable.
         return []
+    if settings.function:  # The mapping sees what the function returns, and not these.
+        return []
     events = records if origin == "table" else events_in(records, settings)
     return list(unused_columns(sample, settings, columns_of(events)))
 

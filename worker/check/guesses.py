@@ -56,7 +56,7 @@ _NAMES = {
     ),
     "currency": (
         "(amount_)?(currency|ccy)(_code)?",
-        f"{_ANY}(currency|ccy|curr?|waehrung)(_code)?",
+        f"{_ANY}(currency|ccy|curr?|w(ae|ä)hrung)(_code)?",
     ),
     "merchant": (
         "merchant",
@@ -83,7 +83,7 @@ _NAMES = {
 def words(steps: Steps) -> str:
     """The path in lower case with "_" between its words: cardAcceptor.MCC is card_acceptor_mcc."""
     spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", "_".join(steps))
-    return "_".join(re.findall(r"[a-z0-9]+", spaced.lower()))
+    return "_".join(re.findall(r"[^\W_]+", spaced.lower()))
 
 
 def _has_digits(values: list[Any]) -> bool:

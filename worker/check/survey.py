@@ -51,15 +51,8 @@ def survey(sample: Sample, settings: Settings) -> Survey:
     found = Survey(len(events), skipped=reading.decoded.skipped)
     for cause, count in Counter(it.cause for it in rejected).most_common():
         found.rejected.append((count, next(it for it in rejected if it.cause == cause)))
-    if len(rejected) - _judge_undated(found, reading, settings.input) > _TOLERATED_REJECTIONS * len(
-        reading.raw
-    ):
-        share = len(rejected) / len(reading.raw)
-        found.problems.append(
-            f"{share:.0%} of the sample is rejected. {found.rejected[0][1].detail}"
-        )
-    elif not len(events):
-        found.problems.append("Every record is skipped: check input.keep and input.skip.")
+    found.problems += _tally(reading, settings.input).problems()
+    _judge_losses(found, reading, settings.input)
     if len(events):
         found.fields = list(field_readings(reading, settings.input))
         found.first_events = list(first_events(reading, settings.input))
@@ -72,6 +65,19 @@ def survey(sample: Sample, settings: Settings) -> Survey:
         found.facts |= _features(events, settings)
         found.problems += never_found(found.fields, settings.input)
     return found
+
+
+def _judge_losses(found: Survey, reading: Reading, settings: InputSettings) -> None:
+    count, rows = len(reading.decoded.rejected), len(reading.raw)
+    if count - _judge_undated(found, reading, settings) > _TOLERATED_REJECTIONS * rows:
+        _, commonest = found.rejected[0]
+        # Of implausible times, the tally has given the better advice.
+        if not (found.problems and commonest.cause == "bad_time"):
+            found.problems.append(
+                f"{count / rows:.0%} of the sample is rejected. {commonest.detail}"
+            )
+    elif not found.events:
+        found.problems.append("Every record is skipped: check input.keep and input.skip.")
 
 
 def _judge_undated(found: Survey, reading: Reading, settings: InputSettings) -> int:
@@ -164,13 +170,17 @@ def _texts(name: str, reading: Reading, settings: InputSettings) -> set[str]:
     return {str(value) for cells in columns for value in cells.tolist()}
 
 
-def judge_values(found: Survey, reading: Reading, settings: InputSettings) -> None:
-    """Add what is implausible or doubtful in the times, the amounts and the channels."""
-    events, tally = reading.decoded.events, Plausibility(settings, time.time())
+def _tally(reading: Reading, settings: InputSettings) -> Plausibility:
+    tally = Plausibility(settings, time.time())
     with suppress(SetupError):  # Its problems are listed with the others.
-        tally.add(reading.raw, events)
-    found.problems += tally.problems()
-    found.notes += tally.notes()
+        tally.add(reading.raw, reading.decoded.events)
+    return tally
+
+
+def judge_values(found: Survey, reading: Reading, settings: InputSettings) -> None:
+    """Add what is doubtful in the times, the amounts and the channels."""
+    events = reading.decoded.events
+    found.notes += _tally(reading, settings).notes()
     _judge_amounts(found, events, settings)
     codes = sorted(filter(None, set(events.texts("channel"))))
     if codes and "channel" not in settings.values and all(map(_BARE_CODE.fullmatch, codes)):

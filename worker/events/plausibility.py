@@ -36,9 +36,6 @@ _SAMPLED_TIMES = 64
 _CHUNK_ROWS = 2**14
 _CONVINCING_ROWS = 2**18
 _EPOCH_UNITS = ("s", "ms", "us", "ns")
-_YEAR_IN_THE_MIDDLE = tuple(
-    date + clock for date in ("%d%m%y", "%m%d%y") for clock in ("%H%M", "%H%M%S")
-)
 _NUMBER = re.compile(r"\d+(\.\d+)?")
 _SHORT_YEAR = re.compile(r"\d\d([-/.])\d\d\1\d\d(?:([ T])\d\d?:\d\d(:\d\d)?)?")
 
@@ -200,7 +197,6 @@ def _readings(texts: list[str]) -> Iterator[dict[str, str]]:
     if _NUMBER.fullmatch(texts[0]):
         yield from ({"time_unit": unit} for unit in _EPOCH_UNITS)
         yield from ({name: value} for name, value in other_readings(texts))
-        yield from ({"time_format": form} for form in _YEAR_IN_THE_MIDDLE)
 
 
 def _in_range(seconds: Floats, now_s: float) -> Bools:
