@@ -154,6 +154,10 @@ EXPORTS = {
         {"values": {"channel": {"812": "online"}}},
         cards=1,
     ),
+    "names in another script": Export(
+        "Дата;Сумма;Описание",
+        alike("DD.07.2025;{};Магазин", "-12,50", "900,00", "-3,10"),
+    ),
     "year first": Export(
         "Date,Payee,Amount",
         alike("25/07/DD,Shop,{}", "12.50", "-900.00", "3.10"),

@@ -49,6 +49,17 @@ def test_an_amount_of_zero_wherever_another_has_a_value_is_a_problem(tmp_path):
     assert checked(path, events="data", skip={"$.kind": "b"}).problems == []
 
 
+@pytest.mark.parametrize(
+    ("name", "usual", "refund"),
+    [("D/C", "", "C"), ("Débit/Crédit", "Débit", "Crédit"), ("isRefund", "0", "1")],
+)
+def test_a_mark_in_unknown_words_must_be_explained(tmp_path, name, usual, refund):
+    path = table(tmp_path, f"amount,{name}", f"1.50,{usual}", f"2.50,{usual}", f"3.50,{refund}")
+    (problem,) = checked(path).problems
+    assert problem.startswith(f"{name} seems to mark refunds")
+    assert checked(path, refunds={name: refund}).problems == []
+
+
 def test_settings_and_members_without_effect_are_named(tmp_path):
     path = table(tmp_path, "time,amount,type", "2026-07-09 12:00,1.50,a", "2026-07-09 13:00,2.50,b")
     working = {"time_zone": "Europe/Paris", "skip": {"type": "b"}}

@@ -18,9 +18,11 @@ _ANY = "(.+_)?"
 _WRITTEN_NUMBER = r"\d|^[\w+/]{2}[\w+/=]{2}$|=$"  # Or a decimal in base64.
 _DEBIT = f"{_ANY}(debits?|withdrawals?|(paid|money)_out|outflow|soll)(_.+)?"
 CREDIT = f"{_ANY}(credits?|deposits?|refunds?|(paid|money)_in|inflow|haben)(_.+)?"
+_UNRELATED = "birth|dob|expir|score|risk"
 _SUM = "amount|amt|value|total|price|sum|gross|net|betrag|bedrag|montant|importe|importo|valor"
 _EXTRA = re.compile(r"(^|_)(net|fees?|tax|vat|tip|shipping|discounts?|refunded|balance|limit)(_|$)")
 _CENTS = re.compile(r"\D{0,5}\d+([,. ]\d{3})*[.,]\d\d\D{0,5}")
+_DATE = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{2,4}([ T].*)?")
 _CLOCK = re.compile(r"\d\d?:\d\d\D*[\d:.]*\D*")
 _CODE = re.compile(r"[A-Za-z][A-Za-z_. -]{0,60}|[+-]")
 _ZEROS = {"0", "0.0", "0.00", "0,00"}
@@ -45,7 +47,7 @@ _NAMES = {
         "timestamp|date_?time|ts|ts_.s|created|(created|creation|processed)_(at|on|time|date)",
         f"{_ANY}{_PAYMENT}_?date|date|datum|buchungstag",
         f"{_ANY}(timestamp|datetime|time|date|at|ts)",
-        f"(?!.*(birth|expir)){_ANY}(timestamp|datetime|date|datum|fecha)_.+",
+        f"(?!.*({_UNRELATED})){_ANY}(timestamp|datetime|date|datum|fecha)_.+",
     ),
     "card": (
         "card",
@@ -170,4 +172,9 @@ def guess_paths(columns: Columns) -> dict[str, Steps]:
             del left[steps]
         if field == "amount" and steps:
             left = {it: v for it, v in left.items() if not _is_foreign(it, steps, columns)}
+    # Whatever the language of its name, the only column that is written like one will be it.
+    for field, form in (("amount", _CENTS), ("time", _DATE)):
+        fits = [it for it, values in left.items() if all(form.fullmatch(str(v)) for v in values)]
+        if field not in paths and len(fits) == 1 and not re.search(_UNRELATED, words(fits[0])):
+            paths[field] = fits[0]
     return paths

@@ -27,8 +27,12 @@ _NAMES = {
 _ZONE_NAME = re.compile(r"(Africa|America|Asia|Australia|Europe|Pacific|Etc|US)/[\w/+-]+|UTC|GMT")
 _OFFSET = re.compile(r"(UTC|GMT)?[+-]\d\d:\d\d")
 _WALL_CLOCK = re.compile(r"(^|[ T])\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?$", re.IGNORECASE)
-_REFUND = re.compile(r"(.*[ _])?(refund|return)|credit( voucher)?|cr|crdt", re.IGNORECASE)
+_REFUND = re.compile(r"(.*[ _])?(refund|return|reversal)|credit( voucher)?|cr|crdt", re.IGNORECASE)
 _SIDES = (("d", "c"), ("s", "h"), ("af", "bij"), ("out", "in"), ("-", "+"))
+_MARK_NAME = re.compile(
+    r"(^|_)(d[br]?_?cr?|d[ée]bit_?(or_)?cr[a-zé]*|cr?_?d[br]|credit_debit|sign|direction)(_|$)"
+    r"|^(is_)?(refund|reversal)(_flag)?$"
+)
 _FUNDING = re.compile(r"card_?(type|\d|$)|fund(ing)?_|funding|product|method|account|tender")
 _NO_READING = {*FIELDS, "label", "features", "format", "registry", "registry_url", "tokens"}
 
@@ -71,6 +75,8 @@ def _kind(name: str, values: list[Any]) -> str:
         return _ZONE
     # A card's funding is also called debit or credit.
     if _credits(values) and not _FUNDING.search(name.replace("refund", "")):
+        return _MARK
+    if _MARK_NAME.search(name) and len(set(map(str, values))) <= 2 and "." not in str(values[0]):
         return _MARK
     named = next((kind for kind, pattern in _NAMES.items() if re.search(pattern, name)), "")
     if named or is_money(name, values):
@@ -137,14 +143,15 @@ def _unused_amount(
 def _unused_mark(
     path: str, texts: list[str], amounts: Floats, settings: InputSettings
 ) -> Finding | None:
+    if "refunds" in settings.model_fields_set or len(set(texts)) < 2:
+        return None
     marked = np.isin(texts, codes := _credits(texts))
     is_signed = (amounts[~marked] < 0).any() and not (amounts[marked] < 0).any()
-    is_settled = is_signed or marked.all() or "refunds" in settings.model_fields_set
-    if is_settled or not (amounts[marked] > 0).any():
+    if is_signed or (codes and not (amounts[marked] > 0).any()):
         return None
+    if not 0 < marked.mean() <= 0.5:  # To a merchant, a sale is a credit.
+        return Finding(f"{path} seems to mark refunds: give their value in input.refunds.", True)
     text = f"Events whose {path} is {' or '.join(codes)} are read as purchases"
-    if marked.mean() > 0.5:  # To a merchant, a sale is a credit.
-        return Finding(f"{text}, like the others: say in input.refunds which are not.", True)
     return _with_remedy(text, "refunds", {path: codes})
 
 
