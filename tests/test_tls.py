@@ -11,7 +11,11 @@ from cryptography.hazmat.primitives import hashes, serialization
 
 from tests.events.decoding import decoder_for, feed
 from tests.events.registry import Registry, avro_record
+from tests.servers.process import free_port
+from tests.servers.redis import RedisServer
 from worker.errors import SetupError
+from worker.settings import Settings
+from worker.store.connection import connect
 
 HOST = "127.0.0.1"
 
@@ -75,3 +79,19 @@ def test_a_registry_with_a_sound_private_authority_is_read(tmp_path):
 def test_a_registrys_refused_handshake_is_named_with_its_cure(tmp_path, fault, advice):
     with pytest.raises(SetupError, match=advice):
         read_over_tls(certificates(tmp_path, fault), plain=fault == "plain")
+
+
+@pytest.mark.parametrize(
+    ("fault", "advice"),
+    [
+        ("key usage", "Python 3.13.*keyUsage=critical,keyCertSign"),
+        ("stranger", "Set redis.ca_file"),
+    ],
+)
+def test_a_refused_handshake_with_redis_is_named_with_its_cure(tmp_path, fault, advice):
+    files, port = certificates(tmp_path, fault), free_port()
+    tls = {"port": port, "cert-file": files.server, "key-file": files.server, "auth-clients": "no"}
+    flags = [part for name, value in tls.items() for part in (f"--tls-{name}", value)]
+    settings = Settings(redis={"url": f"rediss://{HOST}:{port}/0", "ca_file": files.ca})
+    with RedisServer(*flags), pytest.raises(SetupError, match=advice):
+        connect(settings)
