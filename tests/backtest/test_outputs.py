@@ -1,14 +1,31 @@
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import polars as pl
 import pytest
 
-from tests.backtest.history import backtest, save, traffic
+from tests.backtest.history import OUTPUTS, backtest, save, traffic
 from worker.backtest.outputs import protect
 from worker.backtest.tables import ScoreFile
 from worker.errors import SetupError
 
 NUMBER = "4111111111111111"
+# The command, which is sent a signal as the replay begins.
+SIGNALLED = """
+import os, pathlib, signal, sys, worker.backtest.replay, worker.cli
+
+def steps(self, chunk):
+    assert list(pathlib.Path().glob("out/.unfinished-*/*"))
+    os.kill(os.getpid(), number)
+    return []
+
+number = int(sys.argv.pop())
+signal.signal(number, signal.SIG_DFL)
+worker.backtest.replay.Replay.steps = steps
+worker.cli.main()
+"""
 
 
 def test_scores_have_the_published_columns(plain):
@@ -22,7 +39,7 @@ def test_scores_have_the_published_columns(plain):
     }
     assert plain.scores["time"].dt.to_string("%FT%TZ").equals(traffic()["time"])
     names = {path.name for path in plain.folder.iterdir()}
-    assert names == {"report.html", "metrics.json", "alerts.jsonl", "scores.parquet"}
+    assert names == {*OUTPUTS, "report.html", ".backtest.sha256"}
 
 
 def test_text_in_csv_scores_is_no_formula_and_no_escape_code(tmp_path):
@@ -68,3 +85,44 @@ def test_a_disk_too_full_for_the_scores_is_named(tmp_path, monkeypatch):
 def test_an_input_is_never_written_over(tmp_path):
     with pytest.raises(SetupError, match="another --out"):
         protect([tmp_path / "a" / ".." / "scores.csv"], tmp_path)
+
+
+def held(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("checksums", [True, False], ids=["now", "first release"])
+def test_the_users_own_files_outlast_the_next_backtest(tmp_path, checksums):
+    out = backtest(tmp_path, traffic()[:50], csv=True).folder
+    if not checksums:
+        (out / ".backtest.sha256").unlink()
+    own = dict.fromkeys(("rejected.csv", "unmatched.csv"), b"id,why\n7,mine\n")
+    for name, data in own.items():
+        (out / name).write_bytes(data)
+    assert len(backtest(tmp_path, traffic()[:60]).scores) == 60
+    assert held(out).items() >= own.items()
+    assert "scores.csv" not in held(out)
+
+
+@pytest.mark.parametrize("earlier", [False, True], ids=["alone", "over an output"])
+@pytest.mark.parametrize("name", ["report.html", "alerts.jsonl", "scores.csv", "rejected.csv"])
+def test_a_file_that_no_backtest_wrote_is_never_replaced(tmp_path, name, earlier):
+    rows = traffic()[:50].with_columns(pl.col("amount").cast(str))
+    rows[7, "amount"] = "unreadable"
+    (out := tmp_path / "out").mkdir()
+    if earlier:
+        backtest(tmp_path, rows, csv=True)
+    with (out / name).open("a") as file:
+        file.write("my notes")
+    before = held(out)
+    with pytest.raises(SetupError, match=f"{name} is not as a backtest wrote it"):
+        backtest(tmp_path, rows[:40], csv=True)
+    assert held(out) == before
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_backtest_that_is_told_to_stop_leaves_no_scratch_files(tmp_path, number):
+    events = save(traffic()[:50], tmp_path / "events.parquet")
+    command = [sys.executable, "-c", SIGNALLED, "backtest", events, "--out", "out", str(number)]
+    status = subprocess.run(command, cwd=tmp_path).returncode
+    assert (status, held(tmp_path / "out")) == (128 + number, {})

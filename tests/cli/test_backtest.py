@@ -5,6 +5,8 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.backtest.history import Result, save, traffic
+from tests.events.decoding import produce
+from tests.events.registry import Registry
 from worker.cli import app
 from worker.errors import SetupError
 
@@ -68,3 +70,31 @@ def test_only_publish_writes_to_redis_and_the_model_can_then_be_replayed(
     assert f"Published model {published}" in output
     run("events.csv", "--model", "serving", "--out", "pinned", *deployment)
     assert {alert["model"] for alert in Result(tmp_path / "pinned").alerts} == {published}
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        ({"time": "1971" + pl.col("time").str.slice(4)}, "before 1990"),
+        ({"amount": pl.lit(0.0)}, "amounts at amount are zero"),
+    ],
+    ids=["1971", "zeros"],
+)
+def test_implausible_events_stop_it_from_a_file_or_a_topic(run, tmp_path, kafka, column, message):
+    rows = traffic()[:200].with_columns(**column)
+    topic = kafka.create_topic(f"implausible-{uuid.uuid4().hex}", 1)
+    produce(kafka, topic, ({"value": line} for line in rows.write_ndjson().splitlines()))
+    save(rows, tmp_path / "second.csv")
+    for source in ("events.csv second.csv", f"--topic {topic} --kafka {kafka.bootstrap_servers}"):
+        with pytest.raises(SetupError, match=message):
+            run(*source.split())
+        assert not list(tmp_path.glob("backtest/*"))
+
+
+def test_a_registry_that_is_down_is_named(run, kafka):
+    with Registry() as stopped:
+        topic = kafka.create_topic(f"framed-{uuid.uuid4().hex}", 1)
+    produce(kafka, topic, [{"value": b"\0\0\0\0\1abc"}])
+    mapping = f"--set input.format=avro --set input.registry_url={stopped.url}"
+    with pytest.raises(SetupError, match="Can't reach the Schema Registry"):
+        run("--topic", topic, "--kafka", kafka.bootstrap_servers, *mapping.split())

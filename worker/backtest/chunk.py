@@ -27,12 +27,16 @@ class Chunk:
     """1 for fraud, 0 for genuine, NaN where unknown."""
     clock: Floats
     """The replay's time at each event. It never goes back; for sorted input it is `events.time`."""
+    known_at: Floats | None = None
+    """Two times for each label, if they were asked for: when its opposite was known, if it
+    overturned one, and when it was known itself. They are as `read_known_at` gives them."""
 
     def __len__(self) -> int:
         return len(self.events)
 
     def take(self, rows: slice | Ints | Bools) -> "Chunk":
-        return Chunk(self.events.take(rows), self.labels[rows], self.clock[rows])
+        known_at = None if self.known_at is None else self.known_at[rows]
+        return Chunk(self.events.take(rows), self.labels[rows], self.clock[rows], known_at)
 
 
 def interleaved(chunks: Sequence[Chunk]) -> Chunk:
@@ -50,7 +54,11 @@ def interleaved(chunks: Sequence[Chunk]) -> Chunk:
         text_row=order,
         text=_JoinedText([(batch.text, batch.text_row) for batch in batches]),
     )
-    return Chunk(events, np.concatenate([it.labels for it in chunks])[order], clock[order])
+    labels = np.concatenate([it.labels for it in chunks])[order]
+    known_at = [it.known_at for it in chunks if it.known_at is not None]
+    return Chunk(
+        events, labels, clock[order], np.concatenate(known_at)[order] if known_at else None
+    )
 
 
 @dataclass(frozen=True, slots=True, repr=False)

@@ -11,6 +11,7 @@ from worker.events.batch import KEYED_FIELDS, EventBatch
 
 _FEATURE = "feature:"
 _TEXT = "text:"
+_KNOWN_AT = ("overturned_known_at", "known_at")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,10 +28,12 @@ class _FrameText:
 def to_frame(chunk: Chunk) -> pl.DataFrame:
     events = chunk.events
     features = zip(events.feature_names, events.features.T, strict=True)
+    known_at = () if chunk.known_at is None else zip(_KNOWN_AT, chunk.known_at.T, strict=True)
     return pl.DataFrame(
         {
             "label": chunk.labels,
             "clock": chunk.clock,
+            **dict(known_at),
             **{name: getattr(events, name) for name in EVENT_ARRAYS},
             **{_TEXT + field: events.text.series(field, events.text_row) for field in KEYED_FIELDS},
             **{_FEATURE + name: values for name, values in features},
@@ -50,4 +53,5 @@ def from_frame(frame: pl.DataFrame) -> Chunk:
         text_row=np.arange(len(frame)),
         text=_FrameText(frame.select(_TEXT + field for field in KEYED_FIELDS)),
     )
-    return Chunk(events, frame["label"].to_numpy(), frame["clock"].to_numpy())
+    known_at = frame[_KNOWN_AT].to_numpy() if "known_at" in frame.columns else None
+    return Chunk(events, frame["label"].to_numpy(), frame["clock"].to_numpy(), known_at)

@@ -45,6 +45,8 @@ class Intake:
         self.skipped: Counter[str] = Counter()
         self.rejected: Counter[str] = Counter()
         self.first_faults: list[Fault] = []
+        self.notes: list[str] = []
+        """What the user should know of how a topic was read."""
         self.refunds = 0
         self._unseen = {*KEYED_FIELDS, *_NUMBER_FIELDS}
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from worker.arrays import Floats
 from worker.backtest.bounds import Span
 from worker.backtest.intake import Fault, topic_place
+from worker.backtest.known_at import KNOWN_AT, read_known_at
 from worker.backtest.topic import TopicReader
 from worker.backtest.truth import Truth
 from worker.errors import SetupError
@@ -22,7 +22,7 @@ from worker.events.files import file_place
 from worker.events.files.conventions import Role
 from worker.events.files.side_table import side_rows
 from worker.events.mapping import Mapping, RawEvents
-from worker.events.outcomes import Sieve, Unusable
+from worker.events.outcomes import Unusable
 from worker.events.terms import TermReader
 from worker.events.text import BatchText
 from worker.events.times import TimeReader
@@ -31,7 +31,7 @@ from worker.settings import Settings
 from worker.settings.input import InputSettings
 
 _SCHEMA = pl.Schema(
-    {"id": pl.String, "key": pl.UInt64, "label": pl.Float64, "known_at": pl.Float64}
+    {"id": pl.String, "key": pl.UInt64} | dict.fromkeys(("label", "known_at", "order"), pl.Float64)
 )
 _NAMING = ("tokens", "card_secret", "card_secret_file")
 _WRITING = ("values", "encoding", "separator", "sheet")
@@ -40,10 +40,16 @@ _NO_ID = Unusable("no_id", "The label has no id.")
 _NO_LABEL = Unusable("no_label", "The label says neither fraud nor genuine.")
 
 
-def truth_from_file(path: Path, settings: Settings, columns: Sequence[str] = ()) -> Truth:
-    """`columns` names the id and the label. With only the id, every row is a fraud."""
+def truth_from_file(
+    path: Path, settings: Settings, columns: Sequence[str] = (), *, timed: bool = False
+) -> Truth:
+    """`columns` names the id, the label and `known_at`. With no label, every row is a fraud.
+
+    Dates can be ambiguous, so unless `timed` they are read only to settle a conflict.
+    """
     mapping = _file_mapping(settings.input, columns)
-    # Dates can be ambiguous, so they are read only if there is a conflict for them to settle.
+    if timed:
+        return _read_file(path, mapping)
     truth = _read_file(path, mapping.model_copy(update={"time": ""}))
     return _read_file(path, mapping) if truth.corrected else truth
 
@@ -55,6 +61,8 @@ def _read_file(path: Path, mapping: InputSettings) -> Truth:
     chunks = (raw for raw in side_rows(path, mapping, needed | optional) if len(raw))
     if (first := next(chunks, None)) is None:
         raise SetupError(f"{path} has no labels in it.")
+    if mapping.time not in ("", KNOWN_AT, *first.table):
+        raise SetupError(f"{path} has no column {mapping.time}: correct --label-columns.")
     if missing := [wanted for wanted in needed if wanted not in first.table]:
         raise SetupError(
             f"{path} has no column {missing[0].replace(' | ', ' or ')}: give --label-columns "
@@ -66,7 +74,7 @@ def _read_file(path: Path, mapping: InputSettings) -> Truth:
 def truth_from_topic(topic: str, settings: Settings) -> Truth:
     """The whole of a topic in the feedback format."""
     naming = {name: getattr(settings.input, name) for name in _NAMING}
-    mapping = InputSettings(label="fraud", time="known_at", **naming)
+    mapping = InputSettings(label="fraud", time=KNOWN_AT, **naming)
     decoder = Decoder(mapping, CardNames(mapping, may_number=True), ("fraud",))
     partitions = require_topics(settings, topic)[topic]
     with TopicReader(settings, topic, partitions, Span()) as reader:
@@ -76,14 +84,18 @@ def truth_from_topic(topic: str, settings: Settings) -> Truth:
 
 def _file_mapping(events: InputSettings, columns: Sequence[str]) -> InputSettings:
     """Unless `columns` says otherwise, they are named as in the events or as in feedback."""
-    if columns[2:] or not all(map(str.strip, columns)):
-        raise SetupError("Write --label-columns as ID,LABEL, or as ID if every row is a fraud.")
+    names = [name.strip() for name in columns]
+    if names[3:] or not all(names[:1] + names[-1:]):
+        raise SetupError(
+            "Write --label-columns as ID,LABEL or ID,LABEL,KNOWN_AT. If every row is a fraud, "
+            "write ID or ID,,KNOWN_AT."
+        )
     ids = events.parts("id")
     usual = (ids if ids[1:] else _any_of(*ids, "id"), _any_of(events.label, "label", "fraud"))
-    id_path, label = (*map(str.strip, columns), "")[:2] if columns else usual
+    id_path, label = (*names, "")[:2] if names else usual
     shared = {name: getattr(events, name) for name in (*_NAMING, *_WRITING, *_DATING)}
     return InputSettings().model_copy(
-        update={**shared, "id": id_path, "label": label, "time": "known_at"}
+        update={**shared, "id": id_path, "label": label, "time": (*names[2:], KNOWN_AT)[0]}
     )
 
 
@@ -103,7 +115,7 @@ def _truth(
             if isinstance(why, Unusable):
                 where = place(raw.places.partition[row], raw.places.offset[row])
                 faults.append((where, why.cause, str(why)))
-    labels = pl.concat(frames).sort("known_at", maintain_order=True).drop("known_at")
+    labels = pl.concat(frames).sort("order", maintain_order=True).drop("order")
     if faults and labels.is_empty():
         raise SetupError(f"No label could be read. {faults[0][0]}: {faults[0][2]}")
     return Truth(labels, faults)
@@ -114,7 +126,7 @@ class _LabelReader:
 
     def __init__(self, mapping: InputSettings) -> None:
         cards = CardNames(mapping, may_number=True)
-        self._label = mapping.label
+        self._label, self._time = mapping.label, str(mapping.time)
         self._mapping = Mapping(mapping, cards)
         self._ids = TermReader("id", mapping, cards)
         self._times = TimeReader(mapping)
@@ -132,18 +144,15 @@ class _LabelReader:
         if not len(rows):
             return _SCHEMA.to_frame()
         texts = BatchText({"id": ids}, raw.places).series("id", rows)
+        known_at = read_known_at(raw.table.get(self._time), len(raw), self._times)[rows]
+        # A label without a time of its own is ordered among its id's by when it arrived.
+        order = np.where(np.isfinite(known_at), known_at, raw.arrival(rows))
         return pl.DataFrame(
             {
                 "id": texts,
                 "key": ids.keys[rows],
                 "label": labels[rows],
-                "known_at": self._known_at(raw)[rows],
+                "known_at": known_at,
+                "order": order,
             }
         )
-
-    def _known_at(self, raw: RawEvents) -> Floats:
-        """It only orders the words on one id, so a label stays even if this can't be read."""
-        times = self._times.read(raw.table.get("known_at") or Cells.absent(len(raw)), Sieve())
-        missing = np.flatnonzero(np.isnan(times))
-        times[missing] = raw.arrival(missing)
-        return times

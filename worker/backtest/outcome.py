@@ -77,6 +77,7 @@ class Outcome:
             "warm_up": journal.rows - journal.scored,
             "refunds": intake.refunds,
             "lacking": intake.lacking(self.settings.input),
+            "notes": intake.notes,
             "repeats": intake.events - journal.rows,
             "skipped": dict(sorted(intake.skipped.items())),
             "rejected": dict(sorted(intake.rejected.items())),
@@ -91,8 +92,11 @@ class Outcome:
         feedback, outcomes = self.plan.feedback, self.replay.label_outcomes
         return {
             "mode": feedback.mode,
+            "own_verdict_times": feedback.own_verdict_times,
+            "own_chargeback_times": feedback.own_chargeback_times,
             "verdict_delay_s": feedback.verdict_delay_s,
             "chargeback_delay_s": feedback.chargeback_delay_s,
+            "known_at": dict(self.replay.label_timings),
             "delivered": outcomes.total(),
             "outcomes": dict(sorted(outcomes.items())),
             "joined_share": ratio(outcomes["joined"], outcomes["joined"] + outcomes["unmatched"]),

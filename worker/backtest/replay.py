@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from worker.arrays import Floats
 from worker.backtest.chunk import Chunk
 from worker.backtest.feedback import Feedback, PendingLabels
@@ -53,6 +55,7 @@ class Replay:
         self.refits = 0
         self._settings = settings
         self._pending = PendingLabels(feedback or Feedback())
+        self.label_timings = self._pending.timings
         self._pinned = pinned is not None
         for partition in range(partition_count):
             self.detector.adopt(partition)
@@ -85,8 +88,11 @@ class Replay:
             rows = slice(start, start + len(piece))
             start = rows.stop
             assessment = self.detector.assess(piece)
-            labels, clock = chunk.labels[rows][assessment.kept], chunk.clock[rows][assessment.kept]
-            self._pending.expect(assessment.events, labels, clock, assessment.flagged)
+            kept = np.flatnonzero(assessment.kept) + rows.start
+            labels, clock = chunk.labels[kept], chunk.clock[kept]
+            known_at = None if chunk.known_at is None else chunk.known_at[kept]
+            assessed = Chunk(assessment.events, labels, clock, known_at)
+            self._pending.expect(assessed, assessment.flagged)
             yield Step(assessment, labels, clock)
             self._refit_if_due(float(chunk.clock[start - 1]))
 

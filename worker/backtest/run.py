@@ -29,7 +29,7 @@ def run_backtest(
     sort, label = False, plan.truth.label if plan.truth else None
     while True:
         try:
-            with staging(out) as folder:
+            with staging(out, csv=plan.csv) as folder:
                 outcome = _play(settings, plan, Intake(folder, progress, label), sort=sort)
                 progress("Measuring", None)
                 return outcome.conclude(), outcome.replay.detector.model
@@ -43,10 +43,11 @@ def run_backtest(
 def _play(settings: Settings, plan: Plan, intake: Intake, *, sort: bool) -> Outcome:
     """Each chunk is written down while the next one is assessed."""
     feedback, partitions = plan.feedback, plan.source.partition_count
+    timed = feedback.own_times and not plan.truth
     replay = Replay(settings, feedback, partition_count=partitions, pinned=plan.pinned)
     with (
         closing(Scribe(intake.folder, settings, feedback=feedback.mode != "none")) as scribe,
-        closing(plan.source.chunks(intake, sort=sort)) as chunks,
+        closing(plan.source.chunks(intake, sort=sort, timed=timed)) as chunks,
         side_thread("scribe") as thread,
     ):
         writing: Future[None] = thread.submit(lambda: None)

@@ -1,6 +1,7 @@
 """Files and topics as chunks in replay order."""
 
 import math
+import time
 from collections.abc import Generator, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -12,16 +13,20 @@ from worker.arrays import Floats
 from worker.backtest.bounds import Span
 from worker.backtest.chunk import Chunk
 from worker.backtest.intake import Intake, topic_place
+from worker.backtest.known_at import KNOWN_AT, read_known_at
 from worker.backtest.merging import merged, with_steady_clock
 from worker.backtest.ordering import DiskSort
 from worker.backtest.threads import one_ahead
 from worker.backtest.topic import TopicReader
 from worker.errors import SetupError
 from worker.events.cards import CardNames
+from worker.events.cells import Cells
 from worker.events.conditions import TruthReader
 from worker.events.decoder import Decoder
 from worker.events.files import file_place, read_events
 from worker.events.outcomes import Decoded, Sieve
+from worker.events.plausibility import Plausibility, require_plausible
+from worker.events.times import TimeReader
 from worker.kafka import require_topics
 from worker.settings import Settings
 
@@ -36,8 +41,13 @@ class Source(Protocol):
     name: str
     partition_count: int
 
-    def chunks(self, intake: Intake, *, sort: bool) -> Generator[Chunk, None, None]:
-        """The events from the start, in chunks that aren't empty. See `OutOfOrder` for `sort`."""
+    def chunks(
+        self, intake: Intake, *, sort: bool, timed: bool = False
+    ) -> Generator[Chunk, None, None]:
+        """The events from the start, in chunks that aren't empty.
+
+        See `OutOfOrder` for `sort`. If `timed`, the `known_at` beside each label is read too.
+        """
         ...
 
 
@@ -54,21 +64,26 @@ class FileSource:
         self.partition_count = 1
         self._paths, self._input, self._span = paths, settings.input, span
         self._chunk_rows = chunk_rows
+        for path in paths:
+            require_plausible(path, settings.input)
 
-    def chunks(self, intake: Intake, *, sort: bool) -> Generator[Chunk, None, None]:
-        return one_ahead(self._sorted(intake) if sort else self._as_they_stand(intake))
+    def chunks(
+        self, intake: Intake, *, sort: bool, timed: bool = False
+    ) -> Generator[Chunk, None, None]:
+        read = self._read(intake, "Sorting" if sort else "Replaying", timed)
+        return one_ahead(self._sorted(read, intake) if sort else self._as_they_stand(read))
 
-    def _as_they_stand(self, intake: Intake) -> Iterator[Chunk]:
+    def _as_they_stand(self, read: Iterator[Chunk]) -> Iterator[Chunk]:
         reached = -math.inf
-        for chunk in filter(len, self._read(intake, "Replaying")):
+        for chunk in filter(len, read):
             if (np.diff(chunk.clock, prepend=reached) < 0).any():
                 raise OutOfOrder
             reached = chunk.clock[-1]
             yield chunk
 
-    def _sorted(self, intake: Intake) -> Iterator[Chunk]:
+    def _sorted(self, read: Iterator[Chunk], intake: Intake) -> Iterator[Chunk]:
         sort = DiskSort(intake.folder)
-        for chunk in one_ahead(self._read(intake, "Sorting")):
+        for chunk in one_ahead(read):
             sort.add(chunk)
         done = 0
         for chunk in sort.chunks(self._chunk_rows):
@@ -76,13 +91,16 @@ class FileSource:
             done += len(chunk)
             intake.progress("Replaying in order", done / sort.rows)
 
-    def _read(self, intake: Intake, stage: str) -> Iterator[Chunk]:
-        cards = CardNames(self._input, may_number=True)
-        for read in read_events(self._paths, self._input, cards, chunk_rows=self._chunk_rows):
+    def _read(self, intake: Intake, stage: str, timed: bool) -> Iterator[Chunk]:
+        cards, times = CardNames(self._input, may_number=True), TimeReader(self._input)
+        for read in read_events(
+            self._paths, self._input, cards, chunk_rows=self._chunk_rows, known_at=timed
+        ):
             intake.reject(
                 [(file_place(read.path, it.offset), it.cause, it.detail) for it in read.rejected]
             )
-            yield _admit(read, read.labels, self._span, intake)
+            known_at = _known_at(read.known_at, len(read.events), times) if timed else None
+            yield _admit(read, read.labels, known_at, self._span, intake)
             intake.progress(stage, read.share_read)
 
 
@@ -97,35 +115,59 @@ class TopicSource:
         self._topic, self._settings, self._span = topic, settings, span
         self._chunk_rows = chunk_rows
         self._truths = TruthReader("label", settings.input)
+        self._times = TimeReader(settings.input)
 
-    def chunks(self, intake: Intake, *, sort: bool) -> Generator[Chunk, None, None]:
+    def chunks(
+        self, intake: Intake, *, sort: bool, timed: bool = False
+    ) -> Generator[Chunk, None, None]:
         with TopicReader(self._settings, self._topic, self.partition_count, self._span) as reader:
-            yield from one_ahead(self._merged(reader, intake))
+            yield from one_ahead(self._merged(reader, intake, timed))
 
-    def _merged(self, reader: TopicReader, intake: Intake) -> Iterator[Chunk]:
+    def _merged(self, reader: TopicReader, intake: Intake, timed: bool) -> Iterator[Chunk]:
         """A generator, so that a user's function is loaded on the thread that calls it."""
         mapping = self._settings.input
-        decoder = Decoder(mapping, CardNames(mapping, may_number=True), mapping.parts("label"))
-        partitions = (self._read(reader, at, decoder, intake) for at in range(self.partition_count))
-        yield from merged(list(map(with_steady_clock, partitions)), self._chunk_rows)
+        extra = (*mapping.parts("label"), *([KNOWN_AT] if timed else []))
+        decoder = Decoder(mapping, CardNames(mapping, may_number=True), extra)
+        tally = Plausibility(mapping, time.time())
+        read = partial(self._read, reader, decoder, intake, tally, timed)
+        partitions = [with_steady_clock(read(at)) for at in range(self.partition_count)]
+        yield from merged(partitions, self._chunk_rows)
+        tally.require()
+        intake.notes += tally.notes()
 
     def _read(
-        self, reader: TopicReader, partition: int, decoder: Decoder, intake: Intake
+        self,
+        reader: TopicReader,
+        decoder: Decoder,
+        intake: Intake,
+        tally: Plausibility,
+        timed: bool,
+        partition: int,
     ) -> Iterator[Chunk]:
         for raw in reader.read(partition, decoder):
             cells = raw.table.get(self._settings.input.label)
             # `run` reads no label, so one that can't be read is unknown, and its event stays.
             labels = self._truths.read(cells, Sieve()) if cells else np.full(len(raw), np.nan)
             decoded = decoder.mapping.apply(raw)
+            tally.add(raw, decoded.events)
             place = partial(topic_place, self._topic, partition)
             intake.reject([(place(it.offset), it.cause, it.detail) for it in decoded.rejected])
             intake.progress("Replaying", reader.share_read)
-            yield _admit(decoded, labels[raw.sieve.kept(len(raw))], self._span, intake)
+            kept, stated = raw.sieve.kept(len(raw)), raw.table.get(KNOWN_AT)
+            known_at = _known_at(stated, len(raw), self._times)[kept] if timed else None
+            yield _admit(decoded, labels[kept], known_at, self._span, intake)
 
 
-def _admit(decoded: Decoded, labels: Floats, span: Span, intake: Intake) -> Chunk:
+def _known_at(cells: Cells | None, count: int, times: TimeReader) -> Floats:
+    """A `Chunk.known_at` for labels that stand beside their events, and so overturn none."""
+    return np.column_stack([np.full(count, np.nan), read_known_at(cells, count, times)])
+
+
+def _admit(
+    decoded: Decoded, labels: Floats, known_at: Floats | None, span: Span, intake: Intake
+) -> Chunk:
     """Count the events, and leave out those whose time is outside the span."""
-    chunk = Chunk(decoded.events, labels, decoded.events.time)
+    chunk = Chunk(decoded.events, labels, decoded.events.time, known_at)
     start, stop = span.times
     inside = (start <= chunk.clock) & (chunk.clock < stop)
     intake.skipped += decoded.skipped

@@ -12,6 +12,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from worker.backtest.bounds import Span
 from worker.errors import SetupError
 from worker.events.decoder import Decoder
+from worker.events.formats import RegistryBusy, RegistryUnavailable
 from worker.events.mapping import RawEvents
 from worker.events.outcomes import Places
 from worker.kafka import consumer_config, new_client
@@ -78,7 +79,16 @@ class TopicReader:
             offsets = np.fromiter(map(Message.offset, records), np.int64, len(records))
             partitions = np.full_like(offsets, partition)
             places = Places(partitions, offsets, np.zeros_like(offsets), partitions)
-            yield decoder.read(list(map(Message.value, records)), places, records)
+            yield self._decode(decoder, records, places)
+
+    def _decode(self, decoder: Decoder, records: list[Message], places: Places) -> RawEvents:
+        while True:
+            try:
+                return decoder.read(list(map(Message.value, records)), places, records)
+            except RegistryBusy:
+                continue
+            except RegistryUnavailable as error:
+                raise SetupError(str(error)) from None
 
     def _unfetched(self) -> int:
         return sum(len(partition.unfetched) for partition in self._partitions)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from worker.arrays import Floats, Keys
+from worker.arrays import Floats, Ints, Keys
 from worker.backtest.chunk import Chunk
 from worker.backtest.intake import Fault, Intake
 from worker.backtest.tables import append_csv
@@ -13,7 +13,7 @@ from worker.events.text import given_ids
 
 
 class Truth:
-    """`labels` has the columns id, key and label, oldest first. The last word on an id stands."""
+    """`labels` has id, key, label and known_at, oldest first. The last word on an id stands."""
 
     COUNTS = ("unmatched", "repeated", "corrected", "rejected")
 
@@ -26,24 +26,26 @@ class Truth:
         self._repeated = len(ordered.filter(same_id & ~changed))
         self._faults = faults
         self._keys = self._labels["key"].to_numpy()
-        self._values = self._labels["label"].to_numpy()
+        # An event without a label gets the extra row at the end.
+        self._values = np.append(self._labels["label"].to_numpy(), np.nan)
+        self._known_at = np.vstack([_known_at(ordered), [np.nan, np.nan]])
         self._matched = np.zeros(len(self._keys), np.bool_)
 
     def label(self, chunk: Chunk) -> Chunk:
-        labels = np.full(len(chunk), np.nan)
+        rows = np.full(len(chunk), len(self._keys))
         if (given := given_ids(chunk.events)) is not None:
-            self._join(given, labels)
-        self._join(chunk.events.id, labels)
-        return replace(chunk, labels=labels)
+            self._join(given, rows)
+        self._join(chunk.events.id, rows)
+        return replace(chunk, labels=self._values[rows], known_at=self._known_at[rows])
 
-    def _join(self, ids: Keys, labels: Floats) -> None:
+    def _join(self, ids: Keys, label_rows: Ints) -> None:
         if len(self._keys):
             # Searching in order is several times faster in a table larger than the cache.
             rows = np.argsort(ids)
             keys = ids[rows]
             places = self._keys.searchsorted(keys).clip(max=len(self._keys) - 1)
             found = self._keys[places] == keys
-            labels[rows[found]] = self._values[places[found]]
+            label_rows[rows[found]] = places[found]
             self._matched[places[found]] = True
 
     def account(self, intake: Intake) -> dict[str, int]:
@@ -55,3 +57,13 @@ class Truth:
             append_csv(listing, intake.folder / "unmatched.csv")
         counts = (len(unmatched), self._repeated, self.corrected, len(self._faults))
         return dict(zip(self.COUNTS, counts, strict=True))
+
+
+def _known_at(ordered: pl.DataFrame) -> Floats:
+    """A `Chunk.known_at` row for each key. A word that is repeated is known from its first time."""
+    key, stated = pl.col("key"), pl.col("known_at")
+    run = pl.struct("key", "label").rle_id()
+    earliest = pl.when(stated.is_finite()).then(stated).min().fill_null(stated.first())
+    runs = ordered.group_by(run.alias("run"), maintain_order=True).agg(key.first(), earliest)
+    overturned = pl.when(key == key.shift()).then(stated.shift()).alias("overturned")
+    return runs.select(overturned, stated).filter(runs["key"].is_last_distinct()).to_numpy()

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,7 +39,8 @@ def _option(name: str, metavar: str | None, text: str, **more: Any) -> Any:
 
 
 Files = Annotated[
-    list[Path] | None, typer.Argument(metavar="[FILE]...", help="Parquet, CSV or JSON Lines.")
+    list[Path] | None,
+    typer.Argument(metavar="[FILE]...", help="Parquet, CSV, Excel or JSON Lines."),
 ]
 Topic = Annotated[str | None, _option("--topic", "NAME", "Replay a topic in place of files.")]
 Out = Annotated[Path, _option("--out", "DIR", "The folder for the report and other outputs.")]
@@ -50,18 +52,33 @@ ScoreFrom = Annotated[
 Labels = Annotated[Path | None, _option("--labels", "FILE", "A file of ids and their labels.")]
 LabelColumns = Annotated[
     str | None,
-    _option("--label-columns", "ID[,LABEL]", "Its columns. With ID alone, every row is a fraud."),
+    _option(
+        "--label-columns",
+        "ID[,LABEL[,KNOWN_AT]]",
+        "Its columns. With no LABEL, every row is a fraud.",
+    ),
 ]
 LabelsTopic = Annotated[
     str | None, _option("--labels-topic", "NAME", "A topic of labels in the feedback format.")
 ]
 Mode = Annotated[
     Literal["none", "verdicts", "chargebacks", "all"],
-    _option("--feedback", None, "Which labels the detector learns from, each after its delay."),
+    _option("--feedback", None, "Which labels the detector learns from, once they are known."),
 ]
-VerdictDelay = Annotated[str, _option("--verdict-delay", "TIME", "From an alert to its verdict.")]
+VerdictDelay = Annotated[
+    str | None,
+    _option(
+        "--verdict-delay", "TIME", "From an alert to its verdict.", show_default="known_at, or 30m"
+    ),
+]
 ChargebackDelay = Annotated[
-    str, _option("--chargeback-delay", "TIME", "From a fraud to its chargeback.")
+    str | None,
+    _option(
+        "--chargeback-delay",
+        "TIME",
+        "From a fraud to its chargeback.",
+        show_default="known_at, or 7d",
+    ),
 ]
 TopK = Annotated[int, _option("--top-k", "K", "The k of precision@k.", min=1)]
 Csv = Annotated[bool, _option("--csv", None, "Also write the scores as CSV.")]
@@ -84,8 +101,8 @@ def backtest(
     label_columns: LabelColumns = None,
     labels_topic: LabelsTopic = None,
     feedback: Mode = "none",
-    verdict_delay: VerdictDelay = "30m",
-    chargeback_delay: ChargebackDelay = "7d",
+    verdict_delay: VerdictDelay = None,
+    chargeback_delay: ChargebackDelay = None,
     top_k: TopK = 100,
     csv: Csv = False,
     model: Pinned = None,
@@ -108,16 +125,17 @@ def backtest(
     protect([*(files or ()), *([labels] if labels else ())], out)
     # Redis is tried first, so that a long replay isn't wasted on a wrong address.
     models = stored_models(settings) if publish else None
+    loop = _feedback(feedback, verdict_delay, chargeback_delay)
     plan = Plan(
-        feedback=_feedback(feedback, verdict_delay, chargeback_delay),
+        feedback=loop,
         run_in=RunIn.parse(score_from, settings.alerts.start),
         source=_source(settings, files, topic, start, stop),
-        truth=_truth(settings, labels, label_columns, labels_topic),
+        truth=_truth(settings, labels, label_columns, labels_topic, loop.own_times),
         pinned=_pinned(settings, model) if model else None,
         k=top_k,
         csv=csv,
     )
-    with _progress_bar() as progress:
+    with _unwinding_on_signals(), _progress_bar() as progress:
         findings, last_model = run_backtest(settings, plan, out, progress)
     summarise(findings, out)
     if models:
@@ -151,7 +169,7 @@ def _source(
 
 
 def _truth(
-    settings: "Settings", file: Path | None, columns: str | None, topic: str | None
+    settings: "Settings", file: Path | None, columns: str | None, topic: str | None, timed: bool
 ) -> "Truth | None":
     from worker.backtest.label_sources import truth_from_file, truth_from_topic
 
@@ -160,21 +178,25 @@ def _truth(
     if columns and not file:
         raise SetupError("--label-columns describes the file of --labels: give that too.")
     if file:
-        return truth_from_file(file, settings, columns.split(",") if columns else ())
+        return truth_from_file(file, settings, columns.split(",") if columns else (), timed=timed)
     return truth_from_topic(topic, settings) if topic else None
 
 
-def _feedback(mode: str, verdict_delay: str, chargeback_delay: str) -> "Feedback":
+def _feedback(mode: str, verdict_delay: str | None, chargeback_delay: str | None) -> "Feedback":
     from worker.backtest.feedback import Feedback
     from worker.settings.section import seconds
 
     try:
-        verdict_s, chargeback_s = seconds(verdict_delay), seconds(chargeback_delay)
+        verdict_s = seconds("30m" if verdict_delay is None else verdict_delay)
+        chargeback_s = seconds("7d" if chargeback_delay is None else chargeback_delay)
     except ValueError as error:
         raise SetupError(f"Wrong --verdict-delay or --chargeback-delay: {error}.") from None
+    verdicts, chargebacks = mode in ("verdicts", "all"), mode in ("chargebacks", "all")
     return Feedback(
-        verdict_s if mode in ("verdicts", "all") else None,
-        chargeback_s if mode in ("chargebacks", "all") else None,
+        verdict_s if verdicts else None,
+        chargeback_s if chargebacks else None,
+        own_verdict_times=verdicts and verdict_delay is None,
+        own_chargeback_times=chargebacks and chargeback_delay is None,
     )
 
 
@@ -191,6 +213,20 @@ def _publish(models: "Models", model: "Model | None", settings: "Settings") -> N
     print(f"Published model {model.name} to the deployment {settings.name}.")
     if (pinned := models.catalog().pinned) not in (None, model.name):
         print(f"Model {pinned} is pinned, and serves until `fraud-worker model unpin`.")
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Let a request to stop raise `SystemExit`, so that the scratch files are removed."""
+    # One that is ignored, as under nohup, stays ignored.
+    fatal = [it for it in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(it) is signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
 
 
 @contextmanager
