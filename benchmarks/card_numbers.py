@@ -86,7 +86,7 @@ def _row(kind: str, count: int) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--values", type=int, default=1_000_000, help="of each kind")
+    parser.add_argument("--values", type=int, default=500_000, help="of each kind")
     count = parser.parse_args().values
     header = ["Values", "False matches", "Share", "Hash and screen, ns"]
     print_table("Taken for card numbers", header, (_row(kind, count) for kind in KINDS))

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.card_numbers import KINDS, false_matches
-from tests.events.spellings import NETWORKS, RARER, any_spelling, apart, card_number, leaked
+from tests.events.spellings import NETWORKS, RARER, any_spelling, apart, card_number, expiry, leaked
 from worker.card_numbers import card_number_in, card_number_of, masked, redacted, truncated
 from worker.cli.display import printable
 from worker.errors import SetupError
@@ -73,6 +73,12 @@ def test_a_number_of_16_digits_is_read_the_same_with_its_expiry_run_on():
     for _ in range(1000):
         number = card_number(rng, [it for it in NETWORKS if it[1] == 16])
         assert card_number_of(number + rng.choice(["2904", "0429", "0429737"])) == number
+
+
+def test_a_number_after_its_expiry_is_seldom_mistaken_for_another():
+    rng = random.Random(0)
+    numbers = [card_number(rng, [it for it in NETWORKS if it[1] == 16]) for _ in range(1000)]
+    assert sum(card_number_of(expiry(rng) + it) != it for it in numbers) <= 10
 
 
 def test_a_sentence_keeps_all_but_the_number():

@@ -15,6 +15,7 @@ _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _MARKS = re.compile(r"\D+")
 _RUN = re.compile(r"\d(?:[^\dA-Za-z]*\d){11,}")
 _TRACKS_REST = re.compile(r"(?:[Dd]\d+|\^[^^]{0,26}\^\d*)?[Ff]*(?![A-Za-z])")
+_EXPIRY_AND_CVV = re.compile(r"(?:[23]\d(?:0[1-9]|1[0-2])|(?:0[1-9]|1[0-2])[23]\d)(?:\d{3,4})?")
 _BARE = re.compile(r"[ .-]*(?:\d[ .-]*){12,19}|\d{4}(?:[^\dA-Za-z]+\d{4}){3}")
 
 _OUR_NAME = r"(?:card|id|merchant)_[0-9a-f]{24}"
@@ -138,7 +139,7 @@ def _numbers(run: str) -> Iterator[tuple[int, str]]:
 
 
 def _doubt(run: str, first: int, end: int, digits: str) -> int:
-    """Lowest for a number that stands apart, is evenly grouped and is of a large network."""
+    """Lowest for a number that stands apart, is evenly grouped, common, and has an expiry."""
     cuts = run[max(first - 1, 0) : first].isdigit() + run[end : end + 1].isdigit()
     marks = len(set(_MARKS.findall(run, first, end)))
     if not (cuts or marks):
@@ -147,4 +148,5 @@ def _doubt(run: str, first: int, end: int, digits: str) -> int:
         return -1
     common = lengths_issued(ISSUED, int(digits[:4]), OPEN_BOTH) >> len(digits) - SHORTEST & 1
     place = 0 if first == 0 else 1 if end == len(run) else 2
-    return 2 * (cuts + (marks > 1) + (not common)) + place
+    dated = place < 2 and _EXPIRY_AND_CVV.fullmatch(_MARKS.sub("", run[:first] + run[end:]))
+    return 2 * (cuts + (marks > 1) + (not common)) + place + 3 * (not dated)

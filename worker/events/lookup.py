@@ -12,7 +12,9 @@ from worker.events.outcomes import Sieve, Unusable
 
 T = TypeVar("T")
 
-_REMEMBERED = 2**18
+REMEMBERED = 2**18
+REMEMBERED_CODES = 2**14
+"""Real codes are few, so a flood of made-up ones gets less memory than names do."""
 
 
 def raw_keys(cells: Cells) -> Keys:
@@ -26,8 +28,8 @@ class Lookup(Generic[T]):
     trimmed, and for blank text and None. Where it raises `Unusable` the row is dropped.
     """
 
-    def __init__(self, function: Callable[[Any], T]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[[Any], T], remembered: int = REMEMBERED) -> None:
+        self._function, self._remembered = function, remembered
         self._blank = function(None)
         self._answers: dict[int, T] = {}
 
@@ -54,7 +56,7 @@ class Lookup(Generic[T]):
         return codes, [self._answers.get(key, self._blank) for key in wanted]
 
     def _learn(self, keys: list[int], cells: Cells) -> dict[int, Unusable]:
-        if len(self._answers) > _REMEMBERED:
+        if len(self._answers) > self._remembered:
             self._answers.clear()
         new = [code for code, key in enumerate(keys) if key not in self._answers]
         faults = {}

@@ -13,7 +13,7 @@ from worker.events.cards import CardNames, NoSecret, private_key, stand_in
 from worker.events.cells import Cells
 from worker.events.hashing import LONG_NUMBER, PLAIN, SUSPECT, hash_cells
 from worker.events.keys import key_of
-from worker.events.lookup import Lookup
+from worker.events.lookup import REMEMBERED, REMEMBERED_CODES, Lookup
 from worker.events.outcomes import Sieve, Unusable
 from worker.events.vocabulary import as_text, normal_form, trimmed
 from worker.settings.input import InputSettings
@@ -66,7 +66,7 @@ class TermReader:
         self._tokens = field in settings.tokens
         self._look = LONG_NUMBER if field == "card" and not self._tokens else SUSPECT
         self._look = self._look if field in _NAMES else PLAIN
-        self._lookup = Lookup(self._term)
+        self._lookup = Lookup(self._term, REMEMBERED if field in _NAMES else REMEMBERED_CODES)
 
     def read(self, cells: Cells, sieve: Sieve) -> Terms:
         keys, looks = hash_cells(cells.kind, cells.value, cells.data)
