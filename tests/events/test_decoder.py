@@ -58,7 +58,6 @@ def test_the_key_of_a_text_never_changes():
         ("country", ["us", "US"]),
         ("channel", ["Online", "online"]),
         ("merchant", [88, "88", "88  "]),
-        ("id", [-(2**63), str(-(2**63))]),
         ("id", [2**64 - 1, str(2**64 - 1)]),
         ("id", [10**30, str(10**30)]),
     ],
@@ -66,6 +65,11 @@ def test_the_key_of_a_text_never_changes():
 def test_spellings_of_one_value_share_a_key(field, spellings):
     events = decode(*({"amount": 1, field: it} for it in spellings)).events
     assert getattr(events, field).tolist() == [field_key(field, spellings[0])] * len(spellings)
+
+
+def test_the_lowest_integer_and_its_digits_are_one_id_though_they_may_hold_a_card_number():
+    first, second = decode(*({"amount": 1, "id": it} for it in (-(2**63), str(-(2**63))))).events.id
+    assert first == second
 
 
 @pytest.mark.parametrize(

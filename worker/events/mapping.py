@@ -84,6 +84,7 @@ class Mapping:
             lon=self._degrees(raw, "lon", 360),
             remote=_remote(terms.get("channel"), len(raw)),
             quiet=np.zeros(len(raw), np.bool_) if raw.quiet is None else raw.quiet,
+            arrived=None,
             features=features,
             feature_names=names,
             partition=raw.places.partition,
