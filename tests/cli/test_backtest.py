@@ -98,3 +98,12 @@ def test_a_registry_that_is_down_is_named(run, kafka):
     mapping = f"--set input.format=avro --set input.registry_url={stopped.url}"
     with pytest.raises(SetupError, match="Can't reach the Schema Registry"):
         run("--topic", topic, "--kafka", kafka.bootstrap_servers, *mapping.split())
+
+
+def test_a_file_without_amounts_is_said_to_have_none(run, tmp_path):
+    rows = traffic()[:200].select("id", "time", "card", score="amount", Currency_Code="currency")
+    save(rows, tmp_path / "bare.csv")
+    result = CliRunner().invoke(app, ["backtest", "bare.csv", "--set", 'input.features=["score"]'])
+    assert result.exit_code == 0
+    assert "No event has an amount" in result.stderr
+    assert "Currency_Code" in result.stderr

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from worker.cli.backtest_summary import summarise
+from worker.cli.check import show_remarks
 from worker.cli.display import console
 from worker.cli.options import (
     ConfigOption,
@@ -135,6 +136,7 @@ def backtest(
         k=top_k,
         csv=csv,
     )
+    show_remarks(files or [], settings)
     with _unwinding_on_signals(), _progress_bar() as progress:
         findings, last_model = run_backtest(settings, plan, out, progress)
     summarise(findings, out)

@@ -70,9 +70,8 @@ def _add(pool: Any, name: str, schema: Schema | None, schemas: Schemas) -> Any:
             continue
         # The runtime's own files serve better than a writer's copy of another version.
         reference = None if imported.startswith("google/protobuf/") else references.get(imported)
-        _add(
-            pool, imported, schema and reference and schemas.referenced(reference, schema), schemas
-        )
+        given = schemas.referenced(reference, schema) if schema and reference else None
+        _add(pool, imported, given, schemas)
     file.name = name
     pool.Add(file)
     return file

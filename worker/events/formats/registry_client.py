@@ -84,12 +84,17 @@ def _response(error: BaseException, server: str, setting: str) -> Exception:
     away = httpx.NetworkError, httpx.TimeoutException, httpx.RemoteProtocolError, httpx.ProxyError
     if not isinstance(error, away):
         return SetupError(f"Can't use {server} ({name}): check {setting} and input.registry.")
-    cause: BaseException | None = error
-    while cause and not isinstance(cause, OSError):
-        cause = cause.__cause__ or cause.__context__
+    cause = _system_error(error)
     if cause and (advice := tls_advice(cause, **_TLS_SETTINGS)):
         return SetupError(f"TLS with {server} failed: {advice}")
     return RegistryUnavailable(
         f"Can't reach {server}: {(cause and cause.strerror) or name}. "
         f"If it is up, check {setting}; https:// is for TLS."
     )
+
+
+def _system_error(error: BaseException | None) -> OSError | None:
+    """The socket's or the ssl module's own error, which the HTTP library has wrapped."""
+    if error is None or isinstance(error, OSError):
+        return error
+    return _system_error(error.__cause__ or error.__context__)
