@@ -4,6 +4,7 @@ import numpy as np
 
 from worker.arrays import Floats
 from worker.compiled import kernel
+from worker.detection.clock import Readings
 from worker.detection.isolation import Scorer, score
 from worker.detection.labels import LabelBook
 from worker.detection.model import Judgement, Model
@@ -14,7 +15,7 @@ from worker.events.batch import EventBatch
 
 
 def appraise(
-    events: EventBatch, now: Floats, profiles: Profiles, labels: LabelBook, model: Model | None
+    events: EventBatch, now: Readings, profiles: Profiles, labels: LabelBook, model: Model | None
 ) -> tuple[Rows, Judgement]:
     """The profiles learn from the events. With no model, the judgement is NaN."""
     rows, work = profiles.prepare(events, now, model.currencies if model else None)
@@ -31,7 +32,7 @@ def appraise(
 @kernel
 def _observe_and_score(work: Observation, scorer: Scorer) -> tuple[Floats, Floats]:
     """One call, which frees the GIL for about as long as another thread takes to parse a batch."""
-    card_slots = observe(work)
+    card_slots, aged_s = observe(work)
     scores, event_risk = score(scorer, work.derived, work.given)
-    remember(work.cards.records, card_slots, event_risk, work.derived)
+    remember(work.cards.records, card_slots, aged_s, event_risk, work.derived)
     return scores, event_risk

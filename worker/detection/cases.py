@@ -6,12 +6,13 @@ import numpy as np
 
 from worker.arrays import Bools, Floats, Floats32, Ints, Keys, Records
 from worker.compiled import inlined, short_kernel
+from worker.detection.clock import Clock, Readings
 from worker.detection.features import F
 from worker.detection.rows import Rows
 from worker.detection.table import ABSENT, Opened, Table, claim, paired, record
 from worker.detection.units import DAY, WEEK
 
-_CASE = record(
+CASE = record(
     ("case", "u8"),
     ("last_time", "f8"),
     ("alerts", "i8"),
@@ -28,20 +29,20 @@ _CLEARLY_WORSE = 1.0
 
 
 class Cases:
-    def __init__(self, limit: int, gap_s: float) -> None:
-        self._gap_s = gap_s
-        self.table = Table(_CASE, limit, idle_s=gap_s + _CLEARED_S)
+    def __init__(self, limit: int, gap_s: float, clock: Clock) -> None:
+        self._gap_s, self._clock = gap_s, clock
+        self.table = Table(CASE, limit, idle_s=gap_s + _CLEARED_S)
 
-    def file(self, rows: Rows, bins: Keys, now: Floats) -> tuple[Keys, Bools, Ints]:
+    def file(self, rows: Rows, bins: Keys, clock: Readings) -> tuple[Keys, Bools, Ints]:
         """For each flagged event: its case, whether it opens it, and the alerts before it there."""
         cases, earlier = np.zeros(len(rows), np.uint64), np.zeros(len(rows), np.int64)
         flagged = rows.notes["flagged"].copy()
         if len(at := np.flatnonzero(flagged)):
-            notes, now = rows.notes.take(at), now[at]
+            notes, date, elapsed = rows.notes.take(at), clock.date[at], clock.elapsed[at]
             entities = notes["card"].copy(), notes["merchant"].copy(), bins[at]
-            table = self.table.opened(len(entities) * len(at), now)
+            table = self.table.opened(len(entities) * len(at), elapsed)
             cases[at], earlier[at] = _file(
-                table, entities, now, notes, rows.derived[at], self._gap_s
+                table, entities, date, elapsed, notes, rows.derived[at], self._gap_s
             )
         return cases, flagged & (earlier == 0), earlier
 
@@ -52,7 +53,7 @@ class Cases:
         for note, slot in zip(notes[slots != ABSENT], slots[slots != ABSENT], strict=True):
             case = self.table.records[slot]
             earlier = case["cleared_risk"] if case["cleared_until"] > now else 0.0
-            case["touched"] = now
+            case["touched"] = self._clock.elapsed
             case["cleared_until"] = 0 if note["fraud"] else max(now, note["time"]) + _CLEARED_S
             case["cleared_risk"] = np.fmax(earlier, note["risk"])
 
@@ -71,10 +72,12 @@ def _under_attack(row: Floats32) -> int:
 
 
 @inlined
-def _is_open(case: Any, note: Any, gap_s: float) -> bool:
-    if note["time"] < case["cleared_until"]:
+def _is_open(case: Any, note: Any, date: float, gap_s: float) -> bool:
+    """A case's time that is far ahead of both the event and the clock was wrong, and is void."""
+    latest = max(note["time"], date) + gap_s
+    if note["time"] < case["cleared_until"] <= latest + _CLEARED_S:
         return not note["risk"] >= case["cleared_risk"] + _CLEARLY_WORSE
-    return bool(case["case"] != 0 and note["time"] - case["last_time"] <= gap_s)
+    return bool(case["case"] != 0 and note["time"] - gap_s <= case["last_time"] <= latest)
 
 
 @inlined
@@ -93,13 +96,16 @@ def _keys(entities: Keys, role: int) -> Keys:
 def _file(
     table: Opened,
     entities: tuple[Keys, Keys, Keys],
-    now: Floats,
+    date: Floats,
+    elapsed: Floats,
     notes: Records,
     derived: Floats32,
     gap_s: float,
 ) -> tuple[Keys, Ints]:
     cases = table.records
-    slots = [claim(table.directory, _keys(keys, role), now) for role, keys in enumerate(entities)]
+    slots = [
+        claim(table.directory, _keys(keys, role), elapsed) for role, keys in enumerate(entities)
+    ]
     ids, earlier = np.empty(len(notes), np.uint64), np.zeros(len(notes), np.int64)
     for i in range(len(notes)):
         note, owner = notes[i], _under_attack(derived[i])
@@ -107,16 +113,15 @@ def _file(
         if slots[owner][i] == ABSENT:
             continue
         case = cases[slots[owner][i]]
-        if not _is_open(case, note, gap_s):
+        if not _is_open(case, note, date[i], gap_s):
             case["case"] = ids[i] if owner == _CARD else _attack_id(case["key"], note["time"])
             case["alerts"], case["cleared_until"], case["last_time"] = 0, 0, -np.inf
         ids[i], earlier[i] = case["case"], case["alerts"]
         case["alerts"] += 1
-        # A misdated event mustn't hold its case open for ever.
-        case["last_time"] = max(case["last_time"], min(note["time"], case["touched"] + WEEK))
+        case["last_time"] = max(case["last_time"], note["time"])
         if owner != _CARD and slots[_CARD][i] != ABSENT:
             card = cases[slots[_CARD][i]]
-            if not _is_open(card, note, gap_s):
+            if not _is_open(card, note, date[i], gap_s):
                 card["case"], card["alerts"] = case["case"], case["alerts"]
                 card["last_time"] = case["last_time"]
     return ids, earlier

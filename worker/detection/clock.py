@@ -1,18 +1,92 @@
-"""A partition's own time: the median of its recent event times."""
+"""A partition's event-time clock, and how much time has passed for its history.
+
+A run of wrong timestamps can't be told from a real leap until the right ones come back. So the
+clock believes every leap, and no leap is allowed to cost much:
+
+1. The date is the median of each 31 event times. It follows them forwards and backwards.
+2. History ages only while the date is further on than it has been.
+3. A leap of over a day counts as one day, and the rest is skipped. A leap back undoes the skip,
+   and the next few leaps forward then count for nothing.
+4. Bursts must fade while the date is behind too, so they also count every step of up to an hour.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from worker.arrays import Floats, Records
 from worker.compiled import inlined, short_kernel
-from worker.detection.units import MONTH
+from worker.detection.units import DAY, HOUR
 
-LEAP_S = MONTH
-"""An event further than this ahead of the clock is taken to be misdated."""
+LATE_S = HOUR
+"""An event this far behind the date is late. Anything less is ordinary disorder."""
+LONGEST_STEP_S = DAY
 
 _BLOCK = 31
-_BLOCKS_TO_BELIEVE_A_LEAP = 8
+_DOUBTED_LEAPS = 8
+"""Scattered times rise so often in a row only once in 9! steps. A thin stream's always do."""
 
-CLOCK = np.dtype([("events", "i8"), ("now", "f8"), ("leaps", "i8"), ("block", "f8", _BLOCK)])
+CLOCK = np.dtype(
+    [
+        ("events", "i8"),
+        ("late_events", "i8"),
+        ("now", "f8"),
+        ("elapsed", "f8"),
+        ("running", "f8"),
+        ("skipped_s", "f8"),
+        ("furthest", "f8"),
+        ("furthest_at", "i8"),  # As a count of events.
+        ("doubted_leaps", "i8"),
+        ("last_step_s", "f8"),
+        ("leap_count", "i8"),
+        ("leap_s", "f8"),  # The latest.
+        ("block", "f8", _BLOCK),
+    ]
+)
+
+
+class Readings(NamedTuple):
+    """The clock at each event. All three are equal until the date leaps."""
+
+    date: Floats
+    elapsed: Floats
+    """What profiles fade and expire by, and the window slides by. It never goes back."""
+    running: Floats
+    """What bursts across cards fade by. It never goes back."""
+
+
+class Clock:
+    def __init__(self) -> None:
+        self.record = np.zeros(1, CLOCK)
+        self._leaps_told = 0
+
+    @property
+    def events(self) -> int:
+        return int(self.record["events"][0])
+
+    @property
+    def late_events(self) -> int:
+        return int(self.record["late_events"][0])
+
+    @property
+    def date(self) -> float:
+        return float(self.record["now"][0])
+
+    @property
+    def elapsed(self) -> float:
+        return float(self.record["elapsed"][0])
+
+    def advance(self, times: Floats) -> Readings:
+        return Readings(*_advance(self.record, times))
+
+    def load(self, record: Records) -> None:
+        self.record[:] = record
+        self.take_leap_s()
+
+    def take_leap_s(self) -> float | None:
+        """The size of the latest leap, if there was one since the last call. Back is negative."""
+        told, self._leaps_told = self._leaps_told, int(self.record["leap_count"][0])
+        return None if told == self._leaps_told else float(self.record["leap_s"][0])
 
 
 @inlined
@@ -23,28 +97,65 @@ def _insert_in_order(block: Floats, filled: int, time: float) -> None:
     block[filled] = time
 
 
-@short_kernel
-def advance(clocks: Records, times: Floats) -> Floats:
-    """The clock's reading at each event. `clocks` holds one CLOCK.
+@inlined
+def _note_leap(clock: Any, step_s: float) -> None:
+    """In a thin stream every step is long, which is no news."""
+    if step_s < 0 or (step_s > LONGEST_STEP_S and clock["last_step_s"] <= LONGEST_STEP_S):
+        clock["leap_count"] += 1
+        clock["leap_s"] = step_s
+    clock["last_step_s"] = step_s
 
-    It steps once in each block of events and doesn't go back. A leap of over a month, either way,
-    is followed only when several blocks agree, so the clock also recovers from a misdated run.
-    """
-    clock = clocks[0]
+
+@inlined
+def _go_back(clock: Any, by_s: float) -> None:
+    if by_s > LONGEST_STEP_S:
+        undone_s = min(by_s, clock["skipped_s"])
+        clock["skipped_s"] -= undone_s
+        clock["furthest"] -= undone_s
+        clock["doubted_leaps"] = _DOUBTED_LEAPS
+
+
+@inlined
+def _age(clock: Any, date: float) -> float:
+    """Make this the furthest date. Gives the time by which history ages."""
+    aged_s = beyond_s = max(date - clock["furthest"], 0.0)
+    if beyond_s > LONGEST_STEP_S:
+        aged_s = 0.0 if clock["doubted_leaps"] else LONGEST_STEP_S
+        clock["doubted_leaps"] = max(clock["doubted_leaps"] - 1, 0)
+    clock["skipped_s"] += beyond_s - aged_s
+    clock["elapsed"] += aged_s
+    clock["furthest"], clock["furthest_at"] = date, clock["events"]
+    return float(aged_s)
+
+
+@inlined
+def _step(clock: Any, date: float) -> None:
+    step_s, aged_s = date - clock["now"], 0.0
+    if -LATE_S <= step_s < 0:
+        return
+    _note_leap(clock, step_s)
+    _go_back(clock, -step_s)
+    # Once most of all events have come behind the furthest date, it is that date which was wrong.
+    if date >= clock["furthest"] or clock["events"] > 2 * clock["furthest_at"]:
+        aged_s = _age(clock, date)
+    clock["running"] += step_s if 0 <= step_s <= LATE_S else aged_s
+    clock["now"] = date
+
+
+@short_kernel
+def _advance(clocks: Records, times: Floats) -> tuple[Floats, Floats, Floats]:
+    """The first block moves the clock at every event, and later ones at their last."""
+    clock, count = clocks[0], len(times)
     block = clock["block"]
-    now = np.empty(len(times))
-    for i in range(len(times)):
+    date, elapsed, running = np.empty(count), np.empty(count), np.empty(count)
+    for i, time in enumerate(times):
         filled = clock["events"] % _BLOCK
-        _insert_in_order(block, filled, times[i])
+        _insert_in_order(block, filled, time)
+        if clock["events"] == 0:
+            clock["now"] = clock["furthest"] = clock["elapsed"] = clock["running"] = time
         clock["events"] += 1
-        median = block[filled // 2]
-        if clock["events"] <= _BLOCK:
-            clock["now"] = median
-        elif filled == _BLOCK - 1:
-            clock["leaps"] = clock["leaps"] + 1 if abs(median - clock["now"]) > LEAP_S else 0
-            if clock["leaps"] == 0:
-                clock["now"] = max(clock["now"], median)
-            elif clock["leaps"] >= _BLOCKS_TO_BELIEVE_A_LEAP:
-                clock["now"] = median
-        now[i] = clock["now"]
-    return now
+        if clock["events"] <= _BLOCK or filled == _BLOCK - 1:
+            _step(clock, block[filled // 2])
+        clock["late_events"] += time < clock["now"] - LATE_S
+        date[i], elapsed[i], running[i] = clock["now"], clock["elapsed"], clock["running"]
+    return date, elapsed, running

@@ -77,6 +77,9 @@ class Detector:
 
     def take_notices(self) -> list[Notice]:
         notices, self._notices = self._notices, []
+        for partition, state in self.partitions.items():
+            for event, fields in state.take_notices():
+                notices.append(Notice(event, {"partition": partition, **fields}))
         return notices
 
     def pieces(self, batch: EventBatch, *, punctual: bool = True) -> Iterator[EventBatch]:

@@ -42,6 +42,9 @@ class Ledger:
             self.rows = Rows.zeros(len(self.rows), rows.given_names)
         self.rows = self.rows.written(self._latest_places(len(rows)), rows)
 
+    def keep_columns(self, names: tuple[str, ...]) -> None:
+        self.rows = self.rows.refitted(len(self), names)
+
     def add(self, rows: Rows) -> None:
         fresh, count = self.reserve(rows.notes["id"].copy(), np.full(len(rows), ABSENT))
         self.fill_latest(rows if count == len(rows) else rows.take(fresh))

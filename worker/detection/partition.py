@@ -7,14 +7,18 @@ import numpy as np
 from worker.arrays import Arrays, Bools, Floats, Keys, Records
 from worker.detection import tally
 from worker.detection.cases import Cases
-from worker.detection.clock import CLOCK, advance
+from worker.detection.clock import Clock, Readings
 from worker.detection.evidence import Evidence, LabelCounts
 from worker.detection.examples import Examples
+from worker.detection.kept_features import KeptFeatures
 from worker.detection.labels import LabelBook
 from worker.detection.ledger import Ledger
+from worker.detection.model import iso_time
+from worker.detection.notice import Notice
 from worker.detection.plain import nest, unnest
 from worker.detection.profiles import Profiles
-from worker.detection.reservoir import SLICES, Reservoir, priorities
+from worker.detection.profiles.codes import MOST_CODES
+from worker.detection.reservoir import SLICES, Reservoir, needed, priorities
 from worker.detection.rows import Rows, joined
 from worker.detection.sample import sample_size
 from worker.detection.table import ABSENT
@@ -33,28 +37,31 @@ class PartitionState:
         history, size = settings.history, sample_size(settings)
         self._seed = settings.seed
         self._slice_s = settings.forest.window / SLICES
-        self._clock = np.zeros(1, CLOCK)
+        self.clock = Clock()
         self._tally = tally.new_tally()
         # More than its share, since the busiest partition sets how thinly all are sampled.
         self._reservoir = Reservoir(min(3 * size // (2 * partition_count), size))
-        self.profiles = Profiles(share(history.max_cards), history.idle_expiry)
-        self.cases = Cases(share(history.max_cards), settings.alerts.case_gap)
+        self._kept = KeptFeatures() if settings.input.features is None else None
+        most_cards = share(history.max_cards)
+        self.profiles = Profiles(most_cards, history.idle_expiry, settings.input.time_zone)
+        self.cases = Cases(most_cards, settings.alerts.case_gap, self.clock)
         self.recent = Ledger(share(history.recent_events))
         self.flagged = Ledger(share(history.flagged_events))
         self.examples = Examples(share(_EXAMPLES))
+        self._over_limit = 0
 
     @property
     def events(self) -> int:
         """How many the partition has ever taken in."""
-        return int(self._clock["events"][0])
+        return self.clock.events
 
     @property
     def time(self) -> float:
-        return float(self._clock["now"][0])
+        return self.clock.date
 
     @property
     def window(self) -> tally.Window:
-        return tally.Window.of(self._tally, self._slice)
+        return tally.Window.of(self._dated_tally(), self._slice + self._slices_skipped)
 
     @property
     def label_counts(self) -> LabelCounts:
@@ -62,7 +69,17 @@ class PartitionState:
 
     @property
     def _slice(self) -> int:
-        return int(self.time // self._slice_s)
+        return int(self.clock.elapsed // self._slice_s)
+
+    @property
+    def _slices_skipped(self) -> int:
+        """Added to a slice, this gives one that other partitions, with other leaps, agree on."""
+        return round((self.clock.date - self.clock.elapsed) / self._slice_s)
+
+    def _dated_tally(self) -> Records:
+        counts = self._tally.copy()
+        counts["slice"] += self._slices_skipped
+        return counts
 
     def admit(self, ids: Keys) -> tuple[Bools, int]:
         """Which ids are new, and how many. Each has a place in the ledger for `keep` to fill."""
@@ -70,20 +87,43 @@ class PartitionState:
             self.examples.origin = int(ids[0])
         return self.recent.reserve(ids, self.flagged.find(ids))
 
-    def advance(self, times: Floats) -> Floats:
+    def advance(self, times: Floats) -> Readings:
         """The clock's reading at each of these events."""
-        return advance(self._clock, times)
+        return self.clock.advance(times)
 
-    def keep(self, rows: Rows, now: Floats, opens_case: Bools, teachable: Bools) -> None:
+    def keep(self, rows: Rows, now: Readings, opens_case: Bools, teachable: Bools) -> None:
         """Remember the events last admitted, once they are judged."""
         notes = rows.notes
-        notes["slice"] = tally.slices_at(now, self._slice_s)
+        notes["slice"] = tally.slices_at(now.elapsed, self._slice_s)
         notes["priority"] = priorities(notes["id"], self._seed)
+        rows = self._in_kept_columns(rows)
         self.recent.fill_latest(rows)
         if notes["flagged"].any():
             self.flagged.add(rows.take(notes["flagged"]))
         tally.count(self._tally, notes, rows.derived, opens_case)
-        self._reservoir.offer(rows, teachable, self._slice)
+        self._over_limit += int(np.count_nonzero(notes["over_limit"]))
+        self._reservoir.offer(rows, teachable & ~notes["over_limit"], self._slice)
+
+    def take_notices(self) -> list[Notice]:
+        """What has been amiss in the input since the last call."""
+        notices = []
+        if (leap_s := self.clock.take_leap_s()) is not None:
+            notices.append(
+                Notice("clock_leapt", {"by_s": round(leap_s), "now": iso_time(self.time)})
+            )
+        if self._over_limit:
+            limits = {f"most_{name}": most for name, most in MOST_CODES.items()}
+            notices.append(Notice("too_many_codes", {"events": self._over_limit, **limits}))
+            self._over_limit = 0
+        return notices
+
+    def _in_kept_columns(self, rows: Rows) -> Rows:
+        if self._kept is None:
+            return rows
+        if self._kept.observe(rows):
+            for store in (self.recent, self.flagged, self.examples.ledger, self._reservoir):
+                store.keep_columns(self._kept.names)
+        return rows.with_given(self._kept.names)
 
     def recall(self, ids: Keys) -> Rows:
         """The rows of those of these events that are still remembered, as they were scored."""
@@ -97,21 +137,25 @@ class PartitionState:
 
     def evidence(self, labels: LabelBook) -> Evidence:
         sample = self._reservoir.rows
+        if self._slices_skipped:
+            wanted = needed(sample.notes, self._slice, self._reservoir.size)
+            sample = sample.copied(np.flatnonzero(wanted))
+            sample.notes["slice"] += self._slices_skipped
         return Evidence(
             reservoir=sample,
             fraud=labels.confirms(sample.notes["id"]),
             size=self._reservoir.size,
-            tally=self._tally.copy(),
+            tally=self._dated_tally(),
             examples=self.examples.ledger.oldest_first(),
             label_counts=self.label_counts,
-            now=self._slice,
+            now=self._slice + self._slices_skipped,
             time=self.time,
         )
 
     def to_arrays(self) -> Arrays:
         """Later events change none of it while it is kept whole, as the reservoir is only lent."""
         return {
-            "clock": self._clock.copy(),
+            "clock": self.clock.record.copy(),
             "slice_s": np.array([self._slice_s]),
             "tally": self._tally.copy(),
             "cases": self.cases.table.copy(),
@@ -127,10 +171,12 @@ class PartitionState:
     def from_arrays(cls, arrays: Arrays, settings: Settings, partition_count: int) -> Self:
         """Today's settings apply to what is restored, whatever they were when it was saved."""
         state = cls(settings, partition_count)
-        state._clock[:] = arrays["clock"]
+        state.clock.load(arrays["clock"])
         state.profiles.load(unnest(arrays, "profiles"))
         state.cases.table.load(arrays["cases"])
-        state.recent.add(Rows.from_arrays(unnest(arrays, "recent")))
+        state.recent.add(recent := Rows.from_arrays(unnest(arrays, "recent")))
+        if state._kept is not None:
+            state._kept.restore(recent)
         state.flagged.add(Rows.from_arrays(unnest(arrays, "flagged")))
         state.examples.load(unnest(arrays, "examples"))
         sample = Rows.from_arrays(unnest(arrays, "reservoir"))

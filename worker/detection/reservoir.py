@@ -67,6 +67,9 @@ class Reservoir:
         self._lent = [*(lent for lent in self._lent if lent() is not None), weakref.ref(rows.notes)]
         return rows
 
+    def keep_columns(self, names: tuple[str, ...]) -> None:
+        self._buffer = self._buffer.refitted(self._count, names)
+
     def offer(self, rows: Rows, wanted: Bools, now: int) -> None:
         if not self._prune_at:  # Widening it later would use up the memory of all its room.
             self._buffer = self._buffer.with_given(rows.given_names)

@@ -29,6 +29,7 @@ NOTE = np.dtype(
         ("flagged", "?"),
         ("suppressed", "?"),
         ("fraud", "?"),
+        ("over_limit", "?"),  # Its currency or category was one too many.
     ],
     align=True,
 )
@@ -113,6 +114,13 @@ class Rows:
         if names == self.given_names:
             return self
         return replace(self, given=_pick(self.given, self.given_names, names), given_names=names)
+
+    def refitted(self, count: int, names: tuple[str, ...]) -> Self:
+        """As `with_given`, for a buffer of which only the first `count` rows take up memory."""
+        given = room((len(self), len(names)), float)
+        for column, position in enumerate(_positions(self.given_names, names).tolist()):
+            given[:count, column] = self.given[:count, position] if position >= 0 else np.nan
+        return replace(self, given=given, given_names=names)
 
     def written(self, slots: Ints, rows: "Rows", chosen: Ints | None = None) -> Self:
         """Overwrite some rows in place, with the `chosen` of `rows` or all of them.

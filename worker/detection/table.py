@@ -1,5 +1,6 @@
 """A hash table of fixed-size records, laid out for kernels to update in place."""
 
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,8 @@ class Directory(NamedTuple):
     filled: Ints
     """One number: how many records are in use."""
     idle_s: float
+    most: int
+    """With this many records in use, new keys are refused."""
 
 
 class Opened(NamedTuple):
@@ -43,15 +46,18 @@ class Opened(NamedTuple):
 class Table:
     """Records by 64-bit key. A new record, or one left idle for `idle_s`, starts as zeros.
 
-    Past `limit` records, the least recently touched are dropped. A slot holds until the next
-    call of `opened` or `slots`.
+    Past `limit` records, the least recently touched are dropped, or with `refuses`, new keys get
+    no record. A slot holds until the next call of `opened` or `slots`.
     """
 
-    def __init__(self, dtype: np.dtype[np.void], limit: int, idle_s: float = np.inf) -> None:
-        self._limit = limit
+    def __init__(
+        self, dtype: np.dtype[np.void], limit: int, idle_s: float = np.inf, *, refuses: bool = False
+    ) -> None:
+        self._limit, self._most = limit, limit if refuses else sys.maxsize
         self._idle_s = float(idle_s)
         self._swept_at = 0.0
-        self.load(np.zeros(0, dtype))
+        self.records: Records = np.zeros(0, dtype)
+        self.load(self.records)
 
     def __len__(self) -> int:
         return int(self._filled[0])
@@ -66,6 +72,8 @@ class Table:
 
     def load(self, records: Records, spare: int = 0) -> None:
         """Replace the contents."""
+        if records.dtype != self.records.dtype:
+            raise TypeError("These records are of another type than the table's.")
         count = len(records)
         self.records = room((max(2 * count, count + spare, 256),), records.dtype)
         self._words = self.records.view(np.uint64).reshape(len(self.records), -1)
@@ -83,10 +91,11 @@ class Table:
 
     def opened(self, incoming: int, now: Floats) -> Opened:
         """With room for `incoming` new keys, from the first of these times on."""
+        incoming = min(incoming, self._most)
         is_full = len(self) + incoming > len(self.records) or len(self) > self._limit
         if incoming and (is_full or now[0] - self._swept_at > self._idle_s / _SWEEPS):
             self._make_room(incoming, now[0])
-        directory = Directory(self._words, self._places, self._filled, self._idle_s)
+        directory = Directory(self._words, self._places, self._filled, self._idle_s, self._most)
         return Opened(self.records, directory)
 
     def _make_room(self, incoming: int, now: float) -> None:
@@ -117,7 +126,7 @@ def paired(keys: Keys, others: Keys, role: np.uint64) -> Keys:
 
 @short_kernel
 def claim(table: Directory, keys: Keys, now: Floats) -> Ints:
-    """The slot of each key, made if need be. Key 0 gets ABSENT."""
+    """The slot of each key, made if need be. Key 0 gets ABSENT, as does one that is refused."""
     places, words, times = table.places, table.words, table.words.view(np.float64)
     slots = np.empty(len(keys), np.int64)
     for i, key in enumerate(keys):
@@ -130,6 +139,9 @@ def claim(table: Directory, keys: Keys, now: Floats) -> Ints:
         place = _probe(places, words, key)
         # An idle record is left behind, not cleared: earlier events in the batch still need it.
         if places[place] == 0 or now[i] - times[places[place] - 1, 1] > table.idle_s:
+            if table.filled[0] >= table.most:
+                slots[i] = ABSENT
+                continue
             words[table.filled[0], 0] = key
             table.filled[0] += 1
             places[place] = table.filled[0]

@@ -53,6 +53,8 @@ def count(tally: Records, notes: Records, derived: Floats32, opens_case: Bools) 
     that an attack has hit look unusual for a day afterwards.
     """
     for i in range(len(notes)):
+        if notes[i]["over_limit"]:
+            continue
         counts = tally[notes[i]["slice"] % SLICES]
         if counts["slice"] != notes[i]["slice"]:
             counts["slice"] = notes[i]["slice"]

@@ -36,15 +36,10 @@ def _feature_name(value: Any) -> str:
 
 
 class OpenFeatures:
-    """Turns each event's `features` object into columns.
-
-    Members that aren't numbers are left out. So are new names once `MAX_FEATURES` have been seen,
-    since each name widens every row that the detector stores.
-    """
+    """Turns each event's `features` object into columns. Only its numbers count."""
 
     def __init__(self) -> None:
         self._names = Lookup(_feature_name)
-        self._known: set[str] = set()
 
     def columns(self, objects: Cells, sieve: Sieve) -> Table:
         sizes, names, values = objects.members(MAX_FEATURES)
@@ -59,10 +54,7 @@ class OpenFeatures:
         else:
             texts, kinds, bits = self._scatter(sizes, names, values, sieve)
         named = sorted((text, at) for at, text in enumerate(texts) if text and kinds[at].any())
-        new = [text for text, _ in named if text not in self._known]
-        self._known.update(new[: MAX_FEATURES - len(self._known)])
-        admitted = ((text, at) for text, at in named if text in self._known)
-        return {text: Cells(kinds[at], bits[at], b"", values.met) for text, at in admitted}
+        return {text: Cells(kinds[at], bits[at], b"", values.met) for text, at in named}
 
     def _scatter(
         self, sizes: Ints, names: Cells, values: Cells, sieve: Sieve
@@ -72,8 +64,8 @@ class OpenFeatures:
         rows = np.repeat(np.arange(len(sizes)), sizes)[numeric]
         codes, texts = self._names(names.take(numeric), sieve, rows)
         if len(texts) > MAX_FEATURES:
-            # The names that most events share stand, so that a flood of new ones costs only itself.
-            ranked = np.argsort(-np.bincount(codes), kind="stable")
+            # Each event has one vote to share among its names, so a wide one costs only itself.
+            ranked = np.argsort(-np.bincount(codes, 1 / sizes[rows]), kind="stable")
             sieve.drop(rows[np.isin(codes, ranked[MAX_FEATURES:])], TOO_MANY_FEATURES)
         live = sieve.kept(len(sizes))[rows]
         used = np.bincount(codes[live], minlength=len(texts)) > 0

@@ -13,14 +13,16 @@ import msgspec
 import numpy as np
 
 from worker.arrays import Arrays, Records
-from worker.detection.cases import _CASE as CASE
+from worker.detection.cases import CASE
 from worker.detection.clock import CLOCK
 from worker.detection.features import NAMES
 from worker.detection.keying import SIGHTING
 from worker.detection.labels import ENTRY
 from worker.detection.model import content_name
+from worker.detection.plain import nest
 from worker.detection.profiles.amounts import USUAL
 from worker.detection.profiles.card import CARD
+from worker.detection.profiles.codes import CODE
 from worker.detection.profiles.crowds import CROWD
 from worker.detection.rows import NOTE
 from worker.detection.scaling import SCALE
@@ -39,6 +41,8 @@ LAYOUTS: dict[str, dict[str, RecordType]] = {
         "profiles.card_amounts": USUAL,
         "profiles.group_amounts": USUAL,
         "profiles.crowds": CROWD,
+        "profiles.currencies": CODE,
+        "profiles.categories": CODE,
         **{f"{rows}.notes": NOTE for rows in ("reservoir", "recent", "flagged", "examples")},
     },
     "training sample": {"tally": TALLY, "reservoir.notes": NOTE, "examples.notes": NOTE},
@@ -51,10 +55,18 @@ LAYOUTS: dict[str, dict[str, RecordType]] = {
 ADDED_FIELDS: dict[RecordType, dict[str, float | Callable[[Records], Any]]] = {
     # In format 1 a label counted at once, and it goes on counting.
     ENTRY: {"counts_from": itemgetter("touched"), "sent_at": itemgetter("touched")},
+    CLOCK: {
+        **dict.fromkeys(("elapsed", "running", "furthest"), itemgetter("now")),
+        "furthest_at": itemgetter("events"),
+        **dict.fromkeys(("late_events", "skipped_s", "doubted_leaps"), 0),
+        **dict.fromkeys(("last_step_s", "leap_count", "leap_s"), 0),
+    },
+    CARD: {"last_elapsed": itemgetter("touched")},
+    NOTE: {"over_limit": False},
 }
 """What a field holds in records from before it existed: a number, or a function of the records."""
 
-REMOVED_FIELDS: dict[RecordType, Collection[str]] = {}
+REMOVED_FIELDS: dict[RecordType, Collection[str]] = {CLOCK: ["leaps"]}
 """Fields that stored records may have, and that nothing reads any more."""
 
 ADDED_FEATURES: dict[int, Collection[str]] = {2: ()}
@@ -65,6 +77,10 @@ def _from_format_1(kind: str, arrays: Arrays) -> Arrays:
     if kind == "model":
         # Pins and alerts name a model by its content, which a migration may change.
         return arrays | {"name": np.array([content_name(arrays)])}
+    if kind == "snapshot":
+        codes = {name: np.zeros(0, CODE) for name in ("currencies", "categories")}
+        times = {"latest_times": np.full(2, np.nan), "refused_at": np.array([-np.inf])}
+        return arrays | nest(profiles=codes | times)
     return arrays
 
 

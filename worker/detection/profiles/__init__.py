@@ -4,18 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from worker.arrays import Arrays, Floats, Floats32, Ints, Keys, Records
+from worker.arrays import Arrays, Bools, Floats, Floats32, Ints, Keys, Records
 from worker.compiled import inlined, kernel, short_kernel
+from worker.detection.clock import Readings
 from worker.detection.features import FEATURES, NAMES, F, Use
 from worker.detection.profiles.amounts import USUAL, borrow_usuals, observe_amounts
 from worker.detection.profiles.card import CARD
+from worker.detection.profiles.codes import code_tables, within_limit
 from worker.detection.profiles.columns import Columns, GroupSlots
 from worker.detection.profiles.crowds import CROWD, observe_crowds
+from worker.detection.profiles.dates import BareDates
 from worker.detection.profiles.habits import observe_habits, observe_travel
 from worker.detection.profiles.pace import observe_pace
 from worker.detection.rows import Rows, given_names
 from worker.detection.table import Directory, Opened, Table, claim, paired
-from worker.detection.units import DAY, HOUR
+from worker.detection.units import DAY, HOUR, MINUTE
 from worker.events.batch import EventBatch
 
 _EVERYONE = np.uint64(0xE7037ED1A0B428DB)
@@ -39,7 +42,8 @@ class Observation(NamedTuple):
     """What `observe` reads and writes."""
 
     events: Columns
-    currencies: Records
+    usuals: Records
+    refused_at: Floats
     notes: Records
     derived: Floats32
     given: Floats
@@ -47,51 +51,77 @@ class Observation(NamedTuple):
     card_amounts: Opened
     group_amounts: Opened
     crowds: Opened
+    currencies: Opened
+    categories: Opened
 
 
 class Profiles:
-    def __init__(self, limit: int, idle_s: float) -> None:
+    def __init__(self, limit: int, idle_s: float, time_zone: str) -> None:
+        self._bare_dates = BareDates(time_zone)
         self._tables = {name: Table(kind, limit, idle_s) for name, (kind, _) in _TABLES.items()}
+        self._codes = code_tables()
+        self._refused_at = np.array([-np.inf])
 
     def prepare(
-        self, batch: EventBatch, now: Floats, currencies: Records | None
+        self, batch: EventBatch, clock: Readings, currencies: Records | None
     ) -> tuple[Rows, Observation]:
         """Rows that `observe` will fill in. `currencies` are a model's usual amounts."""
         rows = Rows.blank(len(batch), given_names(batch.feature_names))
         usuals = _NO_USUALS if currencies is None else currencies
-        parts = Columns.of(batch, now), usuals, rows.notes, rows.derived, rows.given
+        events = Columns.of(batch, clock, self._bare_dates.among(batch.time))
+        parts = events, usuals, self._refused_at, rows.notes, rows.derived, rows.given
         tables = [
-            self._tables[name].opened(n * len(batch), now) for name, (_, n) in _TABLES.items()
+            self._tables[name].opened(n * len(batch), clock.elapsed)
+            for name, (_, n) in _TABLES.items()
         ]
+        tables += [table.opened(len(batch), clock.elapsed) for table in self._codes.values()]
         return rows, Observation._make((*parts, *tables))
 
     def to_arrays(self) -> Arrays:
-        return {name: table.copy() for name, table in self._tables.items()}
+        tables = {name: table.copy() for name, table in (self._tables | self._codes).items()}
+        times = {"latest_times": self._bare_dates.latest, "refused_at": self._refused_at}
+        return tables | {name: array.copy() for name, array in times.items()}
 
     def load(self, arrays: Arrays) -> None:
-        for name, table in self._tables.items():
+        for name, table in (self._tables | self._codes).items():
             table.load(arrays[name])
+        self._bare_dates.latest[:] = arrays["latest_times"]
+        self._refused_at[:] = arrays["refused_at"]
 
 
 @kernel
-def observe(work: Observation) -> Ints:
-    """Describe each event by the history before it, and add it. Gives the cards' slots."""
+def observe(work: Observation) -> tuple[Ints, Floats]:
+    """Describe each event by the history before it, and add it.
+
+    Gives the slot of each event's card, and the time by which that card has just aged.
+    """
     events, derived = work.events, work.derived
     _describe(events, work.notes, derived, work.given)
-    now, anywhere = events.now, np.zeros_like(events.card)
-    cards, groups = work.card_amounts, work.group_amounts
-    slots = claim(cards.directory, paired(events.card, events.currency, np.uint64(0)), now)
-    group_slots = _claim_groups(groups.directory, events, events.category, events.currency)
-    borrow_usuals(groups.records, group_slots[0], events.currency, work.currencies)
-    observe_amounts(cards.records, groups.records, slots, group_slots, events, derived)
-    slots = claim(work.cards.directory, events.card, now)
-    observe_pace(work.cards.records, slots, events, derived)
-    observe_habits(work.cards.records, slots, events, derived)
+    now, anywhere = events.clock.elapsed, np.zeros_like(events.card)
+    _observe_amounts(work)
+    slots, aged_s = claim(work.cards.directory, events.card, now), np.zeros(len(now))
+    observe_pace(work.cards.records, slots, aged_s, events, derived)
+    observe_habits(work.cards.records, slots, aged_s, events, derived)
     observe_travel(work.cards.records, slots, events, derived)
-    group_slots = _claim_groups(work.crowds.directory, events, events.bin, anywhere)
+    group_slots = _claim_groups(
+        work.crowds.directory, events, events.bin, anywhere, np.ones(len(now), np.bool_)
+    )
     observe_crowds(work.crowds.records, group_slots, events, derived)
-    _blank_for_bare_dates(events.time, derived)
-    return slots
+    _blank_for_bare_dates(events.dates_only, derived)
+    return slots, aged_s
+
+
+@kernel
+def _observe_amounts(work: Observation) -> None:
+    events, cards, groups = work.events, work.card_amounts, work.group_amounts
+    now = events.clock.elapsed
+    currencies = within_limit(work.currencies, events.currency, now, work.refused_at, work.notes)
+    categories = within_limit(work.categories, events.category, now, work.refused_at, work.notes)
+    wanted = currencies == events.currency
+    slots = claim(cards.directory, paired(events.card * wanted, currencies, np.uint64(0)), now)
+    group_slots = _claim_groups(groups.directory, events, categories, currencies, wanted)
+    borrow_usuals(groups.records, group_slots[0], currencies, work.usuals)
+    observe_amounts(cards.records, groups.records, slots, group_slots, events, work.derived)
 
 
 @inlined
@@ -118,19 +148,25 @@ def _describe(events: Columns, notes: Records, derived: Floats32, given: Floats)
 
 
 @inlined
-def _blank_for_bare_dates(times: Floats, derived: Floats32) -> None:
-    """Midnight after midnight is dates without times, which say nothing of minutes or hours."""
-    for i, time in enumerate(times):
-        if _time_of_day(time) == 0 and not derived[i, F.card_gap_s] % DAY > 0:
+def _blank_for_bare_dates(dates_only: Bools, derived: Floats32) -> None:
+    """A date says nothing of minutes or hours, unless the card's last event had a time of day.
+
+    Two midnights are whole half hours apart, whatever a zone's clocks did between them.
+    """
+    for i, is_bare in enumerate(dates_only):
+        if is_bare and not derived[i, F.card_gap_s] % (30 * MINUTE) > 0:
             for column in _NEED_TIME_OF_DAY:
                 derived[i, column] = np.nan
 
 
 @short_kernel
-def _claim_groups(table: Directory, events: Columns, groups: Keys, scopes: Keys) -> GroupSlots:
-    """Within each event's scope: the slots for everyone, for its merchant and for its group."""
+def _claim_groups(
+    table: Directory, events: Columns, groups: Keys, scopes: Keys, wanted: Bools
+) -> GroupSlots:
+    """Within each wanted event's scope: the slots for everyone, its merchant and its group."""
+    now = events.clock.elapsed
     return (
-        claim(table, paired(np.full_like(groups, _EVERYONE), scopes, np.uint64(1)), events.now),
-        claim(table, paired(events.merchant, scopes, np.uint64(2)), events.now),
-        claim(table, paired(groups, scopes, np.uint64(3)), events.now),
+        claim(table, paired(_EVERYONE * wanted, scopes, np.uint64(1)), now),
+        claim(table, paired(events.merchant * wanted, scopes, np.uint64(2)), now),
+        claim(table, paired(groups * wanted, scopes, np.uint64(3)), now),
     )

@@ -46,8 +46,8 @@ def usual_by_currency(sample: Rows) -> Records:
 def borrow_usuals(groups: Records, slots: Ints, currencies: Keys, usuals: Records) -> None:
     """Start each currency that is new here from the deployment's usual."""
     for i, currency in enumerate(currencies):
-        own = groups[slots[i]]
-        if own["weight"] == 0:
+        if slots[i] != ABSENT and groups[slots[i]]["weight"] == 0:
+            own = groups[slots[i]]
             for usual in usuals:
                 if usual["key"] == currency:
                     own["faded_at"], own["weight"] = np.inf, usual["weight"]
@@ -134,18 +134,18 @@ def observe_amounts(
     `group_slots` are the currency's, the merchant's and the category's. Refunds are not compared.
     Declined and zero amounts are compared but not learned.
     """
-    currencies, merchants, categories = group_slots
+    (currencies, merchants, categories), elapsed = group_slots, events.clock.elapsed
     for i, amount in enumerate(events.amount):
         look_ahead(cards, card_slots, i)
         look_ahead(groups, merchants, i)
-        if not amount >= 0:
+        if not amount >= 0 or currencies[i] == ABSENT:
             continue
         log_amount = math.log(max(amount, 1e-4))
         slots = currencies[i], merchants[i], categories[i]
         _describe(cards, groups, card_slots[i], slots, log_amount, derived[i])
         if amount > 0 and events.approved[i] != 0:
             if card_slots[i] != ABSENT:
-                _learn(cards[card_slots[i]], log_amount, events.now[i])
+                _learn(cards[card_slots[i]], log_amount, elapsed[i])
             for slot in slots:
                 if slot != ABSENT:
-                    _learn(groups[slot], log_amount, events.now[i])
+                    _learn(groups[slot], log_amount, elapsed[i])

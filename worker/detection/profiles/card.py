@@ -6,6 +6,7 @@ HOUR_BANDS = 8
 
 CARD = record(
     ("last_time", "f8"),
+    ("last_elapsed", "f8"),  # The clock's, at the card's last event.
     ("placed_time", "f8"),
     # Pace
     ("age_s", "f4"),

@@ -4,6 +4,7 @@ from operator import attrgetter
 from typing import NamedTuple, Self
 
 from worker.arrays import Bools, Floats, Ints, Keys
+from worker.detection.clock import Readings
 from worker.events.batch import EventBatch
 
 GroupSlots = tuple[Ints, Ints, Ints]
@@ -11,8 +12,9 @@ GroupSlots = tuple[Ints, Ints, Ints]
 
 
 class Columns(NamedTuple):
-    now: Floats
-    """The partition's clock at each event. The rest are as in `EventBatch`."""
+    clock: Readings
+    dates_only: Bools
+    """The time is a bare date. The rest are as in `EventBatch`."""
     id: Keys
     card: Keys
     merchant: Keys
@@ -30,5 +32,5 @@ class Columns(NamedTuple):
     features: Floats
 
     @classmethod
-    def of(cls, batch: EventBatch, now: Floats) -> Self:
-        return cls(now, *attrgetter(*cls._fields[1:])(batch))
+    def of(cls, batch: EventBatch, clock: Readings, dates_only: Bools) -> Self:
+        return cls(clock, dates_only, *attrgetter(*cls._fields[2:])(batch))

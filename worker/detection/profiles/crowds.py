@@ -12,6 +12,7 @@ import numpy as np
 
 from worker.arrays import Floats, Floats32, Records
 from worker.compiled import inlined
+from worker.detection.clock import LATE_S
 from worker.detection.features import F
 from worker.detection.prefetch import look_ahead
 from worker.detection.profiles.columns import Columns, GroupSlots
@@ -108,10 +109,10 @@ def observe_crowds(crowds: Records, slots: GroupSlots, events: Columns, derived:
     `slots` are the whole partition's, the merchant's and the BIN's.
     """
     whole, merchants, bins = slots
-    for i, now in enumerate(events.now):
+    for i, now in enumerate(events.clock.running):
         look_ahead(crowds, merchants, i)
         look_ahead(crowds, bins, i)
-        if events.amount[i] < 0 or events.time[i] < now - HOUR:
+        if events.amount[i] < 0 or events.time[i] < events.clock.date[i] - LATE_S:
             continue
         gap_s, everyone = derived[i, F.card_gap_s], crowds[whole[i]]
         is_new = np.isnan(gap_s) and not np.isnan(derived[i, F.card_events_1h])

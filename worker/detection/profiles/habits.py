@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from worker.arrays import Floats32, Ints, Records
+from worker.arrays import Floats, Floats32, Ints, Records
 from worker.compiled import inlined
-from worker.detection.clock import LEAP_S
 from worker.detection.features import F
 from worker.detection.prefetch import look_ahead
 from worker.detection.profiles.card import HOUR_BANDS
@@ -79,7 +78,9 @@ def _travel(card: Any, lat: float, lon: float, time: float, late: bool) -> float
 
 
 @inlined
-def observe_habits(cards: Records, slots: Ints, events: Columns, derived: Floats32) -> None:
+def observe_habits(
+    cards: Records, slots: Ints, aged_s: Floats, events: Columns, derived: Floats32
+) -> None:
     """Compare each event but a refund with its card's habits. Follows `observe_pace`."""
     merchants, categories, countries = events.merchant, events.category, events.country
     for i in range(len(slots)):
@@ -87,7 +88,7 @@ def observe_habits(cards: Records, slots: Ints, events: Columns, derived: Floats
         if slots[i] == ABSENT or events.amount[i] < 0:
             continue
         card, row = cards[slots[i]], derived[i]
-        fading = math.exp(-row[F.card_gap_s] / MONTH) if row[F.card_gap_s] > 0 else 1.0
+        fading = math.exp(-aged_s[i] / MONTH)
         band = int(row[F.hour] * (HOUR_BANDS / 24)) % HOUR_BANDS
         row[F.hour_rarity] = _rarity(card["hour_weights"], band, fading, True)
         if categories[i]:
@@ -108,6 +109,6 @@ def observe_travel(cards: Records, slots: Ints, events: Columns, derived: Floats
     lat, lon = events.lat, events.lon
     for i, time in enumerate(events.time):
         placed = not events.remote[i] and not np.isnan(lat[i] + lon[i])
-        if slots[i] != ABSENT and placed and time <= events.now[i] + LEAP_S:
+        if slots[i] != ABSENT and placed:
             late = derived[i, F.card_gap_s] < 0
             derived[i, F.travel_speed] = _travel(cards[slots[i]], lat[i], lon[i], time, late)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from worker.arrays import Floats32, Ints, Records
+from worker.arrays import Floats, Floats32, Ints, Records
 from worker.compiled import inlined
-from worker.detection.clock import LEAP_S
+from worker.detection.clock import LATE_S, LONGEST_STEP_S
 from worker.detection.features import F
 from worker.detection.prefetch import look_ahead
 from worker.detection.profiles.columns import Columns
@@ -106,31 +106,47 @@ def _describe(card: Any, row: Floats32) -> None:
 
 
 @inlined
-def observe_pace(cards: Records, slots: Ints, events: Columns, derived: Floats32) -> None:
+def _catch_up(card: Any, time: float, date: float, elapsed: float) -> tuple[float, float]:
+    """Bring a card to its new event. Gives the gap since its last one, and how much it aged.
+
+    It ages by the gap, but by no more than one step of the clock beyond the partition's history.
+    """
+    gap_s = time - card["last_time"]
+    # Of two times that are out of order, the one that the clock bears out is the right one.
+    was_misdated = gap_s < -LATE_S and time >= date - LATE_S
+    if gap_s <= 0 and not was_misdated:
+        return gap_s, 0.0
+    aged_s = min(abs(gap_s), max(elapsed - card["last_elapsed"], 0.0) + LONGEST_STEP_S)
+    _age(card, aged_s)
+    card["last_time"], card["last_elapsed"] = time, elapsed
+    return (aged_s if was_misdated else gap_s), aged_s
+
+
+@inlined
+def observe_pace(
+    cards: Records, slots: Ints, aged_s: Floats, events: Columns, derived: Floats32
+) -> None:
     """Count each event on its card, and describe the card with it. Follows `observe_amounts`.
 
-    Refunds and misdated events are not counted. An event over an hour late is counted, but isn't
-    judged by what came after it.
+    `aged_s` is filled with the time by which each event's card has aged since its last one.
+    Refunds are not counted. A late event is counted, but isn't judged by what came after it.
     """
-    now, approved = events.now, events.approved
+    date, elapsed, approved = events.clock.date, events.clock.elapsed, events.approved
     for i, time in enumerate(events.time):
         look_ahead(cards, slots, i)
-        if slots[i] == ABSENT or events.amount[i] < 0 or time > now[i] + LEAP_S:
+        if slots[i] == ABSENT or events.amount[i] < 0:
             continue
         card, row = cards[slots[i]], derived[i]
-        was_misdated = card["last_time"] > time + DAY and time >= now[i]
-        if card["events_month"] == 0 or was_misdated:
-            card["last_time"] = time
+        if card["events_month"] == 0:
+            card["last_time"], card["last_elapsed"] = time, elapsed[i]
         else:
-            row[F.card_gap_s] = np.rint(time - card["last_time"])
-        if time > card["last_time"]:
-            _age(card, time - card["last_time"])
-            card["last_time"] = time
+            gap_s, aged = _catch_up(card, time, date[i], elapsed[i])
+            row[F.card_gap_s], aged_s[i] = np.rint(gap_s), np.rint(aged)
         declined, late_s = approved[i] == 0, card["last_time"] - time
         multiple = np.nan if declined else row[F.amount_vs_card]
         tiny = row[F.amount_vs_all] < _TINY and not row[F.amount_vs_card] > 0.5
         _count(card, late_s, declined, tiny, multiple)
-        if late_s <= HOUR:
+        if late_s <= LATE_S:
             _describe(card, row)
             if not np.isnan(approved[i]):
                 row[F.card_declines] = rounded(card["declines_1h"])
