@@ -7,28 +7,29 @@ from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from tests.stream.rig import until
 from tests.stream.traffic import FLAG_ALL, changed, traffic, trained_model
+from worker.detection.alerts import Alert, Source
 from worker.stream.group import group_consumer
 from worker.stream.transactions import Outcome, Output, Transactions
+from worker.stream.trimming import alert_output
 
 
 def published(rig, topic):
     return [json.loads(record.value()) for record in rig.read(topic)]
 
 
-@pytest.mark.parametrize("limit", [1_048_588, 20_000, 700])
-def test_every_alert_is_published_once_whatever_the_topic_takes(make_rig, kafka, limit):
-    rig = make_rig(1, {"kafka.client.message.max.bytes": 2_000_000})
+@pytest.mark.parametrize("limit", [2500, 700])
+def test_every_alert_is_published_once_whatever_the_topic_takes(rig, kafka, limit):
     rig.pin(trained_model())
     records = traffic(2000)[:60]
-    records[30] = changed(records[30], merchant="m" * 1_048_000)
+    records[30] = changed(records[30], **dict.fromkeys(("id", "card", "merchant"), "m" * 500))
     rig.send(records)
     topic = kafka.create_topic(f"{rig.name}-limited", max_message_bytes=limit)
     assert rig.run(FLAG_ALL | {"kafka.alerts_topic": topic})["flagged"] == 60
     alerts = published(rig, topic)
     assert [alert["source"]["offset"] for alert in alerts] == list(range(60))
-    assert alerts[30]["event"]["id"] == json.loads(records[30][1])["id"]
+    assert alerts[30]["event"]["id"] == ("m" * 128 + "…" if limit > 700 else "…")
     if limit > 700:
-        assert [at for at, alert in enumerate(alerts) if "trimmed" in alert] in ([], [30])
+        assert [at for at, alert in enumerate(alerts) if "trimmed" in alert] == [30]
 
 
 def test_a_compacted_topic_gets_dead_letters_with_keys_that_keep_them_all(rig, kafka):
@@ -46,6 +47,21 @@ def member(rig):
     until(lambda: consumer.poll(0.05) or consumer.assignment())
     yield consumer
     consumer.close()
+
+
+def test_an_alert_of_over_a_megabyte_goes_without_its_features(rig, member):
+    features = {f"{number}" + "\N{GRINNING FACE}" * 500: 1.0 for number in range(530)}
+    alert = Alert(
+        1, "a", "c", True, 1.0, 1.0, {"id": "large"}, [], features, None, Source("in", 0, 0)
+    )
+    outputs, offsets = [alert_output(alert, rig.alerts_topic)], [TopicPartition(rig.input, 0, 1)]
+    transactions = Transactions(rig.settings, [rig.alerts_topic], lambda: False)
+    for outcome in (Outcome.ABORTED, Outcome.COMMITTED):
+        assert transactions.open()
+        assert transactions.commit(outputs, offsets, member.consumer_group_metadata()) is outcome
+    (found,) = published(rig, rig.alerts_topic)
+    assert (found["event"], found["features"], found["trimmed"]) == ({"id": "large"}, {}, True)
+    assert transactions.amended == {"trimmed": 1}
 
 
 def test_an_abortable_error_at_commit_is_aborted_and_hinders_until_one_succeeds(

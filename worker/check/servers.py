@@ -1,16 +1,23 @@
-"""Trying the connections and the topics."""
+"""Trying the connections, the topics, and all else that `run` needs of the servers."""
 
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
+from redis import Redis
+
+from worker.check.trials import Trials
 from worker.errors import SetupError
 from worker.events.cards import CardNames
-from worker.events.formats import RegistryUnavailable, registry
+from worker.events.formats import RegistryUnavailable, registry_client
 from worker.kafka import require_topics
 from worker.settings import Settings
-from worker.store.connection import connect, report_eviction
+from worker.store.connection import connect, reaching, redis_key, report_eviction
 from worker.store.deployment import require_same_secret
+
+_SCRATCH_S = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +35,9 @@ def probe_servers(settings: Settings) -> list[Probe]:
         for topic in (kafka.alerts_topic, kafka.dead_letter_topic):
             probes.append(_try(f"topic {topic}", partial(_topic, settings, topic)))
         probes.append(_try(f"topic {kafka.feedback_topic}", partial(_feedback_topic, settings)))
+    if probes[0].passed:
+        trials = Trials(settings)
+        probes += [_try("transactions", trials.transactions), _try("consumer group", trials.group)]
     probes.append(_try("Redis", partial(_redis, settings)))
     if settings.input.format != "json":
         probes.append(_try("Schema Registry", partial(_registry, settings)))
@@ -58,11 +68,32 @@ def _redis(settings: Settings) -> str:
     with connect(settings) as redis:
         report_eviction(redis)
         require_same_secret(redis, settings, fingerprint, remember=False)
-    return "answers"
+        with reaching(redis):
+            _write_and_delete(redis, redis_key(settings, "check", uuid.uuid4().hex))
+    return "answers, and takes writes"
+
+
+def _write_and_delete(redis: Redis, key: str) -> None:
+    """Use each kind of command that a worker does, on a key of no meaning."""
+
+    def renew(pipeline: Any) -> None:
+        pipeline.ttl(key)
+        pipeline.multi()
+        pipeline.persist(key).expire(key, _SCRATCH_S)
+
+    redis.set(key, 1, ex=_SCRATCH_S)
+    try:
+        redis.exists(key)
+        redis.transaction(renew, key)
+        redis.unlink(key)
+        redis.hset(key, "field", "1")
+        redis.hgetall(key)
+    finally:
+        redis.delete(key)
 
 
 def _registry(settings: Settings) -> str:
-    client = registry.connect(settings.input)
-    with registry.asking_registry():
+    client = registry_client.connect(settings.input)
+    with registry_client.asking_registry():
         client.get_schema_types()
     return "answers"

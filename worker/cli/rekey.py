@@ -22,7 +22,7 @@ def rekey(
     """Copy a topic to the input topic, keyed by card.
 
     It runs until stopped, and copies each record exactly once, with its value, headers and
-    timestamp unchanged.
+    timestamp. The input topic's retention must cover the oldest record.
     """
     settings = settings_from(config, sets, {"kafka.input_topic": to}, kafka=kafka)
     stop = stop_on_signal()

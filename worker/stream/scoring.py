@@ -13,6 +13,7 @@ from worker.errors import SetupError
 from worker.events.batch import EventBatch
 from worker.events.decoder import Decoded, Rejection
 from worker.settings import Settings
+from worker.stream.arrivals import with_arrivals
 from worker.stream.holdings import Holdings
 from worker.stream.intake import Intake
 from worker.stream.outbox import Outbox
@@ -47,7 +48,7 @@ class Scoring:
 
     def replay(self, records: Records) -> None:
         """Rebuild state from records whose outputs are already committed."""
-        self._detect(self.intake.decoded(records).events, None)
+        self._detect(self.intake.decoded(records).events, records, None)
         self.holdings.advance(records.next_offsets())
         self.status.counts["replayed"] += len(records)
 
@@ -59,7 +60,7 @@ class Scoring:
             before = records.where((records.partition != partition) | (records.offset < offset))
             return self.score(before, outbox) if before else None
         self.spread.observe(decoded.events)
-        if flagged := self._detect(decoded.events, outbox):
+        if flagged := self._detect(decoded.events, records, outbox):
             outbox.arrivals_s += records.arrivals_s(flagged)
         self.holdings.advance(records.next_offsets())
         outbox.outputs += [dead_letter(rejection, self.settings) for rejection in decoded.rejected]
@@ -70,9 +71,11 @@ class Scoring:
         outbox.causes.update({("skipped", cause): n for cause, n in decoded.skipped.items()})
         return None
 
-    def _detect(self, events: EventBatch, outbox: Outbox | None) -> set[tuple[int, int]]:
+    def _detect(
+        self, events: EventBatch, records: Records, outbox: Outbox | None
+    ) -> set[tuple[int, int]]:
         """Gives the partition and offset of each record that raised an alert."""
-        flagged = set()
+        events, flagged = with_arrivals(events, records, self.detector.labels), set()
         for piece in self.detector.pieces(events, punctual=False):
             with self.status.timing("detect"):
                 assessment = self.detector.assess(piece)

@@ -12,6 +12,7 @@ from typing import Any
 
 import structlog
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
+from redis import Redis
 
 from worker.errors import SetupError
 from worker.kafka import explain_no_transactions, new_client, transactional_config
@@ -19,6 +20,7 @@ from worker.settings import Settings
 from worker.stream.group import generation
 from worker.stream.limits import RECORD_ERRORS, Amendments, Limits
 from worker.stream.outputs import Output, Refusal
+from worker.stream.roster import Roster, fence
 
 __all__ = ["Outcome", "Output", "Transactions"]
 
@@ -51,9 +53,17 @@ class Transactions:
 
     After a broker's restart, librdkafka can block for ever in a call that was given a timeout. So
     each transaction runs on a thread of its own, which can be left behind with its producer.
+
+    With `redis`, other workers end our transaction if this process dies, and we end theirs.
     """
 
-    def __init__(self, settings: Settings, topics: Sequence[str], give_up: Callable[[], bool]):
+    def __init__(
+        self,
+        settings: Settings,
+        topics: Sequence[str],
+        give_up: Callable[[], bool],
+        redis: Redis | None = None,
+    ) -> None:
         self.hindrance: str | None = None
         """A sentence that names the cause, while no producer opens or commits keep failing."""
         self.amended: Counter[str] = Counter()
@@ -63,6 +73,7 @@ class Transactions:
         self._patience_s = timeout_ms / 1000 + _ATTEMPT_S
         self._session: _Session | None = None
         self._limits = Limits()
+        self._roster = None if redis is None else Roster(redis, settings)
         self._failing_since: float | None = None
         self._failed_at = 0.0
 
@@ -78,6 +89,8 @@ class Transactions:
         if self._watch(session, session.start):
             self._session, self._failed_at = session, time.monotonic()
             self.hindrance = self.hindrance if self._failing_since else None
+            if self._roster:
+                self._roster.enrol(session.transactional_id)
         elif not self._give_up():
             self._hinder(explain_no_transactions(session.producer, self._topics[0]))
         return self._session is not None
@@ -101,7 +114,7 @@ class Transactions:
             return Outcome.COMMITTED
         # If a restarting broker misses the abort, the next commit under the same id would
         # commit this transaction's offsets too, without its outputs.
-        self.close()
+        self._drop_session()
         outcome = Outcome.IN_DOUBT if session.may_have_committed else Outcome.ABORTED
         self._note_failure(session.cause)
         if refusal := session.refusal(fitted):
@@ -110,6 +123,11 @@ class Transactions:
         return outcome
 
     def close(self) -> None:
+        self._drop_session()
+        if self._roster:
+            self._roster.close()
+
+    def _drop_session(self) -> None:
         if self._session is not None:
             self._session.abandon()
         self._session = None
@@ -131,6 +149,8 @@ class Transactions:
             session.abandon()
             session.cause = error.args[0].str() if error.args else session.cause
             log.warning("producer_abandoned", cause=session.cause)
+            if session.started and not self._give_up():
+                fence(self._settings, session.transactional_id)  # Its transaction may be open.
             return False
 
     def _try_out(self, output: Output) -> int | None:
@@ -168,6 +188,8 @@ class _Session:
     """One producer. Once abandoned, it starts no further step, and so commits nothing new."""
 
     def __init__(self, config: dict[str, Any], topics: Sequence[str]) -> None:
+        self.transactional_id: str = config["transactional.id"]
+        self.started = False
         self.cause = "Kafka doesn't answer"
         """Of the last failure."""
         self.may_have_committed = False
@@ -184,6 +206,7 @@ class _Session:
 
     def start(self) -> bool:
         self._persist(self.producer.init_transactions)
+        self.started = True
         for topic in self._topics:  # Or the first output waits for its topic's metadata.
             with suppress(KafkaException):
                 self.producer.list_topics(topic, _ATTEMPT_S)

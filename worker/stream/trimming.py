@@ -32,12 +32,14 @@ def shortened(output: Output, document: dict[str, Any]) -> Iterator[Output]:
 
 
 def _shorter_alerts(alert: Alert, topic: str) -> Iterator[Output]:
-    """First with long texts cut, then with only what identifies the event, and one reason."""
+    """Ever shorter forms. The last holds no text of the event's, so no record can make it long."""
     output, whole = alert_output(alert, topic), msgspec.json.decode(msgspec.json.encode(alert))
     yield from shortened(output, whole)
     event = {name: it for name, it in whole["event"].items() if name in _ESSENTIAL_FIELDS}
     bare = {"event": event, "reasons": whole["reasons"][:1], "features": {}}
     yield from shortened(output, whole | bare)
+    no_texts = {"event": {"id": "…", "time": event.get("time")}, "reasons": [], "features": {}}
+    yield from shortened(output._replace(key=alert.case_id), whole | no_texts)
 
 
 def _cut(value: Any) -> Any:
