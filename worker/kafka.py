@@ -20,6 +20,7 @@ log = structlog.get_logger()
 Client = TypeVar("Client")
 
 _REPEAT_AFTER_S = 10.0
+_FETCH_BYTES = 48 << 10
 _REFUSALS = (KafkaError._AUTHENTICATION, KafkaError._SSL)
 _NO_SUCH_TOPIC = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
 _WITHIN_A_TRANSACTION = ("socket.timeout.ms", "message.timeout.ms", "delivery.timeout.ms")
@@ -82,7 +83,9 @@ def consumer_config(settings: Settings, **extra: Any) -> dict[str, Any]:
         "enable.auto.offset.store": False,
         "isolation.level": "read_committed",
         "auto.offset.reset": "earliest",
-        # This also caps one fetch, and so the memory that a backlog takes.
+        # librdkafka decompresses a whole fetch before it looks at its queue's size, and zstd packs
+        # a megabyte into 120 bytes. A broker still sends one batch whole, however large.
+        "fetch.max.bytes": _FETCH_BYTES,
         "queued.max.messages.kbytes": 8192,
         # Two batches. A queued record takes several hundred bytes beyond its own.
         "queued.min.messages": 16384,
@@ -91,7 +94,10 @@ def consumer_config(settings: Settings, **extra: Any) -> dict[str, Any]:
         # A partition that becomes fetchable waits for the fetch in flight.
         "fetch.wait.max.ms": 100,
     }
-    return _common(settings) | ours | _theirs(settings) | _dotted(extra)
+    config = _common(settings) | ours | _theirs(settings)
+    # It limits only what is produced, yet librdkafka refuses a fetch size below it.
+    config["message.max.bytes"] = min(_whole(config, "fetch.max.bytes", 0), _FETCH_BYTES)
+    return config | _dotted(extra)
 
 
 def producer_config(settings: Settings, **extra: Any) -> dict[str, Any]:

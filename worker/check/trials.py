@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from contextlib import suppress
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AclOperation  # type: ignore[attr-defined]
@@ -62,7 +63,7 @@ class Trials:
         """Join a group as a worker would, and send an offset in a transaction that is aborted."""
         name = self._settings.name
         try:
-            return self._join(f"{name}-check-{uuid.uuid4().hex}")
+            return self._join_and_delete(f"{name}-check-{uuid.uuid4().hex}")
         except _Forbidden:
             if self._only_checks:
                 return _NOT_TRIED
@@ -86,6 +87,12 @@ class Trials:
         if allowed and AclOperation.READ not in allowed:
             raise _missing("Read", f"group {group}")
         return len(described.members)
+
+    def _join_and_delete(self, group: str) -> str:
+        result, admin = self._join(group), new_admin(self._settings)
+        with suppress(KafkaException):  # In time the broker drops an empty group by itself.
+            admin.delete_consumer_groups([group], request_timeout=self._wait_s)[group].result()
+        return result
 
     def _join(self, group: str) -> str:
         config = member_config(self._settings, group_id=group, log_level=0)

@@ -6,10 +6,8 @@ from typing import Any
 
 from confluent_kafka import Consumer
 
-from worker.kafka import is_classic, member_config, new_client
+from worker.kafka import member_config, new_client
 from worker.settings import Settings
-
-__all__ = ["generation", "group_consumer", "is_classic", "leave"]
 
 _LEAVE_S = 4.0
 

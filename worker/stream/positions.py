@@ -45,7 +45,8 @@ class Positions:
         # Under read_committed, Kafka answers only when no transaction holds these offsets.
         for place in consumer.committed(places, _ASK_S):
             if not place.error:
-                offset = place.offset if place.offset >= 0 else OFFSET_BEGINNING
-                consumer.seek(TopicPartition(self._topic, place.partition, offset))
+                # The place's leader epoch lets librdkafka find where a truncated log parts.
+                beginning = TopicPartition(self._topic, place.partition, OFFSET_BEGINNING)
+                consumer.seek(place if place.offset >= 0 else beginning)
                 consumer.resume([place])
                 self._trusted.add(place.partition)

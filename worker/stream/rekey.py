@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from functools import partial
 
 import structlog
-from confluent_kafka import TopicPartition
 
 from worker.errors import SetupError
 from worker.events.cards import CardNames
@@ -105,7 +104,7 @@ class _Rekey:
         outputs = self._outputs(records, cards)
         stamps_ms = (output.timestamp for output in outputs if output.timestamp)
         self._retention.warn_of(min(stamps_ms, default=math.inf))
-        offsets = [TopicPartition(self._source, *place) for place in records.next_offsets().items()]
+        offsets = records.next_places()
         membership = self._consumer.consumer_group_metadata()
         if self._transactions.commit(outputs, offsets, membership) is not Outcome.COMMITTED:
             return False
