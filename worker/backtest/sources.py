@@ -16,6 +16,7 @@ from worker.backtest.intake import Intake, topic_place
 from worker.backtest.known_at import KNOWN_AT, read_known_at
 from worker.backtest.merging import merged, with_steady_clock
 from worker.backtest.ordering import DiskSort
+from worker.backtest.rare_features import without_rare_features
 from worker.backtest.threads import one_ahead
 from worker.backtest.topic import TopicReader
 from worker.errors import SetupError
@@ -63,6 +64,7 @@ class FileSource:
         self.name = ", ".join(path.name for path in paths[:3]) + more
         self.partition_count = 1
         self._paths, self._input, self._span = paths, settings.input, span
+        self._settings = settings
         self._chunk_rows = chunk_rows
         for path in paths:
             require_plausible(path, settings.input)
@@ -71,6 +73,7 @@ class FileSource:
         self, intake: Intake, *, sort: bool, timed: bool = False
     ) -> Generator[Chunk, None, None]:
         read = self._read(intake, "Sorting" if sort else "Replaying", timed)
+        read = without_rare_features(read, self._settings)
         return one_ahead(self._sorted(read, intake) if sort else self._as_they_stand(read))
 
     def _as_they_stand(self, read: Iterator[Chunk]) -> Iterator[Chunk]:
@@ -130,7 +133,10 @@ class TopicSource:
         decoder = Decoder(mapping, CardNames(mapping, may_number=True), extra)
         tally = Plausibility(mapping, time.time())
         read = partial(self._read, reader, decoder, intake, tally, timed)
-        partitions = [with_steady_clock(read(at)) for at in range(self.partition_count)]
+        partitions = [
+            with_steady_clock(without_rare_features(read(at), self._settings))
+            for at in range(self.partition_count)
+        ]
         yield from merged(partitions, self._chunk_rows)
         tally.require()
         intake.notes += tally.notes()

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from worker.detection.rows import Rows
+from worker.arrays import Floats
 from worker.detection.scaling import LEAST_VALUES
 
 _FREE_COLUMNS = 32
@@ -22,36 +22,36 @@ _MOST_COUNTED = 2048
 
 class KeptFeatures:
     def __init__(self) -> None:
-        self.names: tuple[str, ...] = ("amount",)
+        self.names: tuple[str, ...] = ()
         self._values: dict[str, float] = {}
         self._events = 0.0
 
-    def restore(self, recent: Rows) -> None:
-        """Start from the columns and values of a snapshot's recent events."""
-        self.names, self._values = recent.given_names, dict.fromkeys(recent.given_names[1:], 0.0)
-        self._count(recent)
+    def restore(self, names: tuple[str, ...], values: Floats) -> None:
+        """Start from the columns of a snapshot's recent events, empty ones included."""
+        self.names, self._values = names, dict.fromkeys(names, 0.0)
+        self._count(names, values)
 
-    def observe(self, rows: Rows) -> bool:
-        """Count the values of each feature in these rows. True if that has changed `names`."""
-        if not len(rows) or (len(rows.given_names) == 1 and not self._values):
+    def observe(self, names: tuple[str, ...], values: Floats) -> bool:
+        """Count the values in (events, names). True if that has changed which names are kept."""
+        if not len(values) or not (names or self._values):
             return False
-        self._count(rows)
+        self._count(names, values)
         wanted = set(self._commonest())
-        if wanted == set(self.names[1:]):
+        if wanted == set(self.names):
             return False
-        self.names = ("amount", *sorted(wanted))
+        self.names = tuple(sorted(wanted))
         return True
 
-    def _count(self, rows: Rows) -> None:
-        fading = math.exp(-len(rows) / _SPAN_EVENTS)
+    def _count(self, names: tuple[str, ...], values: Floats) -> None:
+        fading = math.exp(-len(values) / _SPAN_EVENTS)
         counts = {name: count * fading for name, count in self._values.items()}
-        present = len(rows) - np.count_nonzero(np.isnan(rows.given), axis=0)
-        for name, count in zip(rows.given_names[1:], present[1:].tolist(), strict=True):
+        present = len(values) - np.count_nonzero(np.isnan(values), axis=0)
+        for name, count in zip(names, present.tolist(), strict=True):
             if count:
                 counts[name] = counts.get(name, 0) + count
         ranked = sorted(counts, key=counts.__getitem__, reverse=True)[:_MOST_COUNTED]
         self._values = {name: counts[name] for name in ranked}
-        self._events = self._events * fading + len(rows)
+        self._events = self._events * fading + len(values)
 
     def _commonest(self) -> list[str]:
         """All the names if they fit. Otherwise those with enough values to learn from."""

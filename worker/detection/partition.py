@@ -120,10 +120,12 @@ class PartitionState:
     def _in_kept_columns(self, rows: Rows) -> Rows:
         if self._kept is None:
             return rows
-        if self._kept.observe(rows):
+        changed = self._kept.observe(rows.given_names[1:], rows.given[:, 1:])
+        names = ("amount", *self._kept.names)
+        if changed:
             for store in (self.recent, self.flagged, self.examples.ledger, self._reservoir):
-                store.keep_columns(self._kept.names)
-        return rows.with_given(self._kept.names)
+                store.keep_columns(names)
+        return rows.with_given(names)
 
     def recall(self, ids: Keys) -> Rows:
         """The rows of those of these events that are still remembered, as they were scored."""
@@ -176,7 +178,7 @@ class PartitionState:
         state.cases.table.load(arrays["cases"])
         state.recent.add(recent := Rows.from_arrays(unnest(arrays, "recent")))
         if state._kept is not None:
-            state._kept.restore(recent)
+            state._kept.restore(recent.given_names[1:], recent.given[:, 1:])
         state.flagged.add(Rows.from_arrays(unnest(arrays, "flagged")))
         state.examples.load(unnest(arrays, "examples"))
         sample = Rows.from_arrays(unnest(arrays, "reservoir"))

@@ -17,15 +17,21 @@ from worker.events.packing import BOOLEAN, FLOAT, INTEGER, Bytes
 OPEN_FEATURES = "features"
 
 _NUMERIC = (INTEGER, FLOAT, BOOLEAN)
+_TURNED_AT_ONCE = 32
+"""Columns. One at a time would miss the cache, and all at once would take the memory twice."""
 _NOT_AN_OBJECT = Unusable("bad_feature", "features is not an object.")
 
 
 def read_features(columns: Table, count: int, sieve: Sieve) -> Floats:
     """(count, len(columns)), NaN where a row lacks one."""
-    features = np.empty((len(columns), count))
-    for row, (name, cells) in zip(features, columns.items(), strict=True):
-        row[:] = read_numbers(cells, f"The feature {name}", "bad_feature", sieve)
-    return np.ascontiguousarray(features.T)
+    features, named = np.empty((count, len(columns))), list(columns.items())
+    for start in range(0, len(named), _TURNED_AT_ONCE):
+        block = [
+            read_numbers(cells, f"The feature {name}", "bad_feature", sieve)
+            for name, cells in named[start : start + _TURNED_AT_ONCE]
+        ]
+        features[:, start : start + _TURNED_AT_ONCE] = np.transpose(block)
+    return features
 
 
 def _feature_name(value: Any) -> str:
