@@ -70,7 +70,7 @@ def verdict(metrics: dict[str, Any]) -> str:
 
 def caveats(metrics: dict[str, Any]) -> list[str]:
     """What a reader must know before trusting the figures."""
-    notes = [*_about_events(metrics), *_about_labels(metrics)]
+    notes = [*_about_events(metrics), *_about_labels(metrics), *_about_times(metrics)]
     return [note for applies, note in notes if applies]
 
 
@@ -87,7 +87,25 @@ def _about_events(metrics: dict[str, Any]) -> Iterator[tuple[object, str]]:
     yield 2 * records["refunds"] > events, "Most amounts count as refunds: check input.purchases."
     yield 4 * records["repeats"] > events, "Many ids repeat and went unscored: check input.id."
     yield not metrics["dated"], "The rows have no time and count as a second apart: set input.time."
+    yield from ((True, note) for note in records["notes"])
     yield metrics["pinned"], "If the fixed model was trained on these events, this flatters it."
+
+
+def _about_times(metrics: dict[str, Any]) -> Iterator[tuple[object, str]]:
+    if not metrics["feedback"]:
+        return
+    own, missing, unusable = map(
+        metrics["feedback"]["known_at"].get, ("own", "missing", "unusable")
+    )
+    yield own, f"Labels replayed by their own known_at: {number(own)}."
+    yield own and missing, f"Labels with no known_at ({number(missing)}) took the default delay."
+    yield (
+        unusable,
+        (
+            f"Labels whose known_at is unreadable or before their event ({number(unusable)}) took the "
+            "default delay."
+        ),
+    )
 
 
 def _about_labels(metrics: dict[str, Any]) -> Iterator[tuple[object, str]]:
