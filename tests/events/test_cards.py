@@ -181,6 +181,15 @@ def test_numeric_tokens_of_up_to_19_digits_keep_names_of_their_own():
     assert list(map(card_number_of, tokens)) == tokens
 
 
+@pytest.mark.parametrize("field", ["id", "card", "merchant"])
+def test_the_parts_of_a_name_are_judged_one_by_one(field):
+    values = [("41111111", "11111111"), (NUMBER, "1"), ("4111:1111:1111:1111", "1")]
+    records = [{"amount": 1, "a": a, "b": b} for a, b in values]
+    harmless, *hidden = decode(*records, **{field: ["a", "b"]}).events.texts(field)
+    assert harmless == "41111111:11111111"
+    assert not leaked([NUMBER], "x".join(hidden))
+
+
 def test_a_clock_reading_is_a_feature_like_any_other():
     records = [{"features": {"at": 1774111111111111111 + 10**9 * n}} for n in range(100)]
     assert not decode(*records).rejected

@@ -35,6 +35,7 @@ class CardNames:
     def __init__(self, settings: InputSettings, *, may_number: bool) -> None:
         self._secret = _read_secret(settings)
         self._tokens = settings.tokens
+        self._joins = {it: len(settings.parts(it)) - 1 for it in ("id", "card", "merchant")}
         self._may_number = may_number
         self._numbered: dict[str, str] = {}
 
@@ -51,7 +52,7 @@ class CardNames:
 
     def name(self, card: str) -> str:
         card = trimmed(card)
-        number = None if "card" in self._tokens else card_number_of(card)
+        number = None if "card" in self._tokens else card_number_of(self._parted("card", card))
         if number is None:
             return card
         if self._secret:
@@ -70,7 +71,7 @@ class CardNames:
         same each time. An id that `needs_its_event` is the exception: no event has this name.
         """
         text = trimmed(text)
-        if field in self._tokens or not card_number_in(text):
+        if not self._holds_number(field, text):
             return text
         if self._secret:
             return f"{field}_{_hash(self._secret, f'{field} {text}')}"
@@ -81,7 +82,17 @@ class CardNames:
 
         Without a secret, any name that is unique to the id could be found by trying every number.
         """
-        return not (self.has_secret or "id" in self._tokens) and bool(card_number_in(event_id))
+        return not self.has_secret and self._holds_number("id", event_id)
+
+    def _holds_number(self, field: str, text: str) -> bool:
+        return field not in self._tokens and bool(card_number_in(self._parted(field, text)))
+
+    def _parted(self, field: str, text: str) -> str:
+        """The text with a letter where the mapping joined its parts, so that no number spans two.
+
+        A terminal, a time and a counter together would often pass for one.
+        """
+        return text.replace(":", " x ") if text.count(":") == self._joins[field] else text
 
 
 def stand_in(field: str, text: str, *context: object) -> str:
