@@ -87,8 +87,11 @@ def test_another_model_is_refused_for_an_event_without_an_alert(rig):
 def test_an_unknown_id_is_not_echoed_if_it_is_a_card_number(rig):
     done = rig.command("model", "explain", "4000056655665556")
     assert done.returncode == 2
-    assert "The oldest snapshot was saved" in done.stderr
-    assert "4000056655665556" not in done.stderr
+    assert "give the id that the alert shows" in done.stderr
+    secret = {"input.card_secret": "s" * 32}
+    keyed = rig.command("model", "explain", "4000056655665556", overrides=secret)
+    assert (keyed.returncode, "The oldest snapshot was saved" in keyed.stderr) == (2, True)
+    assert "4000056655665556" not in done.stderr + keyed.stderr
 
 
 @pytest.mark.parametrize(

@@ -102,8 +102,8 @@ def _about_times(metrics: dict[str, Any]) -> Iterator[tuple[object, str]]:
     yield (
         unusable,
         (
-            f"Labels whose known_at is unreadable or before their event ({number(unusable)}) took the "
-            "default delay."
+            f"Labels whose known_at is unreadable or before their event ({number(unusable)}) "
+            "took the default delay."
         ),
     )
 
