@@ -1,9 +1,10 @@
 import json
 
 import polars as pl
+from confluent_kafka.admin import NewPartitions
 
 from tests.stream.rig import until
-from tests.stream.traffic import traffic, trained_model
+from tests.stream.traffic import FLAG_ALL, traffic, trained_model
 from worker.demo.simulator import Simulator
 from worker.store.deployment import label_shelf
 
@@ -60,3 +61,49 @@ def test_verdicts_bring_a_ranker_live_on_two_workers_and_survive_a_restart(
     rig.drain()
     until(lambda: restarted.status.refits)
     assert restarted.status.model.ranker
+
+
+def frauds_seen(rig):
+    """By event id, whether its card had a confirmed fraud."""
+    return {it["event"]["id"]: "card_frauds" in it["features"] for it in rig.alerts()}
+
+
+def purchase(event_id, day):
+    event = {"id": event_id, "time": f"2020-01-{day:02}T12:00:00Z", "card": "c", "amount": 5}
+    return b"c", json.dumps(event)
+
+
+def test_labels_ahead_of_a_backlog_count_from_when_they_were_known(make_rig, kafka):
+    rig = make_rig(overrides=FLAG_ALL)
+    rig.pin(trained_model())
+    kafka.create_topic(rig.feedback_topic)
+    label = {"id": "day2", "fraud": True, "card": "c", "known_at": "2020-01-04T00:00:00Z"}
+    rig.send([(b"k", json.dumps(label))], rig.feedback_topic)
+    rig.send([purchase(f"day{day}", day) for day in (1, 2, 3, 4)])
+    rig.run()
+    assert frauds_seen(rig) == {"day1": False, "day2": False, "day3": False, "day4": True}
+
+
+def test_a_verdict_sent_now_counts_for_old_events_sent_after_it_on_any_partition(make_rig, kafka):
+    rig = make_rig(overrides=FLAG_ALL)
+    rig.pin(trained_model())
+    kafka.create_topic(rig.feedback_topic)
+    rig.send([purchase("fraud", 1)])
+    worker = rig.thread()
+    rig.drain()
+    admin = kafka.admin()
+    admin.create_partitions([NewPartitions(rig.feedback_topic, 2)])[rig.feedback_topic].result()
+    rig.send([(b"k", '{"id": "fraud", "fraud": true}')], rig.feedback_topic, partition=1)
+    until(lambda: worker.status.feedback["joined"], "the verdict", 30)
+    rig.send([purchase("after", 2)])
+    rig.drain()
+    worker.stop()
+
+    rig.send([purchase("backlog", 3)])
+    rig.send(
+        [(b"k", '{"id": "fraud", "fraud": false}'), (b"k", '{"id": "after", "fraud": true}')],
+        rig.feedback_topic,
+    )
+    rig.send([purchase("last", 4)])
+    rig.run()
+    assert frauds_seen(rig) == {"fraud": False, "after": True, "backlog": False, "last": True}
