@@ -42,8 +42,8 @@ class Viewpoints(NamedTuple):
 
 _FRAUD = np.dtype(list(zip(Fraud._fields, ("f8", "?", "u8", "f8", "f8"), strict=True)), align=True)
 _SUMMARY = record(
-    # Where the entity's frauds are listed, and the time from which all of them count.
-    *(("start", "i8"), ("stop", "i8"), ("complete_from", "f8")),
+    # Where the entity's frauds are listed, and the latest `counts_from` and `sent_at` among them.
+    *(("start", "i8"), ("stop", "i8"), ("counts_from", "f8"), ("sent_at", "f8")),
     # What `_sum_up` makes of all of them.
     *(("frauds", "f8"), ("quiet", "f8"), ("last", "f8"), ("first", "f8")),
 )
@@ -108,6 +108,12 @@ class FraudHistory:
 
 
 @inlined
+def _counts(frauds: Any, time: float, arrived: float) -> bool:
+    """Whether a fraud, or every fraud of a summary, counts for an event."""
+    return bool(time >= frauds["counts_from"] or arrived >= frauds["sent_at"])
+
+
+@inlined
 def _sum_up(
     latest_first: Records, event_id: np.uint64, time: float, arrived: float
 ) -> tuple[float, float, float, float]:
@@ -117,7 +123,7 @@ def _sum_up(
     """
     frauds = quiet = last = first = 0.0
     for fraud in latest_first:
-        if fraud["id"] == event_id or (time < fraud["counts_from"] and arrived < fraud["sent_at"]):
+        if fraud["id"] == event_id or not _counts(fraud, time, arrived):
             continue
         if frauds == 0:
             last = first = fraud["time"]
@@ -135,14 +141,15 @@ def _complete(summaries: Records, listed: Records, slots: Ints) -> None:
         frauds = listed[it["start"] : it["stop"]]
         sums = _sum_up(frauds, np.uint64(0), np.inf, np.inf)
         it["frauds"], it["quiet"], it["last"], it["first"] = sums
-        it["complete_from"] = -np.inf
+        it["counts_from"] = it["sent_at"] = -np.inf
         for fraud in frauds:
-            it["complete_from"] = max(it["complete_from"], fraud["counts_from"])
+            it["counts_from"] = max(it["counts_from"], fraud["counts_from"])
+            it["sent_at"] = max(it["sent_at"], fraud["sent_at"])
 
 
 @inlined
 def _seen(it: Any, listed: Records, events: Viewpoints, i: int) -> tuple[float, ...]:
-    if events.time[i] >= it["complete_from"] and not events.labelled[i]:
+    if _counts(it, events.time[i], events.arrived[i]) and not events.labelled[i]:
         return it["frauds"], it["quiet"], it["last"], it["first"]
     frauds = listed[it["start"] : it["stop"]]
     return _sum_up(frauds, events.id[i], events.time[i], events.arrived[i])
