@@ -26,7 +26,7 @@ RELEASE = "e0c0207"
 PARTITIONS = 4
 LEARNED, COMPARED, ROLLED, EVENTS = 30_000, 36_000, 46_000, 48_000
 """Where each stage's events end."""
-SETTINGS = {"alerts.rules": WITNESS_RULE, "redis.snapshot_every": "2s"}
+SETTINGS = f'alerts.rules = {WITNESS_RULE}\nredis.snapshot_every = "2s"\n'
 PATIENCE_S = 900
 
 
@@ -160,10 +160,11 @@ def audit(ours, frame, pinned):
 def run(kafka, redis, folder, release):
     (chunk,) = Simulator(cards=600, events=EVENTS, days=30, attacks=0)
     records, frame = list(zip(chunk.keys(), chunk.values(), strict=True)), chunk.frame
+    (config := folder / "settings.toml").write_text(SETTINGS)
     with ExitStack() as stack:
 
         def deployment(**more):
-            rig = Rig(kafka, redis, folder, PARTITIONS, SETTINGS | more)
+            rig = Rig(kafka, redis, folder, PARTITIONS, more, config)
             return Deployment(stack.enter_context(rig), release)
 
         ours = deployment()

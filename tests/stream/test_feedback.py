@@ -1,12 +1,18 @@
 import json
+import uuid
+from contextlib import suppress
 
 import polars as pl
+from confluent_kafka import KafkaException
 from confluent_kafka.admin import NewPartitions
 
 from tests.stream.rig import until
 from tests.stream.traffic import FLAG_ALL, traffic, trained_model
 from worker.demo.simulator import Simulator
+from worker.settings import Settings
 from worker.store.deployment import label_shelf
+from worker.stream.feedback import FeedbackTopic
+from worker.stream.verdicts import Verdict, send_verdicts
 
 
 def test_a_feedback_topic_that_appears_later_is_read_and_every_line_counted(rig, kafka):
@@ -107,3 +113,24 @@ def test_a_verdict_sent_now_counts_for_old_events_sent_after_it_on_any_partition
     rig.send([purchase("last", 4)])
     rig.run()
     assert frauds_seen(rig) == {"fraud": False, "after": True, "backlog": False, "last": True}
+
+
+def test_verdicts_are_read_soon_after_their_partitions_leader_has_left(cluster):
+    name = f"verdicts-{uuid.uuid4().hex[:10]}"
+    cluster.create_topic(name)
+    settings = Settings(
+        kafka={"bootstrap_servers": cluster.bootstrap_servers, "feedback_topic": name}
+    )
+    topic, heard = FeedbackTopic(settings), []
+
+    def hears(count):
+        with suppress(KafkaException):
+            heard.extend(topic.read()[0])
+        return len(heard) == count
+
+    send_verdicts(settings, [Verdict("first", fraud=True)])
+    until(lambda: hears(1))
+    cluster.leader(name).stop()
+    cluster.await_recovery()
+    send_verdicts(settings, [Verdict("second", fraud=True)])
+    until(lambda: hears(2), "the second verdict", 30)
