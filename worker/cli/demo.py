@@ -66,12 +66,13 @@ def _simulate(settings: "Settings", out: "Console") -> None:
     out.print(f"Simulating {_CARDS:,} cards for {_DAYS} days, with planted attacks.", style="bold")
     with _stage(settings.model_copy(update={"input": InputSettings()}), out) as stage:
         from worker.demo.scorecard import Scorecard
-        from worker.demo.show import can_learn, play_simulation
+        from worker.demo.show import play_simulation
         from worker.demo.simulator import Simulator
+        from worker.detection.ranker import can_train
 
         simulator = Simulator(cards=_CARDS, events=_EVENTS, days=_DAYS, seed=settings.seed)
         scorecard = Scorecard(simulator.attacks)
-        analysts = can_learn()
+        analysts = can_train()
         out.print(_WITH_ANALYSTS if analysts else _WITHOUT_ANALYSTS)
         steps = play_simulation(
             stage, simulator, scorecard, rate=_EVENTS_A_SECOND, analysts=analysts

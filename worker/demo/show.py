@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from importlib import import_module
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -23,15 +22,6 @@ class Step(NamedTuple):
     """Of the input, sent so far."""
     alerts: list[Alert]
     """New since the step before."""
-
-
-def can_learn() -> bool:
-    """LightGBM, which trains the ranker, loads only where the system has OpenMP."""
-    try:
-        import_module("lightgbm")
-    except OSError:
-        return False
-    return True
 
 
 def play_simulation(
