@@ -94,7 +94,7 @@ def _try_ranker(
     verdict, ranker = Verdict(False, "too few confirmed frauds"), None
     if frauds >= LEAST_FRAUDS:
         verdict = examine(lessons, live is not None, seed)
-    fields = {"reason": verdict.reason, "frauds": frauds}
+    fields: dict[str, str | int | float] = {"reason": verdict.reason, "frauds": frauds}
     if verdict.passed:
         ranker = Ranker.calibrated(lessons.teach(lessons.examples, seed), lessons.ordinary)
     elif live is not None and not _labels_call_for_trial(evidence, trial):

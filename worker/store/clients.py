@@ -50,8 +50,11 @@ def renew_startup_nodes(cluster: RedisCluster) -> None:
     redis-py keeps one or the other. Without the first it never finds a cluster whose nodes have all
     moved, and without the others it misses the failover of the configured node.
     """
-    nodes = [*cluster.startup_nodes, *cluster.get_nodes()]
-    cluster.nodes_manager.startup_nodes = {it.name: ClusterNode(it.host, it.port) for it in nodes}
+    nodes = [*cluster.startup_nodes, *cluster.get_nodes()]  # type: ignore[no-untyped-call]
+    cluster.nodes_manager.startup_nodes = {
+        it.name: ClusterNode(it.host, it.port)  # type: ignore[no-untyped-call]
+        for it in nodes
+    }
 
 
 def _options(settings: RedisSettings) -> dict[str, Any]:
