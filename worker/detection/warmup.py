@@ -45,6 +45,7 @@ def _made_up(count: int) -> EventBatch:
     columns |= dict.fromkeys(
         KEYED_FIELDS, numbers.astype(np.uint64) + np.uint64(1) << np.uint64(20)
     )
+    columns |= dict.fromkeys(("currency", "category"), np.ones(count, np.uint64))
     columns |= dict.fromkeys(("remote", "quiet"), np.zeros(count, bool))
     columns |= dict.fromkeys(("partition", "offset", "text_row"), np.zeros(count, np.int64))
     others = {"features": np.empty((count, 0)), "feature_names": (), "text": _NoText()}
