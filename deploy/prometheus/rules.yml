@@ -63,6 +63,14 @@ groups:
           summary: One alert in ten comes more than 30 s after its record.
           runbook: Lag
 
+      - alert: FraudClockAhead
+        expr: max by (deployment) (fraud_clock_timestamp_seconds) - time() > 3600
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A partition's events are dated more than an hour ahead.
+          runbook: Wrong event times
+
       - alert: FraudNoInput
         expr: sum by (deployment) (increase(fraud_records_total[30m])) == 0
         for: 30m

@@ -141,6 +141,25 @@ tests:
               summary: One alert in ten comes more than 30 s after its record.
               runbook: Lag
 
+  - name: events are dated a day ahead, while another deployment works off old ones
+    interval: 1m
+    input_series:
+      - series: fraud_clock_timestamp_seconds{deployment="sick", partition="0"}
+        values: 86400+60x10
+      - series: fraud_clock_timestamp_seconds{deployment="sick", partition="1"}
+        values: 0+60x10
+      - series: fraud_clock_timestamp_seconds{deployment="well", partition="0"}
+        values: -86400+600x10
+    alert_rule_test:
+      - { alertname: FraudClockAhead, eval_time: 4m }
+      - alertname: FraudClockAhead
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { deployment: sick, severity: warning }
+            exp_annotations:
+              summary: A partition's events are dated more than an hour ahead.
+              runbook: Wrong event times
+
   - name: the input dries up
     interval: 1m
     input_series:

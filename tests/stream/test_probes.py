@@ -1,5 +1,7 @@
+import json
 import socket
 import time
+from datetime import datetime
 from urllib.error import HTTPError
 
 import pytest
@@ -131,6 +133,11 @@ def test_the_metrics_agree_with_the_topics(make_rig):
     assert seen["fraud_refits_held_back_total pinned"] > 0
     assert 0 < seen["fraud_model_age_seconds"] < 600
     assert seen["fraud_stage_seconds_total detect"] > 0
+    clocks = [f"fraud_clock_timestamp_seconds {n}" for n in (0, 1)]
+    last_s = datetime.fromisoformat(json.loads(records[-1][1])["time"]).timestamp()
+    until(lambda: all(0 <= last_s - scrape(port).get(it, 0) < 86_400 for it in clocks))
+    rig.send([changed(records[0], id="old")])
+    until(lambda: sum(scrape(port)[f"fraud_late_events {n}"] for n in (0, 1)) == 1)
     until(lambda: [scrape(port).get(f"fraud_lag_records {n}") for n in (0, 1)] == [0, 0])
     assert worker.await_event("worker_starting")[0]["http_port"] == port
     worker.stop()

@@ -186,8 +186,12 @@ class Holdings:
             if held.saved < held.committed:
                 held.unsaved_since = held.unsaved_since or time.time()
 
-    def unsaved_since(self) -> dict[int, float | None]:
-        return {number: held.unsaved_since for number, held in self.active.items()}
+    def measure(self) -> None:
+        """Bring the figures of the restored partitions in `Status` up to date."""
+        status, states = self._status, self._detector.partitions
+        status.unsaved_since = {number: held.unsaved_since for number, held in self.active.items()}
+        status.clocks = {number: it.time for number, it in states.items() if it.clock.events}
+        status.late_events = {number: it.clock.late_events for number, it in states.items()}
 
     def claims(self) -> dict[int, Claim]:
         """Where each assigned partition stands, and why if it waits. Any thread may ask."""

@@ -59,6 +59,18 @@ METRICS = (
         "Times that a partition's log was found to have lost records that were scored.",
         lambda it: it.truncations,
     ),
+    Declared(
+        "clock_timestamp_seconds",
+        "The partition's event time, in seconds since the epoch.",
+        lambda it: it.clocks,
+        ("partition",),
+    ),
+    Declared(
+        "late_events",
+        "Events over an hour behind the partition's clock. The count moves with the partition.",
+        lambda it: it.late_events,
+        ("partition",),
+    ),
     Declared("records_total", "Records committed.", lambda it: it.counts["records"]),
     Declared(
         "events_total",

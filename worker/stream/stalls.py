@@ -87,7 +87,7 @@ class Stalls:
         self._log(causes, now)
 
     def _cause(self, progress: _Progress, backlog: Backlog, claim: Claim | None) -> str:
-        causes = [backlog.fault, claim and claim.cause]
+        causes = [backlog.fault, claim.cause if claim else None]
         if progress.lag and backlog.stable is not None and backlog.stable <= progress.committed:
             causes.append(f"A transaction on the input is still open at offset {backlog.stable}.")
         if claim or not self._status.joined:

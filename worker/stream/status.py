@@ -36,6 +36,9 @@ class Status:
     stalls: dict[int, str] = field(default_factory=dict)
     """The cause, for each assigned partition that is stalled."""
     truncations: int = 0
+    clocks: dict[int, float] = field(default_factory=dict)
+    """Each restored partition's event time, in seconds since the epoch, once it has one."""
+    late_events: dict[int, int] = field(default_factory=dict)
     delay_counts: list[int] = field(default_factory=lambda: [0] * len(DELAY_BOUNDS_S))
     """Alerts by their delay, each under the first of `DELAY_BOUNDS_S` that holds it."""
     delay_sum_s: float = 0.0

@@ -238,7 +238,7 @@ class Worker:
         status = self._status
         if status.last_turn >= self._measure_at:
             self._measure_at = status.last_turn + _MEASURE_EVERY_S
-            status.unsaved_since = self._holdings.unsaved_since()
+            self._holdings.measure()
         if status.last_turn >= self._report_at:
             self._report_at = status.last_turn + _REPORT_EVERY_S
             causes = status.hindrances()
