@@ -11,12 +11,13 @@ from confluent_kafka import (
     KafkaException,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
+_EARLIEST, LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 _QUESTIONS = {
-    "first": (OffsetSpec.earliest(), IsolationLevel.READ_UNCOMMITTED),
-    "stable": (OffsetSpec.latest(), IsolationLevel.READ_COMMITTED),
-    "end": (OffsetSpec.latest(), IsolationLevel.READ_UNCOMMITTED),
+    "first": (_EARLIEST, IsolationLevel.READ_UNCOMMITTED),
+    "stable": (LATEST, IsolationLevel.READ_COMMITTED),
+    "end": (LATEST, IsolationLevel.READ_UNCOMMITTED),
 }
 
 

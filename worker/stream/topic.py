@@ -11,11 +11,11 @@ from confluent_kafka import (
     TopicPartition,
     Uuid,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient
 
 from worker.kafka import consumer_config, producer_config
 from worker.settings import Settings
-from worker.stream.lag import Backlog, backlogs
+from worker.stream.lag import LATEST, Backlog, backlogs
 from worker.stream.truncation import surviving_offset
 
 _TIMEOUT_S = 3.0
@@ -91,7 +91,7 @@ class InputTopic:
         if position.epoch is None or position.offset <= extent.first:
             return Position(position.offset)
         self._admin.list_topics(self._name, _TIMEOUT_S)
-        asked = {TopicPartition(self._name, partition): OffsetSpec.latest()}
+        asked = {TopicPartition(self._name, partition): LATEST}
         (answer,) = self._admin.list_offsets(asked, request_timeout=_TIMEOUT_S).values()
         present = answer.result().leader_epoch
         if present is None or present < position.epoch:  # As with offsets from another cluster.

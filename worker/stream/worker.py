@@ -100,7 +100,7 @@ class Worker:
             settings, self._intake, detector, held, self._refits, self._spread, status
         )
         outputs = (kafka.alerts_topic, kafka.dead_letter_topic)
-        self._transactions = Transactions(settings, outputs, self._out_of_time)
+        self._transactions = Transactions(settings, outputs, self._out_of_time, redis)
         self._outbox = Outbox()
         self._classic = is_classic(settings)
         # A user's function may hold what only the thread that loaded it can use, as SQLite does.
