@@ -134,6 +134,10 @@ def test_a_label_without_a_usable_time_takes_the_default_delay(replay, events, t
     assert replay("events.csv --labels labels.csv") == expected
     counts = Result(tmp_path / "backtest").metrics["feedback"]["known_at"]
     assert counts == {"own": 1, "missing": 1, "unusable": 2}
+    said = " ".join(replay.output.split())
+    assert "Labels with no known_at (1) took the default delay" in said
+    assert "before their event (2) took the default delay" in said
+    assert b"chargebacks at their known_at" in Result(tmp_path / "backtest").report
 
 
 def test_a_date_alone_counts_from_its_end(replay, events, tmp_path):
