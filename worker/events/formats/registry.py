@@ -8,13 +8,11 @@ from uuid import UUID
 
 from worker.events.formats import TOMBSTONE, Format, Message, RegistryBusy
 from worker.events.formats.plain_json import PlainJson
-from worker.events.formats.registry_client import asking_registry, connect, extra_installed
+from worker.events.formats.registry_client import extra_installed
 from worker.events.formats.schemas import Schema, Schemas
 from worker.events.layout import Layout
 from worker.events.outcomes import Sieve, Unusable
 from worker.settings.input import InputSettings
-
-__all__ = ["Framed", "asking_registry", "connect"]
 
 _HEADER = "__value_schema_id"
 _ID_SIZES = {0: 5, 1: 17}  # A first byte of 0 comes before a number, and of 1 before a GUID.
