@@ -93,3 +93,14 @@ def test_an_ambiguous_date_matters_only_between_conflicting_labels(tmp_path):
 def test_a_file_without_a_label_column_is_refused(tmp_path, suffix):
     with pytest.raises(SetupError, match="--label-columns"):
         labelled_by(tmp_path, traffic()["id", "amount"], suffix)
+
+
+def test_labels_join_an_id_of_several_parts_that_they_give_in_one_column(tmp_path):
+    settings = Settings(input={"id": ["till", "count"]})
+    events = traffic()[:200].with_columns(
+        till=48_151_317, count=51_004_933 + pl.int_range(pl.len())
+    )
+    labels = events.select("label", id=pl.format("{}:{}", "till", "count"))
+    truth = truth_from_file(save(labels, tmp_path / "labels.csv"), settings, ["id", "label"])
+    result = backtest(tmp_path, events.drop("label"), settings=settings, truth=truth)
+    assert result.metrics["labels"].items() >= {"unmatched": 0, "unlabelled": 0}.items()

@@ -33,7 +33,6 @@ from worker.settings.input import InputSettings
 _SCHEMA = pl.Schema(
     {"id": pl.String, "key": pl.UInt64} | dict.fromkeys(("label", "known_at", "order"), pl.Float64)
 )
-_NAMING = ("tokens", "card_secret", "card_secret_file")
 _WRITING = ("values", "encoding", "separator", "sheet")
 _DATING = ("day_first", "time_zone", "time_unit", "time_is_local")
 _NO_ID = Unusable("no_id", "The label has no id.")
@@ -48,13 +47,14 @@ def truth_from_file(
     Dates can be ambiguous, so unless `timed` they are read only to settle a conflict.
     """
     mapping = _file_mapping(settings.input, columns)
+    cards = CardNames(settings.input, may_number=True)
     if timed:
-        return _read_file(path, mapping)
-    truth = _read_file(path, mapping.model_copy(update={"time": ""}))
-    return _read_file(path, mapping) if truth.corrected else truth
+        return _read_file(path, mapping, cards)
+    truth = _read_file(path, mapping.model_copy(update={"time": ""}), cards)
+    return _read_file(path, mapping, cards) if truth.corrected else truth
 
 
-def _read_file(path: Path, mapping: InputSettings) -> Truth:
+def _read_file(path: Path, mapping: InputSettings, cards: CardNames) -> Truth:
     needed: dict[str, Role] = dict.fromkeys(mapping.parts("id"), "name")
     needed |= dict.fromkeys(mapping.parts("label"), "code")
     optional: dict[str, Role] = dict.fromkeys(mapping.parts("time"), "time")
@@ -68,18 +68,18 @@ def _read_file(path: Path, mapping: InputSettings) -> Truth:
             f"{path} has no column {missing[0].replace(' | ', ' or ')}: give --label-columns "
             "ID,LABEL, or --label-columns ID if every row is a fraud."
         )
-    return _truth(chain([first], chunks), mapping, lambda _, row: file_place(path, row))
+    return _truth(chain([first], chunks), mapping, cards, lambda _, row: file_place(path, row))
 
 
 def truth_from_topic(topic: str, settings: Settings) -> Truth:
     """The whole of a topic in the feedback format."""
-    naming = {name: getattr(settings.input, name) for name in _NAMING}
-    mapping = InputSettings(label="fraud", time=KNOWN_AT, **naming)
-    decoder = Decoder(mapping, CardNames(mapping, may_number=True), ("fraud",))
+    cards = CardNames(settings.input, may_number=True)
+    mapping = InputSettings(label="fraud", time=KNOWN_AT, tokens=settings.input.tokens)
+    decoder = Decoder(mapping, cards, ("fraud",))
     partitions = require_topics(settings, topic)[topic]
     with TopicReader(settings, topic, partitions, Span()) as reader:
         records = chain.from_iterable(reader.read(at, decoder) for at in range(partitions))
-        return _truth(records, mapping, partial(topic_place, topic))
+        return _truth(records, mapping, cards, partial(topic_place, topic))
 
 
 def _file_mapping(events: InputSettings, columns: Sequence[str]) -> InputSettings:
@@ -93,7 +93,7 @@ def _file_mapping(events: InputSettings, columns: Sequence[str]) -> InputSetting
     ids = events.parts("id")
     usual = (ids if ids[1:] else _any_of(*ids, "id"), _any_of(events.label, "label", "fraud"))
     id_path, label = (*names, "")[:2] if names else usual
-    shared = {name: getattr(events, name) for name in (*_NAMING, *_WRITING, *_DATING)}
+    shared = {name: getattr(events, name) for name in ("tokens", *_WRITING, *_DATING)}
     return InputSettings().model_copy(
         update={**shared, "id": id_path, "label": label, "time": (*names[2:], KNOWN_AT)[0]}
     )
@@ -104,9 +104,12 @@ def _any_of(*paths: str) -> str:
 
 
 def _truth(
-    records: Iterable[RawEvents], mapping: InputSettings, place: Callable[[int, int], str]
+    records: Iterable[RawEvents],
+    mapping: InputSettings,
+    cards: CardNames,
+    place: Callable[[int, int], str],
 ) -> Truth:
-    reader = _LabelReader(mapping)
+    reader = _LabelReader(mapping, cards)
     frames = [_SCHEMA.to_frame()]
     faults: list[Fault] = []
     for raw in filter(len, records):
@@ -124,8 +127,7 @@ def _truth(
 class _LabelReader:
     """Reads ids as the events' own are read, so that the two agree."""
 
-    def __init__(self, mapping: InputSettings) -> None:
-        cards = CardNames(mapping, may_number=True)
+    def __init__(self, mapping: InputSettings, cards: CardNames) -> None:
         self._label, self._time = mapping.label, str(mapping.time)
         self._mapping = Mapping(mapping, cards)
         self._ids = TermReader("id", mapping, cards)
