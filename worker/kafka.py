@@ -93,6 +93,8 @@ def consumer_config(settings: Settings, **extra: Any) -> dict[str, Any]:
         "fetch.queue.backoff.ms": 5,
         # A partition that becomes fetchable waits for the fetch in flight.
         "fetch.wait.max.ms": 100,
+        # A frozen broker or a cut link would hold a fetch for a minute.
+        "socket.timeout.ms": 10_000,
     }
     config = _common(settings) | ours | _theirs(settings)
     # It limits only what is produced, yet librdkafka refuses a fetch size below it.
@@ -118,11 +120,8 @@ def is_classic(settings: Settings) -> bool:
 
 def member_config(settings: Settings, **extra: Any) -> dict[str, Any]:
     """Properties of a consumer that gives up only the partitions that move in a rebalance."""
-    ours: dict[str, Any] = {
-        # A frozen broker or a cut link would hold a fetch for a minute, and the group for ten.
-        "socket.timeout.ms": 10_000,
-        "coordinator.query.interval.ms": 5000,
-    }
+    # By default, a coordinator that has silently moved is noticed after ten minutes.
+    ours: dict[str, Any] = {"coordinator.query.interval.ms": 5000}
     if is_classic(settings):
         # Under the newer protocol, these are the broker's to decide.
         session_ms = _whole(settings.kafka.properties(), "session.timeout.ms", 10_000)
@@ -206,15 +205,15 @@ def new_admin(settings: Settings) -> AdminClient:
 
 
 def may_write(settings: Settings, topic: str) -> bool:
-    """Whether the topic exists and our user may write to it. Asking writes nothing."""
+    """False if Kafka says that the topic is missing, or that our user may not write to it."""
     admin, timeout_s = new_admin(settings), settings.kafka.connect_timeout
     asked = admin.describe_topics(
         TopicCollection([topic]), include_authorized_operations=True, request_timeout=timeout_s
     )
     try:
         allowed = asked[topic].result().authorized_operations
-    except KafkaException:
-        return False
+    except KafkaException as error:
+        return error.args[0].code() not in (*_NO_SUCH_TOPIC, KafkaError.TOPIC_AUTHORIZATION_FAILED)
     return allowed is None or AclOperation.WRITE in allowed
 
 

@@ -1,12 +1,20 @@
 """Read the alerts topic as an analyst's queue would: committed alerts only."""
 
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 import structlog
-from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaError, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    OFFSET_END,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    TopicPartition,
+)
 
 from worker.kafka import consumer_config, new_client, require_topics
 from worker.settings import Settings
@@ -14,6 +22,8 @@ from worker.stream.group import leave
 from worker.stream.records import poll
 
 log = structlog.get_logger()
+
+_LOOK_EVERY_S = 5.0
 
 
 class _Shown(msgspec.Struct):
@@ -43,9 +53,13 @@ def read_alerts(
     unfinished = set(range(require_topics(settings, topic)[topic]))
     consumer = new_client(Consumer, consumer_config(settings, enable_partition_eof=not follow))
     start = OFFSET_BEGINNING if from_start else OFFSET_END
-    consumer.assign([TopicPartition(topic, number, start) for number in unfinished])
+    consumer.incremental_assign([TopicPartition(topic, number, start) for number in unfinished])
+    look_at = time.monotonic() + _LOOK_EVERY_S
     try:
         while unfinished and not stop.is_set():
+            if follow and time.monotonic() >= look_at:
+                _take_new_partitions(consumer, topic)
+                look_at = time.monotonic() + _LOOK_EVERY_S
             messages, errors = poll(consumer, 0.2)
             ended = (it for it in errors if it.error() == KafkaError._PARTITION_EOF)
             unfinished -= {it.partition() for it in ended}
@@ -54,6 +68,16 @@ def read_alerts(
                 yield alerts
     finally:
         leave(consumer)
+
+
+def _take_new_partitions(consumer: Consumer, topic: str) -> None:
+    """Read partitions that were added to the topic, from their start."""
+    try:
+        numbers = set(consumer.list_topics(topic, 1).topics[topic].partitions)
+    except KafkaException:
+        return
+    if new := numbers - {place.partition for place in consumer.assignment()}:
+        consumer.incremental_assign([TopicPartition(topic, it, OFFSET_BEGINNING) for it in new])
 
 
 def _alert(message: Any) -> dict[str, Any] | None:
