@@ -15,7 +15,7 @@ from tests.servers.relay import Relay
 
 _TIMEOUT_S = 120
 _GROUP, _TRANSACTION = 0, 1
-_FIND_COORDINATOR, _LIST_TRANSACTIONS = (10, 1), (66, 0)
+_FIND_COORDINATOR, _INIT_PRODUCER_ID, _LIST_TRANSACTIONS = (10, 1), (22, 1), (66, 0)
 _OBSERVER = "observer"
 # No timer is set here: short ones hide stalls that last minutes in production.
 _PROPERTIES = {
@@ -158,11 +158,11 @@ class KafkaCluster(Kafka):
         return persist(find, "an open transaction", every_s=0.02)
 
     def await_recovery(self):
-        """Wait until each partition is led by a sound broker, with just the sound ones in sync."""
+        """Wait until the sound brokers lead every partition, are in sync and admit producers."""
 
         def recovered():
             sound = {broker.id for broker in self._sound()}
-            return all(
+            return all(map(_gives_producer_ids, self._sound())) and all(
                 it.leader in sound and set(it.isrs) == sound.intersection(it.replicas)
                 for it in self.partitions().values()
             )
@@ -245,6 +245,13 @@ def _find_coordinator(broker, key, kind):
     return -1 if error else struct.unpack_from(">i", answer, 8 + max(0, message_length))[0]
 
 
+def _gives_producer_ids(broker):
+    """After a start it must get some from the controller, and waits 30 s for one that is frozen."""
+    answer = _request(broker, _INIT_PRODUCER_ID, struct.pack(">hi", -1, 0))
+    _throttle, error = struct.unpack_from(">ih", answer)
+    return not error
+
+
 def _has_open_transaction(broker):
     # Lengths here are one more than the count, and a zero byte ends a header or a body.
     answer = _request(broker, _LIST_TRANSACTIONS, b"\0" + b"\x02\x08Ongoing" + b"\x01" + b"\0")
@@ -268,7 +275,7 @@ def persist(attempt, what, every_s=0.25):
         try:
             if result := attempt():
                 return result
-        except (KafkaException, OSError):
+        except (KafkaException, OSError, struct.error):
             pass
         time.sleep(every_s)
     raise AssertionError(f"gave up waiting for {what}")

@@ -105,9 +105,9 @@ def _play(deployment, names, say):
     """Play one round, and return its longest wait for new work."""
     deployment.await_members()
     faults = [FAULTS[name](deployment) for name in names]
+    deployment.cluster.busy_transaction_coordinator()  # So that the first strikes work in flight.
     began, clock = time.monotonic(), time.strftime("%T", time.gmtime())
     for fault in faults:
-        time.sleep(deployment.random.uniform(0, 0.5))
         fault.strike()
     for fault in reversed(faults):
         fault.settle()

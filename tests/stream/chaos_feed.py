@@ -17,7 +17,8 @@ _MOST_EVENTS = 2_000_000
 _HISTORY = 12_000
 _MALFORMED_EVERY = 47
 _PLANTED_EVERY = 4999
-_TICK_S = 0.25
+_TICK_S = 0.5
+"""Each tick costs a transaction in every process, and those are most of the brokers' work."""
 # This client is no part of what is tested. It must follow a new leader at once, or its own delay
 # would be taken for the worker's.
 _PRODUCER = {
