@@ -150,3 +150,25 @@ def test_every_public_file_and_shape_passes_under_its_proposal_or_is_told_why_no
 def test_the_public_sets_own_settings_pass(shared, name):
     settings = load_settings(shared / f"data/{name}.toml", {})
     assert check_input(settings, shared / f"data/{name}.parquet", 2000).problems == []
+
+
+def test_a_clock_under_our_own_name_is_proposed_with_its_date(tmp_path):
+    (path := tmp_path / "a.csv").write_text("date,time,amount\n2026-03-09,12:00,1.50\n")
+    assert file_rows(path, **pasted(path))[0]["time"] == NOON
+
+
+def test_dates_under_any_name_are_found_beside_a_row_without_one(tmp_path):
+    (path := tmp_path / "a.csv").write_text("Posted,Amount\n--,1.50\n" + "2026-03-09,2.50\n" * 2)
+    assert pasted(path)["time"] == "Posted"
+    assert checked(path, **pasted(path)).problems == []
+
+
+def test_a_proposal_gives_no_unit_that_would_let_implausible_times_through(tmp_path):
+    path = changes(tmp_path, "created", [2026072, 2026073])
+    assert "before 1990" in checked(path, **pasted(path)).problems[0]
+
+
+def test_stripes_hundredths_of_whole_currencies_are_proposed(tmp_path):
+    paid = ({"id": it, "amount": 700, "currency": it} for it in ("isk", "ugx", "jpy"))
+    path = lines(tmp_path, *({"data": {"object": it}} for it in paid))
+    assert [it["amount"] for it in file_rows(path, **pasted(path))] == [7, 7, 700]

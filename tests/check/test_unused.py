@@ -6,6 +6,9 @@ import pytest
 from tests.check.test_pasting import checked, lines
 from tests.events.decoding import CARD_NUMBER, NOON, consume, new_topic
 from worker.check import remarks_on
+from worker.cli.check import show_remarks
+from worker.errors import SetupError
+from worker.settings import Settings
 from worker.settings.input import InputSettings
 
 
@@ -24,6 +27,7 @@ def run(*arguments):
     [
         ("tz", "CET", "a zone"),
         ("where", "Asia/Tokyo", "a zone"),
+        ("shift", "+09:00", "a zone"),
         ("Settlement Ccy", "EUR", "a currency"),
         ("Importe", "7", "an amount"),
         ("Spesa", "7.25", "an amount"),
@@ -106,3 +110,37 @@ def test_send_says_what_it_doubts_and_sends_nothing_implausible(kafka, tmp_path)
     assert "looks like a label: chargeback" in done.stderr
     assert "20% of the times are read as before 1990" in " ".join(done.stderr.split())
     assert consume(kafka, topic) == []
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause", "answer"),
+    [
+        (["amount,side", "1.50,DR", "2.50,CR", "3.50,DR"], "side is CR", {"refunds": {}}),
+        (["amount,", "1.50,", "2.50,CR", "3.50,"], "column 2 is CR", {"refunds": {}}),
+        (["amount,credit", "1.50,0", "0,2.50", "3.50,0"], "zero", {"refund_amount": "credit"}),
+    ],
+)
+def test_misread_amounts_in_any_file_stop_a_command_until_they_are_explained(
+    tmp_path, rows, cause, answer
+):
+    (good := tmp_path / "good.csv").write_text("amount\n1.50")
+    path = table(tmp_path, *rows)
+    with pytest.raises(SetupError, match=rf"a\.csv: .*{cause}"):
+        show_remarks([good, path], Settings())
+    assert not any(cause in it for it in remarks_on(path, InputSettings(**answer)))
+
+
+def test_rows_that_are_rejected_for_want_of_an_amount_stop_no_command(tmp_path):
+    path = table(tmp_path, "amount,credit", "1.50,", ",2.50", "3.50,")
+    assert 'input.refund_amount = "credit"' in remarks_on(path, InputSettings())[-1]
+
+
+def test_a_cards_funding_marks_no_refund(tmp_path):
+    path = table(tmp_path, "amount,type", "1.50,debit", "2.50,credit", "3.50,prepaid")
+    assert checked(path).problems == []
+
+
+def test_a_zone_in_the_title_of_the_times_is_named(tmp_path):
+    path = table(tmp_path, "Date (PST),amount", "2026-03-09 12:00,1.50")
+    assert "input.time_zone" in checked(path, time="Date (PST)").notes[0]
+    assert checked(path, time="Date (PST)", time_zone="America/Los_Angeles").notes == []

@@ -96,15 +96,19 @@ class FileSource:
 
     def _read(self, intake: Intake, stage: str, timed: bool) -> Iterator[Chunk]:
         cards, times = CardNames(self._input, may_number=True), TimeReader(self._input)
+        tallies = {path: Plausibility(self._input, time.time(), path) for path in self._paths}
         for read in read_events(
             self._paths, self._input, cards, chunk_rows=self._chunk_rows, known_at=timed
         ):
+            tallies[read.path].add(read.raw, read.events)
             intake.reject(
                 [(file_place(read.path, it.offset), it.cause, it.detail) for it in read.rejected]
             )
             known_at = _known_at(read.known_at, len(read.events), times) if timed else None
             yield _admit(read, read.labels, known_at, self._span, intake)
             intake.progress(stage, read.share_read)
+        for tally in tallies.values():
+            tally.require()
 
 
 class TopicSource:

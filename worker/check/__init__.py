@@ -1,4 +1,4 @@
-"""What `fraud-worker check` finds out. Nothing here commits an offset or writes anywhere."""
+"""What `fraud-worker check` finds out. Nothing here publishes a record or moves an offset."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -47,15 +47,21 @@ def check_input(settings: Settings, file: Path | None, size: int) -> Checkup:
     return checkup
 
 
-def remarks_on(file: Path, settings: InputSettings) -> list[str]:
-    """What `check` would say of how a file's first rows are understood, for other commands."""
+def remarks_on(file: Path, settings: InputSettings, *, idle: bool = True) -> list[str]:
+    """What `check` would say of a file's first rows, and if `idle` of settings without effect.
+
+    Raises `SetupError` where an unused column shows that the amounts are misread.
+    """
     sample, found = FileSample(file, _GLANCE_ROWS), Survey()
+    findings: list[Finding] = []
     with suppress(SetupError):  # The command meets it too.
         if (reading := sample.read(settings)) and len(reading.decoded.events):
             judge_values(found, reading, settings)
-            findings = [*idle_settings(sample, settings), *_unused(sample, settings)]
-            found.notes += [it.text for it in findings]
-    return found.problems + found.notes
+            findings += idle_settings(sample, settings) if idle else ()
+            findings += _unused(sample, settings)
+    if faults := [it.text for it in findings if it.stops]:
+        raise SetupError(f"{file}: {' '.join(faults)}")
+    return found.problems + found.notes + [it.text for it in findings]
 
 
 def _examine(checkup: Checkup, sample: Sample, settings: Settings) -> None:

@@ -19,7 +19,7 @@ _WRITTEN_NUMBER = r"\d|^[\w+/]{2}[\w+/=]{2}$|=$"  # Or a decimal in base64.
 _DEBIT = f"{_ANY}(debits?|withdrawals?|(paid|money)_out|outflow|soll)(_.+)?"
 CREDIT = f"{_ANY}(credits?|deposits?|refunds?|(paid|money)_in|inflow|haben)(_.+)?"
 _UNRELATED = "birth|dob|expir|score|risk"
-_SUM = "amount|amt|value|total|price|sum|gross|net|betrag|bedrag|montant|importe|importo|valor"
+_SUM = "amount|amt|value|total|price|sum|gross|net|betrag|umsatz|bedrag|montant|import[eo]|valor"
 _EXTRA = re.compile(r"(^|_)(net|fees?|tax|vat|tip|shipping|discounts?|refunded|balance|limit)(_|$)")
 _CENTS = re.compile(r"\D{0,5}\d+([,. ]\d{3})*[.,]\d\d\D{0,5}")
 _DATE = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{2,4}([ T].*)?")
@@ -105,8 +105,12 @@ def is_money(name: str, values: list[Any]) -> bool:
     return bool(named or written) and any(re.search("[1-9]", it) for it in texts)
 
 
+def _mostly(form: re.Pattern[str], values: list[Any]) -> bool:
+    return 2 * sum(bool(form.fullmatch(str(value))) for value in values) > len(values)
+
+
 def is_clock(values: list[Any]) -> bool:
-    return 2 * sum(bool(_CLOCK.fullmatch(str(value))) for value in values) > len(values)
+    return _mostly(_CLOCK, values)
 
 
 def codes_in(values: list[Any]) -> list[str]:
@@ -174,7 +178,7 @@ def guess_paths(columns: Columns) -> dict[str, Steps]:
             left = {it: v for it, v in left.items() if not _is_foreign(it, steps, columns)}
     # Whatever the language of its name, the only column that is written like one will be it.
     for field, form in (("amount", _CENTS), ("time", _DATE)):
-        fits = [it for it, values in left.items() if all(form.fullmatch(str(v)) for v in values)]
+        fits = [it for it, values in left.items() if _mostly(form, values)]
         if field not in paths and len(fits) == 1 and not re.search(_UNRELATED, words(fits[0])):
             paths[field] = fits[0]
     return paths

@@ -61,10 +61,11 @@ def propose(records: list[Any], origin: Origin) -> Proposal | None:
     proposal, columns = Proposal(settings), columns_of(events)
     paths = guess_paths(columns)
     _add_paths(proposal, paths, columns, origin)
-    if not proposal.settings and ("amount" in paths or any(it[0] == "features" for it in columns)):
-        return None
     described = any(isinstance(it, dict) and "schema" in it for it in records)
     _add_time(proposal, paths, columns, described=described)
+    is_ours = proposal.settings.keys() <= {"time_unit", "time_format"}
+    if is_ours and ("amount" in paths or any(it[0] == "features" for it in columns)):
+        return None
     _add_owner(proposal, paths, columns)
     _add_approval(proposal, paths, columns)
     if amount := paths.get("amount"):
@@ -134,6 +135,9 @@ def _add_amount(proposal: Proposal, name: str, amounts: list[Any], *, described:
     elif name.endswith(("cents", "minor")) or all(type(amount) is int for amount in amounts):
         proposal.settings["amount_unit"] = "minor"
         proposal.remarks["amount_unit"] = "all are whole numbers; remove this unless they are cents"
+        if proposal.settings.get("events") == "data.object":
+            proposal.settings["minor_digits"] = {"ISK": 2, "UGX": 2, "MGA": 0}
+            proposal.remarks["minor_digits"] = "as Stripe has them; remove this for others"
     if 2 * sum(bool(_NEGATIVE.search(str(amount))) for amount in amounts) > len(amounts):
         proposal.settings["purchases"] = "negative"
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from worker.check.fields import FieldReading, field_readings, first_events, never_found
-from worker.check.guesses import codes_in
 from worker.check.proposal import literal
 from worker.check.samples import Reading, Sample
 from worker.detection.detector import Detector
@@ -85,9 +84,9 @@ def _judge_undated(found: Survey, reading: Reading, settings: InputSettings) -> 
     parts, dropped = settings.parts("time")[:1], reading.raw.sieve.dropped.items()
     rows = [row for row, why in dropped if getattr(why, "cause", "") == "bad_time"]
     texts = written(reading.raw, parts, np.array(rows, np.int64))
-    if not (len(texts) < found.events and (words := codes_in(texts))):
+    if not 0 < len(texts) < found.events or re.search(r"\d", "".join(texts)):
         return 0
-    skip = literal({parts[0]: words})
+    skip = literal({parts[0]: [it[:40] for it, _ in Counter(texts).most_common(_ENOUGH_VALUES)]})
     found.notes.append(f"Rows without a date are rejected. To skip them, set input.skip = {skip}.")
     return len(texts)
 

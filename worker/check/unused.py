@@ -24,10 +24,12 @@ _NAMES = {
     "a label": r"fraud(?!_?score)|charge_?back|(^|_)(cbk|disputed?|labels?|class|target)$",
     "a part of the time": r"^(year|month|day|hour|minute)$",
 }
-_ZONE_NAME = re.compile(r"(Africa|America|Asia|Australia|Europe|Pacific|Etc|US)/[\w/+-]+|UTC|GMT")
-_OFFSET = re.compile(r"(UTC|GMT)?[+-]\d\d:\d\d")
+_ZONE_VALUE = re.compile(
+    r"(Africa|America|Asia|Australia|Europe|Pacific|Etc|US)/[\w/+-]+|UTC|GMT|(UTC|GMT)?[+-]\d\d:\d\d"
+)
+_ZONE_IN_TITLE = re.compile(r"[ (]([A-Z]{1,2}[SDE]T|(UTC|GMT)[+-][\d:]+)\)?$")
 _WALL_CLOCK = re.compile(r"(^|[ T])\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?$", re.IGNORECASE)
-_REFUND = re.compile(r"(.*[ _])?(refund|return|reversal)|credit( voucher)?|cr|crdt", re.IGNORECASE)
+_REFUND = re.compile(r"(?i)(.*[ _])?(refund|return|reversal)|credit( voucher)?|cr|crdt|haben|abono")
 _SIDES = (("d", "c"), ("s", "h"), ("af", "bij"), ("out", "in"), ("-", "+"))
 _MARK_NAME = re.compile(
     r"(^|_)(d[br]?_?cr?|d[ée]bit_?(or_)?cr[a-zé]*|cr?_?d[br]|credit_debit|sign|direction)(_|$)"
@@ -43,6 +45,8 @@ class Finding:
     is_problem: bool = False
     remedy: dict[str, Any] = field(default_factory=dict)
     """Settings that put it right, where the sample shows which."""
+    stops: bool = False
+    """Whether wrong amounts would be scored, so that `backtest` and `send` refuse the file."""
 
 
 def unused_columns(sample: Sample, settings: InputSettings, columns: Columns) -> Iterator[Finding]:
@@ -64,6 +68,9 @@ def unused_columns(sample: Sample, settings: InputSettings, columns: Columns) ->
     for kind, paths in named.items():
         if paths:
             yield Finding(f"Not used, though it looks like {kind}: {', '.join(paths)}.")
+    for path in filter(_ZONE_IN_TITLE.search, settings.parts("time")):
+        if "time_zone" not in settings.model_fields_set:
+            yield Finding(f"{path} seems to name a zone, and is read as UTC: set input.time_zone.")
 
 
 def _key(path: str) -> str:
@@ -71,10 +78,11 @@ def _key(path: str) -> str:
 
 
 def _kind(name: str, values: list[Any]) -> str:
-    if all(_ZONE_NAME.fullmatch(str(it)) for it in values):
+    if all(_ZONE_VALUE.fullmatch(str(it)) for it in values):
         return _ZONE
     # A card's funding is also called debit or credit.
-    if _credits(values) and not _FUNDING.search(name.replace("refund", "")):
+    is_funding = _FUNDING.search(name.replace("refund", "")) or "prepaid" in str(values).lower()
+    if _credits(values) and not is_funding:
         return _MARK
     if _MARK_NAME.search(name) and len(set(map(str, values))) <= 2 and "." not in str(values[0]):
         return _MARK
@@ -96,7 +104,7 @@ def _credits(values: list[Any]) -> list[str]:
 def _beside_the_amounts(
     sample: Sample, settings: InputSettings, paths: list[str]
 ) -> tuple[Floats, dict[str, list[str]]]:
-    """Each event's amount, 0 where it has none, and its text at each of the paths."""
+    """Each event's amount, NaN where it has none, and its text at each of the paths."""
     # A condition without values has its path read, and skips nothing.
     skip = dict.fromkeys(paths, ()) | settings.skip
     if not paths or not (reading := _read(sample, settings, skip=skip, time="")):
@@ -106,7 +114,7 @@ def _beside_the_amounts(
     rows = np.append(events.text_row, bare).astype(np.int64)
     found = {it: raw.table[it].take(rows).tolist() for it in paths if it in raw.table}
     texts = {path: [str(it or "") for it in values] for path, values in found.items()}
-    return np.append(np.nan_to_num(events.amount), np.zeros(len(bare))), texts
+    return np.append(events.amount, np.full(len(bare), np.nan)), texts
 
 
 def _unused_zone(
@@ -120,7 +128,7 @@ def _unused_zone(
     if names == {settings.time_zone}:
         return None
     text = f"The times are read as {settings.time_zone}, though {path} looks like their zone"
-    if all(_ZONE_NAME.fullmatch(it) or _OFFSET.fullmatch(it) for it in names):
+    if all(map(_ZONE_VALUE.fullmatch, names)):
         return _with_remedy(text, "time", [*parts, path])
     if "time_zone" in settings.model_fields_set and len(names) <= 2:  # Summer's and winter's.
         return None
@@ -131,13 +139,14 @@ def _unused_amount(
     path: str, texts: list[str], amounts: Floats, settings: InputSettings
 ) -> Finding | None:
     filled = np.array([bool(re.search("[1-9]", it)) for it in texts], np.bool_)
-    if not filled.any() or amounts[filled].any():
+    if not filled.any() or (priced := np.abs(amounts) > 0)[filled].any():
         return None
+    stops = bool((amounts[filled] == 0).any())  # A row without an amount is rejected, and counted.
     text = f"The amount is zero or absent wherever {path} has a value"
-    if re.fullmatch(CREDIT, _key(path)) and amounts.any() and not settings.refund_amount:
-        return _with_remedy(f"{text}, and that looks like refunds", "refund_amount", path)
+    if re.fullmatch(CREDIT, _key(path)) and priced.any() and not settings.refund_amount:
+        return _with_remedy(f"{text}, and that looks like refunds", "refund_amount", path, stops)
     advice = "set input.amount or input.refund_amount to it, or leave those out with input.skip"
-    return Finding(f"{text}: {advice}.", True)
+    return Finding(f"{text}: {advice}.", True, stops=stops)
 
 
 def _unused_mark(
@@ -150,13 +159,15 @@ def _unused_mark(
     if is_signed or (codes and not (amounts[marked] > 0).any()):
         return None
     if not 0 < marked.mean() <= 0.5:  # To a merchant, a sale is a credit.
-        return Finding(f"{path} seems to mark refunds: give their value in input.refunds.", True)
+        advice = "give their value in input.refunds, or set that to {} if it doesn't"
+        return Finding(f"{path} seems to mark refunds: {advice}.", True)
     text = f"Events whose {path} is {' or '.join(codes)} are read as purchases"
-    return _with_remedy(text, "refunds", {path: codes})
+    text += ". If they are, set input.refunds to {}. If they are refunds"
+    return _with_remedy(text, "refunds", {path: codes}, stops=True)
 
 
-def _with_remedy(text: str, name: str, value: Any) -> Finding:
-    return Finding(f"{text}: set input.{name} = {literal(value)}.", True, {name: value})
+def _with_remedy(text: str, name: str, value: Any, stops: bool = False) -> Finding:
+    return Finding(f"{text}: set input.{name} = {literal(value)}.", True, {name: value}, stops)
 
 
 def idle_settings(sample: Sample, settings: InputSettings) -> Iterator[Finding]:

@@ -38,7 +38,7 @@ def check(
 ) -> None:
     """Show how records are understood, and what is wrong.
 
-    With no mapping, it proposes one. It writes nothing, and exits with 1 if it finds a problem.
+    With no mapping, it proposes one. It publishes nothing, and exits with 1 on a problem.
     """
     from worker.check import check_input
 
@@ -64,11 +64,16 @@ def check(
 
 
 def show_remarks(files: Sequence[Path], settings: "Settings") -> None:
-    """Before a command reads files, say what it may be misreading in the first."""
+    """Before a command reads files, say what it may be misreading, or stop if it surely is."""
     from worker.check import remarks_on
 
-    for remark in remarks_on(files[0], settings.input) if files else ():
-        console(stderr=True).print(printable(f"Note: {remark}"), style="yellow", soft_wrap=True)
+    first_in: dict[str, Path] = {}
+    for file in files:
+        for remark in remarks_on(file, settings.input, idle=file == files[0]):
+            first_in.setdefault(remark, file)
+    for remark, file in first_in.items():
+        note = f"Note on {file}: {remark}" if files[1:] else f"Note: {remark}"
+        console(stderr=True).print(printable(note), style="yellow", soft_wrap=True)
 
 
 def _show(survey: "Survey", out: "Console", *, in_file: bool) -> None:

@@ -43,8 +43,9 @@ _SHORT_YEAR = re.compile(r"\d\d([-/.])\d\d\1\d\d(?:([ T])\d\d?:\d\d(:\d\d)?)?")
 class Plausibility:
     """Tallies the events of one file or topic. `now_s` is the time on the wall clock."""
 
-    def __init__(self, settings: InputSettings, now_s: float) -> None:
+    def __init__(self, settings: InputSettings, now_s: float, file: Path | None = None) -> None:
         self._settings, self._now_s = settings, now_s
+        self._place = f"{file}: " if file else ""
         self._rows = self._events = self._timed = self._misdated = self._priced = self._zeros = 0
         self._first: tuple[list[str], Floats] = [], np.empty(0)
         """Some times as they were written, and as they were read."""
@@ -91,7 +92,7 @@ class Plausibility:
     def require(self) -> None:
         """Raise `SetupError` if the events so far have a problem."""
         if problems := list(self.problems()):
-            raise SetupError(" ".join(problems))
+            raise SetupError(self._place + " ".join(problems))
 
     def problems(self) -> Iterator[str]:
         """What is implausible, each with the setting to change."""
@@ -155,14 +156,13 @@ def require_plausible(path: Path, settings: InputSettings, *, whole: bool = Fals
     start is not the last word.
     """
     source = FileReader(settings, CardNames(settings, may_number=True), labels=False)
-    tally = Plausibility(settings, time.time())
+    tally = Plausibility(settings, time.time(), path)
     for chunk in source.read(path, _CHUNK_ROWS):
         events = source.decoder.mapping.apply(chunk.raw).events
         tally.add(chunk.raw, events)
         if len(events) and not (whole or any(tally.problems())):
             return
-    if problems := list(tally.problems()):
-        raise SetupError(f"{path}: {' '.join(problems)}")
+    tally.require()
 
 
 def likelier_reading(values: list[Any], now_s: float) -> dict[str, str]:
@@ -173,7 +173,10 @@ def likelier_reading(values: list[Any], now_s: float) -> dict[str, str]:
     settings, sieve = InputSettings(), Sieve()
     epochs = TimeReader(settings).read(Cells.of(texts), sieve)
     fit = _in_range(epochs, now_s) & sieve.kept(len(texts))
-    change, seconds = _better_reading(texts, settings, now_s) or ({"time_unit": "s"}, epochs)
+    # A unit turns off the checks of the times, so it is proposed only for a count from near zero.
+    numbers = np.array(texts, np.float64)
+    elapsed = {"time_unit": "s"} if numbers.min() <= np.ptp(numbers) else {}
+    change, seconds = _better_reading(texts, settings, now_s) or (elapsed, epochs)
     return change if fit.mean() <= 0.5 or _CLOSER * np.ptp(seconds) < np.ptp(epochs) else {}
 
 

@@ -30,6 +30,7 @@ class FileChunk(Decoded):
     path: Path
     share_read: float
     """Of all the files' bytes, from 0 to 1."""
+    raw: RawEvents
     known_at: Cells | None = None
     """When each label became known, as the file has it. Only if that was asked for."""
 
@@ -57,7 +58,14 @@ def read_events(
             known = chunk.raw.table.get("known_at")
             known = known.take(chunk.raw.sieve.kept(len(known))) if known else None
             yield FileChunk(
-                decoded.events, decoded.rejected, skipped, labels, path, share_read, known
+                decoded.events,
+                decoded.rejected,
+                skipped,
+                labels,
+                path,
+                share_read,
+                chunk.raw,
+                known,
             )
 
 

@@ -38,7 +38,7 @@ class DataRows:
     def _cause(self) -> pl.Expr:
         cells = [pl.col(str(at)).str.strip_chars().fill_null("") for at in range(len(self.names))]
         filled = pl.sum_horizontal(cell != "" for cell in cells)
-        header = pl.all_horizontal(it == name for it, name in zip(cells, self.names, strict=True))
+        header = pl.all_horizontal(it.is_in([self.names[at], ""]) for at, it in enumerate(cells))
         total = pl.any_horizontal(cell.str.contains(_TOTAL) for cell in cells)
         if times := self.columns("time"):
             # A total without its label is a sum alone: no time, no id or name, and no word.

@@ -37,7 +37,8 @@ class DelimitedFile:
             raise self._too_long()
         self._header = find_header(head, "," if self._sheet else settings.separator, wanted)
         self._line_size = sum(map(len, head)) // max(len(head), 1) + 1
-        self.names, self.separator = self._header.names, self._header.separator
+        self.separator = self._header.separator
+        self.names = [it or f"column {at}" for at, it in enumerate(self._header.names, 1)]
         if len(self.names) > _MAX_COLUMNS:
             raise SetupError(f"{path} has over {_MAX_COLUMNS:,} columns.")
         self._schema = dict.fromkeys([*map(str, range(len(self.names))), OVERFLOW], pl.String())
