@@ -8,11 +8,12 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.detection.test_labels import VERDICTS, precision, with_fraud
+from tests.detection.test_labels import VERDICTS, with_fraud
 from tests.detection.test_refits import restarted
 from tests.detection.traffic import DAY, START, Played, play
 from worker.detection import model as model_module
 from worker.detection.ranker import can_train
+from worker.detection.rows import Rows
 from worker.detection.training import train
 
 FEATURES = [f"x{number}" for number in range(6)]
@@ -73,7 +74,6 @@ def test_an_imported_ranker_outlives_other_settings_though_no_label_is_held(taug
 def test_a_successor_does_not_take_the_lack_of_a_new_feature_for_fraud(taught, frame):
     later = frame.filter(pl.col("time") >= CHANGE)
     noise = np.random.default_rng(1).normal(size=len(later))
-    same = restarted(taught, input={"features": FEATURES}).play(later)
     more = restarted(taught, input={"features": [*FEATURES, "more"]})
     more.play(later[:2000].with_columns(more=noise[:2000]))
     model = more.detector.model
@@ -81,10 +81,12 @@ def test_a_successor_does_not_take_the_lack_of_a_new_feature_for_fraud(taught, f
     due = replace(model, facts=msgspec.structs.replace(model.facts, trial=None))
     successor = train([more.detector.evidence(0)], due, more.settings).model
     assert "more" in successor.ranker.booster.names
-    more.detector.use(successor)
-    more.play(later[2000:].with_columns(more=noise[2000:]))
-    since = later["time"][2000]
-    assert precision(more, since) > 0.9 * precision(same, since)
+    booster, examples = successor.ranker.booster, more.detector.evidence(0).examples
+    frauds = examples.take(examples.notes["fraud"]).matrix(booster.names)
+    without = booster.log_odds(Rows.from_matrix(frauds, booster.names))
+    frauds[:, booster.names.index("more")] = noise[: len(frauds)]
+    with_it = booster.log_odds(Rows.from_matrix(frauds, booster.names))
+    assert abs(np.mean(without - with_it)) < 1
 
 
 def test_without_openmp_a_live_ranker_is_kept_and_its_trial_left_to_others(taught, no_openmp):

@@ -93,6 +93,7 @@ def _try_ranker(
     frauds = int(np.count_nonzero(lessons.examples.notes["fraud"]))
     verdict, ranker = Verdict(False, "too few confirmed frauds"), None
     if frauds >= LEAST_FRAUDS:
+        _fill_in_later_features(lessons.examples, evidence, lessons.background)
         verdict = examine(lessons, live is not None, seed)
     fields: dict[str, str | int | float] = {"reason": verdict.reason, "frauds": frauds}
     if verdict.passed:
@@ -126,7 +127,6 @@ def _lessons(evidence: Sequence[Evidence], sample: Rows) -> Lessons:
     fraud = examples.notes["fraud"][latest]
     chosen = np.concatenate((latest[fraud][:_MOST_FRAUDS], latest[~fraud][:_MOST_CLEARED]))
     examples = examples.take(chosen).with_given(sample.given_names)
-    _fill_in_later_features(examples, evidence, sample)
     # Rows younger than the usual chargeback may be frauds that nobody has reported yet.
     delays = examples.notes["label_delay_s"]
     times = sample.notes["time"]
@@ -146,7 +146,7 @@ def _lessons(evidence: Sequence[Evidence], sample: Rows) -> Lessons:
 def _fill_in_later_features(examples: Rows, evidence: Sequence[Evidence], sample: Rows) -> None:
     """Give examples from before a user's feature existed ordinary values of it, as the sample has.
 
-    Left empty, they would teach that fraud lacks the feature, and then no new event is fraud.
+    Left empty, they would teach that fraud lacks the feature, which every new event has.
     """
     for column in np.flatnonzero(np.isnan(examples.given).any(axis=0)):
         name, ordinary = examples.given_names[column], sample.given[:, column]
