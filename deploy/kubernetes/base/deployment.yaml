@@ -35,7 +35,7 @@ spec:
               app.kubernetes.io/name: fraud-worker
       containers:
         - name: worker
-          image: fraud-worker:0.1.0
+          image: fraud-worker:0.2.0
           args: [run]
           env:
             # As a variable, it also serves the commands of `kubectl exec`.
