@@ -135,8 +135,17 @@ def test_rows_that_are_rejected_for_want_of_an_amount_stop_no_command(tmp_path):
     assert 'input.refund_amount = "credit"' in remarks_on(path, InputSettings())[-1]
 
 
-def test_a_cards_funding_marks_no_refund(tmp_path):
-    path = table(tmp_path, "amount,type", "1.50,debit", "2.50,credit", "3.50,prepaid")
+@pytest.mark.parametrize(
+    ("name", "codes"),
+    [
+        ("type", "debit credit prepaid"),
+        ("payment_type", "Debit Credit Cash"),
+        ("card_kind", "debit credit debit"),
+        ("issuer_country", "US CR MX"),
+    ],
+)
+def test_a_cards_funding_or_country_marks_no_refund(tmp_path, name, codes):
+    path = table(tmp_path, f"amount,{name}", *(f"1.50,{it}" for it in codes.split()))
     assert checked(path).problems == []
 
 

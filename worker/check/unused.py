@@ -35,7 +35,7 @@ _MARK_NAME = re.compile(
     r"(^|_)(d[br]?_?cr?|d[ée]bit_?(or_)?cr[a-zé]*|cr?_?d[br]|credit_debit|sign|direction)(_|$)"
     r"|^(is_)?(refund|reversal)(_flag)?$"
 )
-_FUNDING = re.compile(r"card_?(type|\d|$)|fund(ing)?_|funding|product|method|account|tender")
+_NO_MARK = re.compile(r"card_?([a-z]*$|\d)|(?<!re)fund|product|method|account|tender|country")
 _NO_READING = {*FIELDS, "label", "features", "format", "registry", "registry_url", "tokens"}
 
 
@@ -80,9 +80,10 @@ def _key(path: str) -> str:
 def _kind(name: str, values: list[Any]) -> str:
     if all(_ZONE_VALUE.fullmatch(str(it)) for it in values):
         return _ZONE
-    # A card's funding is also called debit or credit.
-    is_funding = _FUNDING.search(name.replace("refund", "")) or "prepaid" in str(values).lower()
-    if _credits(values) and not is_funding:
+    # A card's funding is also called debit or credit, and CR is Costa Rica.
+    codes = {it.lower() for it in codes_in(values)}
+    is_tender = "credit" in codes and codes & {"prepaid", "cash"}
+    if _credits(values) and not (is_tender or _NO_MARK.search(name)):
         return _MARK
     if _MARK_NAME.search(name) and len(set(map(str, values))) <= 2 and "." not in str(values[0]):
         return _MARK
