@@ -35,6 +35,11 @@ def _moment(rng: random.Random) -> datetime:
     return datetime.fromtimestamp(int(_clock(10**6, rng)) / 1e6, UTC)
 
 
+def _snowflake(rng: random.Random) -> str:
+    """Milliseconds since Twitter's epoch, then 22 bits of machine and sequence."""
+    return str(int(_clock(1000, rng)) - 1_288_834_974_657 << 22 | rng.getrandbits(22))
+
+
 def _ulid(rng: random.Random) -> str:
     bits = int(_clock(1000, rng)) << 80 | rng.getrandbits(80)
     return "".join(_CROCKFORD[bits >> shift & 31] for shift in range(125, -1, -5))
@@ -59,6 +64,7 @@ KINDS: dict[str, Maker] = {
     "Epoch ms": partial(_clock, 10**3),
     "Epoch µs": partial(_clock, 10**6),
     "Epoch ns": partial(_clock, 10**9),
+    "Snowflake id": _snowflake,
     **{f"{size} digits": partial(_serial, size) for size in (*range(12, 21), 23, 32)},
 }
 

@@ -42,6 +42,8 @@ def test_the_search_for_leaks_reads_every_spelling_even_as_json():
         f"{NUMBER}D2904101",  # As long as an ObjectId.
         f"{NUMBER}d29041018765432f",  # As long as an MD5.
         f"{NUMBER}FFFFFFFF",
+        f"{NUMBER}FFFF2904",
+        f"{NUMBER}E2904101",
         f"5A08{NUMBER}5F2403290430",
         f"9F2608C2A1B3E4D5F607185713{NUMBER}D29041018765432100000F",  # As long as a SHA-256.
         f"{NUMBER}2904",
@@ -115,6 +117,7 @@ def test_the_screen_passes_nothing_that_the_full_check_would_catch(text, integer
     ("kinds", "most"),
     [
         (["UUID", "Our names", "ULID", "Stripe-like", "ISO 8601 time", "Epoch ms", "12 digits"], 0),
+        (["Epoch µs", "Epoch ns"], 0),
         (["Alert id", "ObjectId", "MD5", "SHA-1", "SHA-256"], 2e-4),
         (["13 digits", "14 digits", "15 digits"], 0.04),
         (["16 digits"], 0.12),

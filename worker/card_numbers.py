@@ -22,7 +22,7 @@ _OUR_NAME = r"(?:card|id|merchant)_[0-9a-f]{24}"
 _UUID = r"(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
 # EMV writes card data in hex too: alone and padded with F, or among other tags as track 2 or 5A.
 _EMV = (
-    r"f*\d{13,}(?:d\d{4,})?f*(?![0-9a-f])"
+    r"f*\d{13,}(?:[a-f]f*\d*)?f*(?![0-9a-f])"
     r"|[0-9a-f]*?(?:\d{13}d\d\d(?:0[1-9]|1[0-2])\d{3}|5a0[7-9a]\d{13})"
 )
 _DIGEST_SIZES = "|".join(f"[0-9a-f]{{{size}}}" for size in (24, 32, 40, 56, 64, 96, 128))
@@ -34,6 +34,8 @@ _SOMETHING_ELSE = re.compile(
     rf"|(?<!\d)(?:{_DATE_AND_TIME}|{_ADDRESS})(?!\d)"
 )
 """Shapes whose digits would pass for a card number now and then by chance."""
+_CLOCK_READING = re.compile(r"(?:1[5-9]|2[01])\d{14}(?:\d{3})?", re.ASCII)
+"""Epoch µs or ns from 2017 to 2039, or a Snowflake id. No card number or live expiry begins so."""
 
 
 # A value is asked about several times in a row as it is decoded.
@@ -115,6 +117,8 @@ def _in_ascii(text: str) -> str:
 
 def _runs(text: str) -> Iterator[re.Match[str]]:
     """The long runs of digits and marks that are no part of something else."""
+    if _CLOCK_READING.fullmatch(text):
+        return iter(())
     plain = _in_ascii(text)
     if not plain.isdigit() and _RUN.search(plain):
         plain = _SOMETHING_ELSE.sub(lambda it: "x" * len(it[0]), plain)

@@ -9,8 +9,8 @@ from redis import Redis
 from tests.events.decoding import CARD_NUMBER, NOON, SECRET, new_topic, produce
 from tests.events.registry import Registry, avro_record
 from tests.servers import free_port
+from worker.card_numbers import card_number_in
 from worker.check import check_input
-from worker.events.cards import card_number_in
 from worker.settings import Settings, load_settings
 
 CARDS = list(filter(card_number_in, map(str, range(4 * 10**15, 4 * 10**15 + 100))))

@@ -20,9 +20,10 @@ from tests.events.decoding import (
     rows,
 )
 from tests.events.spellings import any_spelling, leaked
+from worker.card_numbers import card_number_in, card_number_of
 from worker.errors import SetupError
 from worker.events.batch import KEYED_FIELDS
-from worker.events.cards import CardNames, card_number_in, card_number_of
+from worker.events.cards import CardNames
 from worker.events.decoder import Decoder
 from worker.settings.input import InputSettings
 
@@ -209,14 +210,35 @@ def test_a_card_number_is_neither_an_amount_nor_a_feature():
     number = 4111111111111111
     records = [{"amount": number}, {"features": {"a": number}}, {"features": {str(number): 1}}]
     decoded = decode(*records, {"amount": int(CARD_NUMBER)}, {"amount": "4111111111111111.0"})
-    run_on = [{"amount": it} for it in (number + 0.25, f"{number}.2904", f"{number}2904")]
-    assert len(decode(*run_on).rejected) == 3
     assert [cause for _, cause in causes(decoded)] == [
         "bad_amount",
         *["bad_feature"] * 2,
         *["bad_amount"] * 2,
     ]
     assert "4111" not in str(decoded.rejected)
+
+
+@pytest.mark.parametrize("more", [".5", ".2904", "2904.0", "737"])
+def test_a_card_number_with_more_digits_is_rounded_away_in_an_amount_or_a_feature(more):
+    events = decode({"amount": NUMBER + more, "features": {"a": json.loads(NUMBER + more)}}).events
+    assert f"{events.amount[0]:.15e}".startswith("4.111111000000")
+    assert events.features[0, 0] == events.amount[0]
+
+
+def test_a_large_feature_is_rejected_only_if_it_is_itself_a_card_number():
+    rng = random.Random(0)
+    values = [rng.uniform(1, 10) * 10 ** rng.randint(19, 37) for _ in range(200)]
+    values += [rng.randrange(10**12, 10**14) + 0.25 for _ in range(200)]
+    values += [rng.randrange(7 * 10**17, 10**18) for _ in range(200)]
+    events = decode(*({"features": {"a": it}} for it in values)).events
+    assert events.features[:, 0].tolist() == pytest.approx(values, rel=1e-6)
+
+
+def test_ids_made_from_a_clock_keep_their_names_without_a_secret():
+    rng = random.Random(0)
+    ids = [rng.randrange(16 * 10**power, 22 * 10**power) for power in (14, 17) for _ in range(200)]
+    events = decode(*({"amount": 1, "id": it} for it in ids)).events
+    assert events.texts("id") == list(map(str, ids))
 
 
 @pytest.mark.parametrize("card", [4.111111111111111e17, "2.70319E+15"])

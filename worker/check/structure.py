@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from worker.card_numbers import card_number_in
 from worker.check.guesses import Columns, best_path
-from worker.events.cards import card_number_in
 from worker.events.paths import TOP, Steps, list_steps, path_of
 from worker.settings.input import InputSettings
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from worker.card_numbers import card_number_in, card_number_of, masked
 from worker.check.fields import FieldReading, field_readings, first_events, never_found
 from worker.check.proposal import literal
 from worker.check.samples import Reading, Sample
@@ -15,7 +16,7 @@ from worker.detection.detector import Detector
 from worker.detection.features import FEATURES, Use
 from worker.errors import SetupError
 from worker.events.batch import EventBatch
-from worker.events.cards import CardNames, NoSecret, card_number_in, card_number_of, masked
+from worker.events.cards import CardNames, NoSecret
 from worker.events.mapping import Mapping
 from worker.events.outcomes import Rejection
 from worker.events.plausibility import Plausibility, written

@@ -4,13 +4,11 @@ import hashlib
 import hmac
 import secrets
 
-from worker.card_numbers import card_number_in, card_number_of, masked, truncated
+from worker.card_numbers import card_number_in, card_number_of, truncated
 from worker.errors import SetupError
 from worker.events.keys import key_of
 from worker.events.vocabulary import trimmed
 from worker.settings.input import InputSettings
-
-__all__ = ["CardNames", "card_number_in", "card_number_of", "masked"]
 
 MIN_SECRET_BYTES = 16
 NO_SECRET = (

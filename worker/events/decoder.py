@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from worker.arrays import Floats, Ints
-from worker.events.cards import CardNames, card_number_in
+from worker.card_numbers import card_number_in
+from worker.events.cards import CardNames
 from worker.events.formats import Format, Message, RegistryUnavailable, arrival_s
 from worker.events.formats.function import UserFunction
 from worker.events.formats.plain_json import PlainJson

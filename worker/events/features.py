@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from worker.arrays import Floats, Ints
-from worker.events.cards import card_number_in
+from worker.card_numbers import card_number_in
 from worker.events.cells import Cells, Table
 from worker.events.limits import MAX_FEATURES, MAX_TEXT_BYTES, TOO_MANY_FEATURES
 from worker.events.lookup import Lookup, raw_keys

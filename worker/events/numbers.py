@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from worker.arrays import Floats, Ints
+from worker.card_numbers import card_number_in
 from worker.compiled import kernel
-from worker.events.cards import card_number_in
 from worker.events.cells import Cells
 from worker.events.outcomes import Sieve, Unusable
 from worker.events.packing import ABSENT, BOOLEAN, FLOAT, INTEGER, Bytes
@@ -108,19 +108,17 @@ def read_numbers(
     values = cells.take(left).tolist()
     parsed = []
     for row, value in zip(left.tolist(), values, strict=True):
+        number, fault = None, ""
         try:
             number = parse(value)
         except Unusable as why:
             sieve.drop_row(row, why)
-            number, fault = None, ""
         except ValueError:
-            number, fault = None, "is not a number"
+            fault = "is not a number"
             if cause == "bad_amount" and looks_encoded(value):
                 fault += ": if it is a decimal in base64, set input.amount_scale"
-        else:
-            fault = (
-                "" if number is None or abs(number) <= ordinary else _fault(number, value, limit)
-            )
+        if number is not None and not abs(number) <= ordinary:
+            number, fault = _vetted(number, value, limit)
         if fault:
             sieve.dropped.setdefault(row, Unusable(cause, f"{name} {fault}."))
         parsed.append(np.nan if fault or number is None else number)
@@ -128,12 +126,16 @@ def read_numbers(
     return numbers
 
 
-def _fault(number: float, raw: Any, limit: float) -> str:
+def _vetted(number: float, raw: Any, limit: float) -> tuple[float, str]:
+    """A very large number as it may be kept, and what is wrong with it, if anything is."""
     if not np.isfinite(number):
-        return "is NaN" if np.isnan(number) else "is infinite"
+        return number, "is NaN" if np.isnan(number) else "is infinite"
     if abs(number) > limit:
-        return f"is beyond ±{limit:.3g}"
+        return number, f"is beyond ±{limit:.3g}"
     digits = str(int(abs(number))) if isinstance(raw, float) and abs(number) < 1e19 else str(raw)
-    # A reading of today's clock in ms, µs or ns begins with 1, as no card number does.
-    is_clock = digits.startswith("1") and len(f"{number:.0f}") in (13, 16, 19)
-    return "is a card number" if not is_clock and card_number_in(digits) else ""
+    if not (card := card_number_in(digits)):
+        return number, ""
+    if number.is_integer() and float(card) == abs(number):
+        return number, "is a card number"
+    # Long numbers often hold one by chance. Seven digits hide it, and the forest uses no more.
+    return float(f"{number:.7g}"), ""

@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from worker.card_numbers import card_number_of
 from worker.errors import SetupError
-from worker.events.cards import card_number_of
 from worker.events.paths import TOP, alternatives, steps_of
 
 _SEPARATORS = ",;\t|"

@@ -11,8 +11,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from worker.card_numbers import card_number_of
 from worker.errors import SetupError
-from worker.events.cards import CardNames, card_number_of
+from worker.events.cards import CardNames
 from worker.events.cells import EPOCH, Cells
 from worker.events.debezium import OPERATION
 from worker.events.features import OPEN_FEATURES

@@ -8,8 +8,8 @@ from pathlib import Path
 import polars as pl
 from fastexcel import FastExcelError
 
+from worker.card_numbers import masked
 from worker.errors import SetupError
-from worker.events.cards import masked
 
 _MAX_BYTES = 2**28
 _MAX_CELLS = 2**24

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from worker.card_numbers import masked
 from worker.errors import MalformedEvent, SetupError
-from worker.events.cards import masked
 from worker.events.formats import TOMBSTONE, Message, arrival_s
 from worker.events.layout import Layout
 from worker.events.outcomes import Sieve, Skip, Unusable
