@@ -133,6 +133,14 @@ def test_times_scattered_over_centuries_do_not_expire_history():
     assert clock.elapsed - START < 30 * DAY
 
 
+def test_history_ages_again_soon_after_a_series_of_wrong_leaps():
+    clock, true = Clock(), START + 60.0 * np.arange(27_200)
+    clock.advance(true[:20_000])
+    before = clock.advance(true[20_000] + 12 * HOUR * np.arange(3000)).elapsed[-1]
+    clock.advance(true[20_000:])
+    assert clock.elapsed - before > 2 * DAY
+
+
 def test_a_backlog_read_one_source_after_another_ages_history_once():
     clock, month = Clock(), START + np.linspace(0, 30 * DAY, 5000)
     clock.advance(month - 30 * DAY)
@@ -150,6 +158,22 @@ def test_scoring_starts_however_thin_the_stream(every_s):
     assert scores["risk"].is_nan().sum() <= 256 + 64
     assert scores["flagged"][650]
     assert scores["flagged"].sum() <= 5
+
+
+@pytest.mark.parametrize("every_s", [2 * HOUR, 8 * HOUR, 3 * DAY])
+def test_a_thin_stream_has_its_true_rate_of_events(every_s):
+    frame = plain(np.random.default_rng(0).uniform(10, 60, 700), every_s)
+    pause = pl.when(pl.int_range(700) > 100).then(YEAR).otherwise(0)
+    facts = play(frame.with_columns(pl.col("time") + pause)).detector.model.facts
+    assert facts.events_per_day == pytest.approx(DAY / every_s, rel=0.1)
+
+
+def test_a_surge_is_announced_once_though_the_clock_leaps():
+    before = mixed(BEFORE, attacks("c3", CUT - DAY)[0])
+    played = Played().play(before)
+    assert (surges := played.notices.count("surge"))
+    played.play(AFTER.with_columns(pl.col("time") + 20 * DAY))
+    assert played.notices.count("surge") == surges
 
 
 @pytest.mark.parametrize("is_told", [True, False])

@@ -122,7 +122,9 @@ def _age(clock: Any, date: float) -> float:
     if beyond_s > LONGEST_STEP_S:
         aged_s = 0.0 if clock["doubted_leaps"] else LONGEST_STEP_S
         clock["doubted_leaps"] = max(clock["doubted_leaps"] - 1, 0)
-    clock["skipped_s"] += beyond_s - aged_s
+    # A leap back undoes a series of leaps whole, or history would stand still a day for each.
+    in_series = min(beyond_s, clock["last_step_s"]) > LONGEST_STEP_S
+    clock["skipped_s"] += beyond_s if in_series else beyond_s - aged_s
     clock["elapsed"] += aged_s
     clock["furthest"], clock["furthest_at"] = date, clock["events"]
     return float(aged_s)
@@ -133,13 +135,13 @@ def _step(clock: Any, date: float) -> None:
     step_s, aged_s = date - clock["now"], 0.0
     if -LATE_S <= step_s < 0:
         return
-    _note_leap(clock, step_s)
     _go_back(clock, -step_s)
     # Once most of all events have come behind the furthest date, it is that date which was wrong.
     if date >= clock["furthest"] or clock["events"] > 2 * clock["furthest_at"]:
         aged_s = _age(clock, date)
     clock["running"] += step_s if 0 <= step_s <= LATE_S else aged_s
     clock["now"] = date
+    _note_leap(clock, step_s)
 
 
 @short_kernel

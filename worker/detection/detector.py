@@ -40,12 +40,14 @@ class Detector:
         self._slice_s = settings.forest.window / SLICES
         self._schedule = Schedule(self._slice_s)
         self._notices: list[Notice] = []
-        self._announced: set[int] = set()
+        # By partition, in slices of its own history: the dated ones shift when its clock leaps.
+        self._announced: set[tuple[int, int]] = set()
 
     def adopt(self, partition: int, state: PartitionState | None = None) -> None:
         self.partitions[partition] = state or PartitionState(self._settings, self.partition_count)
         if state is not None:
-            self._announced.update(guard.surges([state.window]).tolist())
+            own = guard.surges([state.window]) - state.slices_skipped
+            self._announced.update((partition, surge) for surge in own.tolist())
             self._join(self.labels.ids, [state])
             self._review()
 
@@ -178,10 +180,16 @@ class Detector:
         windows = [state.window for state in states]
         self._schedule.review(states, windows, self.model, len(states) / self.partition_count)
         self._review_labels()
-        surges = set(guard.surges(windows).tolist())
-        for surge in sorted(surges - self._announced):
-            self._notices.append(Notice("surge", {"since": iso_time(surge * self._slice_s)}))
-        self._announced = surges
+        self._announce(guard.surges(windows).tolist())
+
+    def _announce(self, surges: list[int]) -> None:
+        """Give notice of the surges that are new to every partition."""
+        earlier, self._announced = self._announced, set()
+        for surge in surges:
+            marks = {(key, surge - it.slices_skipped) for key, it in self.partitions.items()}
+            if earlier.isdisjoint(marks):
+                self._notices.append(Notice("surge", {"since": iso_time(surge * self._slice_s)}))
+            self._announced |= marks
 
 
 @short_kernel

@@ -61,7 +61,7 @@ class PartitionState:
 
     @property
     def window(self) -> tally.Window:
-        return tally.Window.of(self._dated_tally(), self._slice + self._slices_skipped)
+        return tally.Window.of(self._dated_tally(), self._slice + self.slices_skipped)
 
     @property
     def label_counts(self) -> LabelCounts:
@@ -72,13 +72,13 @@ class PartitionState:
         return int(self.clock.elapsed // self._slice_s)
 
     @property
-    def _slices_skipped(self) -> int:
+    def slices_skipped(self) -> int:
         """Added to a slice, this gives one that other partitions, with other leaps, agree on."""
         return round((self.clock.date - self.clock.elapsed) / self._slice_s)
 
     def _dated_tally(self) -> Records:
         counts = self._tally.copy()
-        counts["slice"] += self._slices_skipped
+        counts["slice"] += self.slices_skipped
         return counts
 
     def admit(self, ids: Keys) -> tuple[Bools, int]:
@@ -139,10 +139,10 @@ class PartitionState:
 
     def evidence(self, labels: LabelBook) -> Evidence:
         sample = self._reservoir.rows
-        if self._slices_skipped:
+        if self.slices_skipped:
             wanted = needed(sample.notes, self._slice, self._reservoir.size)
             sample = sample.copied(np.flatnonzero(wanted))
-            sample.notes["slice"] += self._slices_skipped
+            sample.notes["slice"] += self.slices_skipped
         return Evidence(
             reservoir=sample,
             fraud=labels.confirms(sample.notes["id"]),
@@ -150,7 +150,7 @@ class PartitionState:
             tally=self._dated_tally(),
             examples=self.examples.ledger.oldest_first(),
             label_counts=self.label_counts,
-            now=self._slice + self._slices_skipped,
+            now=self._slice + self.slices_skipped,
             time=self.time,
         )
 

@@ -21,6 +21,8 @@ from worker.settings import Settings
 LEAST_ROWS = 128
 _CURRENCY_ROWS = 4096
 _PRIOR_CASES = 10
+_THIN_EVENTS_A_DAY = 62
+"""The clock ages history by a day at most for 31 events, so slices show no rate much below this."""
 
 
 class Training(NamedTuple):
@@ -86,10 +88,15 @@ def _last_change(evidence: Sequence[Evidence], previous: Model | None) -> tuple[
 def _events_per_day(part: Evidence, settings: Settings) -> float:
     tally = part.window.tally
     span_s = (np.ptp(tally["slice"]) + 1) * settings.forest.window / SLICES
-    if len(tally) < SLICES_A_DAY / 2 and len(times := _sampled_times(part)):
+    events = tally["events"].sum()
+    if events * DAY / span_s < _THIN_EVENTS_A_DAY and len(times := _sampled_times(part)):
+        # By the median tenth of the events, since a leap or a wrong time lengthens only its own.
+        tenths_s = np.diff(np.quantile(times, np.linspace(0, 1, 11)))
+        span_s = max(span_s, 10 * np.median(tenths_s))
+    elif len(tally) < SLICES_A_DAY / 2 and len(times := _sampled_times(part)):
         # Whole slices are too coarse a measure of a young window.
         span_s = max(np.ptp(np.quantile(times, [0.05, 0.95])) / 0.9, 1.0)
-    return float(tally["events"].sum() * DAY / span_s)
+    return float(events * DAY / span_s)
 
 
 def _sampled_times(part: Evidence) -> Floats:
