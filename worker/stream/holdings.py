@@ -28,7 +28,8 @@ log = structlog.get_logger()
 
 _RESTORES_AT_ONCE = 4
 _RETRY_S = 1.0
-_WAKE_S = 0.05
+_WAKE_S = 2.0
+"""Well above the wait of a fetch ahead of it: a request that times out costs the connection."""
 _IDENTIFY_EVERY_S = 5.0
 _NEVER = np.iinfo(np.int64).max
 
