@@ -6,7 +6,7 @@ import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from confluent_kafka import KafkaException
+from confluent_kafka import Consumer, KafkaException
 from confluent_kafka.admin import AdminClient, NewPartitions
 
 from tests.servers.kafka import Kafka, KafkaNode
@@ -131,8 +131,16 @@ class KafkaCluster(Kafka):
 
     def admin(self):
         """A new admin client, which starts from the sound brokers and passes `cut_clients`."""
-        servers = _addresses(self._sound())
-        return AdminClient({"bootstrap.servers": servers, "client.id": _OBSERVER, "log_level": 2})
+        return AdminClient(self._observing())
+
+    def observer(self, group):
+        """Likewise a consumer, to ask for the group's offsets without waiting for transactions."""
+        ours = {
+            "group.id": group,
+            "enable.auto.commit": False,
+            "isolation.level": "read_uncommitted",
+        }
+        return Consumer(self._observing() | ours)
 
     def partitions(self):
         """Maps each topic and partition number to its `leader`, `replicas` and `isrs`, as ids."""
@@ -209,6 +217,10 @@ class KafkaCluster(Kafka):
         with ThreadPoolExecutor(len(self._nodes)) as pool:
             list(pool.map(Broker.start, [node for node in self._nodes if not node.sound]))
         self.await_recovery()
+
+    def _observing(self):
+        servers = _addresses(self._sound())
+        return {"bootstrap.servers": servers, "client.id": _OBSERVER, "log_level": 2}
 
     def _sound(self):
         return [broker for broker in self.brokers.values() if broker.sound]

@@ -31,7 +31,9 @@ class Deployment:
 
     def require_alive(self):
         for client_id, process in self.processes().items():
-            assert process.alive, f"{client_id} ended by itself:\n{process.text[-3000:]}"
+            assert process.alive, (
+                f"{client_id} ended with {process.wait()}:\n{process.text[-3000:]}"
+            )
 
     def await_members(self):
         """Wait until every process is in its group. One that is starting stops without Redis."""

@@ -1,6 +1,8 @@
 """The processes of one command in a chaos run, and their progress as the brokers tell it."""
 
-from confluent_kafka import ConsumerGroupTopicPartitions, IsolationLevel, TopicPartition
+from contextlib import closing
+
+from confluent_kafka import IsolationLevel, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
 from tests.servers.cluster import persist
@@ -42,12 +44,16 @@ class Stage:
 
     def behind(self, offsets):
         """The partitions whose committed offset is below the one given."""
-        asked = [ConsumerGroupTopicPartitions(self.group)]
-        found = self._ask(
-            lambda it: it.list_consumer_group_offsets(asked, request_timeout=_ANSWER_S)
-        )
-        committed = {it.partition: it.offset for it in found[self.group].topic_partitions}
-        return sorted(number for number in offsets if committed.get(number, 0) < offsets[number])
+        places = [TopicPartition(self.topic, number) for number in offsets]
+
+        def ask():
+            # Not the admin client, whose query crashes the process when the coordinator has moved.
+            with closing(self._rig.kafka.observer(self.group)) as consumer:
+                return consumer.committed(places, _ANSWER_S)
+
+        found = persist(ask, f"the offsets of {self.group}")
+        committed = {it.partition: max(0, it.offset) for it in found}
+        return sorted(number for number in offsets if committed[number] < offsets[number])
 
     def _ask(self, question):
         """Each attempt has a new client, since an old one may be waiting on a frozen broker."""

@@ -1,16 +1,9 @@
 """How far the group is behind in each partition, by the brokers' own account."""
 
 from collections import defaultdict
-from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any
 
-from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
-    IsolationLevel,
-    KafkaException,
-    TopicPartition,
-)
+from confluent_kafka import Consumer, IsolationLevel, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 _EARLIEST, LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
@@ -35,8 +28,13 @@ class Backlog:
     """Why some are missing, as a sentence."""
 
 
-def backlogs(admin: AdminClient, topic: str, group: str, timeout_s: float) -> dict[int, Backlog]:
-    """Ask about every partition. Raises `KafkaException` if no broker answers."""
+def backlogs(
+    admin: AdminClient, group: Consumer, topic: str, timeout_s: float
+) -> dict[int, Backlog]:
+    """Ask about every partition. Raises `KafkaException` if no broker answers.
+
+    `group` has the group's id and reads uncommitted, so it doesn't wait for open transactions.
+    """
     described = admin.list_topics(topic, timeout_s).topics[topic]
     if described.error:
         raise KafkaException(described.error)
@@ -47,10 +45,8 @@ def backlogs(admin: AdminClient, topic: str, group: str, timeout_s: float) -> di
             found[number].fault = "It has no leader."
         else:
             led[partition.leader].append(TopicPartition(topic, number))
-    ours = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, number) for number in found])
-    commits = admin.list_consumer_group_offsets([ours], request_timeout=timeout_s)[group]
     _note_offsets(found, admin, led, timeout_s)
-    _note_commits(found, commits)
+    _note_commits(found, group, topic, timeout_s)
     return found
 
 
@@ -76,9 +72,11 @@ def _note_offsets(
             found[number].fault = f"Its leader, broker {leader}, fails: {error.args[0].str()}."
 
 
-def _note_commits(found: dict[int, Backlog], commits: Future[Any]) -> None:
+def _note_commits(found: dict[int, Backlog], group: Consumer, topic: str, timeout_s: float) -> None:
+    # The admin client's list_consumer_group_offsets crashes the process with a segmentation fault
+    # when the coordinator has moved or is loading (librdkafka 2.16).
     try:
-        for place in commits.result().topic_partitions:
+        for place in group.committed([TopicPartition(topic, it) for it in found], timeout_s):
             found[place.partition].committed = None if place.error else place.offset
     except KafkaException as error:
         for backlog in found.values():

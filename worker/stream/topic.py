@@ -60,6 +60,8 @@ class InputTopic:
         # minute. Until then, each new question to a frozen broker would queue behind the last.
         ours = {"log_level": 0, "socket_timeout_ms": int(_TIMEOUT_S * 1000)}
         self._consumer = Consumer(consumer_config(settings, retry_backoff_ms=10, **ours))
+        unstable = consumer_config(settings, isolation_level="read_uncommitted", **ours)
+        self._observer = Consumer(unstable)
         self._admin = AdminClient(producer_config(settings, enable_idempotence=False, **ours))
 
     def identity(self) -> Identity:
@@ -103,7 +105,8 @@ class InputTopic:
 
     def backlogs(self) -> dict[int, Backlog]:
         self._admin.poll(0)
-        return backlogs(self._admin, self._name, self._settings.name, _TIMEOUT_S)
+        self._observer.poll(0)
+        return backlogs(self._admin, self._observer, self._name, _TIMEOUT_S)
 
     def start(self, partition: int, extent: Extent) -> int:
         """The offset that `kafka.start_from` means."""
