@@ -141,6 +141,13 @@ def test_history_ages_again_soon_after_a_series_of_wrong_leaps():
     assert clock.elapsed - before > 2 * DAY
 
 
+def test_wrong_times_that_run_on_for_weeks_bring_no_lasting_flood():
+    odd = misdated(600, 0).with_columns(time=CUT + 1800.0 * pl.int_range(600))
+    later = USUAL.head(6000).with_columns(pl.col("time") + 8 * DAY, id="later" + pl.col("id"))
+    played = Played().play(in_turn(BEFORE, odd, mixed(AFTER, later, *attacks("c3"))))
+    assert played.of("latere")["flagged"].mean() < 0.02
+
+
 def test_a_backlog_read_one_source_after_another_ages_history_once():
     clock, month = Clock(), START + np.linspace(0, 30 * DAY, 5000)
     clock.advance(month - 30 * DAY)

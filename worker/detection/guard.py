@@ -40,15 +40,19 @@ def held_slices(windows: Sequence[Window], since: int) -> Ints:
     """The surges to leave out of a sample that starts at slice `since`.
 
     One that comes on three days or three weeks in a row is a pattern, and is learned. So is one
-    that has lasted longer than the history that it differs from.
+    that has lasted longer than the history that it differs from, or has more ordinary events than
+    it: while history stands still after wrong times, days of traffic fall in one slice.
     """
     surging = surges(windows)
     others = surging[:, None, None, None] + _PERIODS[:, None, None] * _RUNS
     found = np.isin(others, surging[:, None] + [-1, 0, 1])
     recurs = np.any(np.all(found, axis=3), axis=(1, 2))
     held: Ints = surging[~recurs & (surging >= since)]
-    slices = np.unique(np.concatenate([window.tally["slice"] for window in windows]))
-    return held if 2 * len(held) <= np.count_nonzero(slices >= since) else held[:0]
+    tally = np.concatenate([window.tally for window in windows])
+    tally = tally[tally["slice"] >= since]
+    ordinary, is_held = tally["events"] - tally["rare"], np.isin(tally["slice"], held)
+    is_brief = 2 * len(held) <= len(np.unique(tally["slice"]))
+    return held if is_brief and ordinary[is_held].sum() <= ordinary[~is_held].sum() else held[:0]
 
 
 def has_shifted(windows: Sequence[Window], changed_at: int) -> bool:
