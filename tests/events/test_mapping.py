@@ -204,7 +204,7 @@ def test_a_wrong_mapping_says_why(mapping, words):
         InputSettings(**mapping)
 
 
-def test_feature_names_are_limited_over_a_decoders_life():
+def test_earlier_feature_names_keep_out_no_later_ones():
     settings = InputSettings()
     decoder, seen = Decoder(settings, CardNames(settings, may_number=False)), set()
     for batch in range(4):
@@ -213,4 +213,4 @@ def test_feature_names_are_limited_over_a_decoders_life():
         assert len(events) == 1
         assert "steady" in events.feature_names
         seen.update(events.feature_names)
-    assert len(seen) == 512
+    assert len(seen) == 1 + 4 * 200
