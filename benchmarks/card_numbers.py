@@ -10,8 +10,8 @@ from functools import partial
 
 from benchmarks.timing import best_time, print_table
 from worker.card_numbers import card_number_in
-from worker.events.cells import Cells
-from worker.events.hashing import SUSPECT, hash_cells
+from worker.events.extract.raw_columns import Cells
+from worker.events.mapping.hashing import SUSPECT, hash_cells
 
 Maker = Callable[[random.Random], str]
 

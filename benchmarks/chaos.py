@@ -17,9 +17,9 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import cycle
 from pathlib import Path
 
+from tests.chaos.faults import FAULTS
+from tests.chaos.run import BOUND_S, Result, Scenario, drawn_rounds, run_chaos
 from tests.servers import KafkaCluster
-from tests.stream.chaos import BOUND_S, Result, Scenario, drawn_rounds, run_chaos
-from tests.stream.chaos_faults import FAULTS
 
 
 def main() -> None:

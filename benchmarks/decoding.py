@@ -23,8 +23,8 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 
 from tests.events.decoding import SECRET, Message, decoder_for
 from tests.events.registry import Registry, avro_record, proto_message
-from worker.events.cards import CardNames
-from worker.events.files import read_events
+from worker.events.card_names import CardNames
+from worker.events.files.reader import read_events
 from worker.settings.input import InputSettings
 
 BATCH = 2000

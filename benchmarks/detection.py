@@ -15,11 +15,11 @@ import polars as pl
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks.timing import data_parser, print_table
-from worker.backtest.chunk import Chunk
-from worker.backtest.feedback import Feedback
+from worker.backtest.label_delay import Feedback
 from worker.backtest.replay import Replay
-from worker.events.cards import CardNames
-from worker.events.files import read_events
+from worker.backtest.sources.chunk import Chunk
+from worker.events.card_names import CardNames
+from worker.events.files.reader import read_events
 from worker.settings import load_settings
 
 SEEDS = (0, 1, 2)

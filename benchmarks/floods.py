@@ -18,7 +18,7 @@ from confluent_kafka import Producer
 from benchmarks.timing import print_table
 from tests.servers import KafkaServer, RedisServer
 from tests.stream.rig import Rig
-from worker.kafka import producer_config
+from worker.kafka.clients import producer_config
 
 HEADER = ["Input", "Worker MB", "Redis MB", "Backtest MB", "Flagged"]
 _START_S = 1_772_409_600

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from worker.compiled import inlined, kernel, short_kernel
 from worker.forest.lanes import LANES, at_root, moved, unpack
+from worker.native.jit import inlined, kernel, short_kernel
 
 
 @inlined

@@ -11,8 +11,8 @@ from tests.events.spellings import NETWORKS, RARER, any_spelling, apart, card_nu
 from worker.card_numbers import card_number_in, card_number_of, masked, redacted, truncated
 from worker.cli.display import printable
 from worker.errors import SetupError
-from worker.events.cells import Cells
-from worker.events.hashing import LONG_NUMBER, SUSPECT, hash_cells
+from worker.events.extract.raw_columns import Cells
+from worker.events.mapping.hashing import LONG_NUMBER, SUSPECT, hash_cells
 from worker.logs import start_logging
 
 NUMBER = "4111111111111111"

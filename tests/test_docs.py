@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from worker.cli import app
 from worker.detection.detector import Detector
-from worker.detection.features import FEATURES
+from worker.detection.features.catalog import FEATURES
 from worker.settings import Settings
 
 ROOT = Path(__file__).parent.parent

@@ -15,7 +15,7 @@ from tests.servers.process import free_port
 from tests.servers.redis import RedisServer
 from worker.errors import SetupError
 from worker.settings import Settings
-from worker.store.connection import connect
+from worker.store.redis import connect
 
 HOST = "127.0.0.1"
 

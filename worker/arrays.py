@@ -1,9 +1,12 @@
-"""Names for the array types that cross module boundaries."""
+"""The array types that cross module boundaries, and how arrays are nested and allocated."""
 
+import math
+import mmap
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Bools = NDArray[np.bool_]
 Floats = NDArray[np.float64]
@@ -15,3 +18,29 @@ Records = NDArray[Any]
 
 Arrays = dict[str, NDArray[Any]]
 """State as plain data, ready to store: named arrays of numbers, records or fixed-width text."""
+
+
+def nest(**parts: Arrays) -> Arrays:
+    return {f"{part}.{name}": array for part in parts for name, array in parts[part].items()}
+
+
+def unnest(arrays: Arrays, part: str) -> Arrays:
+    """The arrays that `nest` put under `part`; empty if there were none."""
+    prefix = f"{part}."
+    return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
+
+
+_OWN_PAGES_FROM = 2**16
+_HUGE_PAGES_FROM = 2**23
+
+
+def room(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Like `np.zeros`, which may write every zero into the heap, and leave a hole there later."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < _OWN_PAGES_FROM:
+        return np.zeros(shape, dtype)
+    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    if size >= _HUGE_PAGES_FROM and hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):  # A kernel may be built without them.
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, dtype).reshape(shape)

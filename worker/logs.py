@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from typing import NamedTuple
 
 import structlog
 from structlog.typing import EventDict, Processor
@@ -56,3 +57,8 @@ def _without_control_codes(_logger: object, _level: str, fields: EventDict) -> E
         if key != "exception" and isinstance(value, str) and not value.isprintable():
             fields[key] = ascii(value)[1:-1]
     return fields
+
+
+class Notice(NamedTuple):
+    event: str
+    fields: dict[str, str | int | float]

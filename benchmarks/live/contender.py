@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.live.peers.job import Job
 from tests.stream.rig import Process, Rig
-from worker.kafka import consumer_config, producer_config
+from worker.kafka.clients import consumer_config, producer_config
 
 _START_TIMEOUT_S = 600
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")

@@ -12,7 +12,7 @@ from benchmarks.live.bench import Bench, Record, records_of, simulate
 from benchmarks.live.table import Row, limit_row
 from tests.stream.rig import Rig
 from worker.arrays import Floats
-from worker.kafka import producer_config
+from worker.kafka.clients import producer_config
 
 _ALERTS_A_SECOND = 20
 _SETTLE_S = 2

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import polars as pl
 
-from worker.backtest.bounds import Span
-from worker.backtest.chunk import Chunk
 from worker.backtest.plan import Plan
 from worker.backtest.run import run_backtest
-from worker.backtest.sources import CHUNK_ROWS, FileSource
+from worker.backtest.sources.chunk import Chunk
+from worker.backtest.sources.events import CHUNK_ROWS, FileSource
+from worker.backtest.sources.span import Span
 from worker.demo.simulator import Simulator
-from worker.events.cards import CardNames
-from worker.events.files import read_events
+from worker.events.card_names import CardNames
+from worker.events.files.reader import read_events
 from worker.settings import Settings
 
 OUTPUTS = ("scores.parquet", "alerts.jsonl", "metrics.json")

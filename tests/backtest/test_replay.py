@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from tests.backtest.history import as_chunk, backtest, epoch_s, traffic
-from worker.backtest.feedback import Feedback
+from worker.backtest.label_delay import Feedback
 from worker.backtest.replay import Replay
 from worker.settings import Settings
 
@@ -45,8 +45,8 @@ def test_outputs_are_identical_at_any_batch_size(tmp_path, plain, chunk_rows):
 def test_outputs_of_many_row_groups_and_journal_parts_are_identical_too(
     tmp_path, plain, monkeypatch
 ):
-    monkeypatch.setattr("worker.backtest.tables._GROUP_ROWS", 700)
-    monkeypatch.setattr("worker.backtest.journal._PART_ROWS", 333)
+    monkeypatch.setattr("worker.backtest.recording.tables._GROUP_ROWS", 700)
+    monkeypatch.setattr("worker.backtest.recording.journal._PART_ROWS", 333)
     one, other = (backtest(tmp_path / str(n), traffic(), chunk_rows=n) for n in (450, 6000))
     assert one.outputs == other.outputs
     assert one.scores.equals(plain.scores)

@@ -6,7 +6,7 @@ from tests.stream.rig import Rig
 from tests.stream.traffic import changed, traffic, trained_model
 from worker.errors import SetupError
 from worker.store.model_file import write_model
-from worker.stream.inquiry import parse_alerts
+from worker.tools.explain import parse_alerts
 
 HOSTILE = "big\x1b[2J"
 

@@ -5,10 +5,10 @@ import pytest
 
 from tests.events.decoding import decode
 from worker.errors import SetupError
-from worker.events.cards import CardNames
+from worker.events.card_names import CardNames
 from worker.settings.input import InputSettings
-from worker.stream.verdict_file import read_verdicts
-from worker.stream.verdicts import Verdict
+from worker.stream.feedback_format import Verdict
+from worker.tools.send_feedback import read_verdicts
 
 NUMBER = "4111 1111 1111 1111"
 

@@ -9,7 +9,7 @@ import pytest
 from tests.events.decoding import consume, decoder_for, feed, file_rows, new_topic, rows
 from worker.errors import SetupError
 from worker.settings import load_settings
-from worker.stream.send import send_file
+from worker.tools.send import send_file
 
 
 def settings_for(kafka, topic, **more):

@@ -10,7 +10,7 @@ from tests.stream.rig import anonymous, nested, until
 from tests.stream.traffic import traffic, trained_model
 from worker.errors import SetupError
 from worker.settings import load_settings
-from worker.store.connection import connect
+from worker.store.redis import connect
 
 OFTEN = {"redis.snapshot_every": "100ms"}
 SLOTS = 16384

@@ -9,8 +9,8 @@ from confluent_kafka import Consumer, TopicPartition
 from worker.demo.feed import paced, send_traffic, write_traffic
 from worker.demo.simulator import Simulator
 from worker.errors import SetupError
+from worker.kafka.producer import Sender
 from worker.settings import load_settings
-from worker.stream.sender import Sender
 
 FAST = 10**9
 

@@ -10,7 +10,7 @@ from tests.servers import free_port
 from tests.servers.prometheus import PrometheusServer
 from tests.stream.rig import until
 from tests.stream.traffic import changed, traffic
-from worker.stream.metrics import DELAY, METRICS, PREFIX
+from worker.stream.monitoring.metrics import DELAY, METRICS, PREFIX
 
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "deploy/prometheus"

@@ -8,9 +8,9 @@ import pytest
 
 from tests.detection.traffic import DAY, START, Played, ordinary
 from worker.detection.detector import Detector
+from worker.detection.features.code_limits import MOST_CODES
 from worker.detection.partition import PartitionState
-from worker.detection.profiles.codes import MOST_CODES
-from worker.events.cards import CardNames
+from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder
 from worker.settings import Settings
 

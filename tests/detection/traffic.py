@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from worker.backtest.chunk import Chunk
 from worker.backtest.replay import Replay
-from worker.detection.alerts import build_alerts
+from worker.backtest.sources.chunk import Chunk
+from worker.detection.alerting.alerts import build_alerts
 from worker.events.batch import KEYED_FIELDS, EventBatch
-from worker.events.keys import field_key
+from worker.events.mapping.hashing import field_key
 from worker.settings import Settings
 
 HOUR, DAY = 3600, 86400

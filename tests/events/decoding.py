@@ -9,10 +9,10 @@ import numpy as np
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from worker.events.batch import KEYED_FIELDS
-from worker.events.cards import CardNames
+from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder
-from worker.events.files import read_events
-from worker.events.keys import key_of
+from worker.events.files.reader import read_events
+from worker.events.mapping.hashing import key_of
 from worker.settings.input import InputSettings
 
 NOON = 1773057600.0  # 2026-03-09T12:00:00Z

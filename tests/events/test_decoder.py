@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.events.decoding import NOON, Message, causes, decode, decoder_for, feed, only, rows
 from worker.events import limits
-from worker.events.keys import field_key, key_of
+from worker.events.mapping.hashing import field_key, key_of
 
 EVENT = {
     "id": "tx_81",

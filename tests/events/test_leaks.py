@@ -15,7 +15,7 @@ from tests.servers import free_port
 from tests.servers.prometheus import open_url
 from tests.stream.rig import until
 from worker.events.batch import KEYED_FIELDS
-from worker.events.keys import key_of
+from worker.events.mapping.hashing import key_of
 
 NUMBER = "4000056655665556"
 SPACED = "4000 0566 5566 5556"

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from tests.events.decoding import NOON, causes, decode, file_rows, only, read, rows
 from worker.errors import SetupError
-from worker.events.files.records import file_records
+from worker.events.files.kafka_records import file_records
 from worker.events.plausibility import require_plausible
 from worker.settings.input import InputSettings
 

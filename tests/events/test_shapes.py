@@ -19,7 +19,7 @@ from tests.events.decoding import (
     rows,
 )
 from tests.events.registry import proto_message
-from worker.events.cards import CardNames
+from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder
 from worker.settings import load_settings
 

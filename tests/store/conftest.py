@@ -4,7 +4,7 @@ import pytest
 
 from tests.servers import RedisServer
 from worker.settings import Settings
-from worker.store.connection import connect
+from worker.store.redis import connect
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from redis import Redis
 from tests.servers import RedisServer, free_port
 from tests.stream.rig import until
 from worker.settings import Settings
-from worker.store.connection import StoreUnavailable, connect, reaching
+from worker.store.redis import StoreUnavailable, connect, reaching
 
 CONFIGURED = "127.0.0.1"
 

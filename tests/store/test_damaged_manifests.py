@@ -1,14 +1,14 @@
 import pytest
 from structlog.testing import capture_logs
 
-from tests.store.test_shelf import LARGE, replace
+from tests.store.test_blobs import LARGE, replace
 from tests.stream.traffic import trained_model
 from worker.settings import Settings
+from worker.store.blobs import Shelf
 from worker.store.codec import Incompatible, seal
-from worker.store.connection import connect
 from worker.store.models import Models
-from worker.store.shelf import Shelf
-from worker.stream.shared_model import SharedModel
+from worker.store.redis import connect
+from worker.stream.model_sync import SharedModel
 
 FIRST_RELEASES_ACL = (
     "+ping +select +get +set +del +unlink +exists +ttl +expire +persist +hset +hgetall +watch "

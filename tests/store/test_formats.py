@@ -9,19 +9,19 @@ import numpy as np
 import pytest
 
 from worker.detection.detector import Detector
-from worker.detection.explanation import explain, recall
+from worker.detection.explain import explain, recall
 from worker.detection.partition import PartitionState
-from worker.detection.training import train
-from worker.events.cards import CardNames
+from worker.detection.training.trainer import train
+from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder
-from worker.events.keys import field_key
+from worker.events.mapping.hashing import field_key
 from worker.settings import Settings
 from worker.store.codec import FORMAT
-from worker.store.deployment import label_shelf
+from worker.store.coordination import label_shelf
 from worker.store.model_file import read_model
 from worker.store.models import Models
-from worker.store.partitions import SavedPartitions
-from worker.stream.inquiry import parse_alerts
+from worker.store.snapshots import SavedPartitions
+from worker.tools.explain import parse_alerts
 
 SETTINGS = Settings(name="fixture", forest={"trees": 20})
 

@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 
 from tests.store.test_codec import in_format
 from tests.stream.traffic import detector_after, traffic
-from worker.detection.features import NAMES
-from worker.detection.keying import no_sightings
-from worker.detection.model import Model
-from worker.detection.rows import Rows
+from worker.detection.features.catalog import NAMES
+from worker.detection.features.matrix import Rows
+from worker.detection.key_spread import no_sightings
+from worker.detection.scoring.model import Model
 from worker.store import migrations
 from worker.store.codec import FORMAT, Incompatible, decode, encode
 from worker.store.migrations import LAYOUTS, migrate, read_arrays
 from worker.store.model_file import read_model
-from worker.store.partitions import SavedPartitions, Snapshot
+from worker.store.snapshots import SavedPartitions, Snapshot
 
 RELEASED_MODEL = Path(__file__).with_name("formats") / "1" / "ranked.fraud-model"
 PLACES = [(kind, name) for kind, layout in LAYOUTS.items() for name in layout]

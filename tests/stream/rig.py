@@ -15,11 +15,11 @@ from pathlib import Path
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
 
 from worker.errors import SetupError
-from worker.kafka import consumer_config, producer_config
+from worker.kafka.clients import consumer_config, producer_config
 from worker.settings import load_settings
-from worker.store.connection import connect
 from worker.store.models import Models
-from worker.stream.status import Status
+from worker.store.redis import connect
+from worker.stream.monitoring.status import Status
 from worker.stream.worker import run_worker
 
 TOPICS = ("input_topic", "alerts_topic", "dead_letter_topic", "feedback_topic")

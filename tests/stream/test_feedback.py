@@ -10,9 +10,9 @@ from tests.stream.rig import until
 from tests.stream.traffic import FLAG_ALL, traffic, trained_model
 from worker.demo.simulator import Simulator
 from worker.settings import Settings
-from worker.store.deployment import label_shelf
+from worker.store.coordination import label_shelf
 from worker.stream.feedback import FeedbackTopic
-from worker.stream.verdicts import Verdict, send_verdicts
+from worker.stream.feedback_format import Verdict, send_verdicts
 
 
 def test_a_feedback_topic_that_appears_later_is_read_and_every_line_counted(rig, kafka):

@@ -5,8 +5,8 @@ from confluent_kafka.admin import NewPartitions
 
 from tests.stream.rig import anonymous, until
 from tests.stream.traffic import traffic, trained_model
-from worker.stream.scoring import Scoring
-from worker.stream.transactions import Outcome, Transactions
+from worker.kafka.transactions import Outcome, Transactions
+from worker.stream.processor import Scoring
 
 QUICK_SESSION = {"kafka.client.session.timeout.ms": 2000}
 

@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 
 from tests.stream.rig import anonymous, until
 from tests.stream.traffic import traffic, trained_model
-from worker.kafka import producer_config
-from worker.store.deployment import forget
+from worker.kafka.clients import producer_config
+from worker.kafka.transactions import Outcome
+from worker.store.coordination import forget
 from worker.stream.recovery import make_plan
-from worker.stream.transactions import Outcome
 from worker.stream.worker import Worker
 
 OFFSETS = st.integers(0, 1000)

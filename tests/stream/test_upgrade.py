@@ -10,9 +10,9 @@ import numpy as np
 
 from tests.store.test_codec import in_format
 from tests.stream.traffic import FLAG_ALL, traffic
-from worker.events.keys import field_key
+from worker.events.mapping.hashing import field_key
 from worker.store.codec import FORMAT, decode, seal, unseal
-from worker.store.partitions import SavedPartitions
+from worker.store.snapshots import SavedPartitions
 
 RELEASED = Path(__file__).parents[1] / "store" / "formats" / "1"
 

@@ -7,8 +7,8 @@ import pytest
 
 from tests.stream.rig import anonymous, until
 from tests.stream.traffic import FLAG_ALL, changed, traffic, trained_model
-from worker.stream.send import send_file
-from worker.stream.status import OUTCOMES
+from worker.stream.monitoring.status import OUTCOMES
+from worker.tools.send import send_file
 
 CARD_NUMBER = "4111111111111111"
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from worker.demo.simulator import Simulator
 from worker.detection.detector import Detector
-from worker.detection.training import train
-from worker.events.cards import CardNames
+from worker.detection.training.trainer import train
+from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder
 from worker.settings import Settings
 

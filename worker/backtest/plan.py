@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from worker.backtest.bounds import RunIn
-from worker.backtest.feedback import Feedback
-from worker.backtest.sources import Source
-from worker.backtest.truth import Truth
-from worker.detection.model import Model
+from worker.backtest.label_delay import Feedback
+from worker.backtest.sources.events import Source
+from worker.backtest.sources.labels import Truth
+from worker.backtest.sources.span import RunIn
+from worker.detection.scoring.model import Model
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from worker.arrays import Floats
-from worker.backtest.chunk import Chunk
-from worker.backtest.feedback import Feedback, PendingLabels
-from worker.detection.assessment import Assessment
+from worker.backtest.label_delay import Feedback, PendingLabels
+from worker.backtest.sources.chunk import Chunk
 from worker.detection.detector import Detector
-from worker.detection.model import Model
-from worker.detection.training import train
+from worker.detection.scoring.model import Model
+from worker.detection.scoring.result import Assessment
+from worker.detection.training.trainer import train
 from worker.settings import Settings
 
 

@@ -2,20 +2,113 @@
 
 from concurrent.futures import Future
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from worker.backtest.intake import Intake, Progress, unwatched
-from worker.backtest.outcome import Outcome
-from worker.backtest.outputs import staging
+import msgspec
+import polars as pl
+
+from worker.backtest.metrics.comparison import ratio
+from worker.backtest.metrics.measurement import Measurement
 from worker.backtest.plan import Plan
+from worker.backtest.recording.output_folder import staging
+from worker.backtest.recording.recorder import Scribe
+from worker.backtest.recording.tables import append_csv
 from worker.backtest.replay import Replay
-from worker.backtest.report import Findings
-from worker.backtest.scribe import Scribe
-from worker.backtest.sources import OutOfOrder
+from worker.backtest.report.charts import contour_chart, measured_charts
+from worker.backtest.report.page import Findings, write_report
+from worker.backtest.sources.accounting import Intake, Progress, unwatched
+from worker.backtest.sources.events import OutOfOrder
+from worker.backtest.sources.labels import Truth
 from worker.backtest.threads import side_thread
-from worker.detection.model import Model
+from worker.detection.scoring.model import Model
 from worker.settings import Settings
+
+
+@dataclass(frozen=True)
+class Outcome:
+    settings: Settings
+    plan: Plan
+    intake: Intake
+    replay: Replay
+    scribe: Scribe
+
+    def conclude(self) -> Findings:
+        """Write the outputs that the scribe has not."""
+        folder = self.intake.folder
+        if self.plan.csv:
+            append_csv(
+                pl.scan_parquet(folder / "scores.parquet", glob=False), folder / "scores.csv"
+            )
+        measurement, metrics = self._measure()
+        encoded = msgspec.json.format(msgspec.json.encode(metrics))
+        (folder / "metrics.json").write_bytes(encoded + b"\n")
+        charts = measured_charts(measurement, metrics)
+        model = self.replay.detector.model
+        if charts and model and (contour := self.scribe.surveyor.contour(model)):
+            charts["contour"] = contour_chart(contour, metrics["threshold"])
+        top, faults = self.scribe.alerts.top(), self.intake.first_faults
+        findings = Findings(
+            self.plan.source.name, metrics, charts, top, faults, self.replay.happenings
+        )
+        write_report(findings, self.settings, folder / "report.html")
+        return findings
+
+    def _measure(self) -> tuple[Measurement, dict[str, Any]]:
+        plan, journal, detector = self.plan, self.scribe.journal, self.replay.detector
+        records, labels = self._records(), self._labels()
+        # Rows that have no time are given their number, as seconds since 1970.
+        numbered = 0 <= journal.latest_time < records["read"]
+        dated = self.settings.input.is_mapped("time") or not numbered
+        measurement = Measurement(journal, plan.run_in, k=plan.k, dated=dated)
+        return measurement, {
+            **measurement.figures(),
+            "threshold": detector.threshold if detector.model else None,
+            "rates": measurement.rates(detector.threshold) if detector.model else [],
+            "feedback": self._feedback(measurement) if journal.feedback else None,
+            "alerts_written": self.scribe.alerts.count,
+            "records": records,
+            "labels": labels,
+            "refits": self.replay.refits,
+            "pinned": plan.pinned is not None,
+            "model": detector.model.summary() if detector.model else None,
+        }
+
+    def _records(self) -> dict[str, Any]:
+        intake, journal = self.intake, self.scribe.journal
+        return {
+            "read": intake.events + intake.skipped.total() + intake.rejected.total(),
+            "events": intake.events,
+            "scored": journal.scored,
+            "warm_up": journal.rows - journal.scored,
+            "refunds": intake.refunds,
+            "lacking": intake.lacking(self.settings.input),
+            "notes": intake.notes,
+            "repeats": intake.events - journal.rows,
+            "skipped": dict(sorted(intake.skipped.items())),
+            "rejected": dict(sorted(intake.rejected.items())),
+        }
+
+    def _labels(self) -> dict[str, Any]:
+        truth, journal = self.plan.truth, self.scribe.journal
+        joining = truth.account(self.intake) if truth else dict.fromkeys(Truth.COUNTS, 0)
+        return {**journal.labels, "blank_is_genuine": journal.blank_is_genuine, **joining}
+
+    def _feedback(self, measurement: Measurement) -> dict[str, Any]:
+        feedback, outcomes = self.plan.feedback, self.replay.label_outcomes
+        return {
+            "mode": feedback.mode,
+            "own_verdict_times": feedback.own_verdict_times,
+            "own_chargeback_times": feedback.own_chargeback_times,
+            "verdict_delay_s": feedback.verdict_delay_s,
+            "chargeback_delay_s": feedback.chargeback_delay_s,
+            "known_at": dict(self.replay.label_timings),
+            "delivered": outcomes.total(),
+            "outcomes": dict(sorted(outcomes.items())),
+            "joined_share": ratio(outcomes["joined"], outcomes["joined"] + outcomes["unmatched"]),
+            "without": measurement.without_feedback(),
+        }
 
 
 class _BlankIsGenuine(Exception):

@@ -11,7 +11,7 @@ from worker.check.structure import columns_of, events_in
 from worker.check.survey import Survey, judge_values, survey
 from worker.check.unused import Finding, idle_settings, unused_columns
 from worker.errors import SetupError
-from worker.events.formats import RegistryUnavailable
+from worker.events.formats.interface import RegistryUnavailable
 from worker.settings import Settings
 from worker.settings.input import FIELDS, InputSettings
 

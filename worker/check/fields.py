@@ -9,11 +9,11 @@ import numpy as np
 from worker.arrays import Floats
 from worker.card_numbers import card_number_of, masked, stars
 from worker.check.samples import Reading
-from worker.detection.model import iso_time
 from worker.events.batch import KEYED_FIELDS, EventBatch
-from worker.events.packing import ABSENT
+from worker.events.extract.msgpack import ABSENT
 from worker.events.plausibility import written
 from worker.settings.input import FIELDS, InputSettings
+from worker.times import iso_time
 
 _EXAMPLES = 3
 _WITHOUT = {"id": "the record's place", "time": "the record's timestamp or row"}

@@ -6,7 +6,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
-from worker.events.paths import Steps
+from worker.events.extract.paths import Steps
 
 Columns = dict[Steps, list[Any]]
 """The values at each path, without the absent ones."""

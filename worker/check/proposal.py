@@ -16,8 +16,8 @@ from worker.check.guesses import (
     words,
 )
 from worker.check.structure import columns_of, unwrapped
-from worker.events.numbers import looks_encoded
-from worker.events.paths import TOP, Steps, path_of
+from worker.events.extract.paths import TOP, Steps, path_of
+from worker.events.mapping.numbers import looks_encoded
 from worker.events.plausibility import likelier_reading
 from worker.settings.input import FIELDS, MAX_FEATURES
 

@@ -12,20 +12,19 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from worker.arrays import Floats
 from worker.check.proposal import Origin
 from worker.errors import SetupError
-from worker.events.cards import CardNames
+from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder, format_for
-from worker.events.files import labels_of
-from worker.events.files.delimited import DelimitedFile
+from worker.events.extract.schema import Layout
+from worker.events.files.csv import DelimitedFile
 from worker.events.files.headers import column_names, require_header
-from worker.events.files.lines import read_lines
+from worker.events.files.jsonl import read_lines
 from worker.events.files.opening import kind_of
 from worker.events.files.parquet import ParquetFile
-from worker.events.files.sources import FileReader
-from worker.events.formats.plain_json import PlainJson
-from worker.events.layout import Layout
-from worker.events.mapping import RawEvents
-from worker.events.outcomes import Decoded, Places, Sieve
-from worker.kafka import consumer_config, new_client, require_topics
+from worker.events.files.reader import FileReader, labels_of
+from worker.events.formats.json import PlainJson
+from worker.events.mapping.mapper import RawEvents
+from worker.events.rejections import Decoded, Places, Sieve
+from worker.kafka.clients import consumer_config, new_client, require_topics
 from worker.settings import Settings
 from worker.settings.input import InputSettings
 

@@ -10,12 +10,13 @@ from redis import Redis
 
 from worker.check.trials import Trials
 from worker.errors import SetupError
-from worker.events.cards import CardNames
-from worker.events.formats import RegistryUnavailable, registry_client
-from worker.kafka import require_topics
+from worker.events.card_names import CardNames
+from worker.events.formats import registry_client
+from worker.events.formats.interface import RegistryUnavailable
+from worker.kafka.clients import require_topics
 from worker.settings import Settings
-from worker.store.connection import connect, reaching, redis_key, report_eviction
-from worker.store.deployment import require_same_secret
+from worker.store.coordination import require_same_secret
+from worker.store.redis import connect, reaching, redis_key, report_eviction
 
 _SCRATCH_S = 60
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from worker.card_numbers import card_number_in
 from worker.check.guesses import Columns, best_path
-from worker.events.paths import TOP, Steps, list_steps, path_of
+from worker.events.extract.paths import TOP, Steps, list_steps, path_of
 from worker.settings.input import InputSettings
 
 _DEEPEST = 8

@@ -13,14 +13,14 @@ from worker.check.fields import FieldReading, field_readings, first_events, neve
 from worker.check.proposal import literal
 from worker.check.samples import Reading, Sample
 from worker.detection.detector import Detector
-from worker.detection.features import FEATURES, Use
+from worker.detection.features.catalog import FEATURES, Use
 from worker.errors import SetupError
 from worker.events.batch import EventBatch
-from worker.events.cards import CardNames, NoSecret
-from worker.events.mapping import Mapping
-from worker.events.outcomes import Rejection
+from worker.events.card_names import CardNames, NoSecret
+from worker.events.mapping.mapper import Mapping
+from worker.events.mapping.spellings import minor_digits
 from worker.events.plausibility import Plausibility, written
-from worker.events.vocabulary import minor_digits
+from worker.events.rejections import Rejection
 from worker.settings import Settings
 from worker.settings.input import InputSettings
 

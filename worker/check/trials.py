@@ -8,7 +8,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, Topi
 from confluent_kafka.admin import AclOperation  # type: ignore[attr-defined]
 
 from worker.errors import SetupError
-from worker.kafka import (
+from worker.kafka.clients import (
     explain_no_transactions,
     may_write,
     member_config,

@@ -13,8 +13,8 @@ from worker.check.guesses import CREDIT, Columns, codes_in, is_clock, is_money, 
 from worker.check.proposal import literal
 from worker.check.samples import Reading, Sample
 from worker.errors import SetupError
-from worker.events.packing import FLOAT, INTEGER
-from worker.events.paths import alternatives, path_of, steps_of
+from worker.events.extract.msgpack import FLOAT, INTEGER
+from worker.events.extract.paths import alternatives, path_of, steps_of
 from worker.settings.input import FIELDS, InputSettings
 
 _ZONE, _MARK, _AMOUNT = "a zone", "a debit or credit mark", "an amount"

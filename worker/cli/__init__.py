@@ -10,19 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from worker.cli import (
-    alerts,
-    backtest,
-    check,
-    demo,
-    feedback,
-    model,
-    rekey,
-    reset,
-    run,
-    send,
-    simulate,
-)
+from worker.cli import alerts, backtest, check, demo, feedback, model, rekey, reset, run, send
 from worker.cli.display import printable
 from worker.errors import SetupError
 
@@ -51,7 +39,7 @@ app.command()(run.run)
 app.command()(backtest.backtest)
 app.command()(check.check)
 app.command()(send.send)
-app.command()(simulate.simulate)
+app.command()(demo.simulate)
 app.command()(alerts.alerts)
 app.command()(feedback.feedback)
 app.command()(rekey.rekey)

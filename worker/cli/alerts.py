@@ -24,7 +24,7 @@ def alerts(
 ) -> None:
     """Show alerts as they come, or from the start."""
     settings = settings_from(config, sets, kafka=kafka)
-    from worker.stream.queue import read_alerts
+    from worker.tools.read_alerts import read_alerts
 
     if not (from_start or as_json):
         console(stderr=True).print("Waiting for new alerts. --from-start shows earlier ones.")

@@ -26,11 +26,11 @@ from worker.cli.options import (
 from worker.errors import SetupError
 
 if TYPE_CHECKING:
-    from worker.backtest.feedback import Feedback
-    from worker.backtest.intake import Progress
-    from worker.backtest.sources import Source
-    from worker.backtest.truth import Truth
-    from worker.detection.model import Model
+    from worker.backtest.label_delay import Feedback
+    from worker.backtest.sources.accounting import Progress
+    from worker.backtest.sources.events import Source
+    from worker.backtest.sources.labels import Truth
+    from worker.detection.scoring.model import Model
     from worker.settings import Settings
     from worker.store.models import Models
 
@@ -118,10 +118,10 @@ def backtest(
     _tune_interpreter()
     settings = settings_from(config, sets, {"seed": seed}, kafka=kafka, redis=redis)
 
-    from worker.backtest.bounds import RunIn
-    from worker.backtest.outputs import protect
     from worker.backtest.plan import Plan
+    from worker.backtest.recording.output_folder import protect
     from worker.backtest.run import run_backtest
+    from worker.backtest.sources.span import RunIn
 
     protect([*(files or ()), *([labels] if labels else ())], out)
     # Redis is tried first, so that a long replay isn't wasted on a wrong address.
@@ -161,8 +161,8 @@ def _source(
     start: str | None,
     stop: str | None,
 ) -> "Source":
-    from worker.backtest.bounds import Bound, Span
-    from worker.backtest.sources import FileSource, TopicSource
+    from worker.backtest.sources.events import FileSource, TopicSource
+    from worker.backtest.sources.span import Bound, Span
 
     span = Span(Bound.parse(start, "--from"), Bound.parse(stop, "--to"))
     if bool(files) == bool(topic):
@@ -173,7 +173,7 @@ def _source(
 def _truth(
     settings: "Settings", file: Path | None, columns: str | None, topic: str | None, timed: bool
 ) -> "Truth | None":
-    from worker.backtest.label_sources import truth_from_file, truth_from_topic
+    from worker.backtest.sources.labels import truth_from_file, truth_from_topic
 
     if file and topic:
         raise SetupError("Give only one of --labels and --labels-topic.")
@@ -185,7 +185,7 @@ def _truth(
 
 
 def _feedback(mode: str, verdict_delay: str | None, chargeback_delay: str | None) -> "Feedback":
-    from worker.backtest.feedback import Feedback
+    from worker.backtest.label_delay import Feedback
     from worker.settings.section import seconds
 
     try:

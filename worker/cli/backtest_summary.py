@@ -9,13 +9,13 @@ from worker.errors import SetupError
 if TYPE_CHECKING:
     from rich.table import Table
 
-    from worker.backtest.report import Findings
+    from worker.backtest.report.page import Findings
 
 
 def summarise(findings: "Findings", out: Path) -> None:
     import msgspec
 
-    from worker.backtest import wording
+    from worker.backtest.report import wording
 
     metrics, screen = findings.metrics, console()
     if findings.faults and not metrics["records"]["events"]:
@@ -37,7 +37,7 @@ def summarise(findings: "Findings", out: Path) -> None:
 
 
 def _comparison(metrics: dict[str, Any]) -> "Table":
-    from worker.backtest.wording import contenders, percent, score
+    from worker.backtest.report.wording import contenders, percent, score
 
     columns = {
         ">recall": ("recall", percent),

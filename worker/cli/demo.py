@@ -1,5 +1,6 @@
-"""`fraud-worker demo`."""
+"""The commands `demo` and `simulate`."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -9,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from worker.cli.display import alert_table, console, printable, table
-from worker.cli.options import ConfigOption, SetOption, settings_from
+from worker.cli.options import ConfigOption, KafkaOption, SetOption, settings_from
+from worker.errors import SetupError
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -68,7 +70,7 @@ def _simulate(settings: "Settings", out: "Console") -> None:
         from worker.demo.scorecard import Scorecard
         from worker.demo.show import play_simulation
         from worker.demo.simulator import Simulator
-        from worker.detection.ranker import can_train
+        from worker.detection.scoring.ranker import can_train
 
         simulator = Simulator(cards=_CARDS, events=_EVENTS, days=_DAYS, seed=settings.seed)
         scorecard = Scorecard(simulator.attacks)
@@ -185,3 +187,49 @@ def _show_feedback(scorecard: "Scorecard", out: "Console") -> None:
 
 def _share(part: int, whole: int) -> str:
     return f"{part / whole:.0%}" if whole else "-"
+
+
+_MOST_EVENTS = 1_000_000_000
+_MOST_EVENTS_IN_A_FILE = 20_000_000
+
+
+def simulate(
+    cards: Annotated[
+        int, typer.Option(min=1, max=1_000_000, metavar="N", help="How many cardholders.")
+    ] = 5000,
+    days: Annotated[
+        int, typer.Option(min=1, max=3650, metavar="N", help="How many days, from 2025-01-06.")
+    ] = 30,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a new .parquet, .csv or .jsonl, with labels."),
+    ] = None,
+    rate: Annotated[
+        int, typer.Option(min=1, max=10**9, metavar="N", help="At most N events a second.")
+    ] = 100_000,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on after the events that the topic has had.")
+    ] = False,
+    config: ConfigOption = None,
+    sets: SetOption = None,
+    kafka: KafkaOption = None,
+) -> None:
+    """Make up card traffic with attacks, for a topic or a file.
+
+    Without --out it goes to the input topic, which must be empty. The setting `seed` varies it.
+    """
+    from worker.demo.feed import send_traffic, write_traffic
+    from worker.demo.simulator import EVENTS_PER_CARD_DAY, Simulator
+
+    settings = settings_from(config, sets, kafka=kafka)
+    events = math.ceil(cards * days * EVENTS_PER_CARD_DAY)
+    if events > (most := _MOST_EVENTS_IN_A_FILE if out else _MOST_EVENTS):
+        raise SetupError(f"That is {events:,} events, over {most:,}: lower --cards or --days.")
+    simulator = Simulator(cards=cards, events=events, days=days, seed=settings.seed)
+    if out:
+        write_traffic(simulator, out)
+        attacks = len(simulator.attacks)
+        print(f"Wrote {events:,} events with {attacks:,} attacks to {printable(out)}.")
+    else:
+        sent = send_traffic(simulator, settings, rate=rate, resume=resume)
+        print(f"Sent {sent:,} events to {settings.kafka.input_topic}.")

@@ -46,8 +46,7 @@ def explain(
     """
     settings = settings_from(config, sets, kafka=kafka, redis=redis)
     from worker.store.models import open_model
-    from worker.stream.explaining import explain_alerts, explain_id
-    from worker.stream.inquiry import alerts_in, alerts_in_file
+    from worker.tools.explain import alerts_in, alerts_in_file, explain_alerts, explain_id
 
     chosen = open_model(settings, model) if model else None
     if subject == "-":

@@ -45,8 +45,8 @@ def names_file(subject: str) -> bool:
 
 
 def stored_models(settings: "Settings") -> "Models":
-    from worker.store.connection import connect
     from worker.store.models import Models
+    from worker.store.redis import connect
 
     return Models(connect(settings), settings)
 

@@ -26,6 +26,6 @@ def rekey(
     """
     settings = settings_from(config, sets, {"kafka.input_topic": to}, kafka=kafka)
     stop = stop_on_signal()
-    from worker.stream.rekey import run_rekey
+    from worker.tools.rekey import run_rekey
 
     run_rekey(settings, source, stop)

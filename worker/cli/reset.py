@@ -23,8 +23,8 @@ def reset(
     still holds. Kafka's offsets are left alone, so no alert is repeated.
     """
     settings = settings_from(config, sets, redis=redis)
-    from worker.store.connection import connect
-    from worker.store.deployment import forget
+    from worker.store.coordination import forget
+    from worker.store.redis import connect
 
     client = connect(settings)
     what = "card history, models and labels" if everything else "card history"

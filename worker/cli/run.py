@@ -25,8 +25,8 @@ def run(
     gc.set_threshold(100_000)
     # By default scoring would wait 5 ms for the GIL each time that decoding or a refit had it.
     sys.setswitchinterval(0.0005)
-    from worker.stream.probes import serving
-    from worker.stream.status import Status
+    from worker.stream.monitoring.http import serving
+    from worker.stream.monitoring.status import Status
     from worker.stream.worker import run_worker
 
     status = Status()

@@ -10,7 +10,7 @@ from worker.cli.display import console, printable
 from worker.cli.options import ConfigOption, KafkaOption, SetOption, TopicOption, settings_from
 
 if TYPE_CHECKING:
-    from worker.stream.send import Sent
+    from worker.tools.send import Sent
 
 
 def send(
@@ -29,7 +29,7 @@ def send(
     """
     from rich.progress import Progress
 
-    from worker.stream.send import send_file
+    from worker.tools.send import send_file
 
     settings = settings_from(config, sets, {"kafka.input_topic": topic}, kafka=kafka)
     show_remarks([file], settings)

@@ -10,9 +10,9 @@ from confluent_kafka import Consumer, TopicPartition
 
 from worker.demo.simulator import Simulator, Traffic
 from worker.errors import SetupError
-from worker.kafka import consumer_config, new_client, require_topics
+from worker.kafka.clients import consumer_config, new_client, require_topics
+from worker.kafka.producer import Sender
 from worker.settings import Settings
-from worker.stream.sender import Sender
 
 _WRITERS: dict[str, Callable[[pl.DataFrame, BinaryIO], object]] = {
     ".parquet": pl.DataFrame.write_parquet,

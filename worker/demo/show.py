@@ -10,9 +10,9 @@ from worker.demo.feed import paced
 from worker.demo.scorecard import Scorecard
 from worker.demo.simulator import Simulator
 from worker.demo.stage import Alert, Stage
-from worker.events.files.records import Records, file_records
+from worker.events.files.kafka_records import Records, file_records
 from worker.settings.input import InputSettings
-from worker.stream.verdicts import Verdict
+from worker.stream.feedback_format import Verdict
 
 _STEP_S = 0.1
 

@@ -16,17 +16,17 @@ from confluent_kafka import Producer
 from fakeredis import FakeRedis, FakeServer
 from pydantic import SecretStr
 
-from worker.detection.warmup import warm_up
+from worker.detection.precompile import warm_up
 from worker.events import decoder
+from worker.kafka.producer import Sender
 from worker.settings import Settings
 from worker.settings.section import ClientSettings
 from worker.settings.servers import KafkaSettings, RedisSettings
 from worker.store.models import Models
-from worker.stream.queue import read_alerts
-from worker.stream.sender import Sender
-from worker.stream.status import Status
-from worker.stream.verdicts import Verdict
+from worker.stream.feedback_format import Verdict
+from worker.stream.monitoring.status import Status
 from worker.stream.worker import run_worker
+from worker.tools.read_alerts import read_alerts
 
 Alert = dict[str, Any]
 

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from worker.arrays import Floats, Records
-from worker.compiled import inlined, short_kernel
-from worker.detection.units import DAY, HOUR
+from worker.native.jit import inlined, short_kernel
+from worker.times import DAY, HOUR
 
 LATE_S = HOUR
 """An event this far behind the date is late. Anything less is ordinary disorder."""

@@ -6,23 +6,27 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from worker.arrays import Arrays, Ints, Keys
-from worker.compiled import short_kernel
-from worker.detection import guard
-from worker.detection.appraisal import appraise
-from worker.detection.assessment import Assessment
-from worker.detection.decision import Policy
-from worker.detection.evidence import Evidence
-from worker.detection.labels import Label, LabelBook
-from worker.detection.model import Model, iso_time
-from worker.detection.notice import Notice
+from worker.arrays import Arrays, Floats, Ints, Keys
+from worker.detection.alerting.policy import Policy
+from worker.detection.clock import Readings
+from worker.detection.features.card_risk import remember
+from worker.detection.features.matrix import Rows
+from worker.detection.features.profiles import Observation, Profiles, observe
 from worker.detection.partition import LARGEST_PIECE, PartitionState
-from worker.detection.ranker import can_train
-from worker.detection.reservoir import SLICES
-from worker.detection.rows import Rows
-from worker.detection.schedule import Schedule
+from worker.detection.scoring.anomaly import Scorer, score
+from worker.detection.scoring.model import Judgement, Model
+from worker.detection.scoring.ranker import can_train
+from worker.detection.scoring.result import Assessment
+from worker.detection.state.labels import Label, LabelBook
+from worker.detection.state.reservoir import SLICES
+from worker.detection.training import drift
+from worker.detection.training.schedule import Schedule
+from worker.detection.training.training_data import Evidence
 from worker.events.batch import EventBatch
+from worker.logs import Notice
+from worker.native.jit import kernel, short_kernel
 from worker.settings import Settings
+from worker.times import iso_time
 
 _ALERTS_LEARNED_OF_A_CASE = 2
 _EXTREME_RISK = 3.5
@@ -46,7 +50,7 @@ class Detector:
     def adopt(self, partition: int, state: PartitionState | None = None) -> None:
         self.partitions[partition] = state or PartitionState(self._settings, self.partition_count)
         if state is not None:
-            own = guard.surges([state.window]) - state.slices_skipped
+            own = drift.surges([state.window]) - state.slices_skipped
             self._announced.update((partition, surge) for surge in own.tolist())
             self._join(self.labels.ids, [state])
             self._review()
@@ -180,7 +184,7 @@ class Detector:
         windows = [state.window for state in states]
         self._schedule.review(states, windows, self.model, len(states) / self.partition_count)
         self._review_labels()
-        self._announce(guard.surges(windows).tolist())
+        self._announce(drift.surges(windows).tolist())
 
     def _announce(self, surges: list[int]) -> None:
         """Give notice of the surges that are new to every partition."""
@@ -209,3 +213,27 @@ def _is_constant(values: Ints) -> bool:
     for value in values:
         differs |= value != values[0]
     return not differs
+
+
+def appraise(
+    events: EventBatch, now: Readings, profiles: Profiles, labels: LabelBook, model: Model | None
+) -> tuple[Rows, Judgement]:
+    """The profiles learn from the events. With no model, the judgement is NaN."""
+    rows, work = profiles.prepare(events, now, model.currencies if model else None)
+    if model is None:
+        observe(work)
+        labels.describe(events, rows)
+        unknown: Floats = np.full(len(rows), np.nan)
+        return rows, Judgement(unknown, unknown, unknown)
+    scores, event_risk = _observe_and_score(work, model.isolation.scorer(rows))
+    labels.describe(events, rows)
+    return rows, model.conclude(rows, scores, event_risk)
+
+
+@kernel
+def _observe_and_score(work: Observation, scorer: Scorer) -> tuple[Floats, Floats]:
+    """One call, which frees the GIL for about as long as another thread takes to parse a batch."""
+    card_slots, aged_s = observe(work)
+    scores, event_risk = score(scorer, work.derived, work.given)
+    remember(work.cards.records, card_slots, aged_s, event_risk, work.derived)
+    return scores, event_risk

@@ -4,25 +4,23 @@ from typing import Self
 
 import numpy as np
 
-from worker.arrays import Arrays, Bools, Floats, Keys, Records
-from worker.detection import tally
-from worker.detection.cases import Cases
+from worker.arrays import Arrays, Bools, Floats, Keys, Records, nest, unnest
+from worker.detection.alerting.cases import Cases
 from worker.detection.clock import Clock, Readings
-from worker.detection.evidence import Evidence, LabelCounts
-from worker.detection.examples import Examples
-from worker.detection.kept_features import KeptFeatures
-from worker.detection.labels import LabelBook
-from worker.detection.ledger import Ledger
-from worker.detection.model import iso_time
-from worker.detection.notice import Notice
-from worker.detection.plain import nest, unnest
-from worker.detection.profiles import Profiles
-from worker.detection.profiles.codes import MOST_CODES
-from worker.detection.reservoir import SLICES, Reservoir, needed, priorities
-from worker.detection.rows import Rows, joined
-from worker.detection.sample import sample_size
-from worker.detection.table import ABSENT
+from worker.detection.features.code_limits import MOST_CODES
+from worker.detection.features.matrix import Rows, joined
+from worker.detection.features.profiles import Profiles
+from worker.detection.state import window_counts
+from worker.detection.state.kept_features import KeptFeatures
+from worker.detection.state.labelled_events import Examples
+from worker.detection.state.labels import LabelBook
+from worker.detection.state.recent_events import Ledger
+from worker.detection.state.reservoir import SLICES, Reservoir, needed, priorities
+from worker.detection.training.training_data import Evidence, LabelCounts, sample_size
+from worker.logs import Notice
+from worker.native.hash_table import ABSENT
 from worker.settings import Settings
+from worker.times import iso_time
 
 LARGEST_PIECE = 8192
 """The most events that a partition takes at once. No bound is shared out more thinly than this."""
@@ -38,7 +36,7 @@ class PartitionState:
         self._seed = settings.seed
         self._slice_s = settings.forest.window / SLICES
         self.clock = Clock()
-        self._tally = tally.new_tally()
+        self._tally = window_counts.new_tally()
         # More than its share, since the busiest partition sets how thinly all are sampled.
         self._reservoir = Reservoir(min(3 * size // (2 * partition_count), size))
         self._kept = KeptFeatures() if settings.input.features is None else None
@@ -60,8 +58,8 @@ class PartitionState:
         return self.clock.date
 
     @property
-    def window(self) -> tally.Window:
-        return tally.Window.of(self._dated_tally(), self._slice + self.slices_skipped)
+    def window(self) -> window_counts.Window:
+        return window_counts.Window.of(self._dated_tally(), self._slice + self.slices_skipped)
 
     @property
     def label_counts(self) -> LabelCounts:
@@ -94,13 +92,13 @@ class PartitionState:
     def keep(self, rows: Rows, now: Readings, opens_case: Bools, teachable: Bools) -> None:
         """Remember the events last admitted, once they are judged."""
         notes = rows.notes
-        notes["slice"] = tally.slices_at(now.elapsed, self._slice_s)
+        notes["slice"] = window_counts.slices_at(now.elapsed, self._slice_s)
         notes["priority"] = priorities(notes["id"], self._seed)
         rows = self._in_kept_columns(rows)
         self.recent.fill_latest(rows)
         if notes["flagged"].any():
             self.flagged.add(rows.take(notes["flagged"]))
-        tally.count(self._tally, notes, rows.derived, opens_case)
+        window_counts.count(self._tally, notes, rows.derived, opens_case)
         self._over_limit += int(np.count_nonzero(notes["over_limit"]))
         self._reservoir.offer(rows, teachable & ~notes["over_limit"], self._slice)
 
@@ -191,5 +189,5 @@ class PartitionState:
         else:
             sample = sample.take(np.arange(len(sample)))
             sample.notes["slice"] = sample.notes["slice"] * saved_slice_s // self._slice_s
-            self._tally = tally.resliced(counts, saved_slice_s / self._slice_s)
+            self._tally = window_counts.resliced(counts, saved_slice_s / self._slice_s)
         self._reservoir.offer(sample, np.ones(len(sample), bool), self._slice)

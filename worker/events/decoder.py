@@ -6,16 +6,16 @@ import numpy as np
 
 from worker.arrays import Floats, Ints
 from worker.card_numbers import card_number_in
-from worker.events.cards import CardNames
-from worker.events.formats import Format, Message, RegistryUnavailable, arrival_s
+from worker.events.card_names import CardNames
+from worker.events.extract.envelope import Shape
+from worker.events.extract.schema import Layout
 from worker.events.formats.function import UserFunction
-from worker.events.formats.plain_json import PlainJson
+from worker.events.formats.interface import Format, Message, RegistryUnavailable, arrival_s
+from worker.events.formats.json import PlainJson
 from worker.events.formats.registry import Framed
-from worker.events.layout import Layout
 from worker.events.limits import MAX_NESTING, beyond_limits
-from worker.events.mapping import Mapping, RawEvents
-from worker.events.outcomes import Decoded, Places, Rejection, Sieve
-from worker.events.shape import Shape
+from worker.events.mapping.mapper import Mapping, RawEvents
+from worker.events.rejections import Decoded, Places, Rejection, Sieve
 from worker.settings.input import InputSettings
 
 __all__ = ["Decoded", "Decoder", "RegistryUnavailable", "Rejection", "format_for", "warm_up"]

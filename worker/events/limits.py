@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worker.arrays import Ints
-from worker.compiled import kernel
-from worker.events.outcomes import Unusable
+from worker.events.rejections import Unusable
+from worker.native.jit import kernel
 from worker.settings.input import MAX_FEATURES
 
 __all__ = ["MAX_EVENTS", "MAX_FEATURES", "MAX_NESTING", "MAX_RECORD_BYTES", "MAX_TEXT_BYTES"]

@@ -17,13 +17,13 @@ import numpy as np
 from worker.arrays import Bools, Floats, Ints
 from worker.errors import SetupError
 from worker.events.batch import EventBatch
-from worker.events.cards import CardNames
-from worker.events.cells import EPOCH, Cells
-from worker.events.files.sources import FileReader
-from worker.events.mapping import RawEvents
-from worker.events.outcomes import Sieve, Unusable
-from worker.events.packing import ABSENT
-from worker.events.times import TimeReader, other_readings
+from worker.events.card_names import CardNames
+from worker.events.extract.msgpack import ABSENT
+from worker.events.extract.raw_columns import EPOCH, Cells
+from worker.events.files.reader import FileReader
+from worker.events.mapping.mapper import RawEvents
+from worker.events.mapping.times import TimeReader, other_readings
+from worker.events.rejections import Sieve, Unusable
 from worker.settings.input import InputSettings
 
 _YEAR_S = 365 * 86400

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worker.arrays import Floats
-from worker.compiled import kernel
 from worker.forest.lanes import MAX_NODES
+from worker.native.jit import kernel
 
 Reals = NDArray[np.floating[Any]]
 """float32 or float64. Kernels are compiled for each when it is first met."""

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from worker.arrays import Floats
-from worker.compiled import inlined, kernel
 from worker.forest.plan import Indexes, Plan, Reals
 from worker.forest.scoring import sum_leaves, walk_rows
 from worker.forest.tables import Names, all_finite, read, require_finite, to_table
 from worker.forest.threads import run_all
 from worker.forest.trees import Trees
+from worker.native.jit import inlined, kernel
 
 MIN_CHUNK_ROWS, MAX_CHUNK_ROWS = 256, 4096
 """A chunk is worth waking a thread for, and stays in the cache from its check to its scores."""

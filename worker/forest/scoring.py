@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from worker.arrays import Floats
-from worker.compiled import inlined, kernel
 from worker.forest.lanes import LANES
 from worker.forest.plan import Indexes, Plan, Reals
 from worker.forest.sweep import sweep_block
+from worker.native.jit import inlined, kernel
 
 FEW_ROWS = 20
 """Fewer rows than this give too few walks to overlap in one tree."""

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worker.arrays import Bools, Keys, Records
-from worker.compiled import inlined, kernel
+from worker.native.jit import inlined, kernel
 
 Array = NDArray[Any]
 

@@ -9,9 +9,9 @@ moves the rows that hold its source place and exceed its threshold, and nothing 
 import numpy as np
 
 from worker.arrays import Floats
-from worker.compiled import kernel
 from worker.forest.lanes import LANES, at_root, moved, unpack
 from worker.forest.plan import Indexes, Plan, Reals
+from worker.native.jit import kernel
 
 _LEAVES_PER_SPLIT = np.uint64(4)
 

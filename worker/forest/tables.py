@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from worker.compiled import kernel
 from worker.forest.plan import Indexes, Reals
+from worker.native.jit import kernel
 
 Table = Any
 """A (rows, features) array of any type and memory order, or a pandas or polars frame."""

@@ -12,21 +12,20 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from worker.arrays import Arrays, Records
-from worker.detection.cases import CASE
+from worker.arrays import Arrays, Records, nest
+from worker.detection.alerting.cases import CASE
 from worker.detection.clock import CLOCK
-from worker.detection.features import NAMES
-from worker.detection.keying import SIGHTING
-from worker.detection.labels import ENTRY
-from worker.detection.model import content_name
-from worker.detection.plain import nest
-from worker.detection.profiles.amounts import USUAL
-from worker.detection.profiles.card import CARD
-from worker.detection.profiles.codes import CODE
-from worker.detection.profiles.crowds import CROWD
-from worker.detection.rows import NOTE
-from worker.detection.scaling import SCALE
-from worker.detection.tally import TALLY
+from worker.detection.features.amounts import USUAL
+from worker.detection.features.bursts import CROWD
+from worker.detection.features.card_profile import CARD
+from worker.detection.features.catalog import NAMES
+from worker.detection.features.code_limits import CODE
+from worker.detection.features.matrix import NOTE
+from worker.detection.key_spread import SIGHTING
+from worker.detection.scoring.model import content_name
+from worker.detection.scoring.scaling import SCALE
+from worker.detection.state.labels import ENTRY
+from worker.detection.state.window_counts import TALLY
 from worker.store.codec import FORMAT, Buffer, Incompatible, decode, unseal
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from worker.detection.model import Model
+from worker.detection.scoring.model import Model
 from worker.errors import SetupError
 from worker.store.codec import Damaged, encode
 from worker.store.migrations import read_arrays

@@ -8,13 +8,13 @@ import msgspec
 import structlog
 from redis import Redis
 
-from worker.detection.model import Model
+from worker.detection.scoring.model import Model
 from worker.errors import SetupError
 from worker.settings import Settings
+from worker.store.blobs import Entry, Manifest, Shelf
 from worker.store.codec import Damaged
-from worker.store.connection import connect, redis_key
 from worker.store.model_file import read_model
-from worker.store.shelf import Entry, Manifest, Shelf
+from worker.store.redis import connect, redis_key
 
 log = structlog.get_logger()
 

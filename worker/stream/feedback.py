@@ -19,17 +19,17 @@ from confluent_kafka import (
 
 from worker.arrays import Arrays
 from worker.detection.detector import Detector
-from worker.detection.labels import Label
+from worker.detection.state.labels import Label
 from worker.errors import SetupError
-from worker.events.cards import CardNames
-from worker.kafka import consumer_config, new_client
+from worker.events.card_names import CardNames
+from worker.kafka.clients import consumer_config, new_client
+from worker.kafka.polling import poll
 from worker.settings import Settings
+from worker.store.blobs import Entry, Manifest, Shelf
 from worker.store.codec import Damaged
-from worker.store.shelf import Entry, Manifest, Shelf
-from worker.stream.chore import Chore
-from worker.stream.records import poll
-from worker.stream.status import Status
-from worker.stream.verdicts import Verdict
+from worker.stream.background import Chore
+from worker.stream.feedback_format import Verdict
+from worker.stream.monitoring.status import Status
 
 log = structlog.get_logger()
 

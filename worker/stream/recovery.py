@@ -8,9 +8,9 @@ import structlog
 from worker.detection.partition import PartitionState
 from worker.errors import SetupError
 from worker.settings import Settings
-from worker.store.partitions import SavedPartitions, Snapshot
-from worker.stream.rejections import Streak
-from worker.stream.topic import Extent, Identity, InputTopic, Position
+from worker.store.snapshots import SavedPartitions, Snapshot
+from worker.stream.dead_letters import Streak
+from worker.stream.input_topic import Extent, Identity, InputTopic, Position
 
 log = structlog.get_logger()
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import structlog
 
 from worker.detection.detector import Detector
-from worker.detection.evidence import Evidence
-from worker.store.partitions import SavedPartitions, Snapshot
-from worker.stream.chore import Chore
-from worker.stream.holdings import Holding, Holdings
-from worker.stream.status import Status
+from worker.detection.training.training_data import Evidence
+from worker.store.snapshots import SavedPartitions, Snapshot
+from worker.stream.assignment import Holding, Holdings
+from worker.stream.background import Chore
+from worker.stream.monitoring.status import Status
 
 log = structlog.get_logger()
 

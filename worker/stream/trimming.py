@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from worker.detection.alerts import Alert
-from worker.stream.outputs import Output
+from worker.detection.alerting.alerts import Alert
+from worker.kafka.outputs import Output
 
 _LONGEST_TEXT = 128
 _ESSENTIAL_FIELDS = ("id", "time", "card", "amount", "currency")

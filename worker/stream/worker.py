@@ -10,31 +10,28 @@ from confluent_kafka import Consumer, KafkaError, TopicPartition
 from redis import Redis
 
 from worker.detection.detector import Detector
-from worker.detection.warmup import warm_up as compile_detection
-from worker.events.cards import CardNames
+from worker.detection.precompile import warm_up as compile_detection
+from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder, RegistryUnavailable
 from worker.events.decoder import warm_up as compile_decoding
-from worker.kafka import is_classic, require_topics
+from worker.kafka.clients import generation, group_consumer, is_classic, leave, require_topics
+from worker.kafka.keepalive import Keepalive
+from worker.kafka.polling import BATCH_SIZE, poll
+from worker.kafka.transactions import Outcome, Transactions
 from worker.settings import Settings
-from worker.store.connection import connect, report_eviction
-from worker.store.deployment import label_shelf, require_same_secret
-from worker.store.partitions import SavedPartitions
+from worker.store.coordination import label_shelf, require_same_secret
+from worker.store.redis import connect, report_eviction
+from worker.store.snapshots import SavedPartitions
+from worker.stream.assignment import Holdings
+from worker.stream.decode_ahead import Intake
 from worker.stream.feedback import Feedback
-from worker.stream.group import generation, group_consumer, leave
-from worker.stream.holdings import Holdings
-from worker.stream.intake import Intake
-from worker.stream.keepalive import Keepalive
-from worker.stream.outbox import Outbox
-from worker.stream.records import BATCH_SIZE, poll
-from worker.stream.refits import Refits
-from worker.stream.scoring import Scoring
-from worker.stream.shared_model import SharedModel
+from worker.stream.input_topic import InputTopic
+from worker.stream.key_check import SpreadCheck
+from worker.stream.model_sync import Refits, SharedModel
+from worker.stream.monitoring.stalls import StallWatch
+from worker.stream.monitoring.status import Status
+from worker.stream.processor import Outbox, Scoring
 from worker.stream.snapshots import Snapshots
-from worker.stream.spread import SpreadCheck
-from worker.stream.stalls import StallWatch
-from worker.stream.status import Status
-from worker.stream.topic import InputTopic
-from worker.stream.transactions import Outcome, Transactions
 
 log = structlog.get_logger()
 

@@ -14,20 +14,20 @@ import msgspec
 import numpy as np
 from redis import Redis
 
-from tests.detection.test_labels import VERDICTS, with_fraud
 from tests.detection.traffic import play
+from tests.detection.training.test_ranker_training import VERDICTS, with_fraud
 from tests.servers import RedisServer
 from tests.store.test_formats import SETTINGS
 from tests.stream.traffic import detector_after, traffic
-from worker.detection.explanation import explain, recall
-from worker.detection.labels import Label
-from worker.events.keys import field_key
+from worker.detection.explain import explain, recall
+from worker.detection.state.labels import Label
+from worker.events.mapping.hashing import field_key
+from worker.store.blobs import Manifest
 from worker.store.codec import FORMAT
-from worker.store.deployment import label_shelf
+from worker.store.coordination import label_shelf
 from worker.store.model_file import write_model
 from worker.store.models import Models
-from worker.store.partitions import SavedPartitions, Snapshot
-from worker.store.shelf import Manifest
+from worker.store.snapshots import SavedPartitions, Snapshot
 
 _EVENTS = 1200
 

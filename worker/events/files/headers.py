@@ -9,7 +9,7 @@ from pathlib import Path
 
 from worker.card_numbers import card_number_of
 from worker.errors import SetupError
-from worker.events.paths import TOP, alternatives, steps_of
+from worker.events.extract.paths import TOP, alternatives, steps_of
 
 _SEPARATORS = ",;\t|"
 _DATA = re.compile(r"-?\d+[-/.,:]\d[-/.,:\dTZ+ ]*|\d{5,}")  # pandas may name columns 0, 1...

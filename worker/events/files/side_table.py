@@ -10,18 +10,18 @@ import polars as pl
 
 from worker.arrays import Floats, Ints
 from worker.errors import SetupError
-from worker.events.cells import Cells, Table
-from worker.events.conditions import TruthReader
-from worker.events.files.conventions import Role
-from worker.events.files.lines import read_lines
+from worker.events.extract.envelope import Shape
+from worker.events.extract.raw_columns import Cells, Table
+from worker.events.files.jsonl import read_lines
+from worker.events.files.locale import Role
 from worker.events.files.opening import file_place, kind_of
-from worker.events.files.tables import TableFile
-from worker.events.formats.plain_json import PlainJson
-from worker.events.mapping import RawEvents
-from worker.events.outcomes import Places, Sieve, Unusable
-from worker.events.shape import Shape
-from worker.events.times import TimeReader
-from worker.events.vocabulary import as_text
+from worker.events.files.table import TableFile
+from worker.events.formats.json import PlainJson
+from worker.events.mapping.filters import TruthReader
+from worker.events.mapping.mapper import RawEvents
+from worker.events.mapping.spellings import as_text
+from worker.events.mapping.times import TimeReader
+from worker.events.rejections import Places, Sieve, Unusable
 from worker.settings.input import InputSettings
 
 _CHUNK_ROWS = 2**16

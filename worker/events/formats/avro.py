@@ -13,10 +13,10 @@ from fastavro import parse_schema, schemaless_reader
 from fastavro.read import LOGICAL_READERS
 from fastavro.schema import SchemaParseException, UnknownType
 
-from worker.events.formats import Message
+from worker.events.extract.schema import Layout
+from worker.events.formats.interface import Message
 from worker.events.formats.schemas import Schema, Schemas
-from worker.events.layout import Layout
-from worker.events.outcomes import Sieve, Unusable
+from worker.events.rejections import Sieve, Unusable
 
 # fastavro recurses on the C stack without a check, and each level can take as little as a byte.
 _LARGEST_RECURSIVE = 4096

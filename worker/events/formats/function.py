@@ -6,9 +6,9 @@ from typing import Any
 
 from worker.card_numbers import masked
 from worker.errors import MalformedEvent, SetupError
-from worker.events.formats import TOMBSTONE, Message, arrival_s
-from worker.events.layout import Layout
-from worker.events.outcomes import Sieve, Skip, Unusable
+from worker.events.extract.schema import Layout
+from worker.events.formats.interface import TOMBSTONE, Message, arrival_s
+from worker.events.rejections import Sieve, Skip, Unusable
 from worker.settings.functions import failure_of, load_function
 
 _DECLINED = Skip("filtered")

@@ -17,10 +17,10 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message import DecodeError
 
 from worker.errors import SetupError
-from worker.events.formats import Message
+from worker.events.extract.schema import Layout, Node
+from worker.events.formats.interface import Message
 from worker.events.formats.schemas import Schema, Schemas
-from worker.events.layout import Layout, Node
-from worker.events.outcomes import Sieve, Unusable
+from worker.events.rejections import Sieve, Unusable
 
 _GOOGLES_FILE = re.compile(r"(google/(?:protobuf|type|api|rpc)/\w+)\.proto")
 

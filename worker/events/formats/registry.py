@@ -6,12 +6,12 @@ from time import monotonic
 from typing import Any
 from uuid import UUID
 
-from worker.events.formats import TOMBSTONE, Format, Message, RegistryBusy
-from worker.events.formats.plain_json import PlainJson
+from worker.events.extract.schema import Layout
+from worker.events.formats.interface import TOMBSTONE, Format, Message, RegistryBusy
+from worker.events.formats.json import PlainJson
 from worker.events.formats.registry_client import extra_installed
 from worker.events.formats.schemas import Schema, Schemas
-from worker.events.layout import Layout
-from worker.events.outcomes import Sieve, Unusable
+from worker.events.rejections import Sieve, Unusable
 from worker.settings.input import InputSettings
 
 _HEADER = "__value_schema_id"

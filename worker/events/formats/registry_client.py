@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from worker.errors import SetupError
-from worker.events.formats import RegistryUnavailable
+from worker.events.formats.interface import RegistryUnavailable
 from worker.settings.input import InputSettings
 from worker.tls import tls_advice
 

@@ -9,7 +9,7 @@ from uuid import UUID
 import msgspec
 
 from worker.events.formats.registry_client import Refusal, asking_registry, connect
-from worker.events.outcomes import Unusable
+from worker.events.rejections import Unusable
 from worker.settings.input import InputSettings
 
 _NO_SUBJECT, _NO_VERSION, _NO_SCHEMA, _INVALID_SCHEMA = 40401, 40402, 40403, 42201

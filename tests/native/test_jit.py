@@ -1,0 +1,72 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import worker.native.jit
+
+KERNEL = """
+from worker.jit import kernel
+from worker.middle import FACTOR
+
+@kernel
+def scale(number):
+    return number * FACTOR
+"""
+CALL = "from worker.scaling import scale; print(scale(7), len(scale.stats.cache_hits))"
+# Each start is a new import in one process, since importing numba takes most of a process's time.
+RESTARTS = """
+import importlib, pathlib, random, worker.scaling
+
+def start():
+    scale = importlib.reload(worker.scaling).scale
+    return scale(7), len(scale.stats.cache_hits)
+
+def with_a_hole(data):
+    return data[: len(data) // 4] + bytes(len(data) // 4) + data[len(data) // 4 * 2 :]
+
+damages = [lambda data: b"", lambda data: data[:-40], with_a_hole]
+damages.append(lambda data: random.Random(0).randbytes(len(data)))
+start()
+for pattern in ("*.nbi", "*.nbc"):
+    for damage in damages:
+        for path in pathlib.Path().rglob(pattern):
+            path.write_bytes(damage(path.read_bytes()))
+        print(start(), start())
+"""
+
+
+@pytest.fixture
+def package(tmp_path):
+    package = tmp_path / "worker"
+    package.mkdir()
+    shutil.copy(worker.native.jit.__file__, package)
+    (package / "__init__.py").touch()
+    (package / "scaling.py").write_text(KERNEL)
+    (package / "middle.py").write_text("from worker import units\nFACTOR = units.FACTOR")
+    (package / "units.py").write_text("FACTOR = 2")
+    return package
+
+
+def run(package, code, **variables):
+    plain = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+    command = [sys.executable, "-Bc", code]
+    return subprocess.check_output(command, cwd=package.parent, env=plain | variables, text=True)
+
+
+def test_a_kernel_is_cached_until_a_module_that_it_draws_on_changes(package):
+    assert run(package, CALL) == "14 0\n"
+    assert run(package, CALL) == "14 1\n"
+    (package / "units.py").write_text("FACTOR = 3")
+    assert run(package, CALL) == "21 0\n"
+
+
+def test_a_damaged_cache_file_is_compiled_again_and_mended(package):
+    assert run(package, RESTARTS).splitlines() == ["(14, 0) (14, 1)"] * 8
+
+
+def test_code_with_bounds_checks_is_cached_apart(package):
+    assert run(package, CALL) == "14 0\n"
+    assert run(package, CALL, NUMBA_BOUNDSCHECK="1") == "14 0\n"

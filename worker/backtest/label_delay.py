@@ -1,0 +1,131 @@
+"""The feedback loop as a replay plays it: which labels become known, and when."""
+
+import heapq
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from worker.arrays import Bools, Floats
+from worker.backtest.sources.chunk import Chunk
+from worker.detection.state.labels import Label
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """A delay of None switches that kind of label off."""
+
+    verdict_delay_s: float | None = None
+    """Analysts reveal the labels of flagged events."""
+    chargeback_delay_s: float | None = None
+    """Chargebacks reveal frauds, flagged or not."""
+    analyst: Callable[[bool], bool] = bool
+    """Turns the truth into the verdict. It is called once for each verdict, in replay order."""
+    blank_is_genuine: bool = False
+    """Whether analysts also judge the events that have no label."""
+    own_verdict_times: bool = False
+    """Whether a label's own `known_at`, if it has a usable one, takes the delay's place."""
+    own_chargeback_times: bool = False
+
+    @property
+    def own_times(self) -> bool:
+        return self.own_verdict_times or self.own_chargeback_times
+
+    @property
+    def mode(self) -> str:
+        if self.verdict_delay_s is None:
+            return "none" if self.chargeback_delay_s is None else "chargebacks"
+        return "verdicts" if self.chargeback_delay_s is None else "all"
+
+
+class PendingLabels:
+    """Labels on their way to the detector."""
+
+    def __init__(self, feedback: Feedback) -> None:
+        self.timings: Counter[str] = Counter(own=0, missing=0, unusable=0)
+        """Of the labels that were to go by their own `known_at`, how many had what kind of one."""
+        self._feedback = feedback
+        self._queue: list[tuple[float, int, Label]] = []
+        self._order = itertools.count()
+
+    def horizons(self, chunk: Chunk) -> Floats:
+        """For each event, the earliest time at which a label on it or a later one can be known."""
+        verdicts, chargebacks = self._due(chunk, chunk.clock, self._judged(chunk.labels))
+        earliest = np.minimum(np.minimum(*verdicts), np.minimum(*chargebacks))
+        return np.minimum.accumulate(earliest[::-1])[::-1]
+
+    @property
+    def next_due(self) -> float:
+        return self._queue[0][0] if self._queue else math.inf
+
+    def take_due(self, now: float) -> list[Label]:
+        due = []
+        while self.next_due <= now:
+            due.append(heapq.heappop(self._queue)[2])
+        return due
+
+    def expect(self, chunk: Chunk, flagged: Bools) -> None:
+        """Queue the labels that these assessed events will earn."""
+        if self._feedback.mode == "none":
+            return
+        events, judged = chunk.events, flagged & self._judged(chunk.labels)
+        verdicts, chargebacks = self._due(chunk, np.maximum(events.time, chunk.clock), judged)
+        for row in np.flatnonzero(np.minimum(verdicts[1], chargebacks[1]) < math.inf):
+            key, fraud = int(events.id[row]), bool(chunk.labels[row] == 1)
+            parties = int(events.card[row]), int(events.merchant[row])
+            for word, said in enumerate((not fraud, fraud)):
+                if (due := float(verdicts[word, row])) < math.inf:
+                    self._add(Label(key, self._feedback.analyst(said), False, due))
+                if (due := float(chargebacks[word, row])) < math.inf:
+                    self._add(Label(key, said, True, due, *parties))
+        self._count_timings(chunk, verdicts[1] < math.inf, chargebacks[1] < math.inf)
+
+    def _due(self, chunk: Chunk, seen_at: Floats, judged: Bools) -> tuple[Floats, Floats]:
+        """When verdicts and chargebacks are due, each as `_times` gives it."""
+        feedback, fraud = self._feedback, chunk.labels == 1
+        verdicts = _times(chunk, seen_at, feedback.verdict_delay_s, feedback.own_verdict_times)
+        verdicts[:, ~judged] = math.inf
+        own = feedback.own_chargeback_times
+        chargebacks = _times(chunk, seen_at, feedback.chargeback_delay_s, own)
+        # No chargeback calls an event genuine, unless it takes back one that called it fraud.
+        chargebacks[0, fraud] = math.inf
+        chargebacks[1, ~fraud & (chargebacks[0] == math.inf)] = math.inf
+        return verdicts, chargebacks
+
+    def _count_timings(self, chunk: Chunk, verdicts: Bools, chargebacks: Bools) -> None:
+        if chunk.known_at is None:
+            return
+        feedback = self._feedback
+        rows = verdicts & feedback.own_verdict_times | chargebacks & feedback.own_chargeback_times
+        rows &= ~np.isnan(chunk.labels)
+        known_at, time = chunk.known_at[rows, 1], chunk.events.time[rows]
+        kinds = {
+            "own": known_at >= time,
+            "missing": np.isnan(known_at),
+            "unusable": known_at < time,
+        }
+        self.timings.update({kind: int(np.count_nonzero(it)) for kind, it in kinds.items()})
+
+    def _judged(self, labels: Floats) -> Bools:
+        return ~np.isnan(labels) | self._feedback.blank_is_genuine
+
+    def _add(self, label: Label) -> None:
+        heapq.heappush(self._queue, (label.known_at, next(self._order), label))
+
+
+def _times(chunk: Chunk, seen_at: Floats, delay_s: float | None, own: bool) -> Floats:
+    """Two rows: when the word that each label overturned is due, and when it is. ∞ is never.
+
+    A `known_at` before its event is wrong, and taking it as "at once" would flatter the result.
+    """
+    due = np.full((2, len(chunk)), math.inf)
+    if delay_s is not None:
+        due[1] = seen_at + delay_s
+        if own and chunk.known_at is not None:
+            stated = chunk.known_at.T
+            np.maximum(stated, seen_at, out=due, where=stated >= chunk.events.time)
+            np.maximum(due[0], due[1], out=due[1], where=due[0] < math.inf)
+    return due

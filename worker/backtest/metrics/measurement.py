@@ -1,0 +1,195 @@
+"""The figures in metrics.json. docs/backtests.md gives each one's formula."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from worker.arrays import Arrays, Bools
+from worker.backtest.metrics.comparison import Comparison, Figures, catch, ratio
+from worker.backtest.recording.journal import Journal
+from worker.backtest.sources.span import RunIn
+from worker.times import DAY, iso_time
+
+_RATES = (0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02)
+_CONTENDERS = {"detector": "risk", "plain_forest": "plain_forest", "largest_amount": "amount"}
+
+flagged, unaided_flag = pl.col("flagged"), pl.col("unaided_flag")
+fraud, risk = pl.col("fraud"), pl.col("risk")
+
+
+class Measurement:
+    """Measures a journal's events, less those of the run-in and of the warm-up.
+
+    An event without a label counts as genuine if the journal says so, and otherwise in the volumes
+    alone. Unless `dated`, there are no figures per day.
+    """
+
+    def __init__(self, journal: Journal, run_in: RunIn, *, k: int, dated: bool) -> None:
+        self._journal, self._k, self._dated = journal, k, dated
+        start, warm_up = run_in.end(journal.clock_at, journal.rows), journal.rows - journal.scored
+        self.first_row = bisect_left(range(journal.rows), start, warm_up, key=journal.clock_at)
+        self._totals = Totals()
+        for part in self.parts("clock", "label", "suppressed", "amount"):
+            self._totals.add(part)
+        self._days = self._totals.days if dated else 0.0
+        label = pl.col("label").fill_null(0) if journal.blank_is_genuine else pl.col("label")
+        notable = journal.notable()
+        self.thresholds = notable.select("row", "threshold").drop_nulls()
+        """Each holds from its row of the journal on."""
+        measured = notable.filter(pl.col("row") >= self.first_row)
+        self.notable = measured.with_columns(fraud=label == 1)
+        """The journal's, with `fraud`, which is null where the truth is unknown."""
+        self._alerts, self._frauds = self.notable.filter(flagged), self.notable.filter(fraud)
+        contenders = _CONTENDERS | ({"unaided": "unaided_risk"} if journal.feedback else {})
+        parts = self.parts("clock", "label", "card_key", *contenders.values())
+        judged = (_where(part, ~np.isnan(part["label"])) for part in parts)
+        self.comparison = Comparison(contenders, self._frauds, judged, k)
+
+    def parts(self, *columns: str) -> Iterator[Arrays]:
+        """The measured events, in replay order."""
+        for part in self._journal.parts(columns, self.first_row):
+            if self._journal.blank_is_genuine and "label" in part:
+                part["label"] = np.fmax(part["label"], 0)
+            yield part
+
+    def figures(self) -> dict[str, Any]:
+        totals, alerts = self._totals, len(self._alerts)
+        judged_alerts = self._alerts["fraud"].count()
+        labelled = totals.labelled > 0
+        return {
+            "events": totals.events,
+            "from": iso(totals.first),
+            "to": iso(totals.last),
+            "dated": self._dated,
+            "days": self._days,
+            "labelled": totals.labelled,
+            "frauds": len(self._frauds) if labelled else None,
+            "frauds_caught": self._frauds["flagged"].sum() if labelled else None,
+            "alerts": alerts,
+            "alerts_per_day": ratio(alerts, self._days),
+            "flagged_share": ratio(alerts, totals.events),
+            "suppressed": totals.suppressed,
+            "k": self._k,
+            **self.comparison.figures("detector", judged_alerts),
+            **self._outcome(flagged, judged_alerts),
+            "time_to_first_alert": _time_to_first_alert(self._frauds),
+            "cases": self._cases(),
+            "baselines": self._baselines(judged_alerts) if labelled else None,
+        }
+
+    def without_feedback(self) -> Figures:
+        """What the label-free risk would have flagged at the same threshold."""
+        alerts = self.notable.filter(unaided_flag)
+        judged_alerts = alerts["fraud"].count()
+        ranked = self.comparison.figures("unaided", judged_alerts)
+        return {"alerts": len(alerts), **ranked, **self._outcome(unaided_flag, judged_alerts)}
+
+    def rates(self, threshold: float) -> list[dict[str, float | None]]:
+        """Workload and catch if `alerts.rate` had been set otherwise, by the recorded risks."""
+        current = max(float(f"{10**-threshold:.6g}"), 1e-12)
+        rates = sorted({*_RATES, current})
+        parts = self.parts("risk", "label", "card_key", "clock")
+        chosen = (_where(part, part["risk"] >= -math.log10(rates[-1])) for part in parts)
+        frames = [pl.DataFrame(part, nan_to_null=True) for part in chosen]
+        risky = pl.concat(frames) if frames else self.notable
+        return [self._at_rate(rate, risky) | {"in_force": rate == current} for rate in rates]
+
+    def _at_rate(self, rate: float, risky: pl.DataFrame) -> dict[str, float | None]:
+        raised = risk >= -math.log10(rate)
+        alerts = risky.filter(raised)
+        cards = alerts.filter(pl.col("card_key") != 0).select("card_key", pl.col("clock") // DAY)
+        return {
+            "rate": rate,
+            "alerts": len(alerts),
+            "alerts_per_day": ratio(len(alerts), self._days),
+            "cards_per_day": ratio(cards.n_unique(), self._days) if len(cards) else None,
+            **self._outcome(raised, alerts["label"].count()),
+        }
+
+    def _outcome(self, raised: pl.Expr, judged_alerts: int) -> Figures:
+        caught = self._frauds.select(raised.cast(pl.Float64)).to_series().to_numpy()
+        return catch(self._frauds, caught, judged_alerts)
+
+    def _baselines(self, alerts: int) -> dict[str, Figures | None]:
+        compared, has_amounts = self.comparison, self._totals.has_amounts
+        return {
+            "plain_forest": compared.figures("plain_forest", alerts),
+            "largest_amount": compared.figures("largest_amount", alerts) if has_amounts else None,
+            "random": compared.random(alerts),
+        }
+
+    def _cases(self) -> Figures:
+        cases = self._alerts.group_by("case").agg(fraud.max())["fraud"]
+        return {
+            "count": len(cases),
+            "per_day": ratio(len(cases), self._days),
+            "alerts_per_case": ratio(len(self._alerts), len(cases)),
+            "with_fraud": int(cases.sum()) if self._totals.labelled else None,
+            "precision": ratio(float(cases.sum()), cases.count()),
+        }
+
+
+def _where(part: Arrays, chosen: Bools) -> Arrays:
+    rows = slice(None) if chosen.all() else np.flatnonzero(chosen)
+    return {name: column[rows] for name, column in part.items()}
+
+
+def iso(time: float | None) -> str | None:
+    """Epoch seconds as UTC text, to the second."""
+    return None if time is None else iso_time(math.floor(time))
+
+
+def _time_to_first_alert(frauds: pl.DataFrame) -> Figures | None:
+    """From each card's first fraud to the first of its frauds that was flagged."""
+    time = pl.col("time")
+    cards = (
+        frauds.filter(pl.col("card_key") != 0)
+        .group_by("card_key")
+        .agg(wait_s=time.filter(flagged).min() - time.min(), at_once=flagged.first())
+    )
+    if cards.is_empty():
+        return None
+    wait_s = pl.col("wait_s")
+    return cards.select(
+        cards_with_fraud=pl.len(),
+        cards_caught=wait_s.count(),
+        caught_at_first_fraud=pl.col("at_once").sum(),
+        median_s=wait_s.median(),
+        p90_s=wait_s.quantile(0.9, "linear"),
+    ).row(0, named=True)
+
+
+_LONGEST_PAUSE_S = 7 * DAY
+
+
+@dataclass
+class Totals:
+    events: int = 0
+    labelled: int = 0
+    suppressed: int = 0
+    has_amounts: bool = False
+    first: float | None = None
+    last: float | None = None
+    idle_s: float = 0.0
+
+    def add(self, part: Arrays) -> None:
+        """Count the journal's next rows."""
+        clock = part["clock"]
+        self.events += len(clock)
+        self.labelled += int(np.count_nonzero(~np.isnan(part["label"])))
+        self.suppressed += int(np.count_nonzero(part["suppressed"]))
+        self.has_amounts = self.has_amounts or not np.isnan(part["amount"]).all()
+        # One event dated decades off must not dilute the figures per day.
+        pauses_s = np.diff(clock, prepend=clock[0] if self.last is None else self.last)
+        self.idle_s += float((pauses_s[pauses_s > _LONGEST_PAUSE_S] - _LONGEST_PAUSE_S).sum())
+        self.first = float(clock[0]) if self.first is None else self.first
+        self.last = float(clock[-1])
+
+    @property
+    def days(self) -> float:
+        return ((self.last or 0) - (self.first or 0) - self.idle_s) / DAY

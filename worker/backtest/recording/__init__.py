@@ -1,0 +1,1 @@
+"""What is written down while the replay runs."""

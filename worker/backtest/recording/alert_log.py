@@ -1,0 +1,83 @@
+"""Alerts as `run` would publish them, and the few that the report shows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from itertools import groupby
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import numpy as np
+
+from worker.arrays import Ints
+from worker.backtest.replay import Step
+from worker.detection.alerting.alerts import Alert, build_alerts
+from worker.detection.features.matrix import joined
+from worker.detection.scoring.result import Assessment
+from worker.events.batch import EventBatch
+from worker.settings import Settings
+
+_SHOWN = 25
+
+Columns = TypeVar("Columns", Assessment, EventBatch)
+
+
+@dataclass(frozen=True, slots=True)
+class LabelledAlert:
+    alert: Alert
+    label: float
+    number: int
+
+
+class AlertLog:
+    def __init__(self, path: Path, settings: Settings) -> None:
+        self.count = 0
+        self._file = path.open("wb")
+        self._settings = settings
+        self._encoder = msgspec.json.Encoder()
+        self._worst_of_case: dict[str, LabelledAlert] = {}
+
+    def close(self) -> None:
+        self._file.close()
+
+    def record(self, steps: Iterable[Step]) -> None:
+        """Add the alerts of one chunk."""
+        # A call costs as much as fifty alerts, so those of one model are built together.
+        for _, together in groupby(steps, lambda step: id(step.assessment.model)):
+            if alerting := [step for step in together if step.assessment.flagged.any()]:
+                self._write(alerting)
+
+    def _write(self, steps: list[Step]) -> None:
+        flagged = _flagged_of([step.assessment for step in steps])
+        labels = np.concatenate([step.labels[step.assessment.flagged] for step in steps])
+        alerts = build_alerts(flagged, self._settings, self._settings.kafka.input_topic)
+        self._file.write(self._encoder.encode_lines(alerts))
+        for alert, label in zip(alerts, labels.tolist(), strict=True):
+            self.count += 1
+            rival = self._worst_of_case.get(alert.case_id)
+            if rival is None or (alert.risk or 0) > (rival.alert.risk or 0):
+                self._worst_of_case[alert.case_id] = LabelledAlert(alert, label, self.count)
+        if len(self._worst_of_case) > 10 * _SHOWN:
+            self._worst_of_case = {kept.alert.case_id: kept for kept in self.top()}
+
+    def top(self) -> list[LabelledAlert]:
+        """The riskiest alert of each of the riskiest cases."""
+        kept = self._worst_of_case.values()
+        return sorted(kept, key=lambda one: (-(one.alert.risk or 0), one.number))[:_SHOWN]
+
+
+def _flagged_of(parts: list[Assessment]) -> Assessment:
+    """The flagged events alone, from assessments of one chunk by one model."""
+    chosen = [(part, np.flatnonzero(part.flagged)) for part in parts]
+    events = _stacked([(part.events, rows) for part, rows in chosen])
+    described = joined([part.described.take(rows) for part, rows in chosen])
+    kept = np.ones(len(events), np.bool_)
+    return replace(_stacked(chosen), events=events, described=described, kept=kept)
+
+
+def _stacked(chosen: list[tuple[Columns, Ints]]) -> Columns:
+    """The chosen rows of each array. Any other field is the first part's."""
+    first = chosen[0][0]
+    names = (it.name for it in fields(first) if isinstance(getattr(first, it.name), np.ndarray))
+    arrays = {n: np.concatenate([getattr(part, n)[rows] for part, rows in chosen]) for n in names}
+    return replace(first, **arrays)  # type: ignore[arg-type]

@@ -1,0 +1,57 @@
+"""All that is written down about a replay. None of it reaches the detector."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from worker.backtest.metrics.baseline import PlainForest
+from worker.backtest.recording.alert_log import AlertLog
+from worker.backtest.recording.journal import Journal
+from worker.backtest.recording.tables import ScoreFile
+from worker.backtest.replay import Step
+from worker.backtest.report.contour import Surveyor
+from worker.backtest.sources.chunk import Chunk
+from worker.settings import Settings
+
+_ASSESSED = ("risk", "unaided_risk", "anomaly_score", "flagged", "suppressed", "opens_case", "case")
+
+
+class Scribe:
+    def __init__(self, folder: Path, settings: Settings, *, feedback: bool) -> None:
+        self.journal = Journal(folder, feedback=feedback)
+        self.alerts = AlertLog(folder / "alerts.jsonl", settings)
+        self.surveyor = Surveyor()
+        self._plain_forest = PlainForest(settings.seed)
+        self._scores = ScoreFile(folder / "scores.parquet")
+
+    def close(self) -> None:
+        with closing(self._scores):
+            self.alerts.close()
+
+    def record(self, chunk: Chunk, steps: Sequence[Step]) -> None:
+        """Add a chunk, given all its steps in order."""
+        self.alerts.record(steps)
+        for step in steps:
+            self.surveyor.record(step)
+        parts = [step.assessment for step in steps]
+        kept = np.concatenate([part.kept for part in parts])
+        chunk = chunk if kept.all() else chunk.take(kept)
+        events = chunk.events
+        judged = {name: np.concatenate([getattr(it, name) for it in parts]) for name in _ASSESSED}
+        self._scores.add(events, judged)
+        thresholds = np.repeat([it.threshold for it in parts], [len(it.risk) for it in parts])
+        self.journal.append(
+            {
+                "card_key": events.card,
+                "currency": events.currency,
+                "time": events.time,
+                "clock": chunk.clock,
+                "amount": events.amount,
+                "label": chunk.labels,
+                "plain_forest": self._plain_forest.score(events),
+                "threshold": thresholds,
+                **judged,
+            }
+        )

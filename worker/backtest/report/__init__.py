@@ -1,0 +1,1 @@
+"""report.html, and the wording that it shares with the terminal."""

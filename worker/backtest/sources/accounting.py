@@ -1,0 +1,76 @@
+"""The account of what a source held."""
+
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from worker.backtest.recording.tables import append_csv
+from worker.backtest.sources.chunk import Chunk
+from worker.card_numbers import redacted
+from worker.events.batch import KEYED_FIELDS, EventBatch
+from worker.settings.input import InputSettings
+
+_SHOWN = 20
+_NUMBER_FIELDS = ("amount", "approved", "lat", "lon")
+
+Fault = tuple[str, str, str]
+"""A rejected record's place, its cause and a sentence about it."""
+
+Progress = Callable[[str, float | None], None]
+"""Takes the name of a stage and the share of it that is done, if that is known."""
+
+
+def topic_place(topic: str, partition: int, offset: int) -> str:
+    return f"{topic}, partition {partition}, offset {offset}"
+
+
+def unwatched(stage: str, share: float | None) -> None:
+    """The `Progress` of a backtest that nobody watches."""
+
+
+class Intake:
+    """Counts what a source yields, and lists each rejected record in the folder."""
+
+    def __init__(
+        self, folder: Path, progress: Progress, label: Callable[[Chunk], Chunk] | None = None
+    ) -> None:
+        self.label = label
+        """Joins labels to events as they are read, while their ids are still known as given."""
+        self.folder = folder
+        self.progress = progress
+        self.events = 0
+        self.skipped: Counter[str] = Counter()
+        self.rejected: Counter[str] = Counter()
+        self.first_faults: list[Fault] = []
+        self.notes: list[str] = []
+        """What the user should know of how a topic was read."""
+        self.refunds = 0
+        self._unseen = {*KEYED_FIELDS, *_NUMBER_FIELDS}
+
+    def admit(self, events: EventBatch) -> None:
+        self.events += len(events)
+        self.refunds += int((events.amount < 0).sum())
+        self._unseen = {name for name in self._unseen if _is_absent(name, events)}
+
+    def lacking(self, settings: InputSettings) -> list[str]:
+        """The card and the mapped fields, if no event has had them."""
+        wanted = (name for name in sorted(self._unseen) if settings.parts(name) and self.events)
+        return [name for name in wanted if name == "card" or settings.is_mapped(name)]
+
+    def reject(self, faults: list[Fault]) -> None:
+        self.rejected.update(cause for _, cause, _ in faults)
+        self.list_faults(faults)
+
+    def list_faults(self, faults: list[Fault]) -> None:
+        if faults := [(redacted(place), cause, detail) for place, cause, detail in faults]:
+            self.first_faults += faults[: _SHOWN - len(self.first_faults)]
+            table = pl.LazyFrame(faults, schema=["place", "cause", "detail"], orient="row")
+            append_csv(table, self.folder / "rejected.csv")
+
+
+def _is_absent(name: str, events: EventBatch) -> bool:
+    column = getattr(events, name)
+    return bool((column == 0 if name in KEYED_FIELDS else np.isnan(column)).all())

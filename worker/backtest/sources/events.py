@@ -1,0 +1,188 @@
+"""Files and topics as chunks in replay order."""
+
+import math
+import time
+from collections.abc import Generator, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from worker.arrays import Floats
+from worker.backtest.sources.accounting import Intake, topic_place
+from worker.backtest.sources.chunk import Chunk
+from worker.backtest.sources.disk_sort import DiskSort
+from worker.backtest.sources.known_at import KNOWN_AT, read_known_at
+from worker.backtest.sources.merging import merged, with_steady_clock
+from worker.backtest.sources.rare_features import without_rare_features
+from worker.backtest.sources.span import Span
+from worker.backtest.sources.topic import TopicReader
+from worker.backtest.threads import one_ahead
+from worker.errors import SetupError
+from worker.events.card_names import CardNames
+from worker.events.decoder import Decoder
+from worker.events.extract.raw_columns import Cells
+from worker.events.files.reader import file_place, read_events
+from worker.events.mapping.filters import TruthReader
+from worker.events.mapping.times import TimeReader
+from worker.events.plausibility import Plausibility, require_plausible
+from worker.events.rejections import Decoded, Sieve
+from worker.kafka.clients import require_topics
+from worker.settings import Settings
+
+CHUNK_ROWS = 2**16
+
+
+class OutOfOrder(Exception):
+    """Start again, with `sort`."""
+
+
+class Source(Protocol):
+    name: str
+    partition_count: int
+
+    def chunks(
+        self, intake: Intake, *, sort: bool, timed: bool = False
+    ) -> Generator[Chunk, None, None]:
+        """The events from the start, in chunks that aren't empty.
+
+        See `OutOfOrder` for `sort`. If `timed`, the `known_at` beside each label is read too.
+        """
+        ...
+
+
+class FileSource:
+    """Events by time. Those of the same time keep the order of the files and of their rows."""
+
+    def __init__(
+        self, paths: Sequence[Path], settings: Settings, span: Span, chunk_rows: int = CHUNK_ROWS
+    ) -> None:
+        if span.start.has_offsets or span.stop.has_offsets:
+            raise SetupError("Files have no offsets: write --from and --to as 2026-03-09T14:00Z.")
+        more = f" and {len(paths) - 3} more" if paths[3:] else ""
+        self.name = ", ".join(path.name for path in paths[:3]) + more
+        self.partition_count = 1
+        self._paths, self._input, self._span = paths, settings.input, span
+        self._settings = settings
+        self._chunk_rows = chunk_rows
+        for path in paths:
+            require_plausible(path, settings.input)
+
+    def chunks(
+        self, intake: Intake, *, sort: bool, timed: bool = False
+    ) -> Generator[Chunk, None, None]:
+        read = self._read(intake, "Sorting" if sort else "Replaying", timed)
+        read = without_rare_features(read, self._settings)
+        return one_ahead(self._sorted(read, intake) if sort else self._as_they_stand(read))
+
+    def _as_they_stand(self, read: Iterator[Chunk]) -> Iterator[Chunk]:
+        reached = -math.inf
+        for chunk in filter(len, read):
+            if (np.diff(chunk.clock, prepend=reached) < 0).any():
+                raise OutOfOrder
+            reached = chunk.clock[-1]
+            yield chunk
+
+    def _sorted(self, read: Iterator[Chunk], intake: Intake) -> Iterator[Chunk]:
+        sort = DiskSort(intake.folder)
+        for chunk in one_ahead(read):
+            sort.add(chunk)
+        done = 0
+        for chunk in sort.chunks(self._chunk_rows):
+            yield chunk
+            done += len(chunk)
+            intake.progress("Replaying in order", done / sort.rows)
+
+    def _read(self, intake: Intake, stage: str, timed: bool) -> Iterator[Chunk]:
+        cards, times = CardNames(self._input, may_number=True), TimeReader(self._input)
+        tallies = {path: Plausibility(self._input, time.time(), path) for path in self._paths}
+        for read in read_events(
+            self._paths, self._input, cards, chunk_rows=self._chunk_rows, known_at=timed
+        ):
+            tallies[read.path].add(read.raw, read.events)
+            intake.reject(
+                [(file_place(read.path, it.offset), it.cause, it.detail) for it in read.rejected]
+            )
+            known_at = _known_at(read.known_at, len(read.events), times) if timed else None
+            yield _admit(read, read.labels, known_at, self._span, intake)
+            intake.progress(stage, read.share_read)
+        for tally in tallies.values():
+            tally.require()
+
+
+class TopicSource:
+    """Each partition in its own order, as `run` reads it, and the partitions merged by time."""
+
+    def __init__(
+        self, topic: str, settings: Settings, span: Span, chunk_rows: int = CHUNK_ROWS
+    ) -> None:
+        self.name = f"topic {topic}"
+        self.partition_count = require_topics(settings, topic)[topic]
+        self._topic, self._settings, self._span = topic, settings, span
+        self._chunk_rows = chunk_rows
+        self._truths = TruthReader("label", settings.input)
+        self._times = TimeReader(settings.input)
+
+    def chunks(
+        self, intake: Intake, *, sort: bool, timed: bool = False
+    ) -> Generator[Chunk, None, None]:
+        with TopicReader(self._settings, self._topic, self.partition_count, self._span) as reader:
+            yield from one_ahead(self._merged(reader, intake, timed))
+
+    def _merged(self, reader: TopicReader, intake: Intake, timed: bool) -> Iterator[Chunk]:
+        """A generator, so that a user's function is loaded on the thread that calls it."""
+        mapping = self._settings.input
+        extra = (*mapping.parts("label"), *([KNOWN_AT] if timed else []))
+        decoder = Decoder(mapping, CardNames(mapping, may_number=True), extra)
+        tally = Plausibility(mapping, time.time())
+        read = partial(self._read, reader, decoder, intake, tally, timed)
+        partitions = [
+            with_steady_clock(without_rare_features(read(at), self._settings))
+            for at in range(self.partition_count)
+        ]
+        yield from merged(partitions, self._chunk_rows)
+        tally.require()
+        intake.notes += tally.notes()
+
+    def _read(
+        self,
+        reader: TopicReader,
+        decoder: Decoder,
+        intake: Intake,
+        tally: Plausibility,
+        timed: bool,
+        partition: int,
+    ) -> Iterator[Chunk]:
+        for raw in reader.read(partition, decoder):
+            cells = raw.table.get(self._settings.input.label)
+            # `run` reads no label, so one that can't be read is unknown, and its event stays.
+            labels = self._truths.read(cells, Sieve()) if cells else np.full(len(raw), np.nan)
+            decoded = decoder.mapping.apply(raw)
+            tally.add(raw, decoded.events)
+            place = partial(topic_place, self._topic, partition)
+            intake.reject([(place(it.offset), it.cause, it.detail) for it in decoded.rejected])
+            intake.progress("Replaying", reader.share_read)
+            kept, stated = raw.sieve.kept(len(raw)), raw.table.get(KNOWN_AT)
+            known_at = _known_at(stated, len(raw), self._times)[kept] if timed else None
+            yield _admit(decoded, labels[kept], known_at, self._span, intake)
+
+
+def _known_at(cells: Cells | None, count: int, times: TimeReader) -> Floats:
+    """A `Chunk.known_at` for labels that stand beside their events, and so overturn none."""
+    return np.column_stack([np.full(count, np.nan), read_known_at(cells, count, times)])
+
+
+def _admit(
+    decoded: Decoded, labels: Floats, known_at: Floats | None, span: Span, intake: Intake
+) -> Chunk:
+    """Count the events, and leave out those whose time is outside the span."""
+    chunk = Chunk(decoded.events, labels, decoded.events.time, known_at)
+    start, stop = span.times
+    inside = (start <= chunk.clock) & (chunk.clock < stop)
+    intake.skipped += decoded.skipped
+    if not inside.all():
+        intake.skipped["outside_from_and_to"] += int((~inside).sum())
+        chunk = chunk.take(inside)
+    intake.admit(chunk.events)
+    return intake.label(chunk) if intake.label else chunk

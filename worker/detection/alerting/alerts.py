@@ -1,0 +1,132 @@
+"""Flagged events as alerts, in the published format."""
+
+import hashlib
+from itertools import islice, repeat
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from worker.arrays import Bools, Ints
+from worker.card_numbers import redacted
+from worker.detection.alerting.reasons import MOST_REASONS, Reason, in_words, leading_features
+from worker.detection.features.matrix import Rows
+from worker.detection.scoring.model import Judgement
+from worker.detection.scoring.result import Assessment
+from worker.events.batch import KEYED_FIELDS, EventBatch
+from worker.settings import Settings
+from worker.times import iso_time
+
+SCHEMA = 1
+_EVENT_FIELDS = (
+    *("id", "time", "card", "amount", "currency", "merchant", "category"),
+    *("country", "channel", "approved", "bin", "lat", "lon"),
+)
+
+
+class Source(msgspec.Struct, gc=False):
+    topic: str
+    partition: int
+    offset: int
+
+
+class Alert(msgspec.Struct):
+    schema: int
+    alert_id: str
+    case_id: str
+    opens_case: bool
+    risk: float | None
+    """None, like the score and the model, when a rule flags an event during warm-up."""
+    anomaly_score: float | None
+    event: dict[str, Any]
+    reasons: list[Reason]
+    features: dict[str, float]
+    model: str | None
+    source: Source
+
+
+def build_alerts(assessment: Assessment, settings: Settings, topic: str) -> list[Alert]:
+    """One alert for each flagged event, in order."""
+    flagged = np.flatnonzero(assessment.flagged)
+    if not len(flagged):
+        return []
+    batch, rows = assessment.events.take(flagged), assessment.described.take(flagged)
+    events = _events(batch)
+    features = known_features(rows)
+    columns = zip(
+        (_digest(settings.name, "alert", event["id"]) for event in events),
+        (_digest(settings.name, "case", case) for case in assessment.case[flagged].tolist()),
+        assessment.opens_case[flagged].tolist(),
+        map(_or_none, assessment.risk[flagged].tolist()),
+        map(_or_none, assessment.anomaly_score[flagged].tolist()),
+        events,
+        _reasons(assessment, flagged, rows, settings, events, features),
+        features,
+        [assessment.model.name if assessment.model else None] * len(events),
+        map(Source, [topic] * len(events), batch.partition.tolist(), batch.offset.tolist()),
+        strict=True,
+    )
+    return [Alert(SCHEMA, *fields) for fields in columns]
+
+
+def known_features(rows: Rows) -> list[dict[str, float]]:
+    """Each row's features by name, less those that are NaN."""
+    values = rows.shown(rows.names)
+    return _by_name(rows.names, values, ~np.isnan(values))
+
+
+def _by_name(names: tuple[str, ...], values: NDArray[Any], known: Bools) -> list[dict[str, Any]]:
+    """A dictionary for each row of (rows, len(names)) values, with no Python code run for each."""
+    keys = np.array(names, object)[known.nonzero()[1]]
+    pairs = zip(keys.tolist(), values[known].tolist(), strict=True)
+    return list(map(dict, map(islice, repeat(pairs), known.sum(axis=1).tolist())))
+
+
+def _or_none(value: float) -> float | None:
+    return value if value == value else None
+
+
+def _digest(name: str, kind: str, identity: str | int) -> str:
+    return hashlib.blake2b(f"{name}\0{kind}\0{identity}".encode(), digest_size=12).hexdigest()
+
+
+def _events(batch: EventBatch) -> list[dict[str, Any]]:
+    shape = len(_EVENT_FIELDS), len(batch)
+    values, known = np.empty(shape, object), np.empty(shape, bool)
+    for at, field in enumerate(_EVENT_FIELDS):
+        column = getattr(batch, field)
+        known[at] = column != 0 if field in KEYED_FIELDS else ~np.isnan(column)
+        values[at] = batch.texts(field) if field in KEYED_FIELDS else _shown(field, column)
+    return _by_name(_EVENT_FIELDS, values.T, known.T)
+
+
+def _shown(field: str, column: NDArray[Any]) -> Any:
+    if field == "time":
+        return list(map(iso_time, column.tolist()))
+    return column != 0 if field == "approved" else column
+
+
+def _reasons(
+    assessment: Assessment,
+    flagged: Ints,
+    rows: Rows,
+    settings: Settings,
+    events: list[dict[str, Any]],
+    features: list[dict[str, float]],
+) -> list[list[Reason]]:
+    """The rules that flagged each event come first, then the model's reasons if it agrees."""
+    reasons: list[list[Reason]] = [[] for _ in events]
+    for row, index in np.argwhere(assessment.rules[flagged]).tolist():
+        if (rule := settings.alerts.rules[index]).action == "flag":
+            name = redacted(rule.name)
+            reasons[row].append(Reason(f"rule:{name}", f'Matches the rule "{name}"'))
+    if (model := assessment.model) is None:
+        return [given[:MOST_REASONS] for given in reasons]
+    judgement = Judgement(*(getattr(assessment, name)[flagged] for name in Judgement._fields))
+    leading = leading_features(model, rows, judgement)
+    agrees = (judgement.risk >= assessment.threshold).tolist()
+    for row, given in enumerate(reasons):
+        if agrees[row] or not given:
+            given += in_words(leading[row], features[row], events[row].get("currency"), model)
+    return [given[:MOST_REASONS] for given in reasons]

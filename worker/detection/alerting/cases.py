@@ -1,0 +1,127 @@
+"""Grouping alerts into cases: one for a card until it is quiet, one for an attack on many cards."""
+
+from typing import Any
+
+import numpy as np
+
+from worker.arrays import Bools, Floats, Floats32, Ints, Keys, Records
+from worker.detection.clock import Clock, Readings
+from worker.detection.features.catalog import F
+from worker.detection.features.matrix import Rows
+from worker.native.hash_table import ABSENT, Opened, Table, claim, paired, record
+from worker.native.jit import inlined, short_kernel
+from worker.times import DAY, WEEK
+
+CASE = record(
+    ("case", "u8"),
+    ("last_time", "f8"),
+    ("alerts", "i8"),
+    ("cleared_until", "f8"),
+    ("cleared_risk", "f8"),
+)
+_CARD, _MERCHANT, _BIN = range(3)
+
+_ATTACK_BURST = 1.5
+"""From this burst on, a flagged event is part of an attack. It takes two cards to reach it."""
+_MERCHANTS_PART = 0.7
+_CLEARED_S = WEEK
+_CLEARLY_WORSE = 1.0
+
+
+class Cases:
+    def __init__(self, limit: int, gap_s: float, clock: Clock) -> None:
+        self._gap_s, self._clock = gap_s, clock
+        self.table = Table(CASE, limit, idle_s=gap_s + _CLEARED_S)
+
+    def file(self, rows: Rows, bins: Keys, clock: Readings) -> tuple[Keys, Bools, Ints]:
+        """For each flagged event: its case, whether it opens it, and the alerts before it there."""
+        cases, earlier = np.zeros(len(rows), np.uint64), np.zeros(len(rows), np.int64)
+        flagged = rows.notes["flagged"].copy()
+        if len(at := np.flatnonzero(flagged)):
+            notes, date, elapsed = rows.notes.take(at), clock.date[at], clock.elapsed[at]
+            entities = notes["card"].copy(), notes["merchant"].copy(), bins[at]
+            table = self.table.opened(len(entities) * len(at), elapsed)
+            cases[at], earlier[at] = _file(
+                table, entities, date, elapsed, notes, rows.derived[at], self._gap_s
+            )
+        return cases, flagged & (earlier == 0), earlier
+
+    def hear_verdicts(self, rows: Rows, now: float) -> None:
+        """Close the cases of cards whose flagged event was cleared; confirmed fraud undoes that."""
+        notes = rows.notes[rows.notes["flagged"]]
+        slots = self.table.find(_keys(notes["card"].copy(), _CARD))
+        for note, slot in zip(notes[slots != ABSENT], slots[slots != ABSENT], strict=True):
+            case = self.table.records[slot]
+            earlier = case["cleared_risk"] if case["cleared_until"] > now else 0.0
+            case["touched"] = self._clock.elapsed
+            case["cleared_until"] = 0 if note["fraud"] else max(now, note["time"]) + _CLEARED_S
+            case["cleared_risk"] = np.fmax(earlier, note["risk"])
+
+
+@inlined
+def _under_attack(row: Floats32) -> int:
+    """The entity whose case the event belongs in.
+
+    Partitions must agree, so of a merchant and a BIN that both burst, the merchant is chosen
+    when it accounts for most of the BIN's cards.
+    """
+    merchant, bin_ = row[F.merchant_burst] >= _ATTACK_BURST, row[F.bin_burst] >= _ATTACK_BURST
+    if merchant and not (bin_ and row[F.merchant_burst] < _MERCHANTS_PART * row[F.bin_burst]):
+        return _MERCHANT
+    return _BIN if bin_ else _CARD
+
+
+@inlined
+def _is_open(case: Any, note: Any, date: float, gap_s: float) -> bool:
+    """A case's time that is far ahead of both the event and the clock was wrong, and is void."""
+    latest = max(note["time"], date) + gap_s
+    if note["time"] < case["cleared_until"] <= latest + _CLEARED_S:
+        return not note["risk"] >= case["cleared_risk"] + _CLEARLY_WORSE
+    return bool(case["case"] != 0 and note["time"] - gap_s <= case["last_time"] <= latest)
+
+
+@inlined
+def _attack_id(entity: np.uint64, time: float) -> np.uint64:
+    """From the entity and the day alone, so that every partition comes to the same one."""
+    day = np.uint64(np.int64(time // DAY)) * np.uint64(0x9E3779B97F4A7C15)
+    return (entity + day) | np.uint64(1)
+
+
+@short_kernel
+def _keys(entities: Keys, role: int) -> Keys:
+    return paired(entities, np.zeros_like(entities), np.uint64(role))
+
+
+@short_kernel
+def _file(
+    table: Opened,
+    entities: tuple[Keys, Keys, Keys],
+    date: Floats,
+    elapsed: Floats,
+    notes: Records,
+    derived: Floats32,
+    gap_s: float,
+) -> tuple[Keys, Ints]:
+    cases = table.records
+    slots = [
+        claim(table.directory, _keys(keys, role), elapsed) for role, keys in enumerate(entities)
+    ]
+    ids, earlier = np.empty(len(notes), np.uint64), np.zeros(len(notes), np.int64)
+    for i in range(len(notes)):
+        note, owner = notes[i], _under_attack(derived[i])
+        ids[i] = note["id"]
+        if slots[owner][i] == ABSENT:
+            continue
+        case = cases[slots[owner][i]]
+        if not _is_open(case, note, date[i], gap_s):
+            case["case"] = ids[i] if owner == _CARD else _attack_id(case["key"], note["time"])
+            case["alerts"], case["cleared_until"], case["last_time"] = 0, 0, -np.inf
+        ids[i], earlier[i] = case["case"], case["alerts"]
+        case["alerts"] += 1
+        case["last_time"] = max(case["last_time"], note["time"])
+        if owner != _CARD and slots[_CARD][i] != ABSENT:
+            card = cases[slots[_CARD][i]]
+            if not _is_open(card, note, date[i], gap_s):
+                card["case"], card["alerts"] = case["case"], case["alerts"]
+                card["last_time"] = case["last_time"]
+    return ids, earlier

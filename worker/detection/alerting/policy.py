@@ -1,0 +1,121 @@
+"""Which events are flagged: by the threshold, and by the rules in the settings."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from worker.arrays import Bools, Floats
+from worker.detection.features.catalog import BY_NAME
+from worker.detection.features.matrix import Rows, given_names
+from worker.detection.scoring.model import Judgement
+from worker.errors import SetupError
+from worker.events.batch import KEYED_FIELDS, EventBatch
+from worker.events.card_names import CardNames
+from worker.events.mapping.hashing import field_key, key_of
+from worker.settings import Settings
+from worker.settings.detection import Range, Rule
+
+Condition = Callable[[EventBatch, Rows], Bools]
+
+_NUMBER_FIELDS = ("amount", "approved", "lat", "lon")
+_BOUNDS = {
+    "above": operator.gt,
+    "at_least": operator.ge,
+    "below": operator.lt,
+    "at_most": operator.le,
+}
+_USERS_FEATURE = "features."
+
+
+class Rules:
+    def __init__(self, settings: Settings) -> None:
+        self._conditions = [
+            [_condition(rule, name, wanted, settings) for name, wanted in rule.when.items()]
+            for rule in settings.alerts.rules
+        ]
+        self.flags = np.array([rule.action == "flag" for rule in settings.alerts.rules], bool)
+
+    def matches(self, batch: EventBatch, rows: Rows) -> Bools:
+        """(events, rules). A condition on something that the event lacks doesn't hold."""
+        matched = np.ones((len(batch), len(self._conditions)), bool)
+        for rule, conditions in enumerate(self._conditions):
+            for holds in conditions:
+                matched[:, rule] &= holds(batch, rows)
+        return matched
+
+
+def _condition(rule: Rule, name: str, wanted: Any, settings: Settings) -> Condition:
+    choices = wanted if isinstance(wanted, list) else [wanted]
+    if name in KEYED_FIELDS:
+        if isinstance(wanted, Range | bool | float):
+            raise SetupError(f'Rule "{rule.name}": compare {name} with a text or a list of texts.')
+        keys = np.array([_key(rule, name, str(choice), settings) for choice in choices], np.uint64)
+        return lambda batch, _: np.isin(getattr(batch, name), keys)
+    if any(isinstance(choice, str) for choice in choices):
+        raise SetupError(f'Rule "{rule.name}": compare {name} with a number, as {{ above = 5 }}.')
+    column = _column(rule, name, settings)
+    if not isinstance(wanted, Range):
+        return lambda batch, rows: np.isin(column(batch, rows), choices)
+    bounds = [(_BOUNDS[side], at) for side, at in wanted.model_dump(exclude_none=True).items()]
+    return lambda batch, rows: np.all([holds(column(batch, rows), at) for holds, at in bounds], 0)
+
+
+def _key(rule: Rule, field: str, text: str, settings: Settings) -> int:
+    """Card numbers, and ids that pass for them, go by another name in events."""
+    if field not in ("card", "id", "merchant"):
+        return field_key(field, text)
+    names = CardNames(settings.input, may_number=False)
+    if field == "id" and names.needs_its_event(text):
+        raise SetupError(
+            f'Rule "{rule.name}": the id passes for a card number, so give it as alerts show it, '
+            'or set a card secret or input.tokens = ["id"].'
+        )
+    return names.key(text) if field == "card" else key_of(names.reference(field, text))
+
+
+def _column(rule: Rule, name: str, settings: Settings) -> Callable[[EventBatch, Rows], Floats]:
+    if name in _NUMBER_FIELDS:
+        return lambda batch, _: getattr(batch, name)
+    if name in BY_NAME:
+        return lambda _, rows: rows.shown((name,))[:, 0]
+    listed = settings.input.features
+    own = name if name in (listed or ()) else name.removeprefix(_USERS_FEATURE)
+    is_known = own != name if listed is None else own in listed
+    if not is_known:
+        raise SetupError(
+            f'Rule "{rule.name}": {name} is no field or feature. '
+            f'Write one of your own features as "{_USERS_FEATURE}NAME".'
+        )
+    return lambda _, rows: rows.shown(given_names((own,))[1:])[:, 0]
+
+
+class Decision(NamedTuple):
+    flagged: Bools
+    suppressed: Bools
+    rules: Bools
+
+
+class Policy:
+    def __init__(self, settings: Settings) -> None:
+        self._rules = Rules(settings)
+        self._anomaly_score = settings.alerts.anomaly_score
+        self._start = settings.alerts.start.timestamp() if settings.alerts.start else -math.inf
+
+    def decide(
+        self, batch: EventBatch, rows: Rows, judgement: Judgement, threshold: float
+    ) -> Decision:
+        """A rule that flags wins over one that suppresses."""
+        if self._anomaly_score is None:
+            raised = judgement.risk >= threshold
+        else:
+            raised = judgement.anomaly_score >= self._anomaly_score
+        silent = batch.quiet | (batch.time < self._start)
+        matches, flags = self._rules.matches(batch, rows), self._rules.flags
+        if len(flags):
+            forced = matches[:, flags].any(axis=1)
+            raised |= forced
+            silent |= matches[:, ~flags].any(axis=1) & ~forced
+        return Decision(raised & ~silent, raised & silent, matches)

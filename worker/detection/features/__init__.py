@@ -1,0 +1,1 @@
+"""From events and the history before them to a row of features."""

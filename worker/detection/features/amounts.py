@@ -1,0 +1,151 @@
+"""Usual amounts: overall and for each card, merchant and category, always within one currency.
+
+A usual amount is a geometric mean that fades over a month, which one huge payment barely moves.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from worker.arrays import Floats32, Ints, Keys, Records
+from worker.detection.features.catalog import F
+from worker.detection.features.kernel_input import Columns, GroupSlots
+from worker.detection.features.matrix import Rows, rounded
+from worker.native.hash_table import ABSENT, record
+from worker.native.jit import inlined
+from worker.native.prefetch import look_ahead
+from worker.times import MONTH
+
+USUAL = record(("faded_at", "f8"), ("weight", "f8"), ("log_mean", "f8"), ("log_variance", "f8"))
+
+_KNOWN = 1.5
+"""The weight from which a profile says anything: two recent purchases."""
+_PRIOR_WEIGHT = 3.0
+_PRIOR_VARIANCE = 1.0
+_LEAST_VARIANCE = 0.04
+_CLIP_DEVIATIONS = 2.5
+_MOST_BORROWED_WEIGHT = 1000
+_BIG_SPENDER = math.log(2)
+
+
+def usual_by_currency(sample: Rows) -> Records:
+    """USUAL records, keyed by currency, from which a partition without history can start."""
+    purchases = sample.given[:, 0] > 0
+    currencies, which = np.unique(sample.notes["currency"][purchases], return_inverse=True)
+    logs = np.log(sample.given[purchases, 0])
+    usuals = np.zeros(len(currencies), USUAL)
+    counts = np.bincount(which, minlength=len(currencies))
+    usuals["key"], usuals["weight"] = currencies, np.minimum(counts, _MOST_BORROWED_WEIGHT)
+    usuals["log_mean"] = np.bincount(which, logs) / counts
+    usuals["log_variance"] = np.bincount(which, (logs - usuals["log_mean"][which]) ** 2) / counts
+    return usuals
+
+
+@inlined
+def borrow_usuals(groups: Records, slots: Ints, currencies: Keys, usuals: Records) -> None:
+    """Start each currency that is new here from the deployment's usual."""
+    for i, currency in enumerate(currencies):
+        if slots[i] != ABSENT and groups[slots[i]]["weight"] == 0:
+            own = groups[slots[i]]
+            for usual in usuals:
+                if usual["key"] == currency:
+                    own["faded_at"], own["weight"] = np.inf, usual["weight"]
+                    own["log_mean"], own["log_variance"] = usual["log_mean"], usual["log_variance"]
+
+
+@inlined
+def _deviation(usual: Any) -> float:
+    """The standard deviation of ln(amount), kept wide while there are few purchases."""
+    pooled = usual["weight"] * usual["log_variance"] + _PRIOR_WEIGHT * _PRIOR_VARIANCE
+    return math.sqrt(max(pooled / (usual["weight"] + _PRIOR_WEIGHT), _LEAST_VARIANCE))
+
+
+@inlined
+def _level(usual: Any, overall: float) -> float:
+    """ln of the usual amount. A few small purchases are not yet proof of a small spender."""
+    shortfall = max(overall - usual["log_mean"], 0.0)
+    return float(usual["log_mean"] + shortfall / (usual["weight"] + 1))
+
+
+@inlined
+def _compared(usual: Any, log_amount: float, overall: float, least: float) -> tuple[float, float]:
+    """The amount as a multiple of the usual one, and in standard deviations."""
+    excess = log_amount - max(_level(usual, overall), least)
+    return rounded(math.exp(excess)), rounded(excess / _deviation(usual))
+
+
+@inlined
+def _describe(
+    cards: Records,
+    groups: Records,
+    card: int,
+    slots: tuple[int, ...],
+    log_amount: float,
+    row: Floats32,
+) -> None:
+    if groups[slots[0]]["weight"] <= _KNOWN:
+        return
+    overall, least = groups[slots[0]]["log_mean"], -math.inf
+    row[F.amount_vs_all] = rounded(math.exp(log_amount - overall))
+    if card != ABSENT and cards[card]["weight"] > _KNOWN:
+        compared = _compared(cards[card], log_amount, overall, least)
+        row[F.amount_vs_card], row[F.card_deviation] = compared
+        # What is routine for a big spender isn't large at a merchant either.
+        if cards[card]["log_mean"] > overall + _BIG_SPENDER:
+            least = cards[card]["log_mean"] - _BIG_SPENDER
+    if slots[1] != ABSENT and groups[slots[1]]["weight"] > _KNOWN:
+        compared = _compared(groups[slots[1]], log_amount, overall, least)
+        row[F.amount_vs_merchant], row[F.merchant_deviation] = compared
+        row[F.merchant_volume] = np.rint(groups[slots[1]]["weight"])
+    if slots[2] != ABSENT and groups[slots[2]]["weight"] > _KNOWN:
+        compared = _compared(groups[slots[2]], log_amount, overall, least)
+        row[F.amount_vs_category], row[F.category_deviation] = compared
+        row[F.category_size] = rounded(math.exp(groups[slots[2]]["log_mean"] - overall))
+
+
+@inlined
+def _learn(usual: Any, log_amount: float, now: float) -> None:
+    if now > usual["faded_at"]:
+        usual["weight"] *= math.exp((usual["faded_at"] - now) / MONTH)
+    usual["faded_at"] = now
+    if usual["weight"] == 0:
+        usual["log_mean"] = log_amount
+    # Clipped, so that fraud doesn't teach the profile.
+    reach = _CLIP_DEVIATIONS * _deviation(usual)
+    step = min(max(log_amount - usual["log_mean"], -reach), reach)
+    usual["weight"] += 1
+    share = 1 / usual["weight"]
+    usual["log_mean"] += share * step
+    usual["log_variance"] = (1 - share) * (usual["log_variance"] + share * step * step)
+
+
+@inlined
+def observe_amounts(
+    cards: Records,
+    groups: Records,
+    card_slots: Ints,
+    group_slots: GroupSlots,
+    events: Columns,
+    derived: Floats32,
+) -> None:
+    """Compare each purchase with its usuals, then add it to them.
+
+    `group_slots` are the currency's, the merchant's and the category's. Refunds are not compared.
+    Declined and zero amounts are compared but not learned.
+    """
+    (currencies, merchants, categories), elapsed = group_slots, events.clock.elapsed
+    for i, amount in enumerate(events.amount):
+        look_ahead(cards, card_slots, i)
+        look_ahead(groups, merchants, i)
+        if not amount >= 0 or currencies[i] == ABSENT:
+            continue
+        log_amount = math.log(max(amount, 1e-4))
+        slots = currencies[i], merchants[i], categories[i]
+        _describe(cards, groups, card_slots[i], slots, log_amount, derived[i])
+        if amount > 0 and events.approved[i] != 0:
+            if card_slots[i] != ABSENT:
+                _learn(cards[card_slots[i]], log_amount, elapsed[i])
+            for slot in slots:
+                if slot != ABSENT:
+                    _learn(groups[slot], log_amount, elapsed[i])

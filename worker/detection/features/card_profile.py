@@ -1,0 +1,38 @@
+"""What is remembered of one card. Counts fade exponentially, each over its own span."""
+
+from worker.native.hash_table import record
+
+HOUR_BANDS = 8
+
+CARD = record(
+    ("last_time", "f8"),
+    ("last_elapsed", "f8"),  # The clock's, at the card's last event.
+    ("placed_time", "f8"),
+    # Pace
+    ("age_s", "f4"),
+    ("events_5m", "f4"),
+    ("events_1h", "f4"),
+    ("events_day", "f4"),
+    ("events_week", "f4"),
+    ("events_month", "f4"),
+    ("peak_5m", "f4"),
+    ("peak_1h", "f4"),
+    ("declines_1h", "f4"),
+    ("tiny_1h", "f4"),
+    # Spending, in multiples of the card's usual amount, so that currencies can be added
+    ("purchases_day", "f4"),
+    ("spend_day", "f4"),
+    ("spend_week", "f4"),
+    ("spend_month", "f4"),
+    ("memory", "f4"),
+    # Habits
+    ("placed", "f4"),
+    ("lat", "f4"),
+    ("lon", "f4"),
+    ("hour_weights", "f4", HOUR_BANDS),
+    ("category_weights", "f4", 12),
+    ("country_weights", "f4", 3),
+    ("categories", "u4", 12),
+    ("countries", "u4", 3),
+    ("merchants", "u2", 16),
+)

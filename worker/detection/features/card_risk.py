@@ -1,0 +1,52 @@
+"""The card's own recent risk: a stolen card is rarely used only once."""
+
+import math
+
+import numpy as np
+
+from worker.arrays import Floats, Floats32, Ints, Records
+from worker.detection.features.catalog import F
+from worker.detection.features.matrix import rounded
+from worker.native.hash_table import ABSENT
+from worker.native.jit import inlined, short_kernel
+from worker.times import DAY
+
+ORDINARY_RISK = 1.3
+"""One event in twenty is above this, and only what is above it is remembered."""
+_MOST_FROM_ONE_EVENT = 3.0
+_RELIEF = 0.04
+"""Taken off by each ordinary event, or a busy card would pile up memory by chance alone."""
+_MOST_LIFT = 3.0
+_FULL_LIFT_RISK = 3.6
+_SPAN_S = 3 * DAY
+
+
+@inlined
+def remember(
+    cards: Records, slots: Ints, aged_s: Floats, event_risk: Floats, derived: Floats32
+) -> None:
+    """Describe each card's memory before its event, then add the event's risk to it."""
+    for i, risk in enumerate(event_risk):
+        derived[i, F.event_risk] = rounded(risk)
+        if slots[i] == ABSENT:
+            continue
+        card = cards[slots[i]]
+        if card["memory"] > 0:
+            card["memory"] *= math.exp(-aged_s[i] / _SPAN_S)
+        derived[i, F.card_memory] = rounded(card["memory"])
+        added = (
+            min(risk - ORDINARY_RISK, _MOST_FROM_ONE_EVENT) if risk > ORDINARY_RISK else -_RELIEF
+        )
+        card["memory"] = max(card["memory"] + added, 0.0)
+
+
+@short_kernel
+def lift(event_risk: Floats, memory: Floats32) -> Floats:
+    """What memory adds to each event's risk. It adds little to an event that looks ordinary."""
+    added = np.zeros(len(event_risk))
+    for i, risk in enumerate(event_risk):
+        if memory[i] > 0:
+            added[i] = min(math.log(1 + 2.3 * memory[i]), _MOST_LIFT) * min(
+                risk / _FULL_LIFT_RISK, 1.0
+            )
+    return added

@@ -1,0 +1,39 @@
+"""A bound on the currencies and categories in use, since each of them gets profiles of its own.
+
+Real traffic has a few hundred of each. Far more means that a field holds something else, so an
+event past the bound is scored without that field's profiles, and no model is fitted to it.
+"""
+
+import numpy as np
+
+from worker.arrays import Floats, Keys, Records
+from worker.native.hash_table import ABSENT, Opened, Table, claim, record
+from worker.native.jit import short_kernel
+from worker.times import DAY
+
+CODE = record(("seen", "?"))
+MOST_CODES = {"currencies": 512, "categories": 4096}
+"""In use within about a day."""
+
+
+def code_tables() -> dict[str, Table]:
+    return {name: Table(CODE, most, DAY, refuses=True) for name, most in MOST_CODES.items()}
+
+
+@short_kernel
+def within_limit(
+    in_use: Opened, codes: Keys, now: Floats, refused_at: Floats, notes: Records
+) -> Keys:
+    """The codes, with 0 for each that is past the bound. Its event is noted as `over_limit`.
+
+    So is the first event of a code that finds room soon after a refusal, as it is of that flood.
+    `refused_at` holds the time of the latest refusal.
+    """
+    kept = codes.copy()
+    for i, slot in enumerate(claim(in_use.directory, codes, now)):
+        if slot == ABSENT and codes[i]:
+            kept[i], notes[i]["over_limit"], refused_at[0] = np.uint64(0), True, now[i]
+        elif slot != ABSENT and not in_use.records[slot]["seen"]:
+            in_use.records[slot]["seen"] = True
+            notes[i]["over_limit"] |= now[i] - refused_at[0] < DAY
+    return kept

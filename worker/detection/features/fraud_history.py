@@ -1,0 +1,173 @@
+"""Confirmed fraud on each card and merchant, as features for the whole deployment.
+
+An event sees only the frauds that were known by its time, or whose labels were sent before its own
+record was. So its features don't depend on how far the worker is behind.
+"""
+
+import math
+import sys
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from worker.arrays import Bools, Floats, Floats32, Ints, Keys, Records
+from worker.detection.features.matrix import rounded
+from worker.native.hash_table import ABSENT, Table, record
+from worker.native.jit import inlined, kernel, short_kernel
+from worker.times import DAY, WEEK
+
+_SPAN_S = 2 * WEEK
+"""Frauds fade over this span, and a gap this long ends a run of them."""
+
+
+class Fraud(NamedTuple):
+    """`counts_from` and `sent_at` are those of its entry in the label book."""
+
+    time: float
+    quiet: bool
+    id: int
+    counts_from: float
+    sent_at: float
+
+
+class Viewpoints(NamedTuple):
+    """What decides which frauds each event sees."""
+
+    id: Keys
+    time: Floats
+    arrived: Floats
+    labelled: Bools
+
+
+_FRAUD = np.dtype(list(zip(Fraud._fields, ("f8", "?", "u8", "f8", "f8"), strict=True)), align=True)
+_SUMMARY = record(
+    # Where the entity's frauds are listed, and the latest `counts_from` and `sent_at` among them.
+    *(("start", "i8"), ("stop", "i8"), ("counts_from", "f8"), ("sent_at", "f8")),
+    # What `_sum_up` makes of all of them.
+    *(("frauds", "f8"), ("quiet", "f8"), ("last", "f8"), ("first", "f8")),
+)
+
+
+class FraudHistory:
+    """The frauds of one kind of entity. Its four features start at column `first_feature`."""
+
+    def __init__(self, first_feature: int) -> None:
+        self._first_feature = first_feature
+        self._frauds: defaultdict[int, dict[int, Fraud]] = defaultdict(dict)
+        self._changed: set[int] = set()
+        self._summaries = Table(_SUMMARY, sys.maxsize)
+        self._listed, self._filled = np.zeros(0, _FRAUD), 0
+
+    def add(self, entity: int, fraud: Fraud) -> None:
+        if entity:
+            self._frauds[entity][fraud.id] = fraud
+            self._changed.add(entity)
+
+    def remove(self, entity: int, event_id: int) -> None:
+        if entity:
+            del self._frauds[entity][event_id]
+            self._changed.add(entity)
+
+    def describe(self, entities: Keys, events: Viewpoints, derived: Floats32) -> None:
+        """Fill in the features of events whose entity had a confirmed fraud by then."""
+        if self._changed:
+            self._summarise()
+        if len(self._summaries):
+            slots, at = self._summaries.find(entities), int(self._first_feature)
+            _describe(self._summaries.records, self._listed, slots, events, derived, at)
+
+    def _summarise(self) -> None:
+        """List the frauds of each changed entity anew, latest first, and sum them up."""
+        entities = list(self._changed)
+        self._changed.clear()
+        counts = np.array([len(self._frauds[entity]) for entity in entities], np.int64)
+        frauds = [it for key in entities for it in sorted(self._frauds[key].values(), reverse=True)]
+        self._make_room(len(frauds))
+        slots = self._summaries.slots(np.array(entities, np.uint64), np.zeros(len(entities)))
+        summaries, stops = self._summaries.records, self._filled + counts.cumsum()
+        summaries["start"][slots], summaries["stop"][slots] = stops - counts, stops
+        self._listed[self._filled : stops[-1]] = np.array(frauds, _FRAUD)
+        self._filled = int(stops[-1])
+        _complete(summaries, self._listed, slots)
+        for row in np.flatnonzero(counts == 0):
+            del self._frauds[entities[row]]
+
+    def _make_room(self, count: int) -> None:
+        """When the list is full, drop its outdated parts and the entities that have no fraud."""
+        if self._filled + count <= len(self._listed):
+            return
+        summaries = self._summaries.used
+        summaries = summaries[summaries["stop"] > summaries["start"]]
+        counts = summaries["stop"] - summaries["start"]
+        stops, self._filled = counts.cumsum(), int(counts.sum())
+        kept = np.repeat(summaries["stop"] - stops, counts) + np.arange(self._filled)
+        self._listed = np.append(self._listed[kept], np.zeros(self._filled + 2 * count, _FRAUD))
+        summaries["start"], summaries["stop"] = stops - counts, stops
+        self._summaries.load(summaries)
+
+
+@inlined
+def _counts(frauds: Any, time: float, arrived: float) -> bool:
+    """Whether a fraud, or every fraud of a summary, counts for an event."""
+    return bool(time >= frauds["counts_from"] or arrived >= frauds["sent_at"])
+
+
+@inlined
+def _sum_up(
+    latest_first: Records, event_id: np.uint64, time: float, arrived: float
+) -> tuple[float, float, float, float]:
+    """Sum up the frauds that an event sees, which never include itself.
+
+    Gives their faded counts as of the latest, its time, and the time at which its run began.
+    """
+    frauds = quiet = last = first = 0.0
+    for fraud in latest_first:
+        if fraud["id"] == event_id or not _counts(fraud, time, arrived):
+            continue
+        if frauds == 0:
+            last = first = fraud["time"]
+        weight = math.exp((fraud["time"] - last) / _SPAN_S)
+        frauds += weight
+        quiet += weight * fraud["quiet"]
+        first = fraud["time"] if first - fraud["time"] < _SPAN_S else first
+    return frauds, quiet, last, first
+
+
+@short_kernel
+def _complete(summaries: Records, listed: Records, slots: Ints) -> None:
+    for slot in slots:
+        it = summaries[slot]
+        frauds = listed[it["start"] : it["stop"]]
+        sums = _sum_up(frauds, np.uint64(0), np.inf, np.inf)
+        it["frauds"], it["quiet"], it["last"], it["first"] = sums
+        it["counts_from"] = it["sent_at"] = -np.inf
+        for fraud in frauds:
+            it["counts_from"] = max(it["counts_from"], fraud["counts_from"])
+            it["sent_at"] = max(it["sent_at"], fraud["sent_at"])
+
+
+@inlined
+def _seen(it: Any, listed: Records, events: Viewpoints, i: int) -> tuple[float, ...]:
+    if _counts(it, events.time[i], events.arrived[i]) and not events.labelled[i]:
+        return it["frauds"], it["quiet"], it["last"], it["first"]
+    frauds = listed[it["start"] : it["stop"]]
+    return _sum_up(frauds, events.id[i], events.time[i], events.arrived[i])
+
+
+@kernel
+def _describe(
+    summaries: Records, listed: Records, slots: Ints, events: Viewpoints, derived: Floats32, at: int
+) -> None:
+    for i, slot in enumerate(slots):
+        if slot == ABSENT:
+            continue
+        frauds, quiet, last, first = _seen(summaries[slot], listed, events, i)
+        if frauds == 0:
+            continue
+        since_last_s = max(events.time[i] - last, 0.0)
+        fading = math.exp(-since_last_s / _SPAN_S)
+        derived[i, at] = rounded(frauds * fading)
+        derived[i, at + 1] = rounded(quiet * fading)
+        derived[i, at + 2] = rounded(since_last_s / DAY)
+        derived[i, at + 3] = rounded((since_last_s + last - first) / DAY)

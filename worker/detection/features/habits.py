@@ -1,0 +1,114 @@
+"""When, where and on what a card is usually used, and how fast it travels."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from worker.arrays import Floats, Floats32, Ints, Records
+from worker.detection.features.card_profile import HOUR_BANDS
+from worker.detection.features.catalog import F
+from worker.detection.features.kernel_input import Columns
+from worker.detection.features.matrix import rounded
+from worker.native.hash_table import ABSENT
+from worker.native.jit import inlined
+from worker.native.prefetch import look_ahead
+from worker.times import HOUR, MINUTE, MONTH
+
+_EARTH_RADIUS_KM = 6371.0
+_SAME_PLACE_KM = 100.0
+"""A merchant's coordinates are often only its town's, or its head office's nearby."""
+
+
+@inlined
+def _rarity(weights: Floats32, place: int, fading: float, known: bool) -> float:
+    """Fade the weights, say how rare one place is among them, and add the event there.
+
+    With no history it is 0: a card is not suspicious for being new.
+    """
+    total = 0.0
+    for other in range(len(weights)):
+        weights[other] *= fading
+        total += weights[other]
+    rarity = math.log((total + 1) / (weights[place] * known + 1))
+    weights[place] = weights[place] * known + 1
+    return rounded(rarity)
+
+
+@inlined
+def _rarity_of(key: np.uint64, tags: Records, weights: Floats32, fading: float) -> float:
+    """As `_rarity`, for values of which only the commonest are kept."""
+    tag, found = np.uint32(key >> np.uint64(32)), ABSENT
+    for place in range(len(tags)):
+        found = place if tags[place] == tag else found
+    place = found if found != ABSENT else int(np.argmin(weights))
+    tags[place] = tag
+    return _rarity(weights, place, fading, found != ABSENT)
+
+
+@inlined
+def _is_new(key: np.uint64, recent: Records) -> bool:
+    """Whether the key is missing from a most-recent-first list, to whose front it moves."""
+    tag = carried = np.uint16(key >> np.uint64(48))
+    for place in range(len(recent)):
+        recent[place], carried = carried, recent[place]
+        if carried == tag:
+            return False
+    return True
+
+
+@inlined
+def _distance_km(lat: float, lon: float, other_lat: float, other_lon: float) -> float:
+    north = math.sin(math.radians(other_lat - lat) / 2)
+    east = math.sin(math.radians(other_lon - lon) / 2)
+    haversine = north**2 + math.cos(math.radians(lat)) * math.cos(math.radians(other_lat)) * east**2
+    return 2 * _EARTH_RADIUS_KM * math.asin(math.sqrt(min(haversine, 1.0)))
+
+
+@inlined
+def _travel(card: Any, lat: float, lon: float, time: float, late: bool) -> float:
+    """The speed from the card's last place, in km/h. A late event doesn't move the card."""
+    speed = np.nan
+    if card["placed"]:
+        far_km = max(_distance_km(card["lat"], card["lon"], lat, lon) - _SAME_PLACE_KM, 0.0)
+        speed = np.rint(far_km * HOUR / max(abs(time - card["placed_time"]), MINUTE))
+    if not late:
+        card["placed"], card["lat"], card["lon"], card["placed_time"] = 1, lat, lon, time
+    return speed
+
+
+@inlined
+def observe_habits(
+    cards: Records, slots: Ints, aged_s: Floats, events: Columns, derived: Floats32
+) -> None:
+    """Compare each event but a refund with its card's habits. Follows `observe_pace`."""
+    merchants, categories, countries = events.merchant, events.category, events.country
+    for i in range(len(slots)):
+        look_ahead(cards, slots, i)
+        if slots[i] == ABSENT or events.amount[i] < 0:
+            continue
+        card, row = cards[slots[i]], derived[i]
+        fading = math.exp(-aged_s[i] / MONTH)
+        band = int(row[F.hour] * (HOUR_BANDS / 24)) % HOUR_BANDS
+        row[F.hour_rarity] = _rarity(card["hour_weights"], band, fading, True)
+        if categories[i]:
+            tags, weights = card["categories"], card["category_weights"]
+            row[F.category_rarity] = _rarity_of(categories[i], tags, weights, fading)
+        if countries[i]:
+            tags, weights = card["countries"], card["country_weights"]
+            row[F.country_rarity] = _rarity_of(countries[i], tags, weights, fading)
+        if merchants[i]:
+            has_history = card["merchants"][0] != 0
+            is_new = _is_new(merchants[i], card["merchants"])
+            row[F.new_merchant] = is_new if has_history else np.nan
+
+
+@inlined
+def observe_travel(cards: Records, slots: Ints, events: Columns, derived: Floats32) -> None:
+    """The speed between a card's card-present events. Follows `observe_pace`."""
+    lat, lon = events.lat, events.lon
+    for i, time in enumerate(events.time):
+        placed = not events.remote[i] and not np.isnan(lat[i] + lon[i])
+        if slots[i] != ABSENT and placed:
+            late = derived[i, F.card_gap_s] < 0
+            derived[i, F.travel_speed] = _travel(cards[slots[i]], lat[i], lon[i], time, late)

@@ -1,0 +1,215 @@
+"""Events as the models see them: what is scored, sampled, remembered and trained on."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+
+from worker.arrays import Arrays, Bools, Floats, Floats32, Ints, Records, room
+from worker.detection.features.catalog import BY_NAME, NAMES
+from worker.native.jit import inlined, kernel
+
+NOTE = np.dtype(
+    [
+        ("id", "u8"),
+        ("card", "u8"),
+        ("merchant", "u8"),
+        ("currency", "u8"),
+        ("time", "f8"),
+        ("slice", "i8"),  # Of the partition's clock when the event arrived.
+        ("priority", "f8"),  # Uniform on [0, 1); the reservoir keeps the smallest.
+        ("risk", "f4"),
+        ("unaided_risk", "f4"),
+        ("threshold", "f4"),
+        ("label_delay_s", "f4"),  # Of a chargeback; otherwise 0.
+        ("flagged", "?"),
+        ("suppressed", "?"),
+        ("fraud", "?"),
+        ("over_limit", "?"),  # Its currency or category was one too many.
+    ],
+    align=True,
+)
+_TAKEN = re.compile(rf"(features\.)*(amount|{'|'.join(NAMES)})")
+DECIMALS = 3
+"""Built-in features are rounded, so that an alert can print them both briefly and exactly."""
+
+
+@inlined
+def rounded(value: float) -> float:
+    return float(np.rint(min(value, 1e30) * 10**DECIMALS) / 10**DECIMALS)
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """Features are found by name, so rows from before a change of inputs are never misread."""
+
+    notes: Records
+    derived: Floats32
+    """(rows, built-in features)."""
+    given: Floats
+    """(rows, len(given_names)): the amount and the user's features, at full precision."""
+    given_names: tuple[str, ...]
+
+    @classmethod
+    def zeros(cls, count: int = 0, given_names: tuple[str, ...] = ("amount",)) -> Self:
+        derived = room((count, len(NAMES)), np.float32)
+        given = room((count, len(given_names)), float)
+        return cls(room((count,), NOTE), derived, given, given_names)
+
+    @classmethod
+    def blank(cls, count: int, given_names: tuple[str, ...]) -> Self:
+        """Rows that hold anything at all, until every part of them is written."""
+        derived = np.empty((count, len(NAMES)), np.float32)
+        return cls(np.empty(count, NOTE), derived, np.empty((count, len(given_names))), given_names)
+
+    @classmethod
+    def from_matrix(cls, values: Floats, names: tuple[str, ...]) -> Self:
+        """The inverse of `matrix`."""
+        own = _union(("amount",), tuple(name for name in names if name not in BY_NAME))
+        derived = _pick(values, names, NAMES).astype(np.float32)
+        return cls(np.zeros(len(values), NOTE), derived, _pick(values, names, own), own)
+
+    def __len__(self) -> int:
+        return len(self.notes)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return NAMES + self.given_names
+
+    def matrix(self, names: tuple[str, ...]) -> Floats:
+        """(rows, len(names)). A name that these rows lack is NaN."""
+        return gather(self.derived, self.given, self.positions(names))
+
+    def positions(self, names: tuple[str, ...]) -> Ints:
+        """Each name's place among `self.names`, or -1."""
+        return _positions(self.names, names)
+
+    def shown(self, names: tuple[str, ...]) -> Floats:
+        """As `matrix`, with built-in features as the short decimals that they were rounded to."""
+        positions = self.positions(names)
+        values = gather(self.derived, self.given, positions)
+        return np.where(positions < len(NAMES), values.round(DECIMALS), values)
+
+    def head(self, count: int) -> Self:
+        """The first rows, sharing memory."""
+        parts = self.notes[:count], self.derived[:count], self.given[:count]
+        return type(self)(*parts, self.given_names)
+
+    def take(self, chosen: Ints | Bools) -> Self:
+        at = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+        parts = self.notes.take(at), self.derived.take(at, 0), self.given.take(at, 0)
+        return type(self)(*parts, self.given_names)
+
+    def copied(self, chosen: Ints) -> Self:
+        """As `take`, for a large copy whose memory should go back to the system afterwards."""
+        return self.zeros(len(chosen), self.given_names).written(
+            np.arange(len(chosen)), self, chosen
+        )
+
+    def with_given(self, names: tuple[str, ...]) -> Self:
+        if names == self.given_names:
+            return self
+        return replace(self, given=_pick(self.given, self.given_names, names), given_names=names)
+
+    def refitted(self, count: int, names: tuple[str, ...]) -> Self:
+        """As `with_given`, for a buffer of which only the first `count` rows take up memory."""
+        given = room((len(self), len(names)), float)
+        for column, position in enumerate(_positions(self.given_names, names).tolist()):
+            given[:count, column] = self.given[:count, position] if position >= 0 else np.nan
+        return replace(self, given=given, given_names=names)
+
+    def written(self, slots: Ints, rows: "Rows", chosen: Ints | None = None) -> Self:
+        """Overwrite some rows in place, with the `chosen` of `rows` or all of them.
+
+        Go on with the result: it has any columns that `rows` brings too, and each name once.
+        """
+        target = self.with_given(_union(self.given_names, rows.given_names))
+        rows = rows.with_given(target.given_names)
+        _copy(
+            _words(target), slots, _words(rows), np.arange(len(rows)) if chosen is None else chosen
+        )
+        return target
+
+    def to_arrays(self) -> Arrays:
+        names = np.array(self.names)
+        return {"notes": self.notes, "derived": self.derived, "given": self.given, "names": names}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        derived, names = arrays["derived"], tuple(arrays["names"].tolist())
+        built_in, given = names[: derived.shape[1]], names[derived.shape[1] :]
+        if built_in != NAMES:
+            derived = _pick(derived, built_in, NAMES).astype(np.float32)
+        return cls(arrays["notes"], derived, arrays["given"], given)
+
+
+MAX_GIVEN = 1024
+"""Stored rows take on no more columns than this, however many names events bring."""
+
+
+def joined(parts: Sequence[Rows]) -> Rows:
+    if len(parts) == 1:
+        return parts[0]
+    names = _union(("amount",), tuple(name for part in parts for name in part.given_names))
+    rows, start = Rows.blank(sum(map(len, parts)), names), 0
+    for part in parts:
+        rows = rows.written(np.arange(start, start + len(part)), part)
+        start += len(part)
+    return rows
+
+
+@lru_cache(maxsize=256)
+def given_names(feature_names: tuple[str, ...]) -> tuple[str, ...]:
+    """The columns for the amount and a user's features.
+
+    A taken name gets a prefix, and so does one that this would then clash with.
+    """
+    return ("amount", *(f"features.{it}" if _TAKEN.fullmatch(it) else it for it in feature_names))
+
+
+@lru_cache(maxsize=256)
+def _union(names: tuple[str, ...], more: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names + more))[:MAX_GIVEN]
+
+
+@lru_cache(maxsize=256)
+def _positions(held: tuple[str, ...], wanted: tuple[str, ...]) -> Ints:
+    position = {name: column for column, name in enumerate(held)}
+    return np.array([position.get(name, -1) for name in wanted], np.int64)
+
+
+def _pick(values: Floats, held: tuple[str, ...], wanted: tuple[str, ...]) -> Floats:
+    nothing = np.empty((len(values), 0), np.float32)
+    return gather(nothing, np.ascontiguousarray(values, np.float64), _positions(held, wanted))
+
+
+def _words(rows: Rows) -> tuple[Records, ...]:
+    return tuple(part.view(np.uint32) for part in (rows.notes[:, None], rows.derived, rows.given))
+
+
+@kernel
+def gather(derived: Floats32, given: Floats, positions: Ints) -> Floats:
+    values = np.empty((len(given), len(positions)))
+    built_in = derived.shape[1]
+    for row in range(len(given)):
+        for column, position in enumerate(positions):
+            if position >= built_in:
+                values[row, column] = given[row, position - built_in]
+            else:
+                values[row, column] = derived[row, position] if position >= 0 else np.nan
+    return values
+
+
+@kernel
+def _copy(
+    targets: tuple[Records, ...], slots: Ints, sources: tuple[Records, ...], chosen: Ints
+) -> None:
+    for part in range(len(targets)):
+        target, source = targets[part], sources[part]
+        for i, slot in enumerate(slots):
+            for word in range(source.shape[1]):
+                column = np.uint64(word)
+                target[np.uint64(slot), column] = source[np.uint64(chosen[i]), column]

@@ -1,0 +1,172 @@
+"""Profiles of a partition's cards, merchants and BINs, and the features that they give."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from worker.arrays import Arrays, Bools, Floats, Floats32, Ints, Keys, Records
+from worker.detection.clock import Readings
+from worker.detection.features.amounts import USUAL, borrow_usuals, observe_amounts
+from worker.detection.features.bare_dates import BareDates
+from worker.detection.features.bursts import CROWD, observe_crowds
+from worker.detection.features.card_profile import CARD
+from worker.detection.features.catalog import FEATURES, NAMES, F, Use
+from worker.detection.features.code_limits import code_tables, within_limit
+from worker.detection.features.habits import observe_habits, observe_travel
+from worker.detection.features.kernel_input import Columns, GroupSlots
+from worker.detection.features.matrix import Rows, given_names
+from worker.detection.features.velocity import observe_pace
+from worker.events.batch import EventBatch
+from worker.native.hash_table import Directory, Opened, Table, claim, paired
+from worker.native.jit import inlined, kernel, short_kernel
+from worker.times import DAY, HOUR, MINUTE
+
+_EVERYONE = np.uint64(0xE7037ED1A0B428DB)
+_NO_USUALS = np.zeros(0, USUAL)
+_WIDTH = len(NAMES)
+_NEED_TIME_OF_DAY = tuple(
+    column
+    for column, feature in enumerate(FEATURES)
+    if feature.use is Use.WATCHED or feature.subject.endswith("_burst") or "hour" in feature.name
+)
+_TABLES = {
+    "cards": (CARD, 1),
+    "card_amounts": (USUAL, 1),
+    "group_amounts": (USUAL, 3),
+    "crowds": (CROWD, 3),
+}
+"""Each table's record, and how many of them an event touches, in the order of `Observation`."""
+
+
+class Observation(NamedTuple):
+    """What `observe` reads and writes."""
+
+    events: Columns
+    usuals: Records
+    refused_at: Floats
+    notes: Records
+    derived: Floats32
+    given: Floats
+    cards: Opened
+    card_amounts: Opened
+    group_amounts: Opened
+    crowds: Opened
+    currencies: Opened
+    categories: Opened
+
+
+class Profiles:
+    def __init__(self, limit: int, idle_s: float, time_zone: str) -> None:
+        self._bare_dates = BareDates(time_zone)
+        self._tables = {name: Table(kind, limit, idle_s) for name, (kind, _) in _TABLES.items()}
+        self._codes = code_tables()
+        self._refused_at = np.array([-np.inf])
+
+    def prepare(
+        self, batch: EventBatch, clock: Readings, currencies: Records | None
+    ) -> tuple[Rows, Observation]:
+        """Rows that `observe` will fill in. `currencies` are a model's usual amounts."""
+        rows = Rows.blank(len(batch), given_names(batch.feature_names))
+        usuals = _NO_USUALS if currencies is None else currencies
+        events = Columns.of(batch, clock, self._bare_dates.among(batch.time))
+        parts = events, usuals, self._refused_at, rows.notes, rows.derived, rows.given
+        tables = [
+            self._tables[name].opened(n * len(batch), clock.elapsed)
+            for name, (_, n) in _TABLES.items()
+        ]
+        tables += [table.opened(len(batch), clock.elapsed) for table in self._codes.values()]
+        return rows, Observation._make((*parts, *tables))
+
+    def to_arrays(self) -> Arrays:
+        tables = {name: table.copy() for name, table in (self._tables | self._codes).items()}
+        times = {"latest_times": self._bare_dates.latest, "refused_at": self._refused_at}
+        return tables | {name: array.copy() for name, array in times.items()}
+
+    def load(self, arrays: Arrays) -> None:
+        for name, table in (self._tables | self._codes).items():
+            table.load(arrays[name])
+        self._bare_dates.latest[:] = arrays["latest_times"]
+        self._refused_at[:] = arrays["refused_at"]
+
+
+@kernel
+def observe(work: Observation) -> tuple[Ints, Floats]:
+    """Describe each event by the history before it, and add it.
+
+    Gives the slot of each event's card, and the time by which that card has just aged.
+    """
+    events, derived = work.events, work.derived
+    _describe(events, work.notes, derived, work.given)
+    now, anywhere = events.clock.elapsed, np.zeros_like(events.card)
+    _observe_amounts(work)
+    slots, aged_s = claim(work.cards.directory, events.card, now), np.zeros(len(now))
+    observe_pace(work.cards.records, slots, aged_s, events, derived)
+    observe_habits(work.cards.records, slots, aged_s, events, derived)
+    observe_travel(work.cards.records, slots, events, derived)
+    group_slots = _claim_groups(
+        work.crowds.directory, events, events.bin, anywhere, np.ones(len(now), np.bool_)
+    )
+    observe_crowds(work.crowds.records, group_slots, events, derived)
+    _blank_for_bare_dates(events.dates_only, derived)
+    return slots, aged_s
+
+
+@kernel
+def _observe_amounts(work: Observation) -> None:
+    events, cards, groups = work.events, work.card_amounts, work.group_amounts
+    now = events.clock.elapsed
+    currencies = within_limit(work.currencies, events.currency, now, work.refused_at, work.notes)
+    categories = within_limit(work.categories, events.category, now, work.refused_at, work.notes)
+    wanted = currencies == events.currency
+    slots = claim(cards.directory, paired(events.card * wanted, currencies, np.uint64(0)), now)
+    group_slots = _claim_groups(groups.directory, events, categories, currencies, wanted)
+    borrow_usuals(groups.records, group_slots[0], currencies, work.usuals)
+    observe_amounts(cards.records, groups.records, slots, group_slots, events, work.derived)
+
+
+@inlined
+def _time_of_day(time: float) -> float:
+    return float(time - np.floor(time / DAY) * DAY)
+
+
+@inlined
+def _describe(events: Columns, notes: Records, derived: Floats32, given: Floats) -> None:
+    """Fill in what needs no history, and make the other features NaN."""
+    notes.view(np.uint8)[:] = 0
+    for i, time in enumerate(events.time):
+        note = notes[i]
+        note["id"], note["card"], note["time"] = events.id[i], events.card[i], time
+        note["merchant"], note["currency"] = events.merchant[i], events.currency[i]
+        given[i, 0] = events.amount[i]
+        for column in range(events.features.shape[1]):
+            given[i, column + 1] = events.features[i, column]
+        for column in range(_WIDTH):
+            derived[i, column] = np.nan
+        derived[i, F.hour] = np.floor(_time_of_day(time) / HOUR)
+        derived[i, F.declined] = 1 - events.approved[i]
+        derived[i, F.remote] = events.remote[i] if events.channel[i] else np.nan
+
+
+@inlined
+def _blank_for_bare_dates(dates_only: Bools, derived: Floats32) -> None:
+    """A date says nothing of minutes or hours, unless the card's last event had a time of day.
+
+    Two midnights are whole half hours apart, whatever a zone's clocks did between them.
+    """
+    for i, is_bare in enumerate(dates_only):
+        if is_bare and not derived[i, F.card_gap_s] % (30 * MINUTE) > 0:
+            for column in _NEED_TIME_OF_DAY:
+                derived[i, column] = np.nan
+
+
+@short_kernel
+def _claim_groups(
+    table: Directory, events: Columns, groups: Keys, scopes: Keys, wanted: Bools
+) -> GroupSlots:
+    """Within each wanted event's scope: the slots for everyone, its merchant and its group."""
+    now = events.clock.elapsed
+    return (
+        claim(table, paired(_EVERYONE * wanted, scopes, np.uint64(1)), now),
+        claim(table, paired(events.merchant * wanted, scopes, np.uint64(2)), now),
+        claim(table, paired(groups * wanted, scopes, np.uint64(3)), now),
+    )

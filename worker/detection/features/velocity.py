@@ -1,0 +1,160 @@
+"""A card's velocity and spending, from minutes to weeks, against its own usual."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from worker.arrays import Floats, Floats32, Ints, Records
+from worker.detection.clock import LATE_S, LONGEST_STEP_S
+from worker.detection.features.catalog import F
+from worker.detection.features.kernel_input import Columns
+from worker.detection.features.matrix import rounded
+from worker.native.hash_table import ABSENT
+from worker.native.jit import inlined
+from worker.native.prefetch import look_ahead
+from worker.times import DAY, HOUR, MINUTE, MONTH, WEEK
+
+_TOLERANCE = 2.0
+"""Real traffic is burstier than Poisson's, so a count up to this many times the usual is calm."""
+
+
+@inlined
+def surprise(count: float, usual: float) -> float:
+    return (count - _TOLERANCE * usual) / math.sqrt(usual + 1)
+
+
+_TINY = 0.1
+_LARGEST_MULTIPLE = 50.0
+_LARGEST_BURST = 30.0
+"""Bursts level off here, so that a card which is always this busy ties with its own sample."""
+
+
+@inlined
+def _fading(elapsed_s: float, span_s: float) -> float:
+    return math.exp(-elapsed_s / span_s) if elapsed_s < 20 * span_s else 0.0
+
+
+@inlined
+def _peak(peak: float, count: float, ended: bool, fading: float) -> float:
+    """The card's largest finished burst. One burst can no more than double it."""
+    return max(peak * fading, min(count, 2 * max(peak, 1.0))) if ended else peak
+
+
+@inlined
+def _age(card: Any, elapsed_s: float) -> None:
+    hour, day = _fading(elapsed_s, HOUR), _fading(elapsed_s, DAY)
+    week, month = _fading(elapsed_s, WEEK), _fading(elapsed_s, MONTH)
+    card["peak_5m"] = _peak(card["peak_5m"], card["events_5m"], elapsed_s > 5 * MINUTE, month)
+    card["peak_1h"] = _peak(card["peak_1h"], card["events_1h"], elapsed_s > HOUR, month)
+    card["age_s"] += elapsed_s
+    card["events_5m"] *= _fading(elapsed_s, 5 * MINUTE)
+    card["events_1h"] *= hour
+    card["declines_1h"] *= hour
+    card["tiny_1h"] *= hour
+    card["events_day"] *= day
+    card["purchases_day"] *= day
+    card["spend_day"] *= day
+    card["events_week"] *= week
+    card["spend_week"] *= week
+    card["events_month"] *= month
+    card["spend_month"] *= month
+
+
+@inlined
+def _count(card: Any, late_s: float, declined: bool, tiny: bool, multiple: float) -> None:
+    """Add an event, faded by how late it is. `multiple` is NaN unless it is a purchase."""
+    five_minutes = hour = day = week = month = 1.0
+    if late_s > 0:
+        five_minutes, hour = _fading(late_s, 5 * MINUTE), _fading(late_s, HOUR)
+        day, week, month = _fading(late_s, DAY), _fading(late_s, WEEK), _fading(late_s, MONTH)
+    card["events_5m"] += five_minutes
+    card["events_1h"] += hour
+    card["declines_1h"] += hour * declined
+    card["tiny_1h"] += hour * tiny
+    card["events_day"] += day
+    card["events_week"] += week
+    card["events_month"] += month
+    if multiple > 0:
+        multiple = min(multiple, _LARGEST_MULTIPLE)
+        card["purchases_day"] += day
+        card["spend_day"] += day * multiple
+        card["spend_week"] += week * multiple
+        card["spend_month"] += month * multiple
+
+
+@inlined
+def _exposure(age_s: float, span_s: float) -> float:
+    """What a fading count reaches at one event a second, on a card of this age."""
+    return span_s * (1 - _fading(max(age_s, DAY), span_s))
+
+
+@inlined
+def _burst(row: Floats32, at: int, count: float, peak: float, steady: float) -> None:
+    """Fill in a count, its usual and its burst, which are neighbours from column `at`."""
+    usual = max(peak / 2, steady, 0.5)
+    row[at], row[at + 1] = rounded(count), rounded(usual)
+    row[at + 2] = rounded(min(surprise(count, usual), _LARGEST_BURST))
+
+
+@inlined
+def _describe(card: Any, row: Floats32) -> None:
+    month = _exposure(card["age_s"], MONTH)
+    day, week = _exposure(card["age_s"], DAY) / month, _exposure(card["age_s"], WEEK) / month
+    rate = card["events_month"] / month
+    _burst(row, F.card_events_5m, card["events_5m"], card["peak_5m"], rate * 5 * MINUTE)
+    _burst(row, F.card_events_1h, card["events_1h"], card["peak_1h"], rate * HOUR)
+    row[F.card_tiny_amounts] = rounded(card["tiny_1h"])
+    row[F.card_day_events] = rounded(card["events_day"] / (card["events_month"] * day + 1))
+    row[F.card_week_events] = rounded(card["events_week"] / (card["events_month"] * week + 1))
+    if card["spend_month"] > 0:
+        row[F.card_day_amounts] = rounded((card["spend_day"] + 1) / (card["purchases_day"] + 1))
+        row[F.card_day_spend] = rounded(card["spend_day"] / (card["spend_month"] * day + 1))
+        row[F.card_week_spend] = rounded(card["spend_week"] / (card["spend_month"] * week + 1))
+
+
+@inlined
+def _catch_up(card: Any, time: float, date: float, elapsed: float) -> tuple[float, float]:
+    """Bring a card to its new event. Gives the gap since its last one, and how much it aged.
+
+    It ages by the gap, but by no more than one step of the clock beyond the partition's history.
+    """
+    gap_s = time - card["last_time"]
+    # Of two times that are out of order, the one that the clock bears out is the right one.
+    was_misdated = gap_s < -LATE_S and time >= date - LATE_S
+    if gap_s <= 0 and not was_misdated:
+        return gap_s, 0.0
+    aged_s = min(abs(gap_s), max(elapsed - card["last_elapsed"], 0.0) + LONGEST_STEP_S)
+    _age(card, aged_s)
+    card["last_time"], card["last_elapsed"] = time, elapsed
+    return (aged_s if was_misdated else gap_s), aged_s
+
+
+@inlined
+def observe_pace(
+    cards: Records, slots: Ints, aged_s: Floats, events: Columns, derived: Floats32
+) -> None:
+    """Count each event on its card, and describe the card with it. Follows `observe_amounts`.
+
+    `aged_s` is filled with the time by which each event's card has aged since its last one.
+    Refunds are not counted. A late event is counted, but isn't judged by what came after it.
+    """
+    date, elapsed, approved = events.clock.date, events.clock.elapsed, events.approved
+    for i, time in enumerate(events.time):
+        look_ahead(cards, slots, i)
+        if slots[i] == ABSENT or events.amount[i] < 0:
+            continue
+        card, row = cards[slots[i]], derived[i]
+        if card["events_month"] == 0:
+            card["last_time"], card["last_elapsed"] = time, elapsed[i]
+        else:
+            gap_s, aged = _catch_up(card, time, date[i], elapsed[i])
+            row[F.card_gap_s], aged_s[i] = np.rint(gap_s), np.rint(aged)
+        declined, late_s = approved[i] == 0, card["last_time"] - time
+        multiple = np.nan if declined else row[F.amount_vs_card]
+        tiny = row[F.amount_vs_all] < _TINY and not row[F.amount_vs_card] > 0.5
+        _count(card, late_s, declined, tiny, multiple)
+        if late_s <= LATE_S:
+            _describe(card, row)
+            if not np.isnan(approved[i]):
+                row[F.card_declines] = rounded(card["declines_1h"])

@@ -1,0 +1,52 @@
+"""Compiling or loading every kernel up front, since that takes longer than a poll may."""
+
+from dataclasses import fields, replace
+
+import numpy as np
+
+from worker.arrays import Ints
+from worker.detection.alerting.alerts import build_alerts
+from worker.detection.detector import Detector
+from worker.detection.scoring.ranker import Booster, Ranker
+from worker.detection.state.labels import Label
+from worker.detection.training.schedule import WARM_UP_EVENTS
+from worker.detection.training.trainer import train
+from worker.events.batch import KEYED_FIELDS, EventBatch
+from worker.settings import Settings
+from worker.settings.detection import AlertSettings, HistorySettings
+
+
+class _NoText:
+    def column(self, field: str, rows: Ints) -> list[str | None]:
+        return [field] * len(rows)
+
+
+def warm_up(settings: Settings) -> None:
+    """Take made-up events through every step, on a detector that is then thrown away."""
+    small = HistorySettings(recent_events=1000, flagged_events=1000)
+    settings = settings.model_copy(update={"alerts": AlertSettings(), "history": small})
+    detector, batch = Detector(settings), _made_up(WARM_UP_EVENTS + 64)
+    detector.adopt(0)
+    detector.learn([Label(1, fraud=True, chargeback=True, known_at=0, card=1)])
+    rows = detector.assess(batch.take(slice(WARM_UP_EVENTS))).described
+    model = train([detector.evidence(0)], None, settings).model
+    assert model is not None
+    booster = Booster(rows.names, np.zeros(len(rows.names)), model.isolation.trees)
+    detector.use(replace(model, ranker=Ranker.calibrated(booster, rows)))
+    detector.threshold = 0.0
+    for piece in detector.pieces(batch.take(slice(WARM_UP_EVENTS, None))):
+        build_alerts(detector.assess(piece), settings, "")
+    detector.learn([Label(int(batch.id[-1]), fraud=False, chargeback=False, known_at=0)])
+
+
+def _made_up(count: int) -> EventBatch:
+    numbers = np.arange(count)
+    columns = {field.name: numbers.astype(np.float64) for field in fields(EventBatch)}
+    columns |= dict.fromkeys(
+        KEYED_FIELDS, numbers.astype(np.uint64) + np.uint64(1) << np.uint64(20)
+    )
+    columns |= dict.fromkeys(("currency", "category"), np.ones(count, np.uint64))
+    columns |= dict.fromkeys(("remote", "quiet"), np.zeros(count, bool))
+    columns |= dict.fromkeys(("partition", "offset", "text_row"), np.zeros(count, np.int64))
+    others = {"features": np.empty((count, 0)), "feature_names": (), "text": _NoText()}
+    return EventBatch(**columns | others)  # type: ignore[arg-type]

@@ -1,0 +1,86 @@
+"""Scores to risk: −log10 of the share of a sample that scores at least as high."""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from worker.arrays import Arrays, Floats
+from worker.native.jit import short_kernel
+
+_KNOTS = 48
+_TAIL_ROWS = 25
+_PRIOR_ROWS = 2
+_FOLLOWED_SHARES = np.array([0.03, 0.005])
+_PRIOR_FOUND = 10
+
+
+def above(scores: Floats, ordered: Floats) -> Floats:
+    """How many of a sorted sample are above each score, ties counting half."""
+    below = np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")
+    count: Floats = len(ordered) - below / 2
+    return count
+
+
+class Calibration(NamedTuple):
+    """Quantiles of the sample, then an exponential tail, so that extremes never tie.
+
+    Tied scores share their middle rank: a few are flagged together, and a crowd is not flagged.
+    """
+
+    scores: Floats
+    risks: Floats
+    tail_scale: float
+
+    @classmethod
+    def fit(cls, sample: Floats, usual_tail_scale: float) -> Self:
+        """`usual_tail_scale` stands in where the top of the sample is all ties."""
+        ordered = np.sort(sample)
+        count = len(ordered)
+        # The tail starts above any large group of ties.
+        distinct = count - np.searchsorted(ordered, ordered[-min(2 * _TAIL_ROWS, count)], "right")
+        tail_rows = int(np.clip(distinct, 1, _TAIL_ROWS))
+        ranks = np.geomspace(count, tail_rows, _KNOTS).round().astype(np.int64)
+        scores = np.unique(ordered[count - ranks])
+        excess = ordered[-tail_rows:] - scores[-1]
+        scale = (excess.sum() + _PRIOR_ROWS * usual_tail_scale) / (tail_rows - 1 + _PRIOR_ROWS)
+        return cls(scores, -np.log10(above(scores, ordered) / count), float(scale))
+
+    def risk(self, scores: Floats, *, heavy_tail: bool = False) -> Floats:
+        """A heavy tail is exponential for one unit of risk, and a power law from there on."""
+        return risk_of(self, scores, np.bool_(heavy_tail))
+
+    def following(self, recent: Floats) -> Self:
+        """Shifted to fit the sample's latest scores, since traffic drifts and profiles mature."""
+        levels = -np.log10(_FOLLOWED_SHARES)
+        found = np.count_nonzero(self.risk(recent)[:, None] >= levels, axis=0)
+        ratios = (found + _PRIOR_FOUND) / (len(recent) * _FOLLOWED_SHARES + _PRIOR_FOUND)
+        shift = np.interp(self.risks, [0, *levels], [0, *np.log10(ratios)])
+        return self._replace(risks=np.maximum.accumulate((self.risks - shift).clip(0)))
+
+    def to_arrays(self) -> Arrays:
+        return {"scores": self.scores, "risks": self.risks, "tail": np.array([self.tail_scale])}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        return cls(arrays["scores"], arrays["risks"], float(arrays["tail"][0]))
+
+
+@short_kernel
+def risk_of(calibration: Calibration, scores: Floats, heavy_tail: np.bool_) -> Floats:
+    knots, risks = calibration.scores, calibration.risks
+    tail = calibration.tail_scale * math.log(10)
+    result = np.empty(len(scores))
+    for i, score in enumerate(scores):
+        passed = 0
+        for at in range(len(knots)):
+            passed += knots[at] <= score
+        if passed == 0:
+            result[i] = risks[0]
+        elif passed < len(knots):
+            part = (score - knots[passed - 1]) / (knots[passed] - knots[passed - 1])
+            result[i] = risks[passed - 1] + part * (risks[passed] - risks[passed - 1])
+        else:
+            beyond = (score - knots[-1]) / tail
+            result[i] = risks[-1] + (1 + math.log(beyond) if heavy_tail and beyond > 1 else beyond)
+    return result

@@ -1,0 +1,1 @@
+"""What is kept of scored events, for repeats, labels and refits."""

@@ -1,0 +1,253 @@
+"""The deployment's book of labels: the latest word on each event, and the fraud histories."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from worker.arrays import Arrays, Bools, Floats, Keys, Records
+from worker.detection.features.catalog import F
+from worker.detection.features.fraud_history import Fraud, FraudHistory, Viewpoints
+from worker.detection.features.matrix import Rows
+from worker.events.batch import EventBatch
+from worker.native.hash_table import ABSENT, Table, record
+
+_RECENT_VERDICTS = 500
+_QUIET_RISK = 2.0
+_KEPT_WHEN_FULL = 0.9
+
+
+class Label(NamedTuple):
+    """Ids are keys, as in an EventBatch. 0 stands for unknown."""
+
+    id: int
+    fraud: bool
+    chargeback: bool
+    known_at: float
+    card: int = 0
+    merchant: int = 0
+    sent_at: float = math.inf
+    """When it was sent, if that is as soon as it was known.
+
+    It then counts for every record sent after it too, however old the record's event.
+    """
+
+
+class Entry(NamedTuple):
+    """A label, with what is known of its event. `time` is NaN until the event is found."""
+
+    id: int
+    known_at: float
+    fraud: bool
+    chargeback: bool
+    card: int
+    merchant: int
+    time: float = math.nan
+    quiet: bool = False
+    """The event looked ordinary when it was scored."""
+    flagged: bool = False
+    counts_from: float = math.inf
+    """When the word that stands was first known. `known_at` is when it was last given."""
+    sent_at: float = math.inf
+
+    @property
+    def joined(self) -> bool:
+        return not math.isnan(self.time)
+
+
+# The table's key is the id, and it drops entries in the order in which they became known.
+_TYPES = "?", "?", "u8", "u8", "f8", "?", "?", "f8", "f8"
+ENTRY = record(*zip(Entry._fields[2:], _TYPES, strict=True))
+
+
+class LabelBook:
+    """Holds the latest `limit` labels. Books merge, in any order, to the same contents."""
+
+    def __init__(self, limit: int) -> None:
+        self.version = 0
+        self._limit = limit
+        self._last_sent = -math.inf
+        self._entries = Table(ENTRY, limit + 1)
+        self._cards = FraudHistory(F.card_frauds)
+        self._merchants = FraudHistory(F.merchant_frauds)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @property
+    def ids(self) -> Keys:
+        return self._entries.used["key"].copy()
+
+    def get(self, event_id: int) -> Entry | None:
+        slot = self._entries.find(np.array([event_id], np.uint64))[0]
+        return None if slot == ABSENT else Entry(*self._entries.records[slot].item())
+
+    def holds(self, ids: Keys) -> Bools:
+        held: Bools = self._entries.find(ids) != ABSENT
+        return held
+
+    def confirms(self, ids: Keys) -> Bools:
+        """Which of these events are known to be fraud."""
+        return self._marked("fraud", ids)
+
+    def from_chargeback(self, ids: Keys) -> Bools:
+        return self._marked("chargeback", ids)
+
+    def hear(self, label: Label) -> str:
+        """Take in a label. Says whether it was new, repeated, corrected or outdated."""
+        word = Entry(**label._asdict(), counts_from=label.known_at)
+        held = self.get(label.id)
+        self._replace(held, _combined(held, word))
+        if held is None:
+            return "new"
+        if held.fraud == label.fraud:
+            return "repeated"
+        return "corrected" if label.known_at >= held.known_at else "outdated"
+
+    def locate(self, rows: Rows) -> None:
+        """Note the card, merchant and time of events that have labels."""
+        slots = self._entries.find(rows.notes["id"].copy())
+        rows = rows.take((slots != ABSENT) & np.isnan(self._entries.records["time"][slots]))
+        facts = rows.notes[["id", "card", "merchant", "time", "flagged"]].tolist()
+        quiet = (rows.derived[:, F.event_risk] < _QUIET_RISK).tolist()
+        for (event_id, card, merchant, time, flagged), was_quiet in zip(facts, quiet, strict=True):
+            if held := self.get(event_id):
+                self._replace(
+                    held, Entry(*held[:4], card, merchant, time, was_quiet, flagged, *held[9:])
+                )
+
+    def describe(self, batch: EventBatch, rows: Rows) -> None:
+        """Fill in each event's fraud history, from the labels that count for it."""
+        if len(self):
+            events = Viewpoints(batch.id, batch.time, _arrivals(batch), self.holds(batch.id))
+            self._cards.describe(batch.card, events, rows.derived)
+            self._merchants.describe(batch.merchant, events, rows.derived)
+
+    def any_sent_after(self, time: float) -> bool:
+        """Whether a fraud may count for an event of this time only by when its record arrived."""
+        return self._last_sent > time
+
+    def count_ready(self, batch: EventBatch) -> int:
+        """How many of these events, from the first on, can be described together.
+
+        A label that came before its event learns the card and merchant from it. So that event must
+        be located before the first one that the label counts for.
+        """
+        slots = self._entries.find(batch.id)
+        rows = np.flatnonzero(slots != ABSENT)
+        entries = self._entries.records[slots[rows]]
+        if not (early := entries["fraud"] & np.isnan(entries["time"])).any():
+            return len(batch)
+        must_wait = np.zeros(len(batch), bool)
+        for field, times in (("counts_from", batch.time), ("sent_at", _arrivals(batch))):
+            due = np.full(len(batch) + 1, np.inf)
+            due[rows[early] + 1] = entries[field][early]
+            must_wait |= times >= np.minimum.accumulate(due[:-1])
+        return int(must_wait.argmax()) if must_wait.any() else len(batch)
+
+    def precision(self) -> float | None:
+        """The share of fraud among the latest analysts' verdicts on flagged events."""
+        entries = self._entries.used
+        verdicts = entries[entries["flagged"] & ~entries["chargeback"]]
+        latest = verdicts["fraud"][np.argsort(verdicts["touched"])[-_RECENT_VERDICTS:]]
+        return float(latest.mean()) if len(latest) else None
+
+    def to_arrays(self) -> Arrays:
+        return {"entries": self._entries.copy()}
+
+    def merge(self, arrays: Arrays) -> bool:
+        """Take in another book. True if this one now holds something that the other lacks."""
+        theirs = arrays["entries"]
+        is_held = self.holds(theirs["key"].copy())
+        for fields in theirs[self._differing(arrays) & is_held].tolist():
+            held = self.get(fields[0])
+            assert held is not None
+            # On a tie the word that was heard first-hand stands.
+            self._replace(held, _combined(Entry(*fields), held))
+        self._add(theirs.compress(~is_held))
+        held_by_both = self.holds(theirs["key"].copy())
+        differing = self._differing(arrays) & held_by_both
+        return bool(differing.any() or np.count_nonzero(held_by_both) < len(self))
+
+    def _marked(self, field: str, ids: Keys) -> Bools:
+        if not len(self):
+            return np.zeros(len(ids), bool)
+        slots = self._entries.find(np.ascontiguousarray(ids))
+        marked: Bools = (slots != ABSENT) & self._entries.records[field][slots]
+        return marked
+
+    def _differing(self, arrays: Arrays) -> Bools:
+        theirs = arrays["entries"]
+        slots = self._entries.find(theirs["key"].copy())
+        ours = self._entries.records[slots]
+        differing: Bools = (slots == ABSENT) | (np.isnan(ours["time"]) != np.isnan(theirs["time"]))
+        for field in ("touched", "fraud", "card", "merchant", "counts_from", "sent_at"):
+            differing |= ours[field] != theirs[field]
+        return differing
+
+    def _replace(self, held: Entry | None, entry: Entry) -> None:
+        if held and _gist(held) == _gist(entry):
+            return
+        if held and held.fraud:
+            self._forget_fraud(held)
+        one = np.zeros(1, ENTRY)  # Or whatever was in its padding would be stored.
+        one[0] = entry
+        self._add(one)
+
+    def _add(self, entries: Records) -> None:
+        """Write entries, whose frauds are not in the histories yet."""
+        slots = self._entries.slots(entries["key"].copy(), np.zeros(len(entries)))
+        self._entries.records[slots] = entries
+        for entry in _frauds(entries):
+            time = entry.time if entry.joined else entry.counts_from
+            fraud = Fraud(time, entry.quiet, entry.id, entry.counts_from, entry.sent_at)
+            self._cards.add(entry.card, fraud)
+            self._merchants.add(entry.merchant, fraud)
+            if entry.sent_at < math.inf:
+                self._last_sent = max(self._last_sent, entry.counts_from)
+        self.version += len(entries)
+        if len(self) > self._limit:
+            self._drop_oldest()
+
+    def _forget_fraud(self, entry: Entry) -> None:
+        self._cards.remove(entry.card, entry.id)
+        self._merchants.remove(entry.merchant, entry.id)
+
+    def _drop_oldest(self) -> None:
+        entries = self._entries.used
+        by_age = entries.take(np.lexsort((entries["key"], entries["touched"])))
+        dropped, kept = np.split(by_age, [-math.ceil(self._limit * _KEPT_WHEN_FULL)])
+        for entry in _frauds(dropped):
+            self._forget_fraud(entry)
+        self._entries.load(kept)
+
+
+def _arrivals(batch: EventBatch) -> Floats:
+    return np.full(len(batch.id), -np.inf) if batch.arrived is None else batch.arrived
+
+
+def _gist(entry: Entry) -> tuple[object, ...]:
+    return *entry[:6], entry.joined, entry.counts_from, entry.sent_at
+
+
+def _frauds(entries: Records) -> list[Entry]:
+    return list(map(Entry._make, entries.compress(entries["fraud"]).tolist()))
+
+
+def _combined(first: Entry | None, second: Entry) -> Entry:
+    """The later word, or on a tie the second, with the best that either knows of the event."""
+    if first is None:
+        return second
+    word = second if second.known_at >= first.known_at else first
+    event, other = (first, second) if first.joined or not second.joined else (second, first)
+    agreeing = [it for it in (first, second) if it.fraud == word.fraud]
+    return event._replace(
+        known_at=word.known_at,
+        counts_from=min(it.counts_from for it in agreeing),
+        sent_at=min(it.sent_at for it in agreeing),
+        fraud=word.fraud,
+        # A chargeback that agrees with an analyst leaves it an analyst's verdict.
+        chargeback=all(it.chargeback for it in agreeing),
+        card=event.card or other.card,
+        merchant=event.merchant or other.merchant,
+    )

@@ -1,0 +1,103 @@
+"""A bounded memory of events by id, which forgets the oldest first."""
+
+import numpy as np
+
+from worker.arrays import Arrays, Bools, Ints, Keys
+from worker.detection.features.matrix import Rows
+from worker.native.hash_table import ABSENT
+from worker.native.jit import inlined, short_kernel
+from worker.native.prefetch import look_ahead
+
+
+class Ledger:
+    """A ring of rows. Events are numbered from 1 as they come, and each links to the last one
+    with the same hash, so forgetting takes no work: a number that is too old ends the chain.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self.rows = Rows.zeros(capacity)
+        self._links = np.zeros((capacity, 2), np.uint64)  # The id, and the earlier number.
+        self._latest = np.zeros(2 << capacity.bit_length(), np.int64)
+        self._count = 0
+
+    def __len__(self) -> int:
+        return min(self._count, len(self.rows))
+
+    def find(self, ids: Keys) -> Ints:
+        """Each id's place in `rows`, or ABSENT."""
+        return _find(self._latest, self._links, self._count, ids)
+
+    def reserve(self, ids: Keys, elsewhere: Ints) -> tuple[Bools, int]:
+        """Give a place to each id that has none here and is ABSENT `elsewhere`.
+
+        Says which those were, and how many.
+        """
+        before = self._count
+        fresh, self._count = _reserve(self._latest, self._links, before, ids, elsewhere)
+        return fresh, self._count - before
+
+    def fill_latest(self, rows: Rows) -> None:
+        """Write the rows of the ids that were last reserved."""
+        if len(rows) == self._count:  # Widening would use up the memory of every empty place.
+            self.rows = Rows.zeros(len(self.rows), rows.given_names)
+        self.rows = self.rows.written(self._latest_places(len(rows)), rows)
+
+    def keep_columns(self, names: tuple[str, ...]) -> None:
+        self.rows = self.rows.refitted(len(self), names)
+
+    def add(self, rows: Rows) -> None:
+        fresh, count = self.reserve(rows.notes["id"].copy(), np.full(len(rows), ABSENT))
+        self.fill_latest(rows if count == len(rows) else rows.take(fresh))
+
+    def oldest_first(self) -> Rows:
+        """A copy."""
+        return self.rows.take(self._latest_places(len(self)))
+
+    def to_arrays(self) -> Arrays:
+        return self.rows.copied(self._latest_places(len(self))).to_arrays()
+
+    def _latest_places(self, count: int) -> Ints:
+        first = (self._count - count) % len(self.rows)
+        places = np.arange(first, first + count)
+        return places if first + count <= len(self.rows) else places % len(self.rows)
+
+
+@inlined
+def _bucket(latest: Ints, key: np.uint64) -> int:
+    return int(np.int64(key >> np.uint64(20)) & (len(latest) - 1))
+
+
+@inlined
+def _place_of(latest: Ints, links: Keys, count: int, key: np.uint64) -> int:
+    number = latest[_bucket(latest, key)]
+    while number > max(count - len(links), 0):
+        place = (number - 1) % len(links)
+        if links[place, 0] == key:
+            return int(place)
+        number = np.int64(links[place, 1])
+    return ABSENT
+
+
+@short_kernel
+def _find(latest: Ints, links: Keys, count: int, ids: Keys) -> Ints:
+    places = np.empty(len(ids), np.int64)
+    for i, key in enumerate(ids):
+        places[i] = _place_of(latest, links, count, key) if count else ABSENT
+    return places
+
+
+@short_kernel
+def _reserve(
+    latest: Ints, links: Keys, count: int, ids: Keys, elsewhere: Ints
+) -> tuple[Bools, int]:
+    fresh, guesses = np.zeros(len(ids), np.bool_), np.empty(len(ids), np.int64)
+    for i, key in enumerate(ids):
+        guesses[i] = max(latest[_bucket(latest, key)] - 1, count - len(links), 0) % len(links)
+    for i, key in enumerate(ids):
+        look_ahead(links, guesses, i)
+        if elsewhere[i] == ABSENT and _place_of(latest, links, count, key) == ABSENT:
+            fresh[i], place = True, count % len(links)
+            count += 1
+            links[place, 0], links[place, 1] = key, latest[_bucket(latest, key)]
+            latest[_bucket(latest, key)] = count
+    return fresh, count

@@ -1,0 +1,138 @@
+"""A uniform sample of a sliding window of event time.
+
+Each row has a priority, a hash of the seed and its id, and the smallest priorities are the sample.
+So batch sizes and repeats don't change it, and partitions' samples merge. A row is dropped only
+when `size` rows from its own day or later beat it. That leaves a full sample of every span that
+ends now, for when the window slides or a lasting change cuts it short.
+"""
+
+import weakref
+
+import numpy as np
+
+from worker.arrays import Bools, Floats, Ints, Keys, Records
+from worker.detection.features.matrix import Rows
+from worker.native.jit import inlined, kernel, short_kernel
+
+SLICES = 720
+"""In a window. With the default of 30 days a slice is an hour, and the names here assume that."""
+SLICES_A_DAY = 24
+
+_GRADE_SHIFT = 47
+"""A grade is the top of a priority's bits: its exponent, and one of 32 steps to the next."""
+_TOP_GRADE = np.array(1.0).view(np.int64).item() >> _GRADE_SHIFT
+_GRADES = 32 * 32
+_ROOM = 7
+"""In samples. A window of steady traffic needs 1 + ln 30 of them, and more between prunings."""
+_LARGEST_STEP = 2**15
+"""A larger sample gets room as if it were this size, since a system may refuse a huge mapping."""
+_DAYS = SLICES // SLICES_A_DAY + 1
+
+
+def priorities(ids: Keys, seed: int) -> Floats:
+    """Uniform on [0, 1), by the finaliser of SplitMix64."""
+    mixed = ids + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    mixed = (mixed ^ mixed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    uniform: Floats = (mixed >> np.uint64(11)) * 2.0**-53
+    return uniform
+
+
+def in_window(slices: Ints, now: int) -> Bools:
+    return (slices > now - SLICES) & (slices <= now)
+
+
+def cutoff(priority: Floats, size: int) -> float:
+    """The priority below which exactly `size` of these lie, or 1 if there are no more than that."""
+    return float(np.partition(priority, size)[size]) if len(priority) > size else 1.0
+
+
+def needed(notes: Records, now: int, size: int) -> Bools:
+    """The rows that some sample may yet include, and each day's first losers as its cutoff."""
+    return _needed(notes, now, size)[0]
+
+
+class Reservoir:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._buffer = Rows.zeros(1)
+        self._count = self._prune_at = 0
+        self._today, self._last_grade = 0, _GRADES
+        self._lent: list[weakref.ref[Records]] = []
+
+    @property
+    def rows(self) -> Rows:
+        """A superset of the sample. No offer changes them while anything refers to their notes."""
+        rows = self._buffer.head(self._count)
+        self._lent = [*(lent for lent in self._lent if lent() is not None), weakref.ref(rows.notes)]
+        return rows
+
+    def keep_columns(self, names: tuple[str, ...]) -> None:
+        self._buffer = self._buffer.refitted(self._count, names)
+
+    def offer(self, rows: Rows, wanted: Bools, now: int) -> None:
+        if not self._prune_at:  # Widening it later would use up the memory of all its room.
+            self._buffer = self._buffer.with_given(rows.given_names)
+        chosen = _hopeful(rows.notes, wanted, self._today, self._last_grade)
+        if self._count + len(chosen) > self._prune_at:
+            self._prune(now, spare=len(chosen))
+        slots = np.arange(self._count, self._count + len(chosen))
+        self._buffer = self._buffer.written(slots, rows, chosen)
+        self._count += len(chosen)
+
+    def _prune(self, now: int, spare: int) -> None:
+        """In place where it can be, since new memory is slow. Unused room takes up none."""
+        keep, self._last_grade = _needed(self._buffer.notes[: self._count], now, self.size)
+        self._today, step = now // SLICES_A_DAY, min(self.size, _LARGEST_STEP)
+        lent = max((len(notes) for it in self._lent if (notes := it()) is not None), default=0)
+        stay, spare = keep | (np.arange(len(keep)) < lent), max(step // 2, spare)
+        if (count := int(np.count_nonzero(stay))) + spare <= len(self._buffer):
+            gaps, last = np.flatnonzero(~stay[:count]), count + np.flatnonzero(stay[count:])
+            self._buffer.written(gaps, self._buffer, last)
+        else:
+            count, lent, self._lent = int(np.count_nonzero(keep)), 0, []
+            new = Rows.zeros(max(2 * (count + spare), _ROOM * step), self._buffer.given_names)
+            self._buffer = new.written(np.arange(count), self._buffer, np.flatnonzero(keep))
+        # Lent rows will soon be free to go, so the next pruning comes early.
+        self._count, growth = count, max(0 if lent else count // 3, spare)
+        self._prune_at = min(count + growth, len(self._buffer))
+
+
+@inlined
+def _grade(priority: float) -> int:
+    return max(int(np.float64(priority).view(np.int64) >> _GRADE_SHIFT) - _TOP_GRADE + _GRADES, 0)
+
+
+@short_kernel
+def _hopeful(notes: Records, wanted: Bools, today: int, last_grade: int) -> Ints:
+    chosen, count = np.empty(len(notes), np.int64), 0
+    for i, note in enumerate(notes):
+        is_beaten = (note["slice"] // SLICES_A_DAY == today) & (
+            _grade(note["priority"]) > last_grade
+        )
+        chosen[count] = i
+        count += wanted[i] & ~is_beaten
+    return chosen[:count]
+
+
+@kernel
+def _needed(notes: Records, now: int, size: int) -> tuple[Bools, int]:
+    """Also gives today's last grade of use. Counting by grade spares a sort for each day."""
+    today, counts = now // SLICES_A_DAY, np.zeros((_DAYS, _GRADES), np.int64)
+    for note in notes:
+        if now - SLICES < note["slice"] <= now:
+            counts[today - note["slice"] // SLICES_A_DAY, _grade(note["priority"])] += 1
+    last_grade = np.zeros(_DAYS, np.int64)
+    for age in range(_DAYS):
+        better = 0
+        for grade in range(_GRADES):
+            counts[age, grade] += counts[age - 1, grade] if age else 0
+            last_grade[age] = grade if better <= size else last_grade[age]
+            better += counts[age, grade]
+    keep = np.zeros(len(notes), np.bool_)
+    for i, note in enumerate(notes):
+        if now - SLICES < note["slice"] <= now:
+            keep[i] = _grade(note["priority"]) <= last_grade[today - note["slice"] // SLICES_A_DAY]
+        else:  # A young clock can still step back, and will pass these rows again.
+            keep[i] = now < note["slice"] <= now + SLICES
+    return keep, last_grade[0]

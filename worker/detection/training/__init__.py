@@ -1,0 +1,1 @@
+"""When the next model is fitted, to what, and how it is validated."""

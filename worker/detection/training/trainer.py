@@ -1,0 +1,112 @@
+"""Fitting the next model. This is a pure function of the evidence, so any thread can run it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from worker.arrays import Floats
+from worker.detection.features.amounts import usual_by_currency
+from worker.detection.scoring.anomaly import Isolation
+from worker.detection.scoring.model import Facts, Model, recipe
+from worker.detection.state.reservoir import SLICES, SLICES_A_DAY, in_window
+from worker.detection.training import drift
+from worker.detection.training.ranker_training import learn, ranker_due
+from worker.detection.training.training_data import Evidence, draw
+from worker.logs import Notice
+from worker.settings import Settings
+from worker.times import DAY, iso_time
+
+LEAST_ROWS = 128
+_CURRENCY_ROWS = 4096
+_PRIOR_CASES = 10
+_THIN_EVENTS_A_DAY = 62
+"""The clock ages history by a day at most for 31 events, so slices show no rate much below this."""
+
+
+class Training(NamedTuple):
+    model: Model | None
+    """None when there is too little to fit to; a notice says so."""
+    notices: list[Notice]
+
+
+def train(
+    evidence: Sequence[Evidence], previous: Model | None, settings: Settings, *, ranker: bool = True
+) -> Training:
+    """With `ranker=False`, a live ranker is calibrated again but no new one is tried."""
+    evidence = [part for part in evidence if len(part.window.tally)]
+    if not evidence:
+        return Training(None, [_too_few(0)])
+    # Under other settings its slices may be of another length.
+    alike = previous if previous is not None and previous.suits(settings) else None
+    changed_at, notices = _last_change(evidence, alike)
+    since = changed_at - SLICES_A_DAY
+    held = drift.held_slices([part.window for part in evidence], since)
+    trial = previous.facts.trial if previous else None
+    sample = draw(
+        evidence, since, held, settings, trusts_labels=not (trial and trial.random_labels)
+    )
+    if len(sample) < LEAST_ROWS:
+        return Training(None, [_too_few(len(sample))])
+    events = sum(int(part.window.tally["events"].sum()) for part in evidence)
+    seed = (settings.seed * 1_000_003 + events) % 2**32
+    due = ranker and ranker_due(evidence, previous, settings)
+    learned = learn(evidence, sample, previous, due, seed)
+    facts = Facts(
+        recipe=recipe(settings),
+        trained_through=max(part.time for part in evidence),
+        sample_rows=len(sample),
+        window_events=sum(part.window.events_since(since) for part in evidence),
+        events_per_day=sum(_events_per_day(part, settings) for part in evidence),
+        alerts_per_case=_alerts_per_case(evidence, held.tolist()),
+        held_slices=len(held),
+        changed_at=changed_at,
+        trial=learned.trial,
+    )
+    isolation = Isolation.fit(sample, settings.forest, seed)
+    model = Model(isolation, learned.ranker, usual_by_currency(sample.head(_CURRENCY_ROWS)), facts)
+    return Training(model, notices + learned.notices)
+
+
+def _too_few(rows: int) -> Notice:
+    return Notice(
+        "refit_waits_for_rows", {"rows": rows, "needed": LEAST_ROWS, "within": "forest.window"}
+    )
+
+
+def _last_change(evidence: Sequence[Evidence], previous: Model | None) -> tuple[int, list[Notice]]:
+    newest = max(evidence, key=lambda part: part.now)
+    changed_at = previous.facts.changed_at if previous else drift.NEVER
+    if changed_at > newest.now:
+        changed_at = drift.NEVER
+    if drift.has_shifted([part.window for part in evidence], changed_at):
+        return newest.now, [Notice("lasting_change_learned", {"at": iso_time(newest.time)})]
+    return changed_at, []
+
+
+def _events_per_day(part: Evidence, settings: Settings) -> float:
+    tally = part.window.tally
+    span_s = (np.ptp(tally["slice"]) + 1) * settings.forest.window / SLICES
+    events = tally["events"].sum()
+    if events * DAY / span_s < _THIN_EVENTS_A_DAY and len(times := _sampled_times(part)):
+        # By the median tenth of the events, since a leap or a wrong time lengthens only its own.
+        tenths_s = np.diff(np.quantile(times, np.linspace(0, 1, 11)))
+        span_s = max(span_s, 10 * np.median(tenths_s))
+    elif len(tally) < SLICES_A_DAY / 2 and len(times := _sampled_times(part)):
+        # Whole slices are too coarse a measure of a young window.
+        span_s = max(np.ptp(np.quantile(times, [0.05, 0.95])) / 0.9, 1.0)
+    return float(events * DAY / span_s)
+
+
+def _sampled_times(part: Evidence) -> Floats:
+    """Of the sample alone: what else the reservoir holds depends on when it was last pruned."""
+    notes = part.reservoir.notes
+    sampled = in_window(notes["slice"], part.now) & (notes["priority"] < part.cutoff(drift.NEVER))
+    times: Floats = notes["time"][sampled]
+    return times
+
+
+def _alerts_per_case(evidence: Sequence[Evidence], held: list[int]) -> float:
+    tally = np.concatenate([part.window.tally for part in evidence])
+    calm = tally[~np.isin(tally["slice"], held)]
+    return float((calm["alerts"].sum() + _PRIOR_CASES) / (calm["cases"].sum() + _PRIOR_CASES))

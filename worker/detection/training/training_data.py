@@ -1,0 +1,149 @@
+"""What each partition gives to training, and the sample that is drawn from all of them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from worker.arrays import Arrays, Bools, Ints, Records, nest, unnest
+from worker.detection.features.catalog import BY_NAME, FEATURES, Use
+from worker.detection.features.matrix import Rows, given_names, joined
+from worker.detection.scoring.scaling import LEAST_VALUES
+from worker.detection.state.reservoir import SLICES, SLICES_A_DAY, cutoff, in_window, needed
+from worker.detection.state.window_counts import Window
+from worker.settings import Settings
+
+LabelCounts = dict[int, tuple[int, int]]
+"""How many frauds and labels a partition has ever joined, by the id of its first event. That id
+tells a partition's history from an earlier one that was reset, or from a backtest's.
+"""
+
+
+def all_counts(parts: Iterable[LabelCounts]) -> LabelCounts:
+    return {key: counts for part in parts for key, counts in part.items()}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    reservoir: Rows
+    fraud: Bools
+    """Which rows of the reservoir are confirmed fraud."""
+    size: int
+    """Of the partition's sample."""
+    tally: Records
+    examples: Rows
+    """Events that have a label, oldest label first."""
+    label_counts: LabelCounts
+    now: int
+    """The slice of the partition's clock."""
+    time: float
+    """The clock itself."""
+
+    @cached_property
+    def window(self) -> Window:
+        return Window.of(self.tally, self.now)
+
+    def cutoff(self, since: int) -> float:
+        """Below this priority, the reservoir has every row from slice `since` on."""
+        notes = self.reservoir.notes
+        slices = notes["slice"].copy()
+        from_that_day = slices >= since - since % SLICES_A_DAY
+        return cutoff(notes["priority"][in_window(slices, self.now) & from_that_day], self.size)
+
+    def to_arrays(self) -> Arrays:
+        kept = np.flatnonzero(needed(self.reservoir.notes, self.now, self.size))
+        return {
+            **nest(
+                reservoir=self.reservoir.copied(kept).to_arrays(),
+                examples=self.examples.to_arrays(),
+            ),
+            "fraud": self.fraud[kept],
+            "tally": self.tally,
+            "label_counts": np.array(
+                [(key, *counts) for key, counts in self.label_counts.items()], np.uint64
+            ),
+            "size_and_now": np.array([self.size, self.now]),
+            "time": np.array([self.time]),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        size, now = arrays["size_and_now"].tolist()
+        return cls(
+            Rows.from_arrays(unnest(arrays, "reservoir")),
+            arrays["fraud"],
+            size,
+            arrays["tally"],
+            Rows.from_arrays(unnest(arrays, "examples")),
+            {key: (frauds, labels) for key, frauds, labels in arrays["label_counts"].tolist()},
+            now,
+            float(arrays["time"][0]),
+        )
+
+
+CALIBRATION_ROWS = 25_600
+"""Risk is calibrated on this many rows, however few the trees need."""
+
+_WATCHED = tuple(feature.name for feature in FEATURES if feature.use is Use.WATCHED)
+_CALM = np.array([BY_NAME[name].calm for name in _WATCHED])
+_LEAST_BURST_ROWS = 3
+_RARE_SLICES = 0.1
+
+
+def sample_size(settings: Settings) -> int:
+    return max(settings.forest.pool, CALIBRATION_ROWS)
+
+
+def draw(
+    evidence: Sequence[Evidence], since: int, held: Ints, settings: Settings, trusts_labels: bool
+) -> Rows:
+    """A uniform sample from slice `since` on, less held slices and known fraud, in random order."""
+    cutoff = min(part.cutoff(since) for part in evidence)
+    rows = joined([_chosen(part, cutoff, since, held, trusts_labels) for part in evidence])
+    if len(evidence) > 1:
+        rows = rows.take(np.argsort(rows.notes["priority"])[: sample_size(settings)])
+    if (attacks := _in_rare_bursts(rows)).any():
+        rows = rows.take(~attacks)
+    if settings.input.features is not None:
+        rows = rows.with_given(given_names(settings.input.features))
+    _fill_in_new_features(rows)
+    return rows
+
+
+def _chosen(part: Evidence, cutoff: float, since: int, held: Ints, trusts_labels: bool) -> Rows:
+    notes = part.reservoir.notes
+    rows = np.flatnonzero((notes["priority"] < cutoff) & ~(part.fraud & trusts_labels))
+    slices = notes["slice"][rows]
+    rows = rows[in_window(slices, part.now) & (slices >= since) & ~np.isin(slices, held)]
+    return part.reservoir.take(rows[np.argsort(notes["priority"][rows])])
+
+
+def _in_rare_bursts(rows: Rows) -> Bools:
+    """Rows of attacks that came before there was a model to flag them, or that it missed.
+
+    Where bursts are a part of ordinary traffic they turn up in many slices, and are kept.
+    """
+    bursting = (rows.matrix(_WATCHED) > _CALM).any(axis=1)
+    slices, sizes = np.unique(rows.notes["slice"][bursting], return_counts=True)
+    attacked = slices[sizes >= _LEAST_BURST_ROWS]
+    if not len(attacked) or len(attacked) > _RARE_SLICES * np.count_nonzero(
+        np.bincount(rows.notes["slice"] % SLICES)
+    ):
+        return np.zeros(len(rows), bool)
+    left_out: Bools = bursting & np.isin(rows.notes["slice"], attacked)
+    return left_out
+
+
+def _fill_in_new_features(rows: Rows) -> None:
+    """Give rows from before a feature existed the values of later rows.
+
+    Left empty they would make every event that has the feature look rare.
+    """
+    for column in np.flatnonzero(np.isnan(rows.given).any(axis=0)):
+        values = rows.given[:, column]
+        present = ~np.isnan(values)
+        if np.count_nonzero(present) >= LEAST_VALUES:
+            before = rows.notes["time"] < rows.notes["time"][present].min()
+            values[before & ~present] = np.resize(values[present], np.count_nonzero(before))

@@ -1,0 +1,129 @@
+"""The names that take the place of full card numbers."""
+
+import hashlib
+import hmac
+import secrets
+
+from worker.card_numbers import card_number_in, card_number_of, truncated
+from worker.errors import SetupError
+from worker.events.mapping.hashing import key_of
+from worker.events.mapping.spellings import trimmed
+from worker.settings.input import InputSettings
+
+MIN_SECRET_BYTES = 16
+NO_SECRET = (
+    "The input has what look like full card numbers: set FRAUD_INPUT__CARD_SECRET or "
+    'input.card_secret_file, or if they are tokens, set input.tokens = ["card"].'
+)
+
+_PROCESS_SECRET = secrets.token_bytes(32)
+
+
+class NoSecret(SetupError):
+    """A card is given by its number, and there is no secret to hash it with."""
+
+
+class CardNames:
+    """Gives each card the name under which it is stored and shown.
+
+    A token is its own name. A card number's name is a keyed hash. Without a secret it is named by
+    order of first appearance if `may_number`, and otherwise raises `NoSecret`.
+    """
+
+    def __init__(self, settings: InputSettings, *, may_number: bool) -> None:
+        self._secret = _read_secret(settings)
+        self._tokens = settings.tokens
+        self._joins = {it: len(settings.parts(it)) - 1 for it in ("id", "card", "merchant")}
+        self._may_number = may_number
+        self._numbered: dict[str, str] = {}
+
+    @property
+    def fingerprint(self) -> str:
+        """Differs wherever card numbers would be named differently. Empty if they get no name."""
+        if "card" in self._tokens:
+            return "tokens"
+        return _hash(self._secret, "fingerprint")[:12] if self._secret else ""
+
+    @property
+    def has_secret(self) -> bool:
+        return bool(self._secret)
+
+    def name(self, card: str) -> str:
+        card = trimmed(card)
+        number = None if "card" in self._tokens else card_number_of(self._parted("card", card))
+        if number is None:
+            return card
+        if self._secret:
+            return f"card_{_hash(self._secret, number)}"
+        if not self._may_number:
+            raise NoSecret(NO_SECRET)
+        return self._numbered.setdefault(number, f"card#{len(self._numbered) + 1}")
+
+    def key(self, card: str) -> int:
+        return key_of(self.name(card))
+
+    def reference(self, field: str, text: str) -> str:
+        """An "id" or a "merchant" as it is stored and shown. The result is its own reference.
+
+        Many long serial numbers pass for card numbers, so one that does gets a name that is the
+        same each time. An id that `needs_its_event` is the exception: no event has this name.
+        """
+        text = trimmed(text)
+        if not self._holds_number(field, text):
+            return text
+        if self._secret:
+            return f"{field}_{_hash(self._secret, f'{field} {text}')}"
+        return stand_in(field, text)
+
+    def needs_its_event(self, event_id: str) -> bool:
+        """Whether the id can't be named by itself, so that nothing can find its event by it.
+
+        Without a secret, any name that is unique to the id could be found by trying every number.
+        """
+        return not self.has_secret and self._holds_number("id", event_id)
+
+    def _holds_number(self, field: str, text: str) -> bool:
+        return field not in self._tokens and bool(card_number_in(self._parted(field, text)))
+
+    def _parted(self, field: str, text: str) -> str:
+        """The text with a letter where the mapping joined its parts, so that no number spans two.
+
+        A terminal, a time and a counter together would often pass for one.
+        """
+        return text.replace(":", " x ") if text.count(":") == self._joins[field] else text
+
+
+def stand_in(field: str, text: str, *context: object) -> str:
+    """A name that needs no secret, since no more than ten digits of a number go into it.
+
+    Texts that differ only in the other digits get one name, unless `context` tells them apart.
+    """
+    return f"{field}_{_hash(b'', repr((field, truncated(text), *context)))}"
+
+
+def private_key(text: str) -> int:
+    """A key that tells all texts apart, but means nothing outside this process."""
+    data = text.encode(errors="replace")
+    return int.from_bytes(hashlib.blake2b(data, digest_size=8, key=_PROCESS_SECRET).digest())
+
+
+def _hash(secret: bytes, text: str) -> str:
+    return hmac.digest(secret, text.encode(errors="replace"), "sha256")[:12].hex()
+
+
+def _read_secret(settings: InputSettings) -> bytes:
+    if settings.card_secret_file:
+        try:
+            secret = settings.card_secret_file.read_bytes().strip()
+        except OSError as error:
+            raise SetupError(f"Can't read input.card_secret_file: {error.strerror}.") from None
+    elif settings.card_secret:
+        secret = settings.card_secret.get_secret_value().encode().strip()
+    else:
+        return b""
+    if len(secret) < MIN_SECRET_BYTES:
+        raise SetupError(
+            f"The card secret is under {MIN_SECRET_BYTES} bytes, so it could be guessed: "
+            "make one with `openssl rand -hex 32`."
+        )
+    return secret

@@ -1,0 +1,152 @@
+"""Where the mapped values stand in a record: at its top, in a list, or in a Debezium envelope."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from worker.arrays import Bools, Floats, Ints
+from worker.events.extract.connect import SCHEMA, ConnectSchemas
+from worker.events.extract.paths import Steps, list_steps, routes
+from worker.events.extract.raw_columns import Cells, Table
+from worker.events.extract.schema import NOT_AN_OBJECT, Layout
+from worker.events.limits import MAX_EVENTS, TOO_MANY_EVENTS
+from worker.events.mapping.custom_features import OPEN_FEATURES, OpenFeatures
+from worker.events.mapping.lookup import Lookup
+from worker.events.mapping.mapper import RawEvents
+from worker.events.mapping.spellings import as_text
+from worker.events.rejections import Places, Sieve, Skip, Unusable
+from worker.settings.input import InputSettings
+
+OPERATION = "$.op"
+
+_CREATED, _SNAPSHOT = "c", "r"
+_OTHERS = {"u": Skip("update"), "d": Skip("delete"), "t": Skip("delete"), "m": Skip("no_events")}
+_NO_OPERATION = Unusable("no_event", "The record has no Debezium op: check input.envelope.")
+
+
+class Changes:
+    def __init__(self) -> None:
+        self._operations = Lookup(lambda value: as_text("op", value))
+
+    def sort(self, table: Table, count: int, sieve: Sieve) -> Bools:
+        """Drop all but new rows. Returns those that a snapshot read, which raise no alert."""
+        codes, operations = self._operations(table.get(OPERATION) or Cells.absent(count), sieve)
+        known = (_CREATED, _SNAPSHOT, *_OTHERS)
+        sieve.drop(np.array([it not in known for it in operations], np.bool_)[codes], _NO_OPERATION)
+        for operation, skip in _OTHERS.items():
+            if operation in operations:
+                sieve.drop(codes == operations.index(operation), skip)
+        return np.array([it == _SNAPSHOT for it in operations], np.bool_)[codes]
+
+
+_NO_EVENTS = Skip("no_events")
+_NOTHING_THERE = Unusable("no_event", "The record has nothing at input.events.")
+
+
+class Shape:
+    """Turns records of `self.layout` into raw events. It reads the `extra` paths too."""
+
+    def __init__(
+        self, settings: InputSettings, extra: tuple[str, ...] = (), *, sparse: bool = False
+    ) -> None:
+        self._changes = Changes() if settings.envelope else None
+        self._open = OpenFeatures() if settings.features is None and not self._changes else None
+        paths = (*settings.paths(), *extra, *([OPERATION] if self._changes else []))
+        self._routes = {path: routes(path, settings) for path in paths}
+        every = [route for choices in self._routes.values() for route in choices]
+        outer = [steps for from_top, steps in every if from_top]
+        inner = [steps for from_top, steps in every if not from_top]
+        self._list = list_steps(settings) if settings.events or settings.function else None
+        self._schemas = ConnectSchemas(settings)
+        # A Connect schema is most of its record and seldom changes, so it is parsed only when new.
+        free = self._list != () and all(steps[:1] != SCHEMA for steps in (*outer, self._list or ()))
+        self._unparsed = SCHEMA if free and self._schemas.may_apply else ()
+        features = [(OPEN_FEATURES,)] if self._open else []
+        if self._list is None:
+            self.layout = self._event = Layout(
+                outer + features, sparse=sparse, unparsed=self._unparsed
+            )
+        else:
+            self._event = Layout(inner + features, sparse=sparse)
+            self.layout = Layout(
+                outer, (self._list, self._event), sparse=sparse, unparsed=self._unparsed
+            )
+
+    def spread(
+        self,
+        lots: Iterable[list[Any]],
+        places: Places,
+        sieve: Sieve,
+        arrival: Callable[[Ints], Floats],
+    ) -> RawEvents:
+        """One row for each event. A record that is None, being in the sieve, has one row too.
+
+        `lots` are the records, cut anywhere. Each lot is let go as soon as it has been read.
+        """
+        records, owner = [], None
+        schemas: list[Any] = []
+        if self._unparsed:
+            lots = self._without_schemas(lots, schemas)
+        if self._list is not None:
+            records = list(chain.from_iterable(lots))
+            events, owner, places, sieve = _flatten(
+                self.layout.detach(records, self._list), places, sieve
+            )
+            lots = [events]
+        inner = self._event.columns(lots)
+        table, objects = self._table(records, inner, owner, schemas), inner.get((OPEN_FEATURES,))
+        features = self._open.columns(objects, sieve) if self._open and objects else {}
+        at = arrival if owner is None else lambda rows: arrival(owner[rows])
+        quiet = self._changes.sort(table, len(places.offset), sieve) if self._changes else None
+        return RawEvents(table, places, sieve, at, features, quiet)
+
+    def _without_schemas(
+        self, lots: Iterable[list[Any]], schemas: list[Any]
+    ) -> Iterator[list[Any]]:
+        for lot in lots:
+            schemas += self.layout.detach(lot, SCHEMA)
+            yield lot
+
+    def _table(
+        self, records: list[Any], inner: dict[Steps, Cells], owner: Ints | None, schemas: list[Any]
+    ) -> Table:
+        outer = inner
+        if self._list is not None:
+            outer = self.layout.columns([records]) if self._list else {}
+        if owner is not None:
+            outer = {steps: cells.take(owner) for steps, cells in outer.items()}
+        found: tuple[dict[Steps, Cells], ...] = (inner, outer)
+        if any(schemas):
+            self._schemas.convert(
+                schemas if owner is None else [schemas[at] for at in owner], found
+            )
+        table = {}
+        for path, choices in self._routes.items():
+            if cells := [found[top][steps] for top, steps in choices if steps in found[top]]:
+                table[path] = reduce(Cells.otherwise, cells)
+        return table
+
+
+def _flatten(
+    contents: list[Any], places: Places, sieve: Sieve
+) -> tuple[list[Any], Ints | None, Places, Sieve]:
+    """The events, each one's record unless all have one each, and their places and sieve."""
+    if not {list, type(None)} & set(map(type, contents)):
+        return contents, None, places, sieve
+    lists = [it if type(it) is list else [it] for it in contents]
+    sizes = np.fromiter(map(len, lists), np.int64, len(lists))
+    for row in ((sizes == 0) | (sizes > MAX_EVENTS)).nonzero()[0].tolist():
+        sieve.dropped.setdefault(row, TOO_MANY_EVENTS if lists[row] else _NO_EVENTS)
+        lists[row], sizes[row] = [None], 1
+    events = [event for listed in lists for event in listed]
+    owner, first = np.repeat(np.arange(len(lists)), sizes), sizes.cumsum() - sizes
+    spread = Sieve({int(first[row]): why for row, why in sieve.dropped.items()})
+    for row in [row for row, event in enumerate(events) if event is None]:
+        missing = contents[owner[row]] is None
+        spread.dropped.setdefault(row, _NOTHING_THERE if missing else NOT_AN_OBJECT)
+    index = np.arange(len(events)) - first[owner]
+    places = Places(places.partition[owner], places.offset[owner], index, places.origin[owner])
+    return events, owner, places, spread

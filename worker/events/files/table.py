@@ -1,0 +1,165 @@
+"""A table's rows, as the cells at the mapped paths."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+
+import polars as pl
+
+from worker.events.extract.raw_columns import Cells, Table
+from worker.events.files.clean_columns import clean_numbers, clean_times, clean_words
+from worker.events.files.csv import OVERFLOW, DataRows, DelimitedFile
+from worker.events.files.headers import column_names, find_column
+from worker.events.files.locale import Conventions, Role, stripped
+from worker.events.files.parquet import ParquetFile
+from worker.events.files.polars_columns import cells_of
+from worker.events.mapping.custom_features import OPEN_FEATURES
+from worker.events.rejections import Sieve, Unusable
+from worker.settings.input import InputSettings
+
+FEATURE_PREFIX = f"{OPEN_FEATURES}."
+
+_SCAN_ROWS = 2**16
+_RAGGED = Unusable("ragged_row", "The row has more cells than the header: check its quotes.")
+_ROUNDED = Unusable(
+    "rounded_id", "An id, card or merchant was rounded by a spreadsheet: export it as text."
+)
+
+_Use = tuple[str, Role]
+"""A frame's column, and what it is read as."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    table: Table
+    written: Table
+    count: int
+    sieve: Sieve
+    """Holds the rows with more cells than the header, or with a rounded id."""
+    skipped: Counter[str]
+    """Lines that are no rows of data. They are not numbered."""
+    share_read: float
+
+
+class TableFile:
+    """`roles` says what to expect at each path. `found` has those that the file has."""
+
+    def __init__(
+        self, path: Path, settings: InputSettings, roles: Mapping[str, Role], *, parquet: bool
+    ) -> None:
+        wanted = [name for it in roles for name in column_names(it)]
+        self._file = ParquetFile(path) if parquet else DelimitedFile(path, settings, wanted)
+        self.names = self._file.names
+        self._roles, self._delimited = dict(roles), not parquet
+        self.found: dict[str, list[int]] = {}
+        for it in roles:
+            places = [find_column(path, self.names, name) for name in column_names(it)]
+            if found := [at for at in places if at is not None]:
+                self.found[it] = found
+        self._conventions = Conventions(path, settings, self._file.separator, self._scan)
+        self._split_time = set(parts) if len(parts := settings.parts("time")) > 1 else set()
+
+    def add_open_features(self) -> list[str]:
+        """Also read the columns under `features`, and return their paths."""
+        added = {n: [at] for at, n in enumerate(self.names) if n.startswith(FEATURE_PREFIX)}
+        self.found |= added
+        self._roles |= dict.fromkeys(added, "number")
+        return sorted(added)
+
+    def rows(self, chunk_rows: int) -> Iterator[Rows]:
+        for read, share_read in self._frames(chunk_rows):
+            clean = self._clean_cells(read)
+            frame, skipped = self._tidied(read, clean)
+            clean, sieve = {} if skipped else clean, Sieve()
+            if self._delimited:
+                sieve.drop(frame[OVERFLOW].is_not_null().to_numpy(), _RAGGED)
+            table = self._table(frame, clean, sieve) if frame.height else {}
+            yield Rows(table, self._written(frame, clean), frame.height, sieve, skipped, share_read)
+
+    def _frames(self, rows: int) -> Iterator[tuple[pl.DataFrame, float]]:
+        return self._file.frames({int(column) for column, _ in self._uses()}, rows)
+
+    def _uses(self) -> list[_Use]:
+        return [(str(at), self._roles[path]) for path, it in self.found.items() for at in it]
+
+    def _columns(self, role: Role) -> list[str]:
+        return [column for column, its_role in self._uses() if its_role == role]
+
+    def _clean_cells(self, frame: pl.DataFrame) -> dict[_Use, Cells]:
+        screens = {"time": clean_times, "name": clean_words}
+        if self._conventions.has_decimal_points:
+            screens["number"] = clean_numbers
+        if self._delimited:
+            screens["code"] = clean_words
+        texts = (use for use in self._uses() if frame[use[0]].dtype == pl.String)
+        found = {(it, role): screens[role](frame[it]) for it, role in texts if role in screens}
+        return {use: cells for use, cells in found.items() if cells is not None}
+
+    def _tidied(
+        self, frame: pl.DataFrame, clean: Collection[_Use]
+    ) -> tuple[pl.DataFrame, Counter[str]]:
+        """Without padding, and without the rows that hold no data, which are counted."""
+        loose = {
+            it for it, role in self._uses() if (it, role) not in clean and self._is_loose(role)
+        }
+        if self._delimited and frame[OVERFLOW].count():
+            loose.add(OVERFLOW)
+        if tidy := [stripped(frame[it]) for it in loose if frame[it].dtype == pl.String]:
+            frame = frame.with_columns(tidy)
+        time = next(iter(self._columns("time")), None)
+        if not self._delimited or (
+            time and (time, "time") in clean and not frame[time].has_nulls()
+        ):
+            return frame, Counter()
+        return DataRows(self.names, self._columns).sift(frame)
+
+    def _is_loose(self, role: Role) -> bool:
+        """Parquet's names and codes are taken as they are."""
+        return self._delimited or role in ("number", "time")
+
+    def _table(self, frame: pl.DataFrame, clean: Mapping[_Use, Cells], sieve: Sieve) -> Table:
+        numbers = self._columns("number")
+        self._conventions.note(frame[it] for it in numbers if (it, "number") not in clean)
+        return {
+            path: reduce(
+                Cells.otherwise, (self._cells(frame[str(at)], path, clean, sieve) for at in it)
+            )
+            for path, it in self.found.items()
+        }
+
+    def _written(self, frame: pl.DataFrame, clean: Collection[_Use]) -> Table:
+        """The text of the times and numbers that are respelled."""
+        columns = ((it, frame[str(at[0])], self._roles[it]) for it, at in self.found.items())
+        return {
+            path: cells_of(it)
+            for path, it, role in columns
+            if role in ("time", "number") and it.dtype == pl.String and (it.name, role) not in clean
+        }
+
+    def _cells(
+        self, column: pl.Series, path: str, clean: Mapping[_Use, Cells], sieve: Sieve
+    ) -> Cells:
+        role = self._roles[path]
+        cells = clean.get((column.name, role))
+        if column.dtype == pl.Binary and role != "decimal":
+            # Hive and Impala write text as bytes. Any other bytes are rejected by the mapping.
+            with suppress(pl.exceptions.PolarsError):
+                column = column.cast(pl.String)
+        if role == "name":
+            sieve.drop(self._conventions.rounded(column, path, clean=cells is not None), _ROUNDED)
+        if cells is not None:
+            return cells
+        if role == "number":
+            return self._conventions.numbers(column)
+        if role == "time":
+            return self._conventions.times(column, whole=path not in self._split_time)
+        loose = self._delimited or column.dtype.is_float()
+        return self._conventions.names(column) if loose else cells_of(column)
+
+    def _scan(self, role: Role) -> Iterator[list[pl.Series]]:
+        for read, _ in self._frames(_SCAN_ROWS):
+            frame, _ = self._tidied(read, ())
+            yield [frame[it] for it in self._columns(role) if frame[it].dtype == pl.String]

@@ -1,0 +1,67 @@
+"""JSON. Each record is parsed by itself, so that a broken one can't affect the next."""
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import msgspec
+
+from worker.events.extract.schema import Layout
+from worker.events.formats.interface import TOMBSTONE, Message
+from worker.events.limits import TOO_DEEP
+from worker.events.rejections import Sieve, Skip, Unusable
+
+_FRAMED = Unusable("not_json", "The record starts as a Schema Registry one: set input.format.")
+_NOT_UTF8 = Unusable("not_json", "The record is not UTF-8.")
+_LOT = 256
+"""Records whose Python objects fit the processor's cache together, even if they are wide."""
+
+
+class PlainJson:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._decode = msgspec.json.Decoder(layout.root.type).decode
+
+    def read(
+        self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
+    ) -> list[Any]:
+        return list(chain.from_iterable(self.lots(values, sieve)))
+
+    def lots(self, values: list[bytes | None], sieve: Sieve) -> Iterator[list[Any]]:
+        """The records, parsed a few at a time as they are asked for."""
+        for first in range(0, len(values), _LOT):
+            yield self._parse(values[first : first + _LOT], first, sieve)
+
+    def _parse(self, values: list[bytes | None], first_row: int, sieve: Sieve) -> list[Any]:
+        records: list[Any] = []
+        decoding = map(self._decode, values)  # type: ignore[arg-type]
+        while len(records) < len(values):
+            try:
+                # What was decoded before an error stays, and the iterator goes on after it.
+                records.extend(decoding)
+            except (msgspec.DecodeError, TypeError, UnicodeError, RecursionError):
+                try:
+                    records.append(self._layout.project(parse_leniently(values[len(records)])))
+                except (Unusable, Skip) as why:
+                    sieve.drop_row(first_row + len(records), why)
+                    records.append(None)
+        return records
+
+
+def parse_leniently(value: bytes | None) -> Any:
+    """The standard library also takes NaN, Infinity and 1e999, which can then be named."""
+    try:
+        parsed = json.loads(value.decode("utf-8-sig")) if value else None
+    except UnicodeDecodeError:
+        raise (_FRAMED if value and value[0] == 0 else _NOT_UTF8) from None
+    except json.JSONDecodeError as error:
+        detail = f"The record is not JSON: the fault is at character {error.pos}."
+        raise (_FRAMED if error.doc[:1] == "\0" else Unusable("not_json", detail)) from None
+    except RecursionError:
+        raise TOO_DEEP from None
+    except ValueError:
+        raise Unusable("too_long", "The record has a number of thousands of digits.") from None
+    if parsed is None:
+        raise TOMBSTONE
+    return parsed

@@ -1,0 +1,1 @@
+"""From columns of raw values to valid events."""

@@ -1,0 +1,90 @@
+"""The user's own numeric inputs: those that the settings list, or those of a `features` object."""
+
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from worker.arrays import Floats, Ints
+from worker.card_numbers import card_number_in
+from worker.events.extract.msgpack import BOOLEAN, FLOAT, INTEGER, Bytes
+from worker.events.extract.raw_columns import Cells, Table
+from worker.events.limits import MAX_FEATURES, MAX_TEXT_BYTES, TOO_MANY_FEATURES
+from worker.events.mapping.lookup import Lookup, raw_keys
+from worker.events.mapping.numbers import read_numbers
+from worker.events.rejections import Sieve, Unusable
+
+OPEN_FEATURES = "features"
+
+_NUMERIC = (INTEGER, FLOAT, BOOLEAN)
+_TURNED_AT_ONCE = 32
+"""Columns. One at a time would miss the cache, and all at once would take the memory twice."""
+_NOT_AN_OBJECT = Unusable("bad_feature", "features is not an object.")
+
+
+def read_features(columns: Table, count: int, sieve: Sieve) -> Floats:
+    """(count, len(columns)), NaN where a row lacks one."""
+    features, named = np.empty((count, len(columns))), list(columns.items())
+    for start in range(0, len(named), _TURNED_AT_ONCE):
+        block = [
+            read_numbers(cells, f"The feature {name}", "bad_feature", sieve)
+            for name, cells in named[start : start + _TURNED_AT_ONCE]
+        ]
+        features[:, start : start + _TURNED_AT_ONCE] = np.transpose(block)
+    return features
+
+
+def _feature_name(value: Any) -> str:
+    name = "" if value is None else str(value).strip()
+    if len(name) > MAX_TEXT_BYTES or card_number_in(name):
+        raise Unusable("bad_feature", "A feature's name is too long, or holds a card number.")
+    return name
+
+
+class OpenFeatures:
+    """Turns each event's `features` object into columns. Only its numbers count."""
+
+    def __init__(self) -> None:
+        self._names = Lookup(_feature_name)
+
+    def columns(self, objects: Cells, sieve: Sieve) -> Table:
+        sizes, names, values = objects.members(MAX_FEATURES)
+        sieve.drop(sizes < 0, _NOT_AN_OBJECT)
+        sieve.drop(sizes > MAX_FEATURES, TOO_MANY_FEATURES)
+        sizes[(sizes < 0) | (sizes > MAX_FEATURES)] = 0
+        shape = len(sizes), sizes[0]
+        codes, texts = self._names(names.take(np.arange(sizes[0])), faults := Sieve())
+        if not faults.dropped and values.holds_only(*_NUMERIC) and _are_alike(sizes, names):
+            kinds, bits = (it.reshape(shape).T.copy() for it in (values.kind, values.value))
+            texts = [texts[code] for code in codes.tolist()]
+        else:
+            texts, kinds, bits = self._scatter(sizes, names, values, sieve)
+        named = sorted((text, at) for at, text in enumerate(texts) if text and kinds[at].any())
+        return {text: Cells(kinds[at], bits[at], b"", values.met) for text, at in named}
+
+    def _scatter(
+        self, sizes: Ints, names: Cells, values: Cells, sieve: Sieve
+    ) -> tuple[list[str], Bytes, Ints]:
+        """Names, and kinds and values (names, objects), from every object's members in turn."""
+        numeric = np.isin(values.kind, _NUMERIC)
+        rows = np.repeat(np.arange(len(sizes)), sizes)[numeric]
+        codes, texts = self._names(names.take(numeric), sieve, rows)
+        if len(texts) > MAX_FEATURES:
+            # Each event has one vote to share among its names, so a wide one costs only itself.
+            ranked = np.argsort(-np.bincount(codes, 1 / sizes[rows]), kind="stable")
+            sieve.drop(rows[np.isin(codes, ranked[MAX_FEATURES:])], TOO_MANY_FEATURES)
+        live = sieve.kept(len(sizes))[rows]
+        used = np.bincount(codes[live], minlength=len(texts)) > 0
+        places = (used.cumsum() - 1)[codes[live]], rows[live]
+        values = values.take(numeric).take(live)
+        kinds, bits = (np.zeros((used.sum(), len(sizes)), it) for it in (np.uint8, np.int64))
+        kinds[places], bits[places] = values.kind, values.value
+        return list(compress(texts, used)), kinds, bits  # type: ignore[return-value]
+
+
+def _are_alike(sizes: Ints, names: Cells) -> bool:
+    """Whether all objects have the same names in the same order."""
+    if (sizes != sizes[0]).any():
+        return False
+    keys = raw_keys(names).reshape(len(sizes), sizes[0])
+    return bool((keys == keys[0]).all())

@@ -1,0 +1,65 @@
+"""Questions that a coded value answers with yes or no."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from worker.arrays import Bools, Floats
+from worker.events.extract.msgpack import ABSENT, BOOLEAN
+from worker.events.extract.raw_columns import Cells, Table
+from worker.events.mapping.categorical import translated, translator
+from worker.events.mapping.lookup import Lookup
+from worker.events.mapping.spellings import as_text, truth_of
+from worker.events.rejections import Sieve, Unusable
+from worker.settings.input import Conditions, InputSettings
+
+
+class Matcher:
+    """Compares cells with the wanted values as text, ignoring case. "" matches an absent one."""
+
+    def __init__(self, conditions: Conditions) -> None:
+        self._lookups = {path: Lookup(_is_one_of(wanted)) for path, wanted in conditions.items()}
+
+    def each(self, table: Table, count: int) -> list[Bools]:
+        """For each condition, the rows that match it."""
+        matches = []
+        for path, lookup in self._lookups.items():
+            codes, answers = lookup(table.get(path) or Cells.absent(count), Sieve())
+            matches.append(np.array(answers, np.bool_)[codes])
+        return matches
+
+
+def _is_one_of(wanted: Iterable[Any]) -> Callable[[Any], bool]:
+    texts = {as_text("filter", value).lower() for value in wanted}
+
+    def matches(value: Any) -> bool:
+        try:
+            return as_text("filter", value).lower() in texts
+        except Unusable:
+            return False
+
+    return matches
+
+
+class TruthReader:
+    """Reads "approved" or "label" as 1, 0, or NaN where absent."""
+
+    def __init__(self, field: str, settings: InputSettings) -> None:
+        self._field, self._values = field, translator(settings, field)
+        self._lookup = Lookup(self._truth)
+
+    def read(self, cells: Cells, sieve: Sieve) -> Floats:
+        if cells.holds_only(BOOLEAN) and not self._values:
+            return np.where(cells.kind == ABSENT, np.nan, cells.value)
+        codes, answers = self._lookup(cells, sieve)
+        return np.array(answers, np.float64)[codes]
+
+    def _truth(self, value: Any) -> float:
+        field = self._field
+        if not (text := translated(as_text(field, value), self._values)):
+            return np.nan
+        if (truth := truth_of(field, text)) is None:
+            detail = f"{field} is neither yes nor no: list its values in [input.values.{field}]."
+            raise Unusable(f"bad_{field}", detail)
+        return float(truth)

@@ -1,0 +1,189 @@
+"""From raw cells to valid events. Topics and files of every format share this one path."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from worker.arrays import Bools, Floats, Ints
+from worker.events.batch import KEYED_FIELDS, EventBatch
+from worker.events.card_names import CardNames
+from worker.events.extract.raw_columns import Cells, Table
+from worker.events.mapping.categorical import TermReader, Terms
+from worker.events.mapping.custom_features import read_features
+from worker.events.mapping.filters import Matcher, TruthReader
+from worker.events.mapping.hashing import hash_places
+from worker.events.mapping.numbers import decimal_reader, read_numbers
+from worker.events.mapping.spellings import as_text, is_remote, minor_digits
+from worker.events.mapping.stand_ins import StrayCards, name_after_events
+from worker.events.mapping.text import BatchText
+from worker.events.mapping.times import TimeReader
+from worker.events.rejections import Decoded, Places, Sieve, Skip, Unusable
+from worker.settings.input import InputSettings
+
+_FILTERED = Skip("filtered")
+_NO_TIME = Unusable("no_time", "The event has no time: check input.time.")
+_NO_AMOUNT = Unusable(
+    "no_amount", "The event has no amount and no feature: check input.amount or input.features."
+)
+
+
+@dataclass(slots=True)
+class RawEvents:
+    """Would-be events as a source found them. Rows that it could not read are in the sieve."""
+
+    table: Table
+    places: Places
+    sieve: Sieve
+    arrival: Callable[[Ints], Floats]
+    """The time to give rows that have none of their own."""
+    features: Table = field(default_factory=dict)
+    """The members of `features`, when the settings list none."""
+    quiet: Bools | None = None
+    written: Table = field(default_factory=dict)
+    """For a table, the text of the times and numbers that were respelled, by path."""
+
+    def __len__(self) -> int:
+        return len(self.places.offset)
+
+
+class Mapping:
+    def __init__(self, settings: InputSettings, cards: CardNames) -> None:
+        self._settings, self._strays = settings, StrayCards()
+        self._parts = {name: settings.parts(name) for name in (*KEYED_FIELDS, "time")}
+        self._terms = {name: TermReader(name, settings, cards) for name in KEYED_FIELDS}
+        self._times = TimeReader(settings)
+        self._approved = TruthReader("approved", settings)
+        self._keep, self._skip = Matcher(settings.keep), Matcher(settings.skip)
+        self._refunds = Matcher(settings.refunds)
+        self._decimal = decimal_reader(settings.amount_scale)
+        self._digits = {code.upper(): digits for code, digits in settings.minor_digits.items()}
+
+    def apply(self, raw: RawEvents) -> Decoded:
+        self._filter(raw)
+        time = self._time(raw)
+        terms = self._read_terms(raw)
+        amount = self._amount(raw, terms.get("currency"))
+        names, features = self._features(raw, amount)
+        name_after_events(terms, time, amount)
+        keys = {
+            n: terms[n].keys if n in terms else np.zeros(len(raw), np.uint64) for n in KEYED_FIELDS
+        }
+        if not keys["id"].all():
+            places = hash_places(raw.places.origin, raw.places.offset, raw.places.index)
+            keys["id"] = np.where(keys["id"], keys["id"], places)
+        events = EventBatch(
+            **keys,
+            time=time,
+            amount=amount,
+            approved=self._approval(raw),
+            lat=self._degrees(raw, "lat", 90),
+            lon=self._degrees(raw, "lon", 360),
+            remote=_remote(terms.get("channel"), len(raw)),
+            quiet=np.zeros(len(raw), np.bool_) if raw.quiet is None else raw.quiet,
+            arrived=None,
+            features=features,
+            feature_names=names,
+            partition=raw.places.partition,
+            offset=raw.places.offset,
+            text_row=np.arange(len(raw)),
+            text=BatchText(terms, raw.places),
+        )
+        return raw.sieve.sift(events, raw.places)
+
+    def cells_of(self, name: str, raw: RawEvents) -> Cells | None:
+        """The raw values of the time or a keyed field, with its parts joined if it has several."""
+        parts = [raw.table[path] for path in self._parts[name] if path in raw.table]
+        if len(self._parts[name]) > 1 and parts:
+            return _joined(name, parts, raw.sieve)
+        return parts[0] if parts else None
+
+    def _filter(self, raw: RawEvents) -> None:
+        for matches in self._keep.each(raw.table, len(raw)):
+            raw.sieve.drop(~matches, _FILTERED)
+        for matches in self._skip.each(raw.table, len(raw)):
+            raw.sieve.drop(matches, _FILTERED)
+
+    def _read_terms(self, raw: RawEvents) -> dict[str, Terms]:
+        columns = ((name, self.cells_of(name, raw)) for name in KEYED_FIELDS)
+        terms = {name: self._terms[name].read(cells, raw.sieve) for name, cells in columns if cells}
+        if "card" in terms:
+            self._strays.admit(terms["card"], raw.places.offset)
+        return terms
+
+    def _time(self, raw: RawEvents) -> Floats:
+        cells = self.cells_of("time", raw)
+        time = self._times.read(cells, raw.sieve) if cells else np.full(len(raw), np.nan)
+        if len(rows := np.isnan(time).nonzero()[0]):
+            rows = rows[raw.sieve.kept(len(raw))[rows]]
+            if len(rows) and not self._settings.is_mapped("time"):
+                time[rows] = raw.arrival(rows)
+            raw.sieve.drop(rows[np.isnan(time[rows])], _NO_TIME)
+        return time
+
+    def _amount(self, raw: RawEvents, currency: Terms | None) -> Floats:
+        settings = self._settings
+        amount = self._money(raw, "amount")
+        if settings.purchases == "negative":
+            amount = 0.0 - amount
+        if settings.refund_amount:
+            refund = np.abs(self._money(raw, "refund_amount"))
+            amount = np.where(np.isnan(refund), amount, np.nan_to_num(amount) - refund)
+        if settings.amount_unit == "minor":
+            codes = [term.text or "" for term in currency.terms] if currency else [""]
+            scales = np.array([10.0 ** self._digits.get(c, minor_digits(c)) for c in codes])
+            amount /= scales[currency.codes] if currency else scales[0]
+        for matches in self._refunds.each(raw.table, len(raw)):
+            amount[matches] = 0.0 - np.abs(amount[matches])
+        return amount
+
+    def _money(self, raw: RawEvents, name: str) -> Floats:
+        if cells := raw.table.get(getattr(self._settings, name)):
+            return read_numbers(cells, name, "bad_amount", raw.sieve, parse=self._decimal)
+        return np.full(len(raw), np.nan)
+
+    def _features(self, raw: RawEvents, amount: Floats) -> tuple[tuple[str, ...], Floats]:
+        columns = raw.features
+        if (listed := self._settings.features) is not None:
+            columns = {path: raw.table.get(path) or Cells.absent(len(raw)) for path in listed}
+        features = read_features(columns, len(raw), raw.sieve)
+        if len(rows := np.isnan(amount).nonzero()[0]):
+            raw.sieve.drop(rows[np.isnan(features[rows]).all(axis=1)], _NO_AMOUNT)
+        return tuple(columns), features
+
+    def _approval(self, raw: RawEvents) -> Floats:
+        cells = raw.table.get(self._settings.approved)
+        return self._approved.read(cells, raw.sieve) if cells else np.full(len(raw), np.nan)
+
+    def _degrees(self, raw: RawEvents, name: str, limit: float) -> Floats:
+        if cells := raw.table.get(getattr(self._settings, name)):
+            return read_numbers(cells, name, f"bad_{name}", raw.sieve, limit=float(limit))
+        return np.full(len(raw), np.nan)
+
+
+def _remote(channel: Terms | None, count: int) -> Bools:
+    if channel is None:
+        return np.zeros(count, np.bool_)
+    return np.array([is_remote(term.text or "") for term in channel.terms], np.bool_)[channel.codes]
+
+
+def _joined(name: str, parts: list[Cells], sieve: Sieve) -> Cells:
+    separator = " " if name == "time" else ":"
+    joined: list[str | None] = []
+    for row, values in enumerate(zip(*(part.tolist() for part in parts), strict=True)):
+        try:
+            texts = [as_text(name, _spelled(value)) for value in values]
+        except Unusable as fault:
+            sieve.dropped.setdefault(row, fault)
+            texts = []
+        joined.append(separator.join(texts) if any(texts) else None)
+    return Cells.of(joined)
+
+
+def _spelled(value: Any) -> Any:
+    """A time or an amount can be part of an id. It is spelled as it would be in JSON."""
+    fraction = isinstance(value, float) and not value.is_integer()
+    return str(msgspec.to_builtins(value)) if fraction or isinstance(value, datetime) else value

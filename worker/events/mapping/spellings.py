@@ -1,0 +1,82 @@
+"""The spellings that mean the same: of codes, of yes and no, and of a card's absence."""
+
+import re
+import unicodedata
+from functools import cache, lru_cache
+from typing import Any
+
+from worker.events.limits import MAX_TEXT_BYTES
+from worker.events.rejections import Unusable
+
+_BLANKS = "".join(map(chr, range(33)))
+_YES_OR_NO = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True)
+_YES_OR_NO |= dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False)
+_TRUE_OR_FALSE = {
+    "approved": dict.fromkeys(("approved", "accepted", "authorized", "authorised"), True)
+    | dict.fromkeys(("declined", "denied", "refused", "rejected"), False),
+    "label": dict.fromkeys(("fraud", "fraudulent"), True)
+    | dict.fromkeys(("legit", "legitimate", "genuine", "normal", "not fraud", "non-fraud"), False),
+}
+_REMOTE = re.compile(
+    r"\b(online|e ?com+(erce)?|m ?commerce|internet|web|in ?app|moto|mail|(tele)?phone"
+    r"|cnp|(card ?)?not ?present|(card ?)?on ?file|recurring|remote)\b"
+)
+
+
+def trimmed(text: str) -> str:
+    return text.strip(_BLANKS)
+
+
+def as_text(field: str, value: Any) -> str:
+    """A raw value as the text of a name or a code. It is empty for an absent one."""
+    if value is None or isinstance(value, bool):
+        return {None: "", True: "true", False: "false"}[value]
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        value = int(value)
+    if isinstance(value, dict | list):
+        detail = f"{field} is an object or a list: set input.{field} to a path inside it."
+        raise Unusable(f"bad_{field}", detail)
+    if not isinstance(value, str | int):
+        raise Unusable(f"bad_{field}", f"{field} is neither text nor an exact whole number.")
+    text = trimmed(str(value))
+    if len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
+        raise Unusable("too_long", f"{field} is over {MAX_TEXT_BYTES} bytes long.")
+    return text
+
+
+def normal_form(field: str, text: str) -> str:
+    """The one spelling of a code. Ids, cards and merchants are taken as they are."""
+    if field not in ("id", "card", "merchant"):
+        text = unicodedata.normalize("NFKC", text)
+    number = text.isascii() and text.isdigit()
+    if field == "currency":
+        return _currencies()[0].get(text.zfill(3), text) if number else text.upper().rstrip(".")
+    if field == "country":
+        return text.zfill(3) if number else text.upper()
+    if field == "category":
+        return text.zfill(4) if number else text
+    return text.lower() if field == "channel" else text
+
+
+def truth_of(field: str, text: str) -> bool | None:
+    """What a word says of "approved" or "label", or None if it is not known."""
+    return _YES_OR_NO.get(text.lower(), _TRUE_OR_FALSE[field].get(text.lower()))
+
+
+@lru_cache(maxsize=1024)
+def is_remote(channel: str) -> bool:
+    """Whether a channel, in its normal form, says that the card was not present."""
+    return bool(_REMOTE.search(re.sub(r"[\W_]+", " ", channel)))
+
+
+def minor_digits(currency: str) -> int:
+    """A currency's decimal places in ISO 4217, or 2 if it has none there."""
+    return _currencies()[1].get(currency, 2)
+
+
+@cache
+def _currencies() -> tuple[dict[str, str], dict[str, int]]:
+    from iso4217 import Currency
+
+    codes = {f"{currency.number:03}": currency.code for currency in Currency}
+    return codes, {it.code: it.exponent for it in Currency if it.exponent is not None}

@@ -1,0 +1,62 @@
+"""Without a secret: what becomes of cards and ids that pass for card numbers."""
+
+import numpy as np
+import structlog
+
+from worker.arrays import Floats, Ints
+from worker.events.card_names import NO_SECRET, NoSecret, stand_in
+from worker.events.mapping.categorical import Term, Terms
+from worker.events.mapping.hashing import key_of
+
+log = structlog.get_logger()
+
+_STRAYS_SHARE = 1 / 20
+_RECENT_EVENTS = 10_000
+_PRESUMED_EVENTS = 100
+
+
+class StrayCards:
+    """Tells a column of card numbers, which needs a secret, from the odd token that looks like one.
+
+    Only whether to go on depends on the other cards. A stray's name never does.
+    """
+
+    def __init__(self) -> None:
+        self._events = self._strays = 0.0
+        self._warned = False
+
+    def admit(self, cards: Terms, offsets: Ints) -> None:
+        """Raises `NoSecret` if over a twentieth of the recent cards look like card numbers."""
+        fade = _RECENT_EVENTS / max(self._events, _RECENT_EVENTS)
+        strays = len(cards.stand_ins())
+        self._strays = fade * self._strays + strays
+        self._events = fade * self._events + np.count_nonzero(cards.keys)
+        if not strays:
+            return
+        # After a restart a stray can come first and alone, though tokens came before it.
+        presumed = min(int(offsets.max()), _PRESUMED_EVENTS)
+        if self._strays > _STRAYS_SHARE * max(self._events, presumed):
+            raise NoSecret(NO_SECRET)
+        if not self._warned:
+            self._warned = True
+            log.warning("card_looks_like_a_number", effect="it gets another name", cure=NO_SECRET)
+
+
+def name_after_events(terms: dict[str, Terms], time: Floats, amount: Floats) -> None:
+    """Name each id that passes for a card number by a part of it, and by what its event says.
+
+    A repeat of the event gets the same name on any worker, and no name can give the number back.
+    """
+    ids = terms.get("id")
+    if ids is None or not len(rows := ids.stand_ins()):
+        return
+    parties = [terms[field].keys for field in ("card", "merchant") if field in terms]
+    facts = zip(*(column[rows].tolist() for column in (time, amount, *parties)), strict=True)
+    kept = (ids.terms[code].stands_for for code in ids.codes[rows].tolist())
+    names = [
+        stand_in("id", part, *filter(None, event)) for part, event in zip(kept, facts, strict=True)
+    ]
+    ids.given = ids.keys.copy()
+    ids.keys[rows] = keys = list(map(key_of, names))
+    ids.codes[rows] = len(ids.terms) + np.arange(len(rows))
+    ids.terms += map(Term, names, keys)

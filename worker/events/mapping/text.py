@@ -1,0 +1,94 @@
+"""From a batch's keys back to text that is safe to show."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from worker.arrays import Ints, Keys
+from worker.events.batch import EventBatch
+from worker.events.extract.msgpack import INTEGER, SIZE_BITS, SIZE_MASK, TEXT, Bytes
+from worker.events.extract.raw_columns import Cells
+from worker.events.mapping.categorical import Terms
+from worker.events.mapping.hashing import distinct
+from worker.events.mapping.spellings import trimmed
+from worker.events.rejections import Places
+from worker.native.jit import kernel
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class BatchText:
+    """The `EventText` of a batch that a `Mapping` made."""
+
+    columns: dict[str, Terms]
+    places: Places
+
+    def column(self, field: str, rows: Ints) -> list[str | None]:
+        texts: list[str | None] = [None] * len(rows)
+        if (column := self.columns.get(field)) is not None:
+            terms, codes = column.terms, column.codes[rows].tolist()
+            own = map(_own_text, column.cells.take(rows).tolist()) if -1 in codes else texts
+            pairs = zip(codes, own, strict=True)
+            texts = [terms[code].text if code >= 0 else text for code, text in pairs]
+        if field == "id" and None in texts:
+            parts = (self.places.origin, self.places.offset, self.places.index)
+            places = zip(texts, *(part[rows].tolist() for part in parts), strict=True)
+            return [text or f"{o}-{n}" + (f"-{i}" if i else "") for text, o, n, i in places]
+        return texts
+
+    def series(self, field: str, rows: Ints) -> "pl.Series":
+        """The same as `column`, for many rows, without a Python string for each."""
+        import polars as pl
+
+        column = self.columns.get(field)
+        if field == "id" and column is None and not self.places.index.any():
+            parts = pl.DataFrame([self.places.origin[rows], self.places.offset[rows]], orient="col")
+            return parts.select(pl.concat_str(pl.all(), separator="-").alias(field)).to_series()
+        own = _own_series(column.cells, rows) if column and not column.terms else None
+        if own is not None:
+            return own.alias(field)
+        if field == "id":
+            return pl.Series(field, self.column(field, rows), pl.String)
+        codes, firsts = distinct(column.keys[rows] if column else np.zeros(len(rows), np.uint64))
+        return pl.Series(field, self.column(field, rows[firsts]), pl.String).gather(codes)
+
+
+def given_ids(events: EventBatch) -> Keys | None:
+    """The keys by which labels know freshly decoded events, if any differs from the event's own."""
+    ids = events.text.columns.get("id") if isinstance(events.text, BatchText) else None
+    return None if ids is None or ids.given is None else ids.given[events.text_row]
+
+
+def _own_text(value: Any) -> str | None:
+    return None if value is None else trimmed(str(value)) or None
+
+
+def _own_series(cells: Cells, rows: Ints) -> "pl.Series | None":
+    """The cells as text, if they are all integers, or all text that needs no trimming."""
+    import polars as pl
+
+    kind, value = cells.kind[rows], cells.value[rows]
+    if (kind == INTEGER).all():
+        return pl.Series(value).cast(pl.String)
+    if not ((kind == TEXT).all() and len(joined := _joined(value, cells.data))):
+        return None
+    return pl.Series([joined.tobytes().decode(errors="replace")]).str.split("\0").explode()
+
+
+@kernel
+def _joined(spans: Ints, data: Bytes) -> Bytes:
+    """The texts with a NUL between them. Empty if any is empty, is padded or holds a NUL."""
+    text, end = np.zeros((spans & SIZE_MASK).sum() + len(spans), np.uint8), 0
+    for span in spans:
+        start, size = span >> SIZE_BITS, span & SIZE_MASK
+        odd = not size or min(data[start], data[start + size - 1]) <= 32
+        for step in range(size):
+            text[np.uint64(end + step)] = byte = data[np.uint64(start + step)]
+            odd |= byte == 0
+        if odd:
+            return text[:0]
+        end += size + 1
+    return text[:-1]

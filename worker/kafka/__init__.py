@@ -1,0 +1,1 @@
+"""Kafka's clients, and the delivery guarantees that are built on them."""

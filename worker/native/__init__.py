@@ -1,0 +1,1 @@
+"""Compiled code: how it is made, and the structures that kernels share."""

@@ -1,0 +1,177 @@
+"""A hash table of fixed-size records, laid out for kernels to update in place."""
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from worker.arrays import Floats, Ints, Keys, Records, room
+from worker.native.jit import inlined, kernel, short_kernel
+from worker.native.prefetch import look_ahead
+
+ABSENT = -1
+_KEPT_WHEN_FULL = 0.9
+_SWEEPS = 4
+"""How often in `idle_s` the room of idle records is taken back."""
+
+
+def record(*fields: tuple[Any, ...]) -> np.dtype[np.void]:
+    """A table's record type: the key, when it was last looked up, and the caller's fields."""
+    return np.dtype([("key", "u8"), ("touched", "f8"), *fields], align=True)
+
+
+class Directory(NamedTuple):
+    """What `claim` needs. It is the same for every kind of record, and so is compiled once."""
+
+    words: Keys
+    """(records, words): the key comes first, then the time."""
+    places: NDArray[np.int32]
+    """By the hash of a key, its slot plus one."""
+    filled: Ints
+    """One number: how many records are in use."""
+    idle_s: float
+    most: int
+    """With this many records in use, new keys are refused."""
+
+
+class Opened(NamedTuple):
+    """A table as a kernel takes it, with room for the keys that it will `claim`."""
+
+    records: Records
+    directory: Directory
+
+
+class Table:
+    """Records by 64-bit key. A new record, or one left idle for `idle_s`, starts as zeros.
+
+    Past `limit` records, the least recently touched are dropped, or with `refuses`, new keys get
+    no record. A slot holds until the next call of `opened` or `slots`.
+    """
+
+    def __init__(
+        self, dtype: np.dtype[np.void], limit: int, idle_s: float = np.inf, *, refuses: bool = False
+    ) -> None:
+        self._limit, self._most = limit, limit if refuses else sys.maxsize
+        self._idle_s = float(idle_s)
+        self._swept_at = 0.0
+        self.records: Records = np.zeros(0, dtype)
+        self.load(self.records)
+
+    def __len__(self) -> int:
+        return int(self._filled[0])
+
+    @property
+    def used(self) -> Records:
+        return self.records[: len(self)]
+
+    def copy(self) -> Records:
+        # Copying words is several times quicker than copying records field by field.
+        return self._words[: len(self)].copy().view(self.records.dtype).ravel()
+
+    def load(self, records: Records, spare: int = 0) -> None:
+        """Replace the contents."""
+        if records.dtype != self.records.dtype:
+            raise TypeError("These records are of another type than the table's.")
+        count = len(records)
+        self.records = room((max(2 * count, count + spare, 256),), records.dtype)
+        self._words = self.records.view(np.uint64).reshape(len(self.records), -1)
+        self._words[:count] = records.view(np.uint64).reshape(-1, self._words.shape[1])
+        self._places = np.zeros(1 << (3 * len(self.records) // 2).bit_length(), np.int32)
+        self._filled = np.array([count])
+        _rebuild(self._places, self._words, count)
+
+    def find(self, keys: Keys) -> Ints:
+        """The slot of each key, or ABSENT."""
+        return _find(self._places, self._words, keys)
+
+    def slots(self, keys: Keys, now: Floats) -> Ints:
+        return claim(self.opened(len(keys), now).directory, keys, now)
+
+    def opened(self, incoming: int, now: Floats) -> Opened:
+        """With room for `incoming` new keys, from the first of these times on."""
+        incoming = min(incoming, self._most)
+        is_full = len(self) + incoming > len(self.records) or len(self) > self._limit
+        if incoming and (is_full or now[0] - self._swept_at > self._idle_s / _SWEEPS):
+            self._make_room(incoming, now[0])
+        directory = Directory(self._words, self._places, self._filled, self._idle_s, self._most)
+        return Opened(self.records, directory)
+
+    def _make_room(self, incoming: int, now: float) -> None:
+        self._swept_at = now
+        touched = self.used["touched"]
+        alive = np.flatnonzero(now - touched <= self._idle_s)
+        if len(alive) > self._limit:
+            by_age = alive[np.argsort(touched[alive], kind="stable")]
+            alive = np.sort(by_age[-int(self._limit * _KEPT_WHEN_FULL) :])
+        if len(alive) < len(self):
+            self.load(self.used.take(alive), 2 * incoming)
+        elif len(self) + incoming > len(self.records):
+            self.load(self.used, 2 * incoming)
+
+
+@short_kernel
+def paired(keys: Keys, others: Keys, role: np.uint64) -> Keys:
+    """One key for each pair, in a role that keeps apart a merchant and a BIN of the same text.
+
+    It is 0, meaning absent, where the first of the pair is.
+    """
+    pairs = np.empty(len(keys), np.uint64)
+    for i, key in enumerate(keys):
+        mixed = key * np.uint64(0x9E3779B97F4A7C15) ^ others[i] ^ role << np.uint64(40)
+        pairs[i] = mixed | np.uint64(1) if key else key
+    return pairs
+
+
+@short_kernel
+def claim(table: Directory, keys: Keys, now: Floats) -> Ints:
+    """The slot of each key, made if need be. Key 0 gets ABSENT, as does one that is refused."""
+    places, words, times = table.places, table.words, table.words.view(np.float64)
+    slots = np.empty(len(keys), np.int64)
+    for i, key in enumerate(keys):
+        slots[i] = places[_home(places, key)] - 1  # A guess, which is most often right.
+    for i, key in enumerate(keys):
+        look_ahead(words, slots, i)
+        if key == 0:
+            slots[i] = ABSENT
+            continue
+        place = _probe(places, words, key)
+        # An idle record is left behind, not cleared: earlier events in the batch still need it.
+        if places[place] == 0 or now[i] - times[places[place] - 1, 1] > table.idle_s:
+            if table.filled[0] >= table.most:
+                slots[i] = ABSENT
+                continue
+            words[table.filled[0], 0] = key
+            table.filled[0] += 1
+            places[place] = table.filled[0]
+        slot = slots[i] = places[place] - 1
+        times[slot, 1] = now[i]
+    return slots
+
+
+@inlined
+def _home(places: NDArray[np.int32], key: np.uint64) -> int:
+    return int(np.int64(key >> np.uint64(20)) & len(places) - 1)
+
+
+@inlined
+def _probe(places: NDArray[np.int32], words: Keys, key: np.uint64) -> int:
+    """The place that holds this key's slot plus one, or the empty place that would."""
+    place = _home(places, key)
+    while places[place] != 0 and words[places[place] - 1, 0] != key:
+        place = (place + 1) & len(places) - 1
+    return place
+
+
+@kernel
+def _rebuild(places: NDArray[np.int32], words: Keys, count: int) -> None:
+    for slot in range(count):
+        places[_probe(places, words, words[slot, 0])] = slot + 1
+
+
+@short_kernel
+def _find(places: NDArray[np.int32], words: Keys, keys: Keys) -> Ints:
+    slots = np.empty(len(keys), np.int64)
+    for i in range(len(keys)):
+        slots[i] = places[_probe(places, words, keys[i])] - 1
+    return slots

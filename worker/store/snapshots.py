@@ -1,0 +1,102 @@
+"""What is saved of each input partition: its whole state, and its share of the training data."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import structlog
+from redis import Redis
+
+from worker.arrays import Arrays
+from worker.detection.training.training_data import Evidence
+from worker.settings import Settings
+from worker.store.blobs import Entry, Manifest, Shelf
+from worker.store.codec import Damaged
+from worker.store.redis import redis_key
+
+log = structlog.get_logger()
+
+_ABOUT = ("next_offset", "topic_id", "partition_count", "leader_epoch")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A partition's state after every record below `next_offset`, all of them committed."""
+
+    arrays: Arrays
+    next_offset: int
+    topic_id: str
+    """Kafka's id of the topic, which tells a recreated one; empty if the broker has none."""
+    partition_count: int
+    leader_epoch: int | None = None
+    """That of the record before `next_offset`, if it is known."""
+    saved_at: float = field(default=0.0, compare=False)
+    """When it was stored, for one that was loaded."""
+
+
+class SavedPartitions:
+    """Every method may raise `StoreUnavailable`."""
+
+    def __init__(self, redis: Redis, settings: Settings) -> None:
+        self._redis = redis
+        self._settings = settings
+        self._evidence: dict[int, tuple[str, Evidence]] = {}
+
+    def save(self, partition: int, snapshot: Snapshot, evidence: Evidence) -> bool:
+        """Store both and keep the previous snapshot. False if a later one is already there.
+
+        It empties `snapshot.arrays`, so that their memory is free before the evidence is copied.
+        """
+        about = {name: getattr(snapshot, name) for name in _ABOUT}
+        stored = _advance(self._shelf(partition, "state"), snapshot.arrays, about, keep=2)
+        snapshot.arrays.clear()
+        if stored:
+            _advance(self._shelf(partition, "evidence"), evidence.to_arrays(), about, keep=1)
+        return stored
+
+    def load(self, partition: int) -> Snapshot | None:
+        """The newest snapshot that is whole."""
+        shelf = self._shelf(partition, "state")
+        for entry in shelf.manifest().entries:
+            try:
+                return Snapshot(shelf.read(entry), **entry.about, saved_at=entry.saved_at)
+            except Damaged as damage:
+                at = entry.about["next_offset"]
+                log.error(
+                    "snapshot_damaged", partition=partition, next_offset=at, cause=str(damage)
+                )
+        return None
+
+    def evidence(self, partitions: Iterable[int]) -> list[Evidence]:
+        """The last saved evidence of those that have any. Only what has changed is fetched."""
+        known, self._evidence = self._evidence, {}
+        for partition in partitions:
+            shelf = self._shelf(partition, "evidence")
+            for entry in shelf.manifest().entries:
+                if partition in known and known[partition][0] == entry.id:
+                    self._evidence[partition] = known[partition]
+                    continue
+                with suppress(Damaged):  # As when its owner has just replaced it.
+                    self._evidence[partition] = entry.id, Evidence.from_arrays(shelf.read(entry))
+        return [evidence for _, evidence in self._evidence.values()]
+
+    def _shelf(self, partition: int, part: str) -> Shelf:
+        group = redis_key(self._settings, "input", self._settings.kafka.input_topic, partition)
+        return Shelf(self._redis, f"{group}:{part}")
+
+
+def _advance(shelf: Shelf, arrays: Arrays, about: dict[str, Any], keep: int) -> bool:
+    def place(now: Manifest, entry: Entry) -> Manifest | None:
+        if any(_is_later(it.about, about) for it in now.entries):
+            return None
+        return Manifest((entry, *now.entries)[:keep])
+
+    return shelf.add(arrays, about, place) is not None
+
+
+def _is_later(stored: dict[str, Any], ours: dict[str, Any]) -> bool:
+    """After a log is truncated, a lower offset of a later leader is the later one."""
+    theirs, epoch = stored.get("leader_epoch"), ours["leader_epoch"]
+    newer_leader = epoch is not None and (theirs is None or theirs < epoch)
+    return stored["next_offset"] > ours["next_offset"] and not newer_leader

@@ -1,0 +1,244 @@
+"""The partitions that this worker owns, from their assignment until they are let go."""
+
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import structlog
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
+
+from worker.arrays import Ints
+from worker.detection.detector import Detector
+from worker.errors import SetupError
+from worker.kafka.polling import Records
+from worker.settings import Settings
+from worker.store.snapshots import SavedPartitions
+from worker.stream.background import Chore
+from worker.stream.dead_letters import Streak
+from worker.stream.input_topic import Identity, InputTopic, Position
+from worker.stream.monitoring.stalls import Claim
+from worker.stream.monitoring.status import Status
+from worker.stream.recovery import Recovery, announce_growth, recover
+
+log = structlog.get_logger()
+
+_RESTORES_AT_ONCE = 4
+_RETRY_S = 1.0
+_WAKE_S = 2.0
+"""Well above the wait of a fetch ahead of it: a request that times out costs the connection."""
+_IDENTIFY_EVERY_S = 5.0
+_NEVER = np.iinfo(np.int64).max
+
+
+@dataclass
+class Holding:
+    """A restored partition. Its state covers exactly the records below `next_offset`."""
+
+    next_offset: int
+    committed: int
+    saved: int
+    """The offset of its last snapshot, or of the start of its replay."""
+    streak: Streak
+    unrecorded: bool
+    """The group has no offset for it yet, so a restart would choose a start anew."""
+    epoch: int | None = None
+    """The leader epoch of the record before `next_offset`, if it is known."""
+    saved_labels: int = 0
+    """The version of the label book then, since labels change state as records do."""
+    saved_at: float = field(default_factory=time.monotonic)
+    unsaved_since: float | None = None
+    """When work that no snapshot holds was first committed, in seconds since the epoch."""
+
+    @property
+    def replaying(self) -> bool:
+        return self.next_offset < self.committed
+
+    @property
+    def position(self) -> Position:
+        return Position(self.next_offset, self.epoch)
+
+
+class Holdings:
+    """An assigned partition stays paused until its state is loaded. The others flow meanwhile."""
+
+    def __init__(
+        self,
+        consumer: Consumer,
+        detector: Detector,
+        topic: InputTopic,
+        saved: SavedPartitions,
+        settings: Settings,
+        status: Status,
+    ) -> None:
+        self.active: dict[int, Holding] = {}
+        self.waiting: dict[int, Chore[Recovery]] = {}
+        self.identity = Identity("", detector.partition_count)
+        self._first_count = detector.partition_count
+        self._consumer, self._detector, self._status = consumer, detector, status
+        self._name = settings.kafka.input_topic
+        self._topic = topic
+        self._recover = partial(recover, topic=self._topic, saved=saved, settings=settings)
+        self._pool = ThreadPoolExecutor(_RESTORES_AT_ONCE, "restore")
+        self._identify: Chore[Identity] = Chore("topic_check", status, _IDENTIFY_EVERY_S)
+
+    @property
+    def assigned(self) -> list[int]:
+        return [*self.active, *self.waiting]
+
+    @property
+    def restored(self) -> bool:
+        return not self.waiting and not any(held.replaying for held in self.active.values())
+
+    def assign(self, partitions: list[int]) -> None:
+        # Were a later seek ever missed, `unread` would drop the old records and none be skipped.
+        places = [TopicPartition(self._name, number, OFFSET_BEGINNING) for number in partitions]
+        self._consumer.incremental_assign(places)
+        self.reload(partitions)
+
+    def reload(self, partitions: list[int]) -> None:
+        """Forget what is in memory, and start again from what the servers hold."""
+        self.release(partitions)
+        self._consumer.pause([TopicPartition(self._name, number) for number in partitions])
+        for number in partitions:
+            self.waiting[number] = Chore(f"restore_{number}", self._status, _RETRY_S, self._pool)
+
+    def restart(self, partition: int) -> None:
+        """Reload a partition whose offset is out of range, where librdkafka refuses any seek."""
+        self._consumer.incremental_unassign([TopicPartition(self._name, partition)])
+        self.assign([partition])
+
+    def pause(self) -> None:
+        self._consumer.pause([TopicPartition(self._name, number) for number in self.active])
+
+    def resume(self) -> list[int]:
+        """Fetch again from where each partition's state ends. Gives those that can't be."""
+        return [n for n, held in self.active.items() if not self._fetch_from(n, held.position)]
+
+    def release(self, partitions: list[int]) -> None:
+        for number in partitions:
+            self._detector.release(number)
+            self.active.pop(number, None)
+            if restore := self.waiting.pop(number, None):
+                restore.cancel()
+
+    def tend(self) -> None:
+        """Start and finish restores, and notice changes to the topic."""
+        for number, restore in list(self.waiting.items()):
+            if recovery := restore.take():
+                self._activate(number, recovery)
+            elif restore.due:
+                restore.start(partial(self._recover, number, new=number >= self._first_count))
+        asked = self._identify.busy
+        if identity := self._identify.take():
+            self._recognise(identity)
+        if asked and not self._identify.busy:
+            self._status.kafka_up = identity is not None
+        if self._identify.due:
+            self._identify.start(self._topic.identity)
+
+    def unread(self, records: Records) -> tuple[Records, Records]:
+        """The records to replay, and the new ones. Paused and past partitions have neither."""
+        size = int(records.partition.max()) + 1
+        next_offset: Ints = np.full(size, _NEVER)
+        committed = next_offset.copy()
+        for number, held in self.active.items():
+            if number < size:
+                next_offset[number], committed[number] = held.next_offset, held.committed
+        wanted = records.offset >= next_offset[records.partition]
+        new = records.offset >= committed[records.partition]
+        return records.where(wanted & ~new), records.where(wanted & new)
+
+    def advance(self, next_offsets: dict[int, int]) -> None:
+        for number, offset in next_offsets.items():
+            if held := self.active.get(number):
+                if held.next_offset < held.committed <= offset:
+                    log.info("partition_replayed", partition=number, next_offset=held.committed)
+                if held.next_offset < offset:
+                    held.next_offset, held.epoch = offset, None
+
+    def note_epochs(self, places: Iterable[TopicPartition]) -> None:
+        """Take the leader epoch of each place that is just where its partition now stands."""
+        for place in places:
+            held = self.active.get(place.partition)
+            if held and held.next_offset == place.offset and held.epoch is None:
+                held.epoch = place.leader_epoch
+
+    def reach_end(self, partition: int, offset: int) -> None:
+        """Pass transaction markers, which would otherwise show as lag."""
+        self.advance({partition: offset})
+        # The markers may be a later leader's than the last record, and only librdkafka saw them.
+        self.note_epochs(self._consumer.position([TopicPartition(self._name, partition)]))
+
+    def uncommitted(self) -> list[TopicPartition]:
+        return [
+            held.position.place(self._name, number, held.streak.metadata)
+            for number, held in self.active.items()
+            if held.next_offset > held.committed or (held.unrecorded and not held.replaying)
+        ]
+
+    def note_committed(self, offsets: list[TopicPartition]) -> None:
+        for place in offsets:
+            held = self.active[place.partition]
+            held.committed, held.unrecorded = place.offset, False
+            if held.saved < held.committed:
+                held.unsaved_since = held.unsaved_since or time.time()
+
+    def measure(self) -> None:
+        """Bring the figures of the restored partitions in `Status` up to date."""
+        status, states = self._status, self._detector.partitions
+        status.unsaved_since = {number: held.unsaved_since for number, held in self.active.items()}
+        status.clocks = {number: it.time for number, it in states.items() if it.clock.events}
+        status.late_events = {number: it.clock.late_events for number, it in states.items()}
+
+    def claims(self) -> dict[int, Claim]:
+        """Where each assigned partition stands, and why if it waits. Any thread may ask."""
+        claims = {}
+        for number, restore in dict(self.waiting).items():
+            cause = f": {restore.failure.rstrip('.')}." if restore.failure else "."
+            claims[number] = Claim(None, f"It is waiting to be restored{cause}")
+        for number, held in dict(self.active).items():
+            replay = "It is replaying records to rebuild its history." if held.replaying else None
+            claims[number] = Claim(held.committed, replay)
+        return claims
+
+    def _activate(self, number: int, recovery: Recovery) -> None:
+        self._recognise(recovery.identity)
+        (start, epoch), emit_from = recovery.start, recovery.plan.emit_from
+        if not self._fetch_from(number, recovery.start):
+            return  # librdkafka hasn't started the partition yet. The restore is tried again.
+        self.release([number])
+        self._detector.adopt(number, recovery.state)
+        unrecorded = recovery.extent.committed != emit_from
+        self.active[number] = Holding(start, emit_from, start, recovery.streak, unrecorded, epoch)
+        self._status.truncations += recovery.truncated
+        log.info(
+            "partition_restored", partition=number, next_offset=start, to_replay=emit_from - start
+        )
+
+    def _fetch_from(self, number: int, position: Position) -> bool:
+        place = position.place(self._name, number)
+        try:
+            self._consumer.seek(place)
+        except KafkaException:
+            return False
+        self._consumer.resume([place])
+        with suppress(KafkaException):
+            # Resuming leaves librdkafka's fetcher asleep for up to a second. A request wakes it.
+            self._consumer.get_watermark_offsets(place, _WAKE_S)
+        return True
+
+    def _recognise(self, identity: Identity) -> None:
+        if "" != self.identity.topic_id != identity.topic_id != "":
+            raise SetupError(
+                f"The topic {self._name} was recreated: stop all workers and run "
+                "`fraud-worker reset` to rebuild history from the new one."
+            )
+        count = max(identity.partition_count, self.identity.partition_count)
+        if count > self.identity.partition_count:
+            announce_growth(self.identity.partition_count, count)
+        self.identity = Identity(identity.topic_id or self.identity.topic_id, count)
+        self._detector.partition_count = count

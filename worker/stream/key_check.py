@@ -1,0 +1,75 @@
+"""Stop when the input is not keyed by card. Workers compare what they have seen through Redis."""
+
+import time
+from functools import partial
+
+import numpy as np
+from redis import Redis
+
+from worker.arrays import Arrays, Ints
+from worker.detection.key_spread import measure_spread, no_sightings, sight
+from worker.errors import SetupError
+from worker.events.batch import EventBatch
+from worker.settings import Settings
+from worker.store.coordination import exchange_sightings
+from worker.stream.background import Chore
+from worker.stream.monitoring.status import Status
+
+_EVERY_S = 2.0
+_SETTLE_S = 600.0
+"""After partitions are added, producers disagree about their number until each has refreshed."""
+_FORGET_AFTER_S = 7 * 86400.0
+"""Or a long, well-keyed past would hide a producer that has just gone wrong."""
+
+
+class SpreadCheck:
+    _shared: Ints
+    """How many events each partition had noted when it was last shared."""
+    _since: float
+
+    def __init__(self, redis: Redis, settings: Settings, status: Status, partition_count: int):
+        self._redis, self._settings = redis, settings
+        self._chore: Chore[SetupError] = Chore("keying_check", status, _EVERY_S)
+        self._restart(partition_count, 0)
+        nothing = np.zeros(0, np.int64)
+        sight(self._sightings, nothing, nothing.view(np.uint64), np.zeros(0))  # Compiles it.
+        if self._on and (fault := self._compare({}, partition_count)):
+            raise fault
+
+    def observe(self, events: EventBatch) -> None:
+        if self._on and time.monotonic() >= self._since:
+            sight(self._sightings, events.partition, events.card, events.time)
+
+    def tend(self, partition_count: int) -> SetupError | None:
+        """The reason to stop, if there is one."""
+        if partition_count != len(self._sightings):
+            self._restart(partition_count, _SETTLE_S)
+        elif time.monotonic() >= self._since + _FORGET_AFTER_S:
+            self._restart(partition_count, 0)
+        if self._on and self._chore.due:
+            seen = self._sightings["events"].sum(axis=1)
+            changed, self._shared = np.flatnonzero(seen != self._shared).tolist(), seen
+            count = np.array([partition_count])
+            ours = {n: {"seen": self._sightings[n].copy(), "of": count} for n in changed}
+            self._chore.start(
+                partial(self._compare, ours, partition_count) if ours else lambda: None
+            )
+        return self._chore.take()
+
+    def _restart(self, partition_count: int, after_s: float) -> None:
+        self._on = self._settings.kafka.check_keying and partition_count > 1
+        self._sightings = no_sightings(partition_count)
+        self._shared = np.zeros(partition_count, np.int64)
+        self._since = time.monotonic() + after_s
+
+    def _compare(self, ours: dict[int, Arrays], partition_count: int) -> SetupError | None:
+        everyone = exchange_sightings(self._redis, self._settings, ours).values()
+        comparable = [it["seen"] for it in everyone if it["of"][0] == partition_count]
+        if not comparable or not (found := measure_spread(comparable)).is_widespread:
+            return None
+        topic = self._settings.kafka.input_topic
+        return SetupError(
+            f"{topic} is not keyed by card: {found.spread} of {found.followed} sampled cards are "
+            f"spread over partitions, so their histories are wrong. Copy it to a new input topic "
+            f"with `fraud-worker rekey {topic}`, or fix its producer and run `fraud-worker reset`."
+        )

@@ -1,0 +1,1 @@
+"""What a running worker reports: its status, metrics, probes and stalls."""

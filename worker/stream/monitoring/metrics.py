@@ -1,0 +1,197 @@
+"""Every Prometheus metric. Each is read from `Status` at a scrape, and costs scoring nothing."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from importlib.metadata import version
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector
+from prometheus_client.registry import Collector
+
+from worker.stream.monitoring.status import DELAY_BOUNDS_S, OUTCOMES, Status
+
+PREFIX = "fraud_"
+
+
+class Declared(NamedTuple):
+    name: str
+    """A counter's ends in _total."""
+    meaning: str
+    read: Callable[[Status], float | Mapping[Any, float] | None]
+    """A value, or one for each value of the labels. None leaves the metric out."""
+    labels: tuple[str, ...] = ()
+
+
+def _age_s(since: float | None) -> float | None:
+    return None if since is None else max(0.0, time.time() - since)
+
+
+def _of_model(read: Callable[[Any], Any]) -> Callable[[Status], Any]:
+    return lambda status: read(model) if (model := status.model) else None
+
+
+_RELEASE = version("fraud-worker")
+
+METRICS = (
+    Declared("worker_info", "The release.", lambda _: {_RELEASE: 1}, ("version",)),
+    Declared("ready", "1 if /readyz says so.", lambda it: not it.hindrances()),
+    Declared(
+        "server_up",
+        "1 if the server answered when last asked.",
+        lambda it: {"kafka": it.kafka_up, "redis": it.redis_up},
+        ("server",),
+    ),
+    Declared(
+        "loop_age_seconds", "Time since the loop last went round.", lambda it: it.turn_age_s()
+    ),
+    Declared(
+        "lag_records", "Records past the committed offset.", lambda it: it.lag, ("partition",)
+    ),
+    Declared(
+        "stalled_seconds",
+        "Time for which the partition has been behind without a commit.",
+        lambda it: it.stalled_s,
+        ("partition",),
+    ),
+    Declared(
+        "truncations_total",
+        "Times that a partition's log was found to have lost records that were scored.",
+        lambda it: it.truncations,
+    ),
+    Declared(
+        "clock_timestamp_seconds",
+        "The partition's event time, in seconds since the epoch.",
+        lambda it: it.clocks,
+        ("partition",),
+    ),
+    Declared(
+        "late_events",
+        "Events over an hour behind the partition's clock. The count moves with the partition.",
+        lambda it: it.late_events,
+        ("partition",),
+    ),
+    Declared("records_total", "Records committed.", lambda it: it.counts["records"]),
+    Declared(
+        "events_total",
+        "Events committed, each with one outcome.",
+        lambda it: {outcome: it.counts[outcome] for outcome in OUTCOMES},
+        ("outcome",),
+    ),
+    Declared(
+        "unscored_events_total",
+        "Skipped and rejected events.",
+        lambda it: it.causes,
+        ("outcome", "cause"),
+    ),
+    Declared(
+        "replayed_records_total",
+        "Records read again to rebuild history.",
+        lambda it: it.counts["replayed"],
+    ),
+    Declared("alerts_total", "Alerts committed.", lambda it: it.counts["flagged"]),
+    Declared("cases_total", "Alerts that opened a case.", lambda it: it.counts["cases"]),
+    Declared(
+        "suppressed_total",
+        "Events that would have been flagged, but were suppressed.",
+        lambda it: it.counts["suppressed"],
+    ),
+    Declared(
+        "amended_outputs_total",
+        "Outputs that were changed to fit their topic.",
+        lambda it: it.amended,
+        ("change",),
+    ),
+    Declared("failed_commits_total", "Transactions aborted or in doubt.", lambda it: it.aborts),
+    Declared(
+        "stage_seconds_total",
+        "Time by stage. Poll includes waiting for input; decode may overlap the others.",
+        lambda it: it.stage_s,
+        ("stage",),
+    ),
+    Declared(
+        "snapshot_age_seconds",
+        "Age of the oldest committed work that no snapshot holds, or 0.",
+        lambda it: {number: _age_s(at) or 0 for number, at in it.unsaved_since.items()},
+        ("partition",),
+    ),
+    Declared("model_info", "The serving model.", _of_model(lambda it: {it.name: 1}), ("model",)),
+    Declared(
+        "model_age_seconds",
+        "Time since the serving model was stored.",
+        lambda it: _age_s(it.model_stored_at),
+    ),
+    Declared("model_pinned", "1 while a model is pinned.", lambda it: it.pinned),
+    Declared(
+        "model_ranker",
+        "1 if the serving model has a ranker, learned from labels.",
+        _of_model(lambda it: it.ranker is not None),
+    ),
+    Declared(
+        "model_held_slices",
+        "Slices of time left out of the serving model's sample, as surges.",
+        _of_model(lambda it: it.facts.held_slices),
+    ),
+    Declared("refits_total", "Models that this worker trained.", lambda it: it.refits),
+    Declared(
+        "refits_held_back_total",
+        "Refits that were due and not made.",
+        lambda it: it.held_back,
+        ("cause",),
+    ),
+    Declared(
+        "feedback_total",
+        "Verdicts and chargebacks read. Every worker reads all of them.",
+        lambda it: it.feedback,
+        ("outcome",),
+    ),
+    Declared(
+        "precision",
+        "Share of recent verdicts on flagged events that say fraud.",
+        lambda it: it.precision,
+    ),
+)
+DELAY = "alert_delay_seconds"
+_DELAY_MEANING = "From the timestamp of an event's record to the commit of its alert."
+
+
+def registry_of(status: Status, deployment: str) -> CollectorRegistry:
+    """Our metrics, each labelled with the deployment's name, and the process's own."""
+    registry = CollectorRegistry()
+    registry.register(_StatusCollector(status, {"deployment": deployment}))
+    ProcessCollector(registry=registry)
+    return registry
+
+
+class _StatusCollector(Collector):
+    def __init__(self, status: Status, common: dict[str, str]) -> None:
+        self._status, self._common = status, common
+
+    def collect(self) -> Iterator[Metric]:
+        yield from map(self._metric, METRICS)
+        yield self._delay()
+
+    def _metric(self, declared: Declared) -> Metric:
+        name = PREFIX + declared.name
+        kind = "counter" if name.endswith("_total") else "gauge"
+        metric = Metric(name.removesuffix("_total"), declared.meaning, kind)
+        if (read := declared.read(self._status)) is None:
+            return metric
+        # Copying is one step, so the scoring thread can't add a key while we walk the table.
+        for key, value in (dict(read) if isinstance(read, Mapping) else {(): read}).items():
+            labels = map(str, key if isinstance(key, tuple) else (key,))
+            metric.add_sample(
+                name, self._common | dict(zip(declared.labels, labels, strict=True)), value
+            )
+        return metric
+
+    def _delay(self) -> Metric:
+        name = PREFIX + DELAY
+        metric = Metric(name, _DELAY_MEANING, "histogram")
+        counts = list(accumulate(self._status.delay_counts))
+        for bound, count in zip(DELAY_BOUNDS_S, counts, strict=True):
+            up_to = str(float(bound)).replace("inf", "+Inf")
+            metric.add_sample(f"{name}_bucket", self._common | {"le": up_to}, count)
+        metric.add_sample(f"{name}_count", self._common, counts[-1])
+        metric.add_sample(f"{name}_sum", self._common, self._status.delay_sum_s)
+        return metric

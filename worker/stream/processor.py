@@ -1,0 +1,153 @@
+"""Score polled records, and hold their alerts and dead letters until the commit."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
+
+import numpy as np
+import structlog
+
+from worker.detection.alerting.alerts import Alert, build_alerts
+from worker.detection.detector import Detector
+from worker.detection.scoring.result import Assessment
+from worker.detection.state.labels import LabelBook
+from worker.errors import SetupError
+from worker.events.batch import EventBatch
+from worker.events.decoder import Decoded, Rejection
+from worker.kafka.polling import Records
+from worker.kafka.transactions import Output
+from worker.settings import Settings
+from worker.stream.assignment import Holdings
+from worker.stream.dead_letters import dead_letter
+from worker.stream.decode_ahead import Intake
+from worker.stream.key_check import SpreadCheck
+from worker.stream.model_sync import Refits
+from worker.stream.monitoring.status import Status
+from worker.stream.trimming import alert_output
+
+
+@dataclass
+class Outbox:
+    outputs: list[Output] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+    causes: Counter[tuple[str, str]] = field(default_factory=Counter)
+    arrivals_s: list[float] = field(default_factory=list)
+    """The timestamps of the records that raised the alerts."""
+    opened: float = field(default_factory=time.monotonic)
+
+    def is_due(self, *, caught_up: bool, commit_s: float) -> bool:
+        """Outputs go at once unless there is a backlog. Then commits take a small share of time."""
+        age_s = time.monotonic() - self.opened
+        if not self.outputs:
+            return age_s >= 0.5
+        return caught_up or age_s >= min(max(0.1, 50 * commit_s), 0.5)
+
+
+def with_arrivals(events: EventBatch, records: Records, labels: LabelBook) -> EventBatch:
+    """Fill in `arrived`, unless the events' own times already settle which labels count."""
+    if not len(events) or not labels.any_sent_after(events.time.min()):
+        return events
+    stamps_ms = np.array([message.timestamp()[1] for message in records.messages])
+    width = int(records.partition.max()) + 1
+    places = records.offset * width + records.partition
+    order = np.argsort(places)
+    rows = order[np.searchsorted(places, events.offset * width + events.partition, sorter=order)]
+    return replace(events, arrived=stamps_ms[rows] / 1000)
+
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Scoring:
+    settings: Settings
+    intake: Intake
+    detector: Detector
+    holdings: Holdings
+    refits: Refits
+    spread: SpreadCheck
+    status: Status
+    halt: SetupError | None = None
+    """Why the worker must stop, once it has committed what came before."""
+
+    def handle(self, records: Records, outbox: Outbox) -> None:
+        replayed, new = self.holdings.unread(records)
+        if replayed:
+            self.replay(replayed)
+        if new:
+            self.score(new, outbox)
+
+    def replay(self, records: Records) -> None:
+        """Rebuild state from records whose outputs are already committed."""
+        self._detect(self.intake.decoded(records).events, records, None)
+        self.holdings.advance(records.next_offsets())
+        self.status.counts["replayed"] += len(records)
+
+    def score(self, records: Records, outbox: Outbox) -> None:
+        decoded = self.intake.decoded(records)
+        if stop_at := self._follow_streaks(decoded):
+            # The streak stays unread, so that it is scored once the settings are right.
+            partition, offset = stop_at
+            before = records.where((records.partition != partition) | (records.offset < offset))
+            return self.score(before, outbox) if before else None
+        self.spread.observe(decoded.events)
+        if flagged := self._detect(decoded.events, records, outbox):
+            outbox.arrivals_s += records.arrivals_s(flagged)
+        self.holdings.advance(records.next_offsets())
+        outbox.outputs += [dead_letter(rejection, self.settings) for rejection in decoded.rejected]
+        outbox.counts.update(
+            records=len(records), rejected=len(decoded.rejected), skipped=decoded.skipped.total()
+        )
+        outbox.causes.update(("rejected", rejection.cause) for rejection in decoded.rejected)
+        outbox.causes.update({("skipped", cause): n for cause, n in decoded.skipped.items()})
+        return None
+
+    def _detect(
+        self, events: EventBatch, records: Records, outbox: Outbox | None
+    ) -> set[tuple[int, int]]:
+        """Gives the partition and offset of each record that raised an alert."""
+        events, flagged = with_arrivals(events, records, self.detector.labels), set()
+        for piece in self.detector.pieces(events, punctual=False):
+            with self.status.timing("detect"):
+                assessment = self.detector.assess(piece)
+            if outbox is not None:
+                with self.status.timing("alert"):
+                    alerts = self._publish(assessment, outbox)
+                    flagged |= {(it.source.partition, it.source.offset) for it in alerts}
+            self.refits.tend()
+        for event, fields in self.detector.take_notices():
+            log.warning(event, **fields)
+        return flagged
+
+    def _publish(self, assessment: Assessment, outbox: Outbox) -> list[Alert]:
+        counts, kafka = outbox.counts, self.settings.kafka
+        counts["scored" if assessment.model else "warm_up"] += len(assessment.events)
+        counts["repeated"] += assessment.repeats
+        counts["suppressed"] += int(np.count_nonzero(assessment.suppressed))
+        alerts = build_alerts(assessment, self.settings, kafka.input_topic)
+        for alert in alerts:
+            outbox.outputs.append(alert_output(alert, kafka.alerts_topic))
+            counts["flagged"] += 1
+            counts["cases"] += alert.opens_case
+        return alerts
+
+    def _follow_streaks(self, decoded: Decoded) -> tuple[int, int] | None:
+        """Update every partition's streak, or none and give where one that is too long began."""
+        active, kafka, events = self.holdings.active, self.settings.kafka, decoded.events
+        rejected: dict[int, list[Rejection]] = {n: [] for n in active if active[n].streak.length}
+        for rejection in sorted(decoded.rejected, key=attrgetter("offset")):
+            rejected.setdefault(rejection.partition, []).append(rejection)
+        streaks = {}
+        for number, rejections in rejected.items():
+            good = events.offset[events.partition == number]
+            streak, last = active[number].streak.after(
+                good, rejections, kafka.max_rejections_in_a_row
+            )
+            if last is not None:
+                self.halt = SetupError(streak.complaint(last, kafka.input_topic))
+                return number, streak.first_offset
+            streaks[number] = streak
+        for number, streak in streaks.items():
+            active[number].streak = streak
+        return None

@@ -1,0 +1,1 @@
+"""The commands that work on a live deployment, apart from the worker itself."""

@@ -1,0 +1,50 @@
+"""Verdicts from a table, as a case system or a spreadsheet saves it."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, get_args
+
+import polars as pl
+
+from worker.errors import SetupError
+from worker.events.files.reader import read_table
+from worker.settings.input import InputSettings
+from worker.stream.feedback_format import Source, Verdict
+
+_FRAUD = "fraud | label"
+
+
+def read_verdicts(
+    path: Path, settings: InputSettings, source: Source, fraud: bool | None = None
+) -> list[Verdict]:
+    """One for each row that has a verdict. `source` serves the rows that name none.
+
+    `fraud` is the verdict on every row of a file that has no column for it.
+    """
+    texts = ["id", "source", "card", "merchant"]
+    table = read_table(path, settings, texts=texts, truths=[_FRAUD], times=["known_at"])
+    if fraud is not None:
+        if _FRAUD in table.columns:
+            raise SetupError(f"{path} has verdicts of its own: leave out --fraud and --not-fraud.")
+        table = table.with_columns(pl.lit(fraud).alias(_FRAUD))
+    if not {"id", _FRAUD} <= set(table.columns):
+        raise SetupError(
+            f"{path} has no verdicts: it needs the columns id and fraud, or id alone with --fraud "
+            "or --not-fraud."
+        )
+    return [
+        _verdict(row, source, f"{path}, row {number} of data")
+        for number, row in enumerate(table.iter_rows(named=True), 1)
+        if row[_FRAUD] is not None
+    ]
+
+
+def _verdict(row: dict[str, Any], default_source: Source, place: str) -> Verdict:
+    source: Any = (row.get("source") or default_source).strip().lower()
+    if not row["id"]:
+        raise SetupError(f"{place}: the id is missing.")
+    if source not in get_args(Source):
+        raise SetupError(f"{place}: the source must be analyst or chargeback.")
+    known_s = row.get("known_at")
+    known_at = None if known_s is None else datetime.fromtimestamp(known_s, UTC)
+    return Verdict(row["id"], row[_FRAUD], source, known_at, row.get("card"), row.get("merchant"))
