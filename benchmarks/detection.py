@@ -58,7 +58,7 @@ class Run:
         steps = [
             (it.events.time, it.events.card, np.nan_to_num(it.risk), it.flagged, step.labels == 1)
             for step in replay.play(map(self._shaped, _chunks(self.file)))
-            for it in [step.assessment]
+            for it in [step.result]
         ]
         names = ("time", "card", "risk", "flagged", "fraud")
         return pl.DataFrame(

@@ -11,7 +11,7 @@ from tests.events.spellings import NETWORKS, RARER, any_spelling, apart, card_nu
 from worker.card_numbers import card_number_in, card_number_of, masked, redacted, truncated
 from worker.cli.display import printable
 from worker.errors import SetupError
-from worker.events.extract.raw_columns import Cells
+from worker.events.extract.raw_columns import RawColumn
 from worker.events.mapping.hashing import LONG_NUMBER, SUSPECT, hash_cells
 from worker.logs import start_logging
 
@@ -24,7 +24,7 @@ def spellings(count):
 
 
 def assert_screen_stops_what_the_check_finds(values):
-    cells = Cells.of(values)
+    cells = RawColumn.of(values)
     for value, look in zip(values, hash_cells(cells.kind, cells.value, cells.data)[1], strict=True):
         assert look == SUSPECT or not card_number_in(str(value)), value
         assert look >= LONG_NUMBER or not card_number_of(str(value)), value

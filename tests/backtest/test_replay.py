@@ -33,7 +33,7 @@ def watch(chunk, feedback):
 
     replay.detector.learn = spy
     for step in replay.play([chunk]):
-        flagged.extend(step.assessment.flagged)
+        flagged.extend(step.result.flagged)
     return learned, np.array(flagged)
 
 

@@ -69,7 +69,7 @@ def test_a_run_of_wrong_times_leaves_detection_and_history_as_they_were(run):
     assert state.time == pytest.approx(START + 8 * DAY, abs=3 * HOUR)
     assert len(state.profiles.to_arrays()["cards"]) == 500 + 200
     assert state.window.events_since(0) == state.events
-    assert len(played.detector.evidence(0).reservoir) >= len(USUAL)
+    assert len(played.detector.training_data(0).reservoir) >= len(USUAL)
 
 
 def test_two_producers_whose_clocks_differ_erase_nothing():

@@ -115,7 +115,7 @@ class Played:
         for step in self.replay.play(
             whole.take(slice(at, at + size)) for at in range(0, len(whole), size)
         ):
-            self._keep(step.assessment, step.labels)
+            self._keep(step.result, step.labels)
         return self
 
     @property
@@ -129,16 +129,16 @@ class Played:
     def of(self, name):
         return self.scores.filter(pl.col("id").str.contains(rf"^{name}\d+$"))
 
-    def _keep(self, assessment, labels):
-        for alert in build_alerts(assessment, self.settings, "transactions"):
+    def _keep(self, result, labels):
+        for alert in build_alerts(result, self.settings, "transactions"):
             self.alerts[alert.event["id"]] = alert
-            self.models[alert.model] = assessment.model
-        columns = dict(zip(assessment.columns, assessment.rows.T, strict=True))
+            self.models[alert.model] = result.model
+        columns = dict(zip(result.columns, result.rows.T, strict=True))
         for name in ("risk", "anomaly_score", "flagged", "suppressed", "case", "opens_case"):
-            columns[name] = getattr(assessment, name)
-        ids = pl.Series(assessment.events.texts("id"), dtype=pl.String)
+            columns[name] = getattr(result, name)
+        ids = pl.Series(result.events.texts("id"), dtype=pl.String)
         self._scores.append(
-            pl.DataFrame({"id": ids, "time": assessment.events.time, "label": labels, **columns})
+            pl.DataFrame({"id": ids, "time": result.events.time, "label": labels, **columns})
         )
 
 

@@ -92,5 +92,5 @@ def test_only_a_later_leaders_snapshot_replaces_one_at_a_higher_offset(
     detector.adopt(0)
     for offset, its_epoch in [(500, stored_epoch), (310, epoch)]:
         snapshot = snapshots.Snapshot(detector.snapshot(0), offset, "id", 1, its_epoch)
-        saved.save(0, snapshot, detector.evidence(0))
+        saved.save(0, snapshot, detector.training_data(0))
     assert saved.load(0).next_offset == (310 if replaces else 500)

@@ -4,7 +4,7 @@ from structlog.testing import capture_logs
 from tests.store.test_blobs import LARGE, replace
 from tests.stream.traffic import trained_model
 from worker.settings import Settings
-from worker.store.blobs import Shelf
+from worker.store.blobs import BlobStore
 from worker.store.codec import Incompatible, seal
 from worker.store.models import Models
 from worker.store.redis import connect
@@ -29,14 +29,14 @@ def lasting(redis):
 @pytest.mark.parametrize("spoil", [lambda it: it[:-1], lambda it: b"", lambda it: it[::-1]])
 def test_it_is_reported_once_and_only_its_own_chunks_expire(own_redis, spoil):
     redis = as_user(own_redis, FIRST_RELEASES_ACL)
-    Shelf(redis, "name:{a}:state:more").add({}, {}, replace)
+    BlobStore(redis, "name:{a}:state:more").add({}, {}, replace)
     others = lasting(own_redis)
-    Shelf(redis, "name:{a}:state").add(LARGE, {}, replace)
+    BlobStore(redis, "name:{a}:state").add(LARGE, {}, replace)
     redis.set("name:{a}:state", spoil(redis.get("name:{a}:state")))
-    shelf = Shelf(redis, "name:{a}:state")
+    blobs = BlobStore(redis, "name:{a}:state")
     with capture_logs() as logs:
-        assert not shelf.manifest().entries
-        (entry,) = shelf.add({}, {}, replace).entries
+        assert not blobs.manifest().entries
+        (entry,) = blobs.add({}, {}, replace).entries
     assert [(it["event"], it["key"]) for it in logs] == [("manifest_damaged", "name:{a}:state")]
     assert lasting(own_redis) == others | {"name:{a}:state", f"name:{{a}}:state:{entry.id}:0"}
 
@@ -45,7 +45,7 @@ def test_a_user_who_may_not_scan_still_replaces_it(own_redis):
     redis = as_user(own_redis, FIRST_RELEASES_ACL + " -scan")
     redis.set("name:a", b"damaged")
     with capture_logs() as logs:
-        assert Shelf(redis, "name:a").add({}, {}, replace).entries
+        assert BlobStore(redis, "name:a").add({}, {}, replace).entries
     assert [it["event"] for it in logs] == ["manifest_damaged", "chunks_left_behind"]
 
 
@@ -69,5 +69,5 @@ def test_a_running_worker_puts_back_the_pin(own_redis, lose):
 def test_a_whole_manifest_of_an_unknown_shape_is_refused_and_kept(redis, settings):
     redis.set(settings.name, unknown := b"".join(seal(b'{"entries": 7}')))
     with pytest.raises(Incompatible, match="stored manifest"):
-        Shelf(redis, settings.name).add({}, {}, replace)
+        BlobStore(redis, settings.name).add({}, {}, replace)
     assert redis.get(settings.name) == unknown

@@ -17,7 +17,7 @@ from worker.events.decoder import Decoder
 from worker.events.mapping.hashing import field_key
 from worker.settings import Settings
 from worker.store.codec import FORMAT
-from worker.store.coordination import label_shelf
+from worker.store.coordination import label_blobs
 from worker.store.model_file import read_model
 from worker.store.models import Models
 from worker.store.snapshots import SavedPartitions
@@ -80,10 +80,10 @@ def test_a_stored_partition_remembers_its_events_and_cards_and_goes_on(stored, e
     judged = detector.assess(decoder.decode(values, np.zeros(2, int), np.arange(2), ()).events)
     assert (judged.repeats, judged.flagged.tolist()) == (1, [True])
     assert judged.rows[0, judged.columns.index("amount_vs_card")] > 1000
-    assert train(saved.evidence([0]), detector.model, SETTINGS).model
+    assert train(saved.training_data([0]), detector.model, SETTINGS).model
 
 
 def test_stored_labels_are_known_again(stored):
-    shelf, detector = label_shelf(stored, SETTINGS), Detector(SETTINGS)
-    detector.merge_labels(shelf.read(shelf.manifest().entries[0]))
+    blobs, detector = label_blobs(stored, SETTINGS), Detector(SETTINGS)
+    detector.merge_labels(blobs.read(blobs.manifest().entries[0]))
     assert detector.labels.confirms(np.array([field_key("id", "tx_1100")], np.uint64)).all()

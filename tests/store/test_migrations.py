@@ -32,7 +32,7 @@ def detector():
 def values(detector):
     return {
         "snapshot": detector.snapshot(0),
-        "training sample": detector.evidence(0).to_arrays(),
+        "training sample": detector.training_data(0).to_arrays(),
         "model": detector.model.to_arrays(),
         "label book": detector.labels.to_arrays(),
         "keying check": {"seen": no_sightings(1)[0]},
@@ -106,10 +106,10 @@ def test_declared_fields_are_filled_in_or_dropped(values, monkeypatch):
 
 def test_a_refused_snapshot_is_not_passed_over_as_damaged(redis, settings, detector):
     saved = SavedPartitions(redis, settings)
-    saved.save(0, Snapshot(detector.snapshot(0), 1, "", 1), detector.evidence(0))
+    saved.save(0, Snapshot(detector.snapshot(0), 1, "", 1), detector.training_data(0))
     arrays = detector.snapshot(0)
     arrays["recent.notes"] = retyped(arrays["recent.notes"], ["id", "card"])
-    saved.save(0, Snapshot(arrays, 2, "", 1), detector.evidence(0))
+    saved.save(0, Snapshot(arrays, 2, "", 1), detector.training_data(0))
     with pytest.raises(Incompatible, match=r"recent\.notes lacks the field"):
         saved.load(0)
 

@@ -21,7 +21,7 @@ def detector():
 
 def save(saved, detector, next_offset, partition=0):
     snapshot = Snapshot(detector.snapshot(0), next_offset, "id", 1)
-    return saved.save(partition, snapshot, detector.evidence(0))
+    return saved.save(partition, snapshot, detector.training_data(0))
 
 
 def test_a_past_owner_cannot_replace_a_later_snapshot(redis, settings, detector):
@@ -34,7 +34,7 @@ def test_a_past_owner_cannot_replace_a_later_snapshot(redis, settings, detector)
 def test_a_saved_snapshots_memory_is_free_at_once(redis, settings, detector):
     snapshot = Snapshot({"large": np.zeros(500_000)}, 1, "id", 1)
     array = weakref.ref(snapshot.arrays["large"])
-    assert SavedPartitions(redis, settings).save(0, snapshot, detector.evidence(0))
+    assert SavedPartitions(redis, settings).save(0, snapshot, detector.training_data(0))
     assert array() is None
 
 
@@ -49,11 +49,11 @@ def test_redis_holds_no_more_however_often_a_partition_is_saved(own_redis, setti
 def test_peers_evidence_is_fetched_again_only_when_it_has_changed(redis, settings, detector):
     saved = SavedPartitions(redis, settings)
     save(saved, detector, 1, partition=1)
-    (first,) = saved.evidence([0, 1])
-    assert first.tally.tobytes() == detector.evidence(0).tally.tobytes()
-    assert saved.evidence([0, 1])[0] is first
+    (first,) = saved.training_data([0, 1])
+    assert first.tally.tobytes() == detector.training_data(0).tally.tobytes()
+    assert saved.training_data([0, 1])[0] is first
     save(saved, detector, 2, partition=1)
-    assert saved.evidence([0, 1])[0] is not first
+    assert saved.training_data([0, 1])[0] is not first
 
 
 def test_no_command_crosses_slots_in_cluster_mode(settings, detector):

@@ -10,7 +10,7 @@ from tests.stream.rig import until
 from tests.stream.traffic import FLAG_ALL, traffic, trained_model
 from worker.demo.simulator import Simulator
 from worker.settings import Settings
-from worker.store.coordination import label_shelf
+from worker.store.coordination import label_blobs
 from worker.stream.feedback import FeedbackTopic
 from worker.stream.feedback_format import Verdict, send_verdicts
 
@@ -34,7 +34,7 @@ def test_a_feedback_topic_that_appears_later_is_read_and_every_line_counted(rig,
     expected = {"joined": 1, "repeated": 1, "corrected": 1, "unmatched": 1, "malformed": 4}
     until(lambda: worker.status.feedback.total() >= 9)
     assert worker.status.feedback == expected | {"card_number_ignored": 1}
-    until(lambda: label_shelf(rig.redis, rig.settings).manifest().entries)
+    until(lambda: label_blobs(rig.redis, rig.settings).manifest().entries)
 
 
 def test_verdicts_bring_a_ranker_live_on_two_workers_and_survive_a_restart(

@@ -6,7 +6,7 @@ from confluent_kafka.admin import NewPartitions
 from tests.stream.rig import anonymous, until
 from tests.stream.traffic import traffic, trained_model
 from worker.kafka.transactions import Outcome, Transactions
-from worker.stream.processor import Scoring
+from worker.stream.processor import Processor
 
 QUICK_SESSION = {"kafka.client.session.timeout.ms": 2000}
 
@@ -37,7 +37,7 @@ def test_state_follows_partitions_from_one_worker_to_another_and_back(make_rig, 
 def test_a_stall_past_the_poll_interval_commits_nothing_stale(make_rig, logs, monkeypatch):
     rig = make_rig(2, QUICK_SESSION | {"kafka.client.max.poll.interval.ms": 3000})
     rig.pin(trained_model())
-    stalled, wake, score = threading.Event(), threading.Event(), Scoring.score
+    stalled, wake, score = threading.Event(), threading.Event(), Processor.score
 
     def stall_once(self, records, outbox):
         score(self, records, outbox)
@@ -45,7 +45,7 @@ def test_a_stall_past_the_poll_interval_commits_nothing_stale(make_rig, logs, mo
             stalled.set()
             wake.wait(120)
 
-    monkeypatch.setattr(Scoring, "score", stall_once)
+    monkeypatch.setattr(Processor, "score", stall_once)
     rig.send(traffic(30_000)[:20_000])
     sleeper = rig.thread()
     assert stalled.wait(120)

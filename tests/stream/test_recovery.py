@@ -36,9 +36,9 @@ def begun(rig):
 
 
 def test_a_damaged_snapshot_gives_way_to_the_previous_one(begun, logs):
-    shelf = f"{begun.name}:{{input:{begun.input}:0}}:state"
-    newest = begun.redis.get(shelf).split(b'"id":"')[1][:16].decode()
-    begun.redis.setrange(f"{shelf}:{newest}:0", 5000, b"damage")
+    blobs = f"{begun.name}:{{input:{begun.input}:0}}:state"
+    newest = begun.redis.get(blobs).split(b'"id":"')[1][:16].decode()
+    begun.redis.setrange(f"{blobs}:{newest}:0", 5000, b"damage")
     begun.send(traffic(30_000)[6000:12_000])
     assert begun.run()["replayed"] == 3000
     assert logs("snapshot_damaged")[0]["next_offset"] == 6000

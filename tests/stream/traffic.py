@@ -43,7 +43,7 @@ def detector_after(records, settings=None):
     for piece in detector.pieces(events):
         detector.assess(piece)
         if detector.refit_due():
-            model = train([detector.evidence(0)], detector.model, settings).model
+            model = train([detector.training_data(0)], detector.model, settings).model
             detector.use(model) if model else detector.skip_refit()
     return detector
 

@@ -11,16 +11,16 @@ from worker.backtest.label_delay import Feedback, PendingLabels
 from worker.backtest.sources.chunk import Chunk
 from worker.detection.detector import Detector
 from worker.detection.scoring.model import Model
-from worker.detection.scoring.result import Assessment
+from worker.detection.scoring.result import BatchResult
 from worker.detection.training.trainer import train
 from worker.settings import Settings
 
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """An assessment, with the labels and the replay's time of `assessment.events`."""
+    """An assessment, with the labels and the replay's time of `result.events`."""
 
-    assessment: Assessment
+    result: BatchResult
     labels: Floats
     clock: Floats
 
@@ -87,13 +87,13 @@ class Replay:
         for piece in self.detector.pieces(chunk.events):
             rows = slice(start, start + len(piece))
             start = rows.stop
-            assessment = self.detector.assess(piece)
-            kept = np.flatnonzero(assessment.kept) + rows.start
+            result = self.detector.assess(piece)
+            kept = np.flatnonzero(result.kept) + rows.start
             labels, clock = chunk.labels[kept], chunk.clock[kept]
             known_at = None if chunk.known_at is None else chunk.known_at[kept]
-            assessed = Chunk(assessment.events, labels, clock, known_at)
-            self._pending.expect(assessed, assessment.flagged)
-            yield Step(assessment, labels, clock)
+            assessed = Chunk(result.events, labels, clock, known_at)
+            self._pending.expect(assessed, result.flagged)
+            yield Step(result, labels, clock)
             self._refit_if_due(float(chunk.clock[start - 1]))
 
     def _refit_if_due(self, now: float) -> None:
@@ -102,8 +102,10 @@ class Replay:
         if detector.refit_due():
             model = None
             if not self._pinned:
-                evidence = [detector.evidence(partition) for partition in detector.partitions]
-                training = train(evidence, detector.model, self._settings)
+                training_data = [
+                    detector.training_data(partition) for partition in detector.partitions
+                ]
+                training = train(training_data, detector.model, self._settings)
                 model, notices = training.model, [*notices, *training.notices]
             if model is None:
                 detector.skip_refit()

@@ -13,7 +13,7 @@ from worker.backtest.metrics.comparison import ratio
 from worker.backtest.metrics.measurement import Measurement
 from worker.backtest.plan import Plan
 from worker.backtest.recording.output_folder import staging
-from worker.backtest.recording.recorder import Scribe
+from worker.backtest.recording.recorder import Recorder
 from worker.backtest.recording.tables import append_csv
 from worker.backtest.replay import Replay
 from worker.backtest.report.charts import contour_chart, measured_charts
@@ -32,7 +32,7 @@ class Outcome:
     plan: Plan
     intake: Intake
     replay: Replay
-    scribe: Scribe
+    recorder: Recorder
 
     def conclude(self) -> Findings:
         """Write the outputs that the scribe has not."""
@@ -46,9 +46,9 @@ class Outcome:
         (folder / "metrics.json").write_bytes(encoded + b"\n")
         charts = measured_charts(measurement, metrics)
         model = self.replay.detector.model
-        if charts and model and (contour := self.scribe.surveyor.contour(model)):
+        if charts and model and (contour := self.recorder.surveyor.contour(model)):
             charts["contour"] = contour_chart(contour, metrics["threshold"])
-        top, faults = self.scribe.alerts.top(), self.intake.first_faults
+        top, faults = self.recorder.alerts.top(), self.intake.first_faults
         findings = Findings(
             self.plan.source.name, metrics, charts, top, faults, self.replay.happenings
         )
@@ -56,7 +56,7 @@ class Outcome:
         return findings
 
     def _measure(self) -> tuple[Measurement, dict[str, Any]]:
-        plan, journal, detector = self.plan, self.scribe.journal, self.replay.detector
+        plan, journal, detector = self.plan, self.recorder.journal, self.replay.detector
         records, labels = self._records(), self._labels()
         # Rows that have no time are given their number, as seconds since 1970.
         numbered = 0 <= journal.latest_time < records["read"]
@@ -67,7 +67,7 @@ class Outcome:
             "threshold": detector.threshold if detector.model else None,
             "rates": measurement.rates(detector.threshold) if detector.model else [],
             "feedback": self._feedback(measurement) if journal.feedback else None,
-            "alerts_written": self.scribe.alerts.count,
+            "alerts_written": self.recorder.alerts.count,
             "records": records,
             "labels": labels,
             "refits": self.replay.refits,
@@ -76,7 +76,7 @@ class Outcome:
         }
 
     def _records(self) -> dict[str, Any]:
-        intake, journal = self.intake, self.scribe.journal
+        intake, journal = self.intake, self.recorder.journal
         return {
             "read": intake.events + intake.skipped.total() + intake.rejected.total(),
             "events": intake.events,
@@ -91,7 +91,7 @@ class Outcome:
         }
 
     def _labels(self) -> dict[str, Any]:
-        truth, journal = self.plan.truth, self.scribe.journal
+        truth, journal = self.plan.truth, self.recorder.journal
         joining = truth.account(self.intake) if truth else dict.fromkeys(Truth.COUNTS, 0)
         return {**journal.labels, "blank_is_genuine": journal.blank_is_genuine, **joining}
 
@@ -139,7 +139,7 @@ def _play(settings: Settings, plan: Plan, intake: Intake, *, sort: bool) -> Outc
     timed = feedback.own_times and not plan.truth
     replay = Replay(settings, feedback, partition_count=partitions, pinned=plan.pinned)
     with (
-        closing(Scribe(intake.folder, settings, feedback=feedback.mode != "none")) as scribe,
+        closing(Recorder(intake.folder, settings, feedback=feedback.mode != "none")) as recorder,
         closing(plan.source.chunks(intake, sort=sort, timed=timed)) as chunks,
         side_thread("scribe") as thread,
     ):
@@ -147,9 +147,9 @@ def _play(settings: Settings, plan: Plan, intake: Intake, *, sort: bool) -> Outc
         for chunk in chunks:
             steps = list(replay.steps(chunk))
             writing.result()
-            writing = thread.submit(scribe.record, chunk, steps)
+            writing = thread.submit(recorder.record, chunk, steps)
         writing.result()
     skipped_blanks = feedback.verdict_delay_s is not None and not feedback.blank_is_genuine
-    if skipped_blanks and scribe.journal.blank_is_genuine:
+    if skipped_blanks and recorder.journal.blank_is_genuine:
         raise _BlankIsGenuine
-    return Outcome(settings, plan, intake, replay, scribe)
+    return Outcome(settings, plan, intake, replay, recorder)

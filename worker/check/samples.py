@@ -14,7 +14,7 @@ from worker.check.proposal import Origin
 from worker.errors import SetupError
 from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder, format_for
-from worker.events.extract.schema import Layout
+from worker.events.extract.schema import RecordSchema
 from worker.events.files.csv import DelimitedFile
 from worker.events.files.headers import column_names, require_header
 from worker.events.files.jsonl import read_lines
@@ -64,7 +64,7 @@ class FileSample:
         path, kind = self._path, kind_of(self._path, settings)
         if kind == "lines":
             lines, _, _ = next(read_lines(path, settings, 32 * _PROPOSAL_RECORDS), ([], 0, 1))
-            records = PlainJson(Layout(())).read(lines[:_PROPOSAL_RECORDS], (), Sieve())
+            records = PlainJson(RecordSchema(())).read(lines[:_PROPOSAL_RECORDS], (), Sieve())
             return records, "lines"
         wanted = [name for it in settings.paths() for name in column_names(it)]
         file = ParquetFile(path) if kind == "parquet" else DelimitedFile(path, settings, wanted)
@@ -107,7 +107,7 @@ class TopicSample:
     def records(self, settings: InputSettings) -> tuple[list[Any], Origin]:
         messages = self._messages[:_PROPOSAL_RECORDS]
         values = [message.value() for message in messages]
-        return format_for(settings, Layout(())).read(values, messages, Sieve()), "topic"
+        return format_for(settings, RecordSchema(())).read(values, messages, Sieve()), "topic"
 
     def read(self, settings: InputSettings) -> Reading | None:
         if not self._messages:

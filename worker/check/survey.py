@@ -219,8 +219,8 @@ def _features(events: EventBatch, settings: Settings) -> dict[str, str]:
     for partition in np.unique(events.partition).tolist():
         detector.adopt(partition)
     for piece in detector.pieces(events):
-        assessment = detector.assess(piece)
-        filled |= set(np.array(assessment.columns)[~np.isnan(assessment.rows).all(axis=0)])
+        result = detector.assess(piece)
+        filled |= set(np.array(result.columns)[~np.isnan(result.rows).all(axis=0)])
     names = [feature.name for feature in FEATURES if feature.use in (Use.FOREST, Use.WATCHED)]
     have = [name for name in names if name in filled] + list(map(masked, events.feature_names))
     lack = [name for name in names if name not in filled]

@@ -14,14 +14,14 @@ from worker.detection.features.matrix import Rows
 from worker.detection.features.profiles import Observation, Profiles, observe
 from worker.detection.partition import LARGEST_PIECE, PartitionState
 from worker.detection.scoring.anomaly import Scorer, score
-from worker.detection.scoring.model import Judgement, Model
+from worker.detection.scoring.model import Model, Scores
 from worker.detection.scoring.ranker import can_train
-from worker.detection.scoring.result import Assessment
+from worker.detection.scoring.result import BatchResult
 from worker.detection.state.labels import Label, LabelBook
 from worker.detection.state.reservoir import SLICES
 from worker.detection.training import drift
 from worker.detection.training.schedule import Schedule
-from worker.detection.training.training_data import Evidence
+from worker.detection.training.training_data import TrainingData
 from worker.events.batch import EventBatch
 from worker.logs import Notice
 from worker.native.jit import kernel, short_kernel
@@ -61,8 +61,8 @@ class Detector:
     def snapshot(self, partition: int) -> Arrays:
         return self.partitions[partition].to_arrays()
 
-    def evidence(self, partition: int) -> Evidence:
-        return self.partitions[partition].evidence(self.labels)
+    def training_data(self, partition: int) -> TrainingData:
+        return self.partitions[partition].training_data(self.labels)
 
     def use(self, model: Model) -> None:
         self.model, self.threshold = model, model.threshold(self._settings.alerts)
@@ -104,18 +104,18 @@ class Detector:
             yield batch.take(slice(start, stop)) if start or stop < len(batch) else batch
             start = stop
 
-    def assess(self, piece: EventBatch) -> Assessment:
+    def assess(self, piece: EventBatch) -> BatchResult:
         """Judge events by the model that existed before they arrived, and learn from them."""
         if _is_constant(piece.partition):
-            assessment = self._assess(piece)
+            result = self._assess(piece)
         else:
             order = np.argsort(piece.partition, kind="stable")
             groups = np.split(order, np.flatnonzero(np.diff(piece.partition[order])) + 1)
             parts = [(places, self._assess(piece.take(places))) for places in groups]
-            assessment = Assessment.merged(piece, parts)
-        if self._schedule.count(len(assessment.events)):
+            result = BatchResult.merged(piece, parts)
+        if self._schedule.count(len(result.events)):
             self._review()
-        return assessment
+        return result
 
     def learn(self, labels: Sequence[Label]) -> Counter[str]:
         """Counts each label as joined, unmatched, repeated, corrected or outdated."""
@@ -138,34 +138,34 @@ class Detector:
         self._join(self.labels.ids, list(self.partitions.values()))
         return ahead or self.labels.version != version
 
-    def _assess(self, batch: EventBatch) -> Assessment:
+    def _assess(self, batch: EventBatch) -> BatchResult:
         state = self.partitions[int(batch.partition[0])]
         kept, new = state.admit(batch.id)
         events = batch if new == len(batch) else batch.take(kept)
         now = state.advance(events.time)
         rows, judgement = appraise(events, now, state.profiles, self.labels, self.model)
         decision = self._policy.decide(events, rows, judgement, self.threshold)
-        notes = rows.notes
-        notes["risk"], notes["unaided_risk"] = judgement.risk, judgement.unaided_risk
-        notes["flagged"], notes["suppressed"] = decision.flagged, decision.suppressed
-        notes["threshold"] = self.threshold
+        meta = rows.meta
+        meta["risk"], meta["unaided_risk"] = judgement.risk, judgement.unaided_risk
+        meta["flagged"], meta["suppressed"] = decision.flagged, decision.suppressed
+        meta["threshold"] = self.threshold
         case, opens_case, earlier_alerts = state.cases.file(rows, events.bin, now)
         # One long attack would otherwise fill the top of the sample, and set the threshold.
         teachable = (earlier_alerts < _ALERTS_LEARNED_OF_A_CASE) | (
-            notes["unaided_risk"] < _EXTREME_RISK
+            meta["unaided_risk"] < _EXTREME_RISK
         )
         state.keep(rows, now, opens_case, teachable)
         if len(self.labels) and (labelled := self.labels.holds(events.id)).any():
             self._label(state, rows.take(labelled))
         verdicts = (*judgement, *decision, case, opens_case)
-        return Assessment(events, kept, rows, self.model, self.threshold, *verdicts)
+        return BatchResult(events, kept, rows, self.model, self.threshold, *verdicts)
 
     def _join(self, ids: Keys, states: Sequence[PartitionState]) -> set[int]:
         """Bring labels to their events. Returns the ids that were found."""
         found: set[int] = set()
         for state in states:
             if len(rows := state.recall(ids)):
-                found.update(rows.notes["id"].tolist())
+                found.update(rows.meta["id"].tolist())
                 self._label(state, rows)
         return found
 
@@ -217,14 +217,14 @@ def _is_constant(values: Ints) -> bool:
 
 def appraise(
     events: EventBatch, now: Readings, profiles: Profiles, labels: LabelBook, model: Model | None
-) -> tuple[Rows, Judgement]:
+) -> tuple[Rows, Scores]:
     """The profiles learn from the events. With no model, the judgement is NaN."""
     rows, work = profiles.prepare(events, now, model.currencies if model else None)
     if model is None:
         observe(work)
         labels.describe(events, rows)
         unknown: Floats = np.full(len(rows), np.nan)
-        return rows, Judgement(unknown, unknown, unknown)
+        return rows, Scores(unknown, unknown, unknown)
     scores, event_risk = _observe_and_score(work, model.isolation.scorer(rows))
     labels.describe(events, rows)
     return rows, model.conclude(rows, scores, event_risk)
@@ -234,6 +234,6 @@ def appraise(
 def _observe_and_score(work: Observation, scorer: Scorer) -> tuple[Floats, Floats]:
     """One call, which frees the GIL for about as long as another thread takes to parse a batch."""
     card_slots, aged_s = observe(work)
-    scores, event_risk = score(scorer, work.derived, work.given)
-    remember(work.cards.records, card_slots, aged_s, event_risk, work.derived)
+    scores, event_risk = score(scorer, work.built_in, work.custom)
+    remember(work.cards.records, card_slots, aged_s, event_risk, work.built_in)
     return scores, event_risk

@@ -47,7 +47,7 @@ def recall(state: PartitionState, id_key: int) -> Recollection | None:
     if not len(rows):
         return None
     fields = ("time", "risk", "threshold", "flagged", "suppressed")
-    time, risk, threshold, flagged, suppressed = (rows.notes[name].item() for name in fields)
+    time, risk, threshold, flagged, suppressed = (rows.meta[name].item() for name in fields)
     features = known_features(rows)[0]
     outcome = _outcome(risk, threshold, flagged, suppressed)
     return Recollection(time, risk, threshold, flagged, outcome, features)

@@ -16,7 +16,7 @@ from worker.detection.state.labelled_events import Examples
 from worker.detection.state.labels import LabelBook
 from worker.detection.state.recent_events import Ledger
 from worker.detection.state.reservoir import SLICES, Reservoir, needed, priorities
-from worker.detection.training.training_data import Evidence, LabelCounts, sample_size
+from worker.detection.training.training_data import LabelCounts, TrainingData, sample_size
 from worker.logs import Notice
 from worker.native.hash_table import ABSENT
 from worker.settings import Settings
@@ -91,16 +91,16 @@ class PartitionState:
 
     def keep(self, rows: Rows, now: Readings, opens_case: Bools, teachable: Bools) -> None:
         """Remember the events last admitted, once they are judged."""
-        notes = rows.notes
-        notes["slice"] = window_counts.slices_at(now.elapsed, self._slice_s)
-        notes["priority"] = priorities(notes["id"], self._seed)
+        meta = rows.meta
+        meta["slice"] = window_counts.slices_at(now.elapsed, self._slice_s)
+        meta["priority"] = priorities(meta["id"], self._seed)
         rows = self._in_kept_columns(rows)
         self.recent.fill_latest(rows)
-        if notes["flagged"].any():
-            self.flagged.add(rows.take(notes["flagged"]))
-        window_counts.count(self._tally, notes, rows.derived, opens_case)
-        self._over_limit += int(np.count_nonzero(notes["over_limit"]))
-        self._reservoir.offer(rows, teachable & ~notes["over_limit"], self._slice)
+        if meta["flagged"].any():
+            self.flagged.add(rows.take(meta["flagged"]))
+        window_counts.count(self._tally, meta, rows.built_in, opens_case)
+        self._over_limit += int(np.count_nonzero(meta["over_limit"]))
+        self._reservoir.offer(rows, teachable & ~meta["over_limit"], self._slice)
 
     def take_notices(self) -> list[Notice]:
         """What has been amiss in the input since the last call."""
@@ -118,12 +118,12 @@ class PartitionState:
     def _in_kept_columns(self, rows: Rows) -> Rows:
         if self._kept is None:
             return rows
-        changed = self._kept.observe(rows.given_names[1:], rows.given[:, 1:])
+        changed = self._kept.observe(rows.custom_names[1:], rows.custom[:, 1:])
         names = ("amount", *self._kept.names)
         if changed:
             for store in (self.recent, self.flagged, self.examples.ledger, self._reservoir):
                 store.keep_columns(names)
-        return rows.with_given(names)
+        return rows.with_custom(names)
 
     def recall(self, ids: Keys) -> Rows:
         """The rows of those of these events that are still remembered, as they were scored."""
@@ -135,15 +135,15 @@ class PartitionState:
                 ids = ids[places == ABSENT]
         return joined(found)
 
-    def evidence(self, labels: LabelBook) -> Evidence:
+    def training_data(self, labels: LabelBook) -> TrainingData:
         sample = self._reservoir.rows
         if self.slices_skipped:
-            wanted = needed(sample.notes, self._slice, self._reservoir.size)
+            wanted = needed(sample.meta, self._slice, self._reservoir.size)
             sample = sample.copied(np.flatnonzero(wanted))
-            sample.notes["slice"] += self.slices_skipped
-        return Evidence(
+            sample.meta["slice"] += self.slices_skipped
+        return TrainingData(
             reservoir=sample,
-            fraud=labels.confirms(sample.notes["id"]),
+            fraud=labels.confirms(sample.meta["id"]),
             size=self._reservoir.size,
             tally=self._dated_tally(),
             examples=self.examples.ledger.oldest_first(),
@@ -176,7 +176,7 @@ class PartitionState:
         state.cases.table.load(arrays["cases"])
         state.recent.add(recent := Rows.from_arrays(unnest(arrays, "recent")))
         if state._kept is not None:
-            state._kept.restore(recent.given_names[1:], recent.given[:, 1:])
+            state._kept.restore(recent.custom_names[1:], recent.custom[:, 1:])
         state.flagged.add(Rows.from_arrays(unnest(arrays, "flagged")))
         state.examples.load(unnest(arrays, "examples"))
         sample = Rows.from_arrays(unnest(arrays, "reservoir"))
@@ -188,6 +188,6 @@ class PartitionState:
             self._tally[:] = counts
         else:
             sample = sample.take(np.arange(len(sample)))
-            sample.notes["slice"] = sample.notes["slice"] * saved_slice_s // self._slice_s
+            sample.meta["slice"] = sample.meta["slice"] * saved_slice_s // self._slice_s
             self._tally = window_counts.resliced(counts, saved_slice_s / self._slice_s)
         self._reservoir.offer(sample, np.ones(len(sample), bool), self._slice)

@@ -29,7 +29,7 @@ def warm_up(settings: Settings) -> None:
     detector.adopt(0)
     detector.learn([Label(1, fraud=True, chargeback=True, known_at=0, card=1)])
     rows = detector.assess(batch.take(slice(WARM_UP_EVENTS))).described
-    model = train([detector.evidence(0)], None, settings).model
+    model = train([detector.training_data(0)], None, settings).model
     assert model is not None
     booster = Booster(rows.names, np.zeros(len(rows.names)), model.isolation.trees)
     detector.use(replace(model, ranker=Ranker.calibrated(booster, rows)))

@@ -7,8 +7,8 @@ import numpy as np
 from worker.arrays import Floats, Ints
 from worker.card_numbers import card_number_in
 from worker.events.card_names import CardNames
-from worker.events.extract.envelope import Shape
-from worker.events.extract.schema import Layout
+from worker.events.extract.envelope import Envelope
+from worker.events.extract.schema import RecordSchema
 from worker.events.formats.function import UserFunction
 from worker.events.formats.interface import Format, Message, RegistryUnavailable, arrival_s
 from worker.events.formats.json import PlainJson
@@ -31,7 +31,7 @@ class Decoder:
         self, settings: InputSettings, cards: CardNames, extra: tuple[str, ...] = ()
     ) -> None:
         self.mapping = Mapping(settings, cards)
-        self._shape = Shape(settings, extra)
+        self._shape = Envelope(settings, extra)
         self._format = format_for(settings, self._shape.layout)
         self._as_json = settings.format in ("json", "json-schema") and not settings.function
 
@@ -64,7 +64,7 @@ class Decoder:
         return self._shape.spread([records], places, sieve, arrival)
 
 
-def format_for(settings: InputSettings, layout: Layout) -> Format:
+def format_for(settings: InputSettings, layout: RecordSchema) -> Format:
     if settings.function:
         return UserFunction(settings.function, layout)
     return PlainJson(layout) if settings.format == "json" else Framed(settings, layout)

@@ -19,7 +19,7 @@ from worker.errors import SetupError
 from worker.events.batch import EventBatch
 from worker.events.card_names import CardNames
 from worker.events.extract.msgpack import ABSENT
-from worker.events.extract.raw_columns import EPOCH, Cells
+from worker.events.extract.raw_columns import EPOCH, RawColumn
 from worker.events.files.reader import FileReader
 from worker.events.mapping.mapper import RawEvents
 from worker.events.mapping.times import TimeReader, other_readings
@@ -171,7 +171,7 @@ def likelier_reading(values: list[Any], now_s: float) -> dict[str, str]:
     if not all(map(_NUMBER.fullmatch, texts)):
         return {}
     settings, sieve = InputSettings(), Sieve()
-    epochs = TimeReader(settings).read(Cells.of(texts), sieve)
+    epochs = TimeReader(settings).read(RawColumn.of(texts), sieve)
     fit = _in_range(epochs, now_s) & sieve.kept(len(texts))
     # A unit turns off the checks of the times, so it is proposed only for a count from near zero.
     numbers = np.array(texts, np.float64)
@@ -187,7 +187,7 @@ def _better_reading(
     readings = []
     for change in _readings(texts):
         other = settings.model_copy(update={"time_unit": None, "time_format": None} | change)
-        seconds = TimeReader(other).read(Cells.of(texts), sieve := Sieve())
+        seconds = TimeReader(other).read(RawColumn.of(texts), sieve := Sieve())
         if not sieve.dropped and _in_range(seconds, now_s).all():
             readings.append((change, seconds))
     return min(readings, key=lambda it: np.ptp(it[1]), default=None)

@@ -43,7 +43,7 @@ class Manifest(msgspec.Struct, frozen=True):
     """Rises with each change, so a fall shows that Redis has lost writes."""
 
 
-class Shelf:
+class BlobStore:
     """The values under one key. Every method may raise `StoreUnavailable`."""
 
     def __init__(self, redis: Redis, key: str) -> None:

@@ -10,7 +10,7 @@ from redis import Redis
 from worker.arrays import Arrays
 from worker.errors import SetupError
 from worker.settings import Settings
-from worker.store.blobs import Shelf
+from worker.store.blobs import BlobStore
 from worker.store.codec import FORMAT, Damaged, encode
 from worker.store.migrations import read_arrays
 from worker.store.redis import StoreUnavailable, reaching, redis_key
@@ -19,9 +19,9 @@ _LEASE_S = 120
 _SIGHTINGS_S = 86400
 
 
-def label_shelf(redis: Redis, settings: Settings) -> Shelf:
+def label_blobs(redis: Redis, settings: Settings) -> BlobStore:
     """Where the label book lies."""
-    return Shelf(redis, redis_key(settings, "labels"))
+    return BlobStore(redis, redis_key(settings, "labels"))
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from worker.detection.features.bursts import CROWD
 from worker.detection.features.card_profile import CARD
 from worker.detection.features.catalog import NAMES
 from worker.detection.features.code_limits import CODE
-from worker.detection.features.matrix import NOTE
+from worker.detection.features.matrix import META
 from worker.detection.key_spread import SIGHTING
 from worker.detection.scoring.model import content_name
 from worker.detection.scoring.scaling import SCALE
@@ -42,9 +42,9 @@ LAYOUTS: dict[str, dict[str, RecordType]] = {
         "profiles.crowds": CROWD,
         "profiles.currencies": CODE,
         "profiles.categories": CODE,
-        **{f"{rows}.notes": NOTE for rows in ("reservoir", "recent", "flagged", "examples")},
+        **{f"{rows}.notes": META for rows in ("reservoir", "recent", "flagged", "examples")},
     },
-    "training sample": {"tally": TALLY, "reservoir.notes": NOTE, "examples.notes": NOTE},
+    "training sample": {"tally": TALLY, "reservoir.notes": META, "examples.notes": META},
     "model": {"currencies": USUAL, "isolation.scaling.scales": SCALE},
     "label book": {"entries": ENTRY},
     "keying check": {"seen": SIGHTING},
@@ -61,7 +61,7 @@ ADDED_FIELDS: dict[RecordType, dict[str, float | Callable[[Records], Any]]] = {
         **dict.fromkeys(("last_step_s", "leap_count", "leap_s"), 0),
     },
     CARD: {"last_elapsed": itemgetter("touched")},
-    NOTE: {"over_limit": False},
+    META: {"over_limit": False},
 }
 """What a field holds in records from before it existed: a number, or a function of the records."""
 

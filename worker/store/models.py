@@ -11,7 +11,7 @@ from redis import Redis
 from worker.detection.scoring.model import Model
 from worker.errors import SetupError
 from worker.settings import Settings
-from worker.store.blobs import Entry, Manifest, Shelf
+from worker.store.blobs import BlobStore, Entry, Manifest
 from worker.store.codec import Damaged
 from worker.store.model_file import read_model
 from worker.store.redis import connect, redis_key
@@ -51,15 +51,15 @@ class Models:
     """Every method may raise `StoreUnavailable`."""
 
     def __init__(self, redis: Redis, settings: Settings) -> None:
-        self._shelf = Shelf(redis, redis_key(settings, "models"))
+        self._blobs = BlobStore(redis, redis_key(settings, "models"))
         self._keep = settings.redis.keep_models
 
     def catalog(self) -> Catalog:
-        return Catalog(self._shelf.manifest())
+        return Catalog(self._blobs.manifest())
 
     def load(self, entry: Entry) -> Model:
         """Raises `Damaged` if its data is gone or changed."""
-        return Model.from_arrays(self._shelf.read(entry))
+        return Model.from_arrays(self._blobs.read(entry))
 
     def named(self, prefix: str | None = None) -> Model:
         """The model whose name starts so. None and "serving" mean the serving one."""
@@ -104,14 +104,14 @@ class Models:
     def pin(self, prefix: str | None = None) -> str:
         """Make every worker use one model, by default the serving one. Returns its name."""
         name = self.named(prefix).name
-        self._shelf.change(
+        self._blobs.change(
             lambda now: msgspec.structs.replace(now, pinned=Catalog(now).resolve(name))
         )
         return name
 
     def unpin(self) -> bool:
         """Let the newest model serve and refits resume. False if none was pinned."""
-        changed = self._shelf.change(
+        changed = self._blobs.change(
             lambda now: msgspec.structs.replace(now, pinned=None) if now.pinned else None
         )
         return changed is not None
@@ -128,7 +128,7 @@ class Models:
             return msgspec.structs.replace(manifest, entries=(*entries[: self._keep], *pinned))
 
         about = {"name": model.name, "summary": model.summary()}
-        manifest = self._shelf.add(model.to_arrays(), about, place)
+        manifest = self._blobs.add(model.to_arrays(), about, place)
         return Catalog(manifest) if manifest else None
 
 

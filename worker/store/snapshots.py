@@ -9,9 +9,9 @@ import structlog
 from redis import Redis
 
 from worker.arrays import Arrays
-from worker.detection.training.training_data import Evidence
+from worker.detection.training.training_data import TrainingData
 from worker.settings import Settings
-from worker.store.blobs import Entry, Manifest, Shelf
+from worker.store.blobs import BlobStore, Entry, Manifest
 from worker.store.codec import Damaged
 from worker.store.redis import redis_key
 
@@ -41,26 +41,26 @@ class SavedPartitions:
     def __init__(self, redis: Redis, settings: Settings) -> None:
         self._redis = redis
         self._settings = settings
-        self._evidence: dict[int, tuple[str, Evidence]] = {}
+        self._training_data: dict[int, tuple[str, TrainingData]] = {}
 
-    def save(self, partition: int, snapshot: Snapshot, evidence: Evidence) -> bool:
+    def save(self, partition: int, snapshot: Snapshot, training_data: TrainingData) -> bool:
         """Store both and keep the previous snapshot. False if a later one is already there.
 
         It empties `snapshot.arrays`, so that their memory is free before the evidence is copied.
         """
         about = {name: getattr(snapshot, name) for name in _ABOUT}
-        stored = _advance(self._shelf(partition, "state"), snapshot.arrays, about, keep=2)
+        stored = _advance(self._blobs(partition, "state"), snapshot.arrays, about, keep=2)
         snapshot.arrays.clear()
         if stored:
-            _advance(self._shelf(partition, "evidence"), evidence.to_arrays(), about, keep=1)
+            _advance(self._blobs(partition, "evidence"), training_data.to_arrays(), about, keep=1)
         return stored
 
     def load(self, partition: int) -> Snapshot | None:
         """The newest snapshot that is whole."""
-        shelf = self._shelf(partition, "state")
-        for entry in shelf.manifest().entries:
+        blobs = self._blobs(partition, "state")
+        for entry in blobs.manifest().entries:
             try:
-                return Snapshot(shelf.read(entry), **entry.about, saved_at=entry.saved_at)
+                return Snapshot(blobs.read(entry), **entry.about, saved_at=entry.saved_at)
             except Damaged as damage:
                 at = entry.about["next_offset"]
                 log.error(
@@ -68,31 +68,34 @@ class SavedPartitions:
                 )
         return None
 
-    def evidence(self, partitions: Iterable[int]) -> list[Evidence]:
+    def training_data(self, partitions: Iterable[int]) -> list[TrainingData]:
         """The last saved evidence of those that have any. Only what has changed is fetched."""
-        known, self._evidence = self._evidence, {}
+        known, self._training_data = self._training_data, {}
         for partition in partitions:
-            shelf = self._shelf(partition, "evidence")
-            for entry in shelf.manifest().entries:
+            blobs = self._blobs(partition, "evidence")
+            for entry in blobs.manifest().entries:
                 if partition in known and known[partition][0] == entry.id:
-                    self._evidence[partition] = known[partition]
+                    self._training_data[partition] = known[partition]
                     continue
                 with suppress(Damaged):  # As when its owner has just replaced it.
-                    self._evidence[partition] = entry.id, Evidence.from_arrays(shelf.read(entry))
-        return [evidence for _, evidence in self._evidence.values()]
+                    self._training_data[partition] = (
+                        entry.id,
+                        TrainingData.from_arrays(blobs.read(entry)),
+                    )
+        return [training_data for _, training_data in self._training_data.values()]
 
-    def _shelf(self, partition: int, part: str) -> Shelf:
+    def _blobs(self, partition: int, part: str) -> BlobStore:
         group = redis_key(self._settings, "input", self._settings.kafka.input_topic, partition)
-        return Shelf(self._redis, f"{group}:{part}")
+        return BlobStore(self._redis, f"{group}:{part}")
 
 
-def _advance(shelf: Shelf, arrays: Arrays, about: dict[str, Any], keep: int) -> bool:
+def _advance(blobs: BlobStore, arrays: Arrays, about: dict[str, Any], keep: int) -> bool:
     def place(now: Manifest, entry: Entry) -> Manifest | None:
         if any(_is_later(it.about, about) for it in now.entries):
             return None
         return Manifest((entry, *now.entries)[:keep])
 
-    return shelf.add(arrays, about, place) is not None
+    return blobs.add(arrays, about, place) is not None
 
 
 def _is_later(stored: dict[str, Any], ours: dict[str, Any]) -> bool:

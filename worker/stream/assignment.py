@@ -17,7 +17,7 @@ from worker.errors import SetupError
 from worker.kafka.polling import Records
 from worker.settings import Settings
 from worker.store.snapshots import SavedPartitions
-from worker.stream.background import Chore
+from worker.stream.background import BackgroundJob
 from worker.stream.dead_letters import Streak
 from worker.stream.input_topic import Identity, InputTopic, Position
 from worker.stream.monitoring.stalls import Claim
@@ -35,7 +35,7 @@ _NEVER = np.iinfo(np.int64).max
 
 
 @dataclass
-class Holding:
+class AssignedPartition:
     """A restored partition. Its state covers exactly the records below `next_offset`."""
 
     next_offset: int
@@ -62,7 +62,7 @@ class Holding:
         return Position(self.next_offset, self.epoch)
 
 
-class Holdings:
+class Assignment:
     """An assigned partition stays paused until its state is loaded. The others flow meanwhile."""
 
     def __init__(
@@ -74,8 +74,8 @@ class Holdings:
         settings: Settings,
         status: Status,
     ) -> None:
-        self.active: dict[int, Holding] = {}
-        self.waiting: dict[int, Chore[Recovery]] = {}
+        self.active: dict[int, AssignedPartition] = {}
+        self.waiting: dict[int, BackgroundJob[Recovery]] = {}
         self.identity = Identity("", detector.partition_count)
         self._first_count = detector.partition_count
         self._consumer, self._detector, self._status = consumer, detector, status
@@ -83,7 +83,9 @@ class Holdings:
         self._topic = topic
         self._recover = partial(recover, topic=self._topic, saved=saved, settings=settings)
         self._pool = ThreadPoolExecutor(_RESTORES_AT_ONCE, "restore")
-        self._identify: Chore[Identity] = Chore("topic_check", status, _IDENTIFY_EVERY_S)
+        self._identify: BackgroundJob[Identity] = BackgroundJob(
+            "topic_check", status, _IDENTIFY_EVERY_S
+        )
 
     @property
     def assigned(self) -> list[int]:
@@ -104,7 +106,9 @@ class Holdings:
         self.release(partitions)
         self._consumer.pause([TopicPartition(self._name, number) for number in partitions])
         for number in partitions:
-            self.waiting[number] = Chore(f"restore_{number}", self._status, _RETRY_S, self._pool)
+            self.waiting[number] = BackgroundJob(
+                f"restore_{number}", self._status, _RETRY_S, self._pool
+            )
 
     def restart(self, partition: int) -> None:
         """Reload a partition whose offset is out of range, where librdkafka refuses any seek."""
@@ -213,7 +217,9 @@ class Holdings:
         self.release([number])
         self._detector.adopt(number, recovery.state)
         unrecorded = recovery.extent.committed != emit_from
-        self.active[number] = Holding(start, emit_from, start, recovery.streak, unrecorded, epoch)
+        self.active[number] = AssignedPartition(
+            start, emit_from, start, recovery.streak, unrecorded, epoch
+        )
         self._status.truncations += recovery.truncated
         log.info(
             "partition_restored", partition=number, next_offset=start, to_replay=emit_from - start

@@ -18,7 +18,7 @@ T = TypeVar("T")
 _COMPLAIN_EVERY_S = 30.0
 
 
-class Chore(Generic[T]):
+class BackgroundJob(Generic[T]):
     """Runs one job at a time on its own thread, or on a `pool` that it shares.
 
     A job that fails because a server is away gives None, and is logged now and then. Any other

@@ -11,7 +11,7 @@ import structlog
 
 from worker.events.decoder import Decoded, Decoder, RegistryUnavailable
 from worker.kafka.polling import Records
-from worker.stream.assignment import Holding, Holdings
+from worker.stream.assignment import AssignedPartition, Assignment
 from worker.stream.monitoring.status import Status
 
 log = structlog.get_logger()
@@ -30,7 +30,7 @@ def decode(decoder: Decoder, records: Records) -> Decoded:
 class _Polled:
     records: Records
     errors: list[Any]
-    owners: dict[int, Holding]
+    owners: dict[int, AssignedPartition]
     """The partitions as they were held at the poll."""
     decoding: Future[Decoded] | None = None
 
@@ -38,8 +38,8 @@ class _Polled:
 class Intake:
     """A batch that waits here has changed no state, like one that librdkafka still holds."""
 
-    def __init__(self, decoder: Decoder, holdings: Holdings, status: Status) -> None:
-        self._decoder, self._holdings, self._status = decoder, holdings, status
+    def __init__(self, decoder: Decoder, assignment: Assignment, status: Status) -> None:
+        self._decoder, self._assignment, self._status = decoder, assignment, status
         self._pool = ThreadPoolExecutor(1, "decode")
         self._polled: deque[_Polled] = deque()
         self._last_job: Future[Decoded] | None = None
@@ -56,7 +56,7 @@ class Intake:
         A partition that was restored since a poll is left out of it, as it has gone back to an
         earlier offset. A batch whose handling raises is given again by the next call.
         """
-        active = self._holdings.active
+        active = self._assignment.active
         if messages or errors:
             self._polled.append(_Polled(Records.of(messages), errors, dict(active)))
         while len(self._polled) > keep_back:

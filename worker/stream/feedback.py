@@ -25,9 +25,9 @@ from worker.events.card_names import CardNames
 from worker.kafka.clients import consumer_config, new_client
 from worker.kafka.polling import poll
 from worker.settings import Settings
-from worker.store.blobs import Entry, Manifest, Shelf
+from worker.store.blobs import BlobStore, Entry, Manifest
 from worker.store.codec import Damaged
-from worker.stream.background import Chore
+from worker.stream.background import BackgroundJob
 from worker.stream.feedback_format import Verdict
 from worker.stream.monitoring.status import Status
 
@@ -113,11 +113,15 @@ class _Exchange(NamedTuple):
 
 
 class Feedback:
-    def __init__(self, detector: Detector, shelf: Shelf, settings: Settings, status: Status):
-        self._detector, self._shelf, self._status = detector, shelf, status
+    def __init__(self, detector: Detector, blobs: BlobStore, settings: Settings, status: Status):
+        self._detector, self._blobs, self._status = detector, blobs, status
         self._topic = FeedbackTopic(settings)
-        self._read: Chore[tuple[list[Label], Counter[str]]] = Chore("feedback", status)
-        self._share: Chore[_Exchange] = Chore("label_sharing", status, _SHARE_EVERY_S)
+        self._read: BackgroundJob[tuple[list[Label], Counter[str]]] = BackgroundJob(
+            "feedback", status
+        )
+        self._share: BackgroundJob[_Exchange] = BackgroundJob(
+            "label_sharing", status, _SHARE_EVERY_S
+        )
         self._seen: Entry | None = None
         self._shared_version: int | None = detector.labels.version
         self._absorb(self._exchange(None, 0))
@@ -163,16 +167,16 @@ class Feedback:
 
     def _exchange(self, ours: Arrays | None, version: int) -> _Exchange:
         """Fetch a book that we haven't seen, or else replace the one that we have merged."""
-        manifest = self._shelf.manifest()
+        manifest = self._blobs.manifest()
         entry = next(iter(manifest.entries), None)
         if entry and entry != self._seen:
             try:
-                return _Exchange(entry, self._shelf.read(entry))
+                return _Exchange(entry, self._blobs.read(entry))
             except Damaged:  # Or just replaced. Either way, ours is offered next.
                 return _Exchange(entry)
         if ours is not None:
             place = lambda now, new: Manifest((new,)) if now == manifest else None  # noqa: E731
-            if written := self._shelf.add(ours, {}, place):
+            if written := self._blobs.add(ours, {}, place):
                 return _Exchange(written.entries[0], written_version=version)
         return _Exchange(entry)
 

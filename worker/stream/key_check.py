@@ -12,7 +12,7 @@ from worker.errors import SetupError
 from worker.events.batch import EventBatch
 from worker.settings import Settings
 from worker.store.coordination import exchange_sightings
-from worker.stream.background import Chore
+from worker.stream.background import BackgroundJob
 from worker.stream.monitoring.status import Status
 
 _EVERY_S = 2.0
@@ -29,7 +29,9 @@ class SpreadCheck:
 
     def __init__(self, redis: Redis, settings: Settings, status: Status, partition_count: int):
         self._redis, self._settings = redis, settings
-        self._chore: Chore[SetupError] = Chore("keying_check", status, _EVERY_S)
+        self._background: BackgroundJob[SetupError] = BackgroundJob(
+            "keying_check", status, _EVERY_S
+        )
         self._restart(partition_count, 0)
         nothing = np.zeros(0, np.int64)
         sight(self._sightings, nothing, nothing.view(np.uint64), np.zeros(0))  # Compiles it.
@@ -46,15 +48,15 @@ class SpreadCheck:
             self._restart(partition_count, _SETTLE_S)
         elif time.monotonic() >= self._since + _FORGET_AFTER_S:
             self._restart(partition_count, 0)
-        if self._on and self._chore.due:
+        if self._on and self._background.due:
             seen = self._sightings["events"].sum(axis=1)
             changed, self._shared = np.flatnonzero(seen != self._shared).tolist(), seen
             count = np.array([partition_count])
             ours = {n: {"seen": self._sightings[n].copy(), "of": count} for n in changed}
-            self._chore.start(
+            self._background.start(
                 partial(self._compare, ours, partition_count) if ours else lambda: None
             )
-        return self._chore.take()
+        return self._background.take()
 
     def _restart(self, partition_count: int, after_s: float) -> None:
         self._on = self._settings.kafka.check_keying and partition_count > 1

@@ -14,14 +14,14 @@ from worker.detection.scoring.model import Model
 from worker.detection.scoring.ranker import can_train
 from worker.detection.training.ranker_training import NOT_TRAINED, ranker_due
 from worker.detection.training.trainer import train
-from worker.detection.training.training_data import Evidence
+from worker.detection.training.training_data import TrainingData
 from worker.settings import Settings
 from worker.store.blobs import Manifest
 from worker.store.coordination import ranker_lease
 from worker.store.models import Catalog, Models
 from worker.store.redis import StoreUnavailable
 from worker.store.snapshots import SavedPartitions
-from worker.stream.background import Chore
+from worker.stream.background import BackgroundJob
 from worker.stream.monitoring.status import Status
 
 log = structlog.get_logger()
@@ -58,7 +58,7 @@ class SharedModel:
         stored_at = entry.saved_at if entry else None
         return Serving(self._model, catalog.pinned is not None, stored_at=stored_at)
 
-    def refit(self, ours: Mapping[int, Evidence], partition_count: int) -> Serving:
+    def refit(self, ours: Mapping[int, TrainingData], partition_count: int) -> Serving:
         """Train on all partitions' evidence and publish, unless a peer just has."""
         before = self._model
         try:
@@ -66,7 +66,7 @@ class SharedModel:
             if serving.model is not before or (serving.pinned and serving.model):
                 return serving
             others = (number for number in range(partition_count) if number not in ours)
-            return self._train_and_publish([*ours.values(), *self._peers.evidence(others)])
+            return self._train_and_publish([*ours.values(), *self._peers.training_data(others)])
         except StoreUnavailable:
             if self._model is not None:
                 raise
@@ -74,10 +74,10 @@ class SharedModel:
         self._model = self._train(list(ours.values()), ranker=False)
         return Serving(self._model, pinned=False, trained=self._model is not None)
 
-    def _train_and_publish(self, evidence: list[Evidence]) -> Serving:
-        wanted = ranker_due(evidence, self._model, self._settings) and can_train()
+    def _train_and_publish(self, training_data: list[TrainingData]) -> Serving:
+        wanted = ranker_due(training_data, self._model, self._settings) and can_train()
         with ranker_lease(self._redis, self._settings) if wanted else nullcontext(False) as leased:
-            model = self._train(evidence, ranker=leased or not wanted)
+            model = self._train(training_data, ranker=leased or not wanted)
             # Peers' quick refits of the forest must not keep overtaking the lease's holder.
             after = None if leased else self._seen
             if model is None or self._models.publish(model, after=after) is None:
@@ -85,8 +85,8 @@ class SharedModel:
         self._model = model
         return self.sync()._replace(trained=True)
 
-    def _train(self, evidence: list[Evidence], *, ranker: bool) -> Model | None:
-        training = train(evidence, self._model, self._settings, ranker=ranker)
+    def _train(self, training_data: list[TrainingData], *, ranker: bool) -> Model | None:
+        training = train(training_data, self._model, self._settings, ranker=ranker)
         for event, fields in training.notices:
             (log.error if event == NOT_TRAINED else log.info)(event, **fields)
         return training.model
@@ -112,7 +112,9 @@ class Refits:
     ) -> None:
         self._detector, self._shared, self._status = detector, shared, status
         self._stopping = stopping
-        self._chore: Chore[Serving] = Chore("model_update", status, _SYNC_EVERY_S)
+        self._background: BackgroundJob[Serving] = BackgroundJob(
+            "model_update", status, _SYNC_EVERY_S
+        )
         self._fitting = False
         self._rest_until = 0.0
         self._serve(shared.sync())
@@ -120,7 +122,7 @@ class Refits:
     def tend(self) -> None:
         """Take up a new model, start a fit that is due, and wait for one that is overdue."""
         self._step(0)
-        while self._detector.refit_overdue() and self._chore.busy:
+        while self._detector.refit_overdue() and self._background.busy:
             # Without a model, the rest of the batch would be committed unscored.
             if self._stopping() and self._detector.model:
                 return
@@ -129,8 +131,8 @@ class Refits:
 
     def _step(self, wait_s: float) -> None:
         detector = self._detector
-        serving = self._chore.take(wait_s)
-        if self._fitting and not self._chore.busy:
+        serving = self._background.take(wait_s)
+        if self._fitting and not self._background.busy:
             self._fitting = False
             detector.skip_refit()
         if serving:
@@ -140,19 +142,21 @@ class Refits:
             detector.skip_refit()
             if held_back:
                 self._status.held_back["pinned" if self._status.pinned else "redis_down"] += 1
-        if self._chore.busy:
+        if self._background.busy:
             return
         rested = time.monotonic() >= self._rest_until
         if detector.refit_overdue() or (detector.refit_due() and rested):
             self._fitting = True
-            evidence = {number: detector.evidence(number) for number in detector.partitions}
-            self._chore.start(partial(self._fit, evidence, detector.partition_count))
-        elif self._chore.due:
-            self._chore.start(self._shared.sync)
+            training_data = {
+                number: detector.training_data(number) for number in detector.partitions
+            }
+            self._background.start(partial(self._fit, training_data, detector.partition_count))
+        elif self._background.due:
+            self._background.start(self._shared.sync)
 
-    def _fit(self, evidence: dict[int, Evidence], partition_count: int) -> Serving:
+    def _fit(self, training_data: dict[int, TrainingData], partition_count: int) -> Serving:
         start_s = time.thread_time()
-        serving = self._shared.refit(evidence, partition_count)
+        serving = self._shared.refit(training_data, partition_count)
         self._rest_until = time.monotonic() + _REST_PER_FIT * (time.thread_time() - start_s)
         return serving
 

@@ -10,7 +10,7 @@ import structlog
 
 from worker.detection.alerting.alerts import Alert, build_alerts
 from worker.detection.detector import Detector
-from worker.detection.scoring.result import Assessment
+from worker.detection.scoring.result import BatchResult
 from worker.detection.state.labels import LabelBook
 from worker.errors import SetupError
 from worker.events.batch import EventBatch
@@ -18,7 +18,7 @@ from worker.events.decoder import Decoded, Rejection
 from worker.kafka.polling import Records
 from worker.kafka.transactions import Output
 from worker.settings import Settings
-from worker.stream.assignment import Holdings
+from worker.stream.assignment import Assignment
 from worker.stream.dead_letters import dead_letter
 from worker.stream.decode_ahead import Intake
 from worker.stream.key_check import SpreadCheck
@@ -60,11 +60,11 @@ log = structlog.get_logger()
 
 
 @dataclass
-class Scoring:
+class Processor:
     settings: Settings
     intake: Intake
     detector: Detector
-    holdings: Holdings
+    assignment: Assignment
     refits: Refits
     spread: SpreadCheck
     status: Status
@@ -72,7 +72,7 @@ class Scoring:
     """Why the worker must stop, once it has committed what came before."""
 
     def handle(self, records: Records, outbox: Outbox) -> None:
-        replayed, new = self.holdings.unread(records)
+        replayed, new = self.assignment.unread(records)
         if replayed:
             self.replay(replayed)
         if new:
@@ -81,7 +81,7 @@ class Scoring:
     def replay(self, records: Records) -> None:
         """Rebuild state from records whose outputs are already committed."""
         self._detect(self.intake.decoded(records).events, records, None)
-        self.holdings.advance(records.next_offsets())
+        self.assignment.advance(records.next_offsets())
         self.status.counts["replayed"] += len(records)
 
     def score(self, records: Records, outbox: Outbox) -> None:
@@ -94,7 +94,7 @@ class Scoring:
         self.spread.observe(decoded.events)
         if flagged := self._detect(decoded.events, records, outbox):
             outbox.arrivals_s += records.arrivals_s(flagged)
-        self.holdings.advance(records.next_offsets())
+        self.assignment.advance(records.next_offsets())
         outbox.outputs += [dead_letter(rejection, self.settings) for rejection in decoded.rejected]
         outbox.counts.update(
             records=len(records), rejected=len(decoded.rejected), skipped=decoded.skipped.total()
@@ -110,22 +110,22 @@ class Scoring:
         events, flagged = with_arrivals(events, records, self.detector.labels), set()
         for piece in self.detector.pieces(events, punctual=False):
             with self.status.timing("detect"):
-                assessment = self.detector.assess(piece)
+                result = self.detector.assess(piece)
             if outbox is not None:
                 with self.status.timing("alert"):
-                    alerts = self._publish(assessment, outbox)
+                    alerts = self._publish(result, outbox)
                     flagged |= {(it.source.partition, it.source.offset) for it in alerts}
             self.refits.tend()
         for event, fields in self.detector.take_notices():
             log.warning(event, **fields)
         return flagged
 
-    def _publish(self, assessment: Assessment, outbox: Outbox) -> list[Alert]:
+    def _publish(self, result: BatchResult, outbox: Outbox) -> list[Alert]:
         counts, kafka = outbox.counts, self.settings.kafka
-        counts["scored" if assessment.model else "warm_up"] += len(assessment.events)
-        counts["repeated"] += assessment.repeats
-        counts["suppressed"] += int(np.count_nonzero(assessment.suppressed))
-        alerts = build_alerts(assessment, self.settings, kafka.input_topic)
+        counts["scored" if result.model else "warm_up"] += len(result.events)
+        counts["repeated"] += result.repeats
+        counts["suppressed"] += int(np.count_nonzero(result.suppressed))
+        alerts = build_alerts(result, self.settings, kafka.input_topic)
         for alert in alerts:
             outbox.outputs.append(alert_output(alert, kafka.alerts_topic))
             counts["flagged"] += 1
@@ -134,7 +134,7 @@ class Scoring:
 
     def _follow_streaks(self, decoded: Decoded) -> tuple[int, int] | None:
         """Update every partition's streak, or none and give where one that is too long began."""
-        active, kafka, events = self.holdings.active, self.settings.kafka, decoded.events
+        active, kafka, events = self.assignment.active, self.settings.kafka, decoded.events
         rejected: dict[int, list[Rejection]] = {n: [] for n in active if active[n].streak.length}
         for rejection in sorted(decoded.rejected, key=attrgetter("offset")):
             rejected.setdefault(rejection.partition, []).append(rejection)

@@ -19,10 +19,10 @@ from worker.kafka.keepalive import Keepalive
 from worker.kafka.polling import BATCH_SIZE, poll
 from worker.kafka.transactions import Outcome, Transactions
 from worker.settings import Settings
-from worker.store.coordination import label_shelf, require_same_secret
+from worker.store.coordination import label_blobs, require_same_secret
 from worker.store.redis import connect, report_eviction
 from worker.store.snapshots import SavedPartitions
-from worker.stream.assignment import Holdings
+from worker.stream.assignment import Assignment
 from worker.stream.decode_ahead import Intake
 from worker.stream.feedback import Feedback
 from worker.stream.input_topic import InputTopic
@@ -30,7 +30,7 @@ from worker.stream.key_check import SpreadCheck
 from worker.stream.model_sync import Refits, SharedModel
 from worker.stream.monitoring.stalls import StallWatch
 from worker.stream.monitoring.status import Status
-from worker.stream.processor import Outbox, Scoring
+from worker.stream.processor import Outbox, Processor
 from worker.stream.snapshots import Snapshots
 
 log = structlog.get_logger()
@@ -84,16 +84,18 @@ class Worker:
         self._topic, self._stop, self._status = kafka.input_topic, stop, status
         self._spread = SpreadCheck(redis, settings, status, detector.partition_count)
         self._refits = Refits(detector, SharedModel(redis, settings), status, stop.is_set)
-        self._feedback = Feedback(detector, label_shelf(redis, settings), settings, status)
+        self._feedback = Feedback(detector, label_blobs(redis, settings), settings, status)
         self._consumer = group_consumer(
             settings, auto_offset_reset="error", enable_partition_eof=True
         )
         self._keepalive = Keepalive(kafka.input_topic)
         topic = InputTopic(settings)
-        self._holdings = held = Holdings(self._consumer, detector, topic, saved, settings, status)
+        self._assignment = held = Assignment(
+            self._consumer, detector, topic, saved, settings, status
+        )
         self._snapshots = Snapshots(detector, held, saved, settings.redis.snapshot_every, status)
         self._intake = Intake(decoder, held, status)
-        self._scoring = Scoring(
+        self._processor = Processor(
             settings, self._intake, detector, held, self._refits, self._spread, status
         )
         outputs = (kafka.alerts_topic, kafka.dead_letter_topic)
@@ -111,13 +113,13 @@ class Worker:
         try:
             self._transactions.open()
             self._consumer.subscribe([self._topic], self._assigned, self._revoked, self._lost)
-            while not self._stop.is_set() and not self._scoring.halt:
+            while not self._stop.is_set() and not self._processor.halt:
                 self._turn()
-            self._feedback.share_now(self._hand_over(list(self._holdings.active)))
+            self._feedback.share_now(self._hand_over(list(self._assignment.active)))
         finally:
             self._close()
-        if self._scoring.halt:
-            raise self._scoring.halt
+        if self._processor.halt:
+            raise self._processor.halt
 
     def _turn(self) -> None:
         self._transactions.open()
@@ -128,7 +130,7 @@ class Worker:
             self._retry_registry()
         else:
             self._score(messages, errors, keep_back=self._reads_ahead and not caught_up)
-        if self._scoring.halt:
+        if self._processor.halt:
             return
         if self._outbox.is_due(caught_up=caught_up, commit_s=self._commit_s):
             self._checkpoint()
@@ -139,15 +141,15 @@ class Worker:
         try:
             for records, its_errors in self._intake.batches(messages, errors, keep_back=keep_back):
                 if records:
-                    self._scoring.handle(records, self._outbox)
-                    self._holdings.note_epochs(records.next_places())
-                if self._scoring.halt:
+                    self._processor.handle(records, self._outbox)
+                    self._assignment.note_epochs(records.next_places())
+                if self._processor.halt:
                     break
                 self._heed(its_errors)
         except RegistryUnavailable as error:
             self._status.registry_fault = str(error)
             self._ask_registry_at = time.monotonic() + _ASK_REGISTRY_EVERY_S
-            self._holdings.pause()
+            self._assignment.pause()
             return False
         return True
 
@@ -156,21 +158,21 @@ class Worker:
         if time.monotonic() >= self._ask_registry_at and self._score([], [], keep_back=False):
             self._status.registry_fault = None
             log.info("registry_available")
-            for partition in self._holdings.resume():
+            for partition in self._assignment.resume():
                 self._restart(partition)
 
     def _wait_s(self) -> float:
         """A poll waits out its time after an assignment too, and restores go on between polls."""
         if self._intake.has_batch and not self._status.registry_fault:
             return 0
-        if self._holdings.waiting and self._status.redis_up:
+        if self._assignment.waiting and self._status.redis_up:
             return 0.005
         return 0.25 if self._status.joined else 0.03
 
     def _checkpoint(self) -> bool:
         """Outputs and offsets commit together. Only then do they count, and may state be saved."""
         outcome = Outcome.COMMITTED
-        if offsets := self._holdings.uncommitted():
+        if offsets := self._assignment.uncommitted():
             start = time.monotonic()
             with self._status.timing("commit"):
                 membership = self._consumer.consumer_group_metadata()
@@ -179,7 +181,7 @@ class Worker:
         if outcome is not Outcome.COMMITTED:
             self._recover(outcome)
             return False
-        self._holdings.note_committed(offsets)
+        self._assignment.note_committed(offsets)
         self._status.counts.update(self._outbox.counts)
         self._status.causes.update(self._outbox.causes)
         now = time.time()
@@ -197,45 +199,45 @@ class Worker:
     def _start_over(self) -> None:
         """Discard uncommitted work, and with it the state that it went into."""
         self._outbox = Outbox()
-        self._holdings.reload(list(self._holdings.active))
+        self._assignment.reload(list(self._assignment.active))
 
     def _heed(self, errors: list[Any]) -> None:
         for message in errors:
             error, partition = message.error(), message.partition()
             if error.code() == KafkaError._PARTITION_EOF:
-                self._holdings.reach_end(partition, message.offset())
+                self._assignment.reach_end(partition, message.offset())
             elif error.code() != KafkaError._AUTO_OFFSET_RESET:
                 log.warning("consumer_error", cause=error.str())
-            elif partition in self._holdings.assigned:
+            elif partition in self._assignment.assigned:
                 log.error("offset_out_of_range", partition=partition, cause=error.str())
                 self._restart(partition)
 
     def _restart(self, partition: int) -> None:
         self._hand_over([partition])
-        self._holdings.restart(partition)
+        self._assignment.restart(partition)
 
     def _tend(self) -> None:
-        status, holdings = self._status, self._holdings
-        holdings.tend()
+        status, assignment = self._status, self._assignment
+        assignment.tend()
         self._keepalive.tend(self._consumer)
         self._watch.tend()
         status.amended = self._transactions.amended
         status.commit_fault = self._transactions.hindrance
         if not (status.joined or self._classic):  # KIP-848 has no callback for an empty assignment.
             status.joined = generation(self._consumer.consumer_group_metadata()) > 0
-        status.ready, status.last_turn = status.joined and holdings.restored, time.monotonic()
+        status.ready, status.last_turn = status.joined and assignment.restored, time.monotonic()
         status.started = True
         self._feedback.tend()
         self._refits.tend()
-        spread = self._spread.tend(holdings.identity.partition_count)
-        self._scoring.halt = self._scoring.halt or spread
+        spread = self._spread.tend(assignment.identity.partition_count)
+        self._processor.halt = self._processor.halt or spread
         self._report()
 
     def _report(self) -> None:
         status = self._status
         if status.last_turn >= self._measure_at:
             self._measure_at = status.last_turn + _MEASURE_EVERY_S
-            self._holdings.measure()
+            self._assignment.measure()
         if status.last_turn >= self._report_at:
             self._report_at = status.last_turn + _REPORT_EVERY_S
             causes = status.hindrances()
@@ -259,24 +261,24 @@ class Worker:
     def _assigned(self, _: Consumer, places: list[TopicPartition]) -> None:
         if not self._closed:
             self._status.joined = True
-            self._holdings.assign(_numbers("partitions_assigned", places))
+            self._assignment.assign(_numbers("partitions_assigned", places))
 
     def _revoked(self, _: Consumer, places: list[TopicPartition]) -> None:
         if not self._closed:
             partitions = _numbers("partitions_revoked", places)
             self._hand_over(partitions)
-            self._holdings.release(partitions)
+            self._assignment.release(partitions)
 
     def _lost(self, _: Consumer, places: list[TopicPartition]) -> None:
         if not self._closed:
             self._status.joined = False
-            self._holdings.release(_numbers("partitions_lost", places))
+            self._assignment.release(_numbers("partitions_lost", places))
             self._start_over()
 
     def _close(self) -> None:
         self._closed, self._status.ready = True, False
         self._watch.close()
-        self._holdings.release(self._holdings.assigned)
+        self._assignment.release(self._assignment.assigned)
         self._transactions.close()
         leave(self._consumer)
         log.info("worker_stopped", **self._status.summary())

@@ -61,7 +61,7 @@ def test_labels_ahead_of_a_backlog_give_the_features_of_a_backtest(frame, in_a_b
     detector = detector_of(0)
     detector.learn(chargebacks(frame, *entities))
     np.testing.assert_array_equal(histories(detector, batch(frame)), in_a_backtest)
-    examples = detector.evidence(0).examples.matrix(HISTORY)
+    examples = detector.training_data(0).examples.matrix(HISTORY)
     np.testing.assert_array_equal(examples, in_a_backtest[frame["label"].to_numpy()])
 
 

@@ -37,7 +37,7 @@ def test_a_refit_on_too_few_rows_waits_and_says_why(rows):
     played = Played()
     if rows:
         played.play(plain([5.0] * rows))
-    training = train([played.detector.evidence(0)], None, played.settings)
+    training = train([played.detector.training_data(0)], None, played.settings)
     assert training.model is None
     assert training.notices[0].event == "refit_waits_for_rows"
 

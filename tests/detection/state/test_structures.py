@@ -16,7 +16,7 @@ batches = st.lists(st.lists(st.integers(1, 400), min_size=1, max_size=60), max_s
 
 def rows_with(ids):
     rows = Rows.zeros(len(ids))
-    rows.notes["id"] = rows.given[:, 0] = ids
+    rows.meta["id"] = rows.custom[:, 0] = ids
     return rows
 
 
@@ -56,7 +56,7 @@ def test_a_ledger_remembers_exactly_the_latest_distinct_ids(batches):
         ledger.add(rows_with(ids))
         for key in ids:
             model += [] if key in model[-64:] else [key]
-    assert ledger.oldest_first().given[:, 0].tolist() == model[-64:]
+    assert ledger.oldest_first().custom[:, 0].tolist() == model[-64:]
     everything = np.arange(1, 401, dtype=np.uint64)
     assert set(everything[ledger.find(everything) != ABSENT].tolist()) == set(model[-64:])
 
@@ -66,15 +66,15 @@ def test_a_ledger_remembers_exactly_the_latest_distinct_ids(batches):
 def test_the_reservoir_holds_the_smallest_priorities_of_every_span(seed, size, days_back):
     rng, reservoir = np.random.default_rng(seed), Reservoir(50)
     rows = rows_with(np.arange(1, 6001))
-    rows.notes["slice"] = np.sort(rng.integers(2 * SLICES, size=6000))
-    rows.notes["priority"] = priorities(rows.notes["id"], seed)
+    rows.meta["slice"] = np.sort(rng.integers(2 * SLICES, size=6000))
+    rows.meta["priority"] = priorities(rows.meta["id"], seed)
     for start in range(0, 6000, size):
         part = rows.take(np.arange(start, min(start + size, 6000)))
-        reservoir.offer(part, np.ones(len(part), bool), now := part.notes["slice"][-1])
+        reservoir.offer(part, np.ones(len(part), bool), now := part.meta["slice"][-1])
     since = (now // SLICES_A_DAY - days_back) * SLICES_A_DAY
     held, every = (
         np.sort(it["priority"][it["slice"] >= since])[:50]
-        for it in (reservoir.rows.notes, rows.notes)
+        for it in (reservoir.rows.meta, rows.meta)
     )
     assert held.tolist() == every.tolist()
     assert len(reservoir.rows) < 1500
@@ -82,15 +82,15 @@ def test_the_reservoir_holds_the_smallest_priorities_of_every_span(seed, size, d
 
 def test_rows_that_a_reservoir_has_given_out_are_not_changed_by_later_offers():
     reservoir, rows = Reservoir(50), rows_with(np.arange(1, 3001))
-    rows.notes["priority"] = priorities(rows.notes["id"], 0)
-    rows.notes["slice"] = np.arange(3000) // 2
+    rows.meta["priority"] = priorities(rows.meta["id"], 0)
+    rows.meta["slice"] = np.arange(3000) // 2
     lent = []
     for step, part in enumerate(map(rows.take, np.split(np.arange(3000), 100))):
-        reservoir.offer(part, np.ones(30, bool), part.notes["slice"][-1])
+        reservoir.offer(part, np.ones(30, bool), part.meta["slice"][-1])
         if step % 40 == 10:
             lent.append((arrays := reservoir.rows.to_arrays(), arrays["given"].copy()))
     assert all(np.array_equal(arrays["given"], copy) for arrays, copy in lent)
-    assert np.array_equal(reservoir.rows.given[:, 0], reservoir.rows.notes["id"])
+    assert np.array_equal(reservoir.rows.custom[:, 0], reservoir.rows.meta["id"])
 
 
 @given(st.lists(st.integers(-50, 50), min_size=1, max_size=400), st.booleans())
@@ -117,7 +117,7 @@ def test_rows_with_different_features_join_by_name():
 
 def test_the_largest_reservoir_maps_memory_only_as_rows_come():
     reservoir = Reservoir(2000 * 16384)
-    rows = rows_with(np.arange(1, 4)).with_given(("amount", *map(str, range(512))))
+    rows = rows_with(np.arange(1, 4)).with_custom(("amount", *map(str, range(512))))
     reservoir.offer(rows, np.ones(3, bool), 0)
-    assert reservoir.rows.given[:, 0].tolist() == [1, 2, 3]
-    assert reservoir.rows.given.base.nbytes < 2**30
+    assert reservoir.rows.custom[:, 0].tolist() == [1, 2, 3]
+    assert reservoir.rows.custom.base.nbytes < 2**30

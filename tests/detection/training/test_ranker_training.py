@@ -123,17 +123,18 @@ def test_repeats_corrections_and_unknown_ids_are_counted():
     assert detector.learn(words) == dict.fromkeys(
         ["joined", "repeated", "corrected", "outdated", "unmatched"], 1
     )
-    assert detector.evidence(0).examples.notes["fraud"].tolist() == [False]
+    assert detector.training_data(0).examples.meta["fraud"].tolist() == [False]
 
 
 def test_a_label_joins_the_features_as_they_were_when_the_event_was_scored():
     played = play(ordinary(days=2))
     played.detector.learn([label("e3000", True)])
-    evidence, scored = played.detector.evidence(0), played.scores.filter(id="e3000")
+    training_data, scored = played.detector.training_data(0), played.scores.filter(id="e3000")
     np.testing.assert_array_equal(
-        evidence.examples.matrix(evidence.examples.names), scored.select(evidence.examples.names)
+        training_data.examples.matrix(training_data.examples.names),
+        scored.select(training_data.examples.names),
     )
-    assert evidence.reservoir.notes["id"][evidence.fraud].tolist() == [key_of("e3000")]
+    assert training_data.reservoir.meta["id"][training_data.fraud].tolist() == [key_of("e3000")]
 
 
 def test_a_flagged_event_is_kept_for_its_label_long_after_the_others():
@@ -161,8 +162,8 @@ def test_a_label_without_an_event_counts_towards_history_until_it_is_corrected()
 def test_a_label_that_comes_before_its_event_joins_without_giving_itself_away():
     played = Played()
     played.detector.learn([label("x0", True, card="c3")])
-    examples = played.play(planted("x", NOON, card="c3")).detector.evidence(0).examples
-    assert examples.notes["fraud"].tolist() == [True]
+    examples = played.play(planted("x", NOON, card="c3")).detector.training_data(0).examples
+    assert examples.meta["fraud"].tolist() == [True]
     assert np.isnan(examples.matrix(("card_frauds",))).all()
 
 
@@ -210,7 +211,7 @@ def test_a_full_book_has_the_fraud_history_of_just_the_labels_that_it_kept(words
 
     def history(book):
         book.describe(events, rows := Rows.zeros(3))
-        return rows.derived.tolist()
+        return rows.built_in.tolist()
 
     full, copy = LabelBook(5), LabelBook(1000)
     for known_at, (event, fraud, card) in enumerate(words):

@@ -54,12 +54,12 @@ def trees(model):
 
 def test_a_ranker_outlives_a_release_that_adds_a_built_in_feature(taught, monkeypatch):
     monkeypatch.setattr(model_module, "NAMES", (*model_module.NAMES, "novel"))
-    live, evidence = taught.detector.model, [taught.detector.evidence(0)]
+    live, training_data = taught.detector.model, [taught.detector.training_data(0)]
     assert not live.suits(taught.settings)
-    waiting = train(evidence, live, taught.settings, ranker=False).model
+    waiting = train(training_data, live, taught.settings, ranker=False).model
     assert waiting.suits(taught.settings)
     assert trees(waiting) == trees(live)
-    succeeded = train(evidence, live, taught.settings)
+    succeeded = train(training_data, live, taught.settings)
     assert [notice.event for notice in succeeded.notices][-1] == "ranker_retrained"
 
 
@@ -79,10 +79,10 @@ def test_a_successor_does_not_take_the_lack_of_a_new_feature_for_fraud(taught, f
     model = more.detector.model
     # As when the next labels arrive, by which time the sample has the feature throughout.
     due = replace(model, facts=msgspec.structs.replace(model.facts, trial=None))
-    successor = train([more.detector.evidence(0)], due, more.settings).model
+    successor = train([more.detector.training_data(0)], due, more.settings).model
     assert "more" in successor.ranker.booster.names
-    booster, examples = successor.ranker.booster, more.detector.evidence(0).examples
-    frauds = examples.take(examples.notes["fraud"]).matrix(booster.names)
+    booster, examples = successor.ranker.booster, more.detector.training_data(0).examples
+    frauds = examples.take(examples.meta["fraud"]).matrix(booster.names)
     without = booster.log_odds(Rows.from_matrix(frauds, booster.names))
     frauds[:, booster.names.index("more")] = noise[: len(frauds)]
     with_it = booster.log_odds(Rows.from_matrix(frauds, booster.names))
@@ -90,10 +90,10 @@ def test_a_successor_does_not_take_the_lack_of_a_new_feature_for_fraud(taught, f
 
 
 def test_without_openmp_a_live_ranker_is_kept_and_its_trial_left_to_others(taught, no_openmp):
-    live, evidence = taught.detector.model, [taught.detector.evidence(0)]
+    live, training_data = taught.detector.model, [taught.detector.training_data(0)]
     trial = msgspec.structs.replace(live.facts.trial, label_counts={})
     due = replace(live, facts=msgspec.structs.replace(live.facts, trial=trial))
-    model, notices = train(evidence, due, taught.settings)
+    model, notices = train(training_data, due, taught.settings)
     assert (trees(model), model.facts.trial) == (trees(live), trial)
     assert notices[-1].event == "ranker_not_trained"
     assert "OpenMP" in notices[-1].fields["reason"]

@@ -3,7 +3,7 @@ from datetime import UTC
 from hypothesis import given
 from hypothesis import strategies as st
 
-from worker.events.extract.raw_columns import Cells
+from worker.events.extract.raw_columns import RawColumn
 
 scalars = (
     st.none()
@@ -21,11 +21,11 @@ values = st.recursive(
 
 @given(st.lists(values))
 def test_values_come_back_from_cells_as_they_went_in(given_values):
-    back = Cells.of(given_values).tolist()
+    back = RawColumn.of(given_values).tolist()
     assert back == given_values
     assert list(map(type, back)) == list(map(type, given_values))
 
 
 def test_absent_cells_take_the_values_of_another_buffer():
-    merged = Cells.of(["a", None, None]).otherwise(Cells.of([1, "bb", None]))
+    merged = RawColumn.of(["a", None, None]).otherwise(RawColumn.of([1, "bb", None]))
     assert merged.tolist() == ["a", "bb", None]

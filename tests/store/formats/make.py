@@ -24,7 +24,7 @@ from worker.detection.state.labels import Label
 from worker.events.mapping.hashing import field_key
 from worker.store.blobs import Manifest
 from worker.store.codec import FORMAT
-from worker.store.coordination import label_shelf
+from worker.store.coordination import label_blobs
 from worker.store.model_file import write_model
 from worker.store.models import Models
 from worker.store.snapshots import SavedPartitions, Snapshot
@@ -34,10 +34,10 @@ _EVENTS = 1200
 
 def store(redis, detector):
     snapshot = Snapshot(detector.snapshot(0), _EVENTS, "topic-id", 1)
-    SavedPartitions(redis, SETTINGS).save(0, snapshot, detector.evidence(0))
+    SavedPartitions(redis, SETTINGS).save(0, snapshot, detector.training_data(0))
     Models(redis, SETTINGS).publish(detector.model)
     Models(redis, SETTINGS).pin()
-    label_shelf(redis, SETTINGS).add(detector.labels.to_arrays(), {}, lambda _, it: Manifest((it,)))
+    label_blobs(redis, SETTINGS).add(detector.labels.to_arrays(), {}, lambda _, it: Manifest((it,)))
 
 
 def expectations(detector, records):

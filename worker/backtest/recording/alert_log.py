@@ -13,13 +13,13 @@ from worker.arrays import Ints
 from worker.backtest.replay import Step
 from worker.detection.alerting.alerts import Alert, build_alerts
 from worker.detection.features.matrix import joined
-from worker.detection.scoring.result import Assessment
+from worker.detection.scoring.result import BatchResult
 from worker.events.batch import EventBatch
 from worker.settings import Settings
 
 _SHOWN = 25
 
-Columns = TypeVar("Columns", Assessment, EventBatch)
+Columns = TypeVar("Columns", BatchResult, EventBatch)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,13 +43,13 @@ class AlertLog:
     def record(self, steps: Iterable[Step]) -> None:
         """Add the alerts of one chunk."""
         # A call costs as much as fifty alerts, so those of one model are built together.
-        for _, together in groupby(steps, lambda step: id(step.assessment.model)):
-            if alerting := [step for step in together if step.assessment.flagged.any()]:
+        for _, together in groupby(steps, lambda step: id(step.result.model)):
+            if alerting := [step for step in together if step.result.flagged.any()]:
                 self._write(alerting)
 
     def _write(self, steps: list[Step]) -> None:
-        flagged = _flagged_of([step.assessment for step in steps])
-        labels = np.concatenate([step.labels[step.assessment.flagged] for step in steps])
+        flagged = _flagged_of([step.result for step in steps])
+        labels = np.concatenate([step.labels[step.result.flagged] for step in steps])
         alerts = build_alerts(flagged, self._settings, self._settings.kafka.input_topic)
         self._file.write(self._encoder.encode_lines(alerts))
         for alert, label in zip(alerts, labels.tolist(), strict=True):
@@ -66,7 +66,7 @@ class AlertLog:
         return sorted(kept, key=lambda one: (-(one.alert.risk or 0), one.number))[:_SHOWN]
 
 
-def _flagged_of(parts: list[Assessment]) -> Assessment:
+def _flagged_of(parts: list[BatchResult]) -> BatchResult:
     """The flagged events alone, from assessments of one chunk by one model."""
     chosen = [(part, np.flatnonzero(part.flagged)) for part in parts]
     events = _stacked([(part.events, rows) for part, rows in chosen])

@@ -18,7 +18,7 @@ from worker.settings import Settings
 _ASSESSED = ("risk", "unaided_risk", "anomaly_score", "flagged", "suppressed", "opens_case", "case")
 
 
-class Scribe:
+class Recorder:
     def __init__(self, folder: Path, settings: Settings, *, feedback: bool) -> None:
         self.journal = Journal(folder, feedback=feedback)
         self.alerts = AlertLog(folder / "alerts.jsonl", settings)
@@ -35,7 +35,7 @@ class Scribe:
         self.alerts.record(steps)
         for step in steps:
             self.surveyor.record(step)
-        parts = [step.assessment for step in steps]
+        parts = [step.result for step in steps]
         kept = np.concatenate([part.kept for part in parts])
         chunk = chunk if kept.all() else chunk.take(kept)
         events = chunk.events

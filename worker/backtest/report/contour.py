@@ -60,7 +60,7 @@ class Surveyor:
         self._flagged = RowSample(500)
 
     def record(self, step: Step) -> None:
-        seen = step.assessment
+        seen = step.result
         if seen.model is None:
             return
         for sample, among in ((self._flagged, seen.flagged), (self._ordinary, ~seen.flagged)):

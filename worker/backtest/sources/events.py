@@ -22,7 +22,7 @@ from worker.backtest.threads import one_ahead
 from worker.errors import SetupError
 from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder
-from worker.events.extract.raw_columns import Cells
+from worker.events.extract.raw_columns import RawColumn
 from worker.events.files.reader import file_place, read_events
 from worker.events.mapping.filters import TruthReader
 from worker.events.mapping.times import TimeReader
@@ -168,7 +168,7 @@ class TopicSource:
             yield _admit(decoded, labels[kept], known_at, self._span, intake)
 
 
-def _known_at(cells: Cells | None, count: int, times: TimeReader) -> Floats:
+def _known_at(cells: RawColumn | None, count: int, times: TimeReader) -> Floats:
     """A `Chunk.known_at` for labels that stand beside their events, and so overturn none."""
     return np.column_stack([np.full(count, np.nan), read_known_at(cells, count, times)])
 

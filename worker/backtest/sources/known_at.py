@@ -4,7 +4,7 @@ import numpy as np
 
 from worker.arrays import Floats
 from worker.events.extract.msgpack import SIZE_MASK, TEXT
-from worker.events.extract.raw_columns import Cells
+from worker.events.extract.raw_columns import RawColumn
 from worker.events.mapping.times import TimeReader
 from worker.events.rejections import Sieve
 
@@ -13,7 +13,7 @@ KNOWN_AT = "known_at"
 _DAY_S = 86400
 
 
-def read_known_at(cells: Cells | None, count: int, times: TimeReader) -> Floats:
+def read_known_at(cells: RawColumn | None, count: int, times: TimeReader) -> Floats:
     """Seconds since the epoch: NaN where absent, and −∞ where unreadable.
 
     A date alone counts from its end, since any earlier time might be before the report.

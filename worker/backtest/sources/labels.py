@@ -19,7 +19,7 @@ from worker.backtest.sources.topic import TopicReader
 from worker.errors import SetupError
 from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder
-from worker.events.extract.raw_columns import Cells
+from worker.events.extract.raw_columns import RawColumn
 from worker.events.files.locale import Role
 from worker.events.files.reader import file_place
 from worker.events.files.side_table import side_rows
@@ -196,7 +196,7 @@ class _LabelReader:
         self._truths = TruthReader("label", mapping)
 
     def read(self, raw: RawEvents) -> pl.DataFrame:
-        absent = Cells.absent(len(raw))
+        absent = RawColumn.absent(len(raw))
         ids = self._ids.read(self._mapping.cells_of("id", raw) or absent, raw.sieve)
         labels = np.ones(len(raw))
         if self._label:

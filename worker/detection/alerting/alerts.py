@@ -12,8 +12,8 @@ from worker.arrays import Bools, Ints
 from worker.card_numbers import redacted
 from worker.detection.alerting.reasons import MOST_REASONS, Reason, in_words, leading_features
 from worker.detection.features.matrix import Rows
-from worker.detection.scoring.model import Judgement
-from worker.detection.scoring.result import Assessment
+from worker.detection.scoring.model import Scores
+from worker.detection.scoring.result import BatchResult
 from worker.events.batch import KEYED_FIELDS, EventBatch
 from worker.settings import Settings
 from worker.times import iso_time
@@ -46,24 +46,24 @@ class Alert(msgspec.Struct):
     source: Source
 
 
-def build_alerts(assessment: Assessment, settings: Settings, topic: str) -> list[Alert]:
+def build_alerts(result: BatchResult, settings: Settings, topic: str) -> list[Alert]:
     """One alert for each flagged event, in order."""
-    flagged = np.flatnonzero(assessment.flagged)
+    flagged = np.flatnonzero(result.flagged)
     if not len(flagged):
         return []
-    batch, rows = assessment.events.take(flagged), assessment.described.take(flagged)
+    batch, rows = result.events.take(flagged), result.described.take(flagged)
     events = _events(batch)
     features = known_features(rows)
     columns = zip(
         (_digest(settings.name, "alert", event["id"]) for event in events),
-        (_digest(settings.name, "case", case) for case in assessment.case[flagged].tolist()),
-        assessment.opens_case[flagged].tolist(),
-        map(_or_none, assessment.risk[flagged].tolist()),
-        map(_or_none, assessment.anomaly_score[flagged].tolist()),
+        (_digest(settings.name, "case", case) for case in result.case[flagged].tolist()),
+        result.opens_case[flagged].tolist(),
+        map(_or_none, result.risk[flagged].tolist()),
+        map(_or_none, result.anomaly_score[flagged].tolist()),
         events,
-        _reasons(assessment, flagged, rows, settings, events, features),
+        _reasons(result, flagged, rows, settings, events, features),
         features,
-        [assessment.model.name if assessment.model else None] * len(events),
+        [result.model.name if result.model else None] * len(events),
         map(Source, [topic] * len(events), batch.partition.tolist(), batch.offset.tolist()),
         strict=True,
     )
@@ -108,7 +108,7 @@ def _shown(field: str, column: NDArray[Any]) -> Any:
 
 
 def _reasons(
-    assessment: Assessment,
+    result: BatchResult,
     flagged: Ints,
     rows: Rows,
     settings: Settings,
@@ -117,15 +117,15 @@ def _reasons(
 ) -> list[list[Reason]]:
     """The rules that flagged each event come first, then the model's reasons if it agrees."""
     reasons: list[list[Reason]] = [[] for _ in events]
-    for row, index in np.argwhere(assessment.rules[flagged]).tolist():
+    for row, index in np.argwhere(result.rules[flagged]).tolist():
         if (rule := settings.alerts.rules[index]).action == "flag":
             name = redacted(rule.name)
             reasons[row].append(Reason(f"rule:{name}", f'Matches the rule "{name}"'))
-    if (model := assessment.model) is None:
+    if (model := result.model) is None:
         return [given[:MOST_REASONS] for given in reasons]
-    judgement = Judgement(*(getattr(assessment, name)[flagged] for name in Judgement._fields))
+    judgement = Scores(*(getattr(result, name)[flagged] for name in Scores._fields))
     leading = leading_features(model, rows, judgement)
-    agrees = (judgement.risk >= assessment.threshold).tolist()
+    agrees = (judgement.risk >= result.threshold).tolist()
     for row, given in enumerate(reasons):
         if agrees[row] or not given:
             given += in_words(leading[row], features[row], events[row].get("currency"), model)

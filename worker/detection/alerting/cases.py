@@ -36,21 +36,21 @@ class Cases:
     def file(self, rows: Rows, bins: Keys, clock: Readings) -> tuple[Keys, Bools, Ints]:
         """For each flagged event: its case, whether it opens it, and the alerts before it there."""
         cases, earlier = np.zeros(len(rows), np.uint64), np.zeros(len(rows), np.int64)
-        flagged = rows.notes["flagged"].copy()
+        flagged = rows.meta["flagged"].copy()
         if len(at := np.flatnonzero(flagged)):
-            notes, date, elapsed = rows.notes.take(at), clock.date[at], clock.elapsed[at]
-            entities = notes["card"].copy(), notes["merchant"].copy(), bins[at]
+            meta, date, elapsed = rows.meta.take(at), clock.date[at], clock.elapsed[at]
+            entities = meta["card"].copy(), meta["merchant"].copy(), bins[at]
             table = self.table.opened(len(entities) * len(at), elapsed)
             cases[at], earlier[at] = _file(
-                table, entities, date, elapsed, notes, rows.derived[at], self._gap_s
+                table, entities, date, elapsed, meta, rows.built_in[at], self._gap_s
             )
         return cases, flagged & (earlier == 0), earlier
 
     def hear_verdicts(self, rows: Rows, now: float) -> None:
         """Close the cases of cards whose flagged event was cleared; confirmed fraud undoes that."""
-        notes = rows.notes[rows.notes["flagged"]]
-        slots = self.table.find(_keys(notes["card"].copy(), _CARD))
-        for note, slot in zip(notes[slots != ABSENT], slots[slots != ABSENT], strict=True):
+        meta = rows.meta[rows.meta["flagged"]]
+        slots = self.table.find(_keys(meta["card"].copy(), _CARD))
+        for note, slot in zip(meta[slots != ABSENT], slots[slots != ABSENT], strict=True):
             case = self.table.records[slot]
             earlier = case["cleared_risk"] if case["cleared_until"] > now else 0.0
             case["touched"] = self._clock.elapsed
@@ -98,17 +98,17 @@ def _file(
     entities: tuple[Keys, Keys, Keys],
     date: Floats,
     elapsed: Floats,
-    notes: Records,
-    derived: Floats32,
+    meta: Records,
+    built_in: Floats32,
     gap_s: float,
 ) -> tuple[Keys, Ints]:
     cases = table.records
     slots = [
         claim(table.directory, _keys(keys, role), elapsed) for role, keys in enumerate(entities)
     ]
-    ids, earlier = np.empty(len(notes), np.uint64), np.zeros(len(notes), np.int64)
-    for i in range(len(notes)):
-        note, owner = notes[i], _under_attack(derived[i])
+    ids, earlier = np.empty(len(meta), np.uint64), np.zeros(len(meta), np.int64)
+    for i in range(len(meta)):
+        note, owner = meta[i], _under_attack(built_in[i])
         ids[i] = note["id"]
         if slots[owner][i] == ABSENT:
             continue

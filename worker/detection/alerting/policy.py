@@ -9,8 +9,8 @@ import numpy as np
 
 from worker.arrays import Bools, Floats
 from worker.detection.features.catalog import BY_NAME
-from worker.detection.features.matrix import Rows, given_names
-from worker.detection.scoring.model import Judgement
+from worker.detection.features.matrix import Rows, custom_names
+from worker.detection.scoring.model import Scores
 from worker.errors import SetupError
 from worker.events.batch import KEYED_FIELDS, EventBatch
 from worker.events.card_names import CardNames
@@ -89,7 +89,7 @@ def _column(rule: Rule, name: str, settings: Settings) -> Callable[[EventBatch, 
             f'Rule "{rule.name}": {name} is no field or feature. '
             f'Write one of your own features as "{_USERS_FEATURE}NAME".'
         )
-    return lambda _, rows: rows.shown(given_names((own,))[1:])[:, 0]
+    return lambda _, rows: rows.shown(custom_names((own,))[1:])[:, 0]
 
 
 class Decision(NamedTuple):
@@ -105,7 +105,7 @@ class Policy:
         self._start = settings.alerts.start.timestamp() if settings.alerts.start else -math.inf
 
     def decide(
-        self, batch: EventBatch, rows: Rows, judgement: Judgement, threshold: float
+        self, batch: EventBatch, rows: Rows, judgement: Scores, threshold: float
     ) -> Decision:
         """A rule that flags wins over one that suppresses."""
         if self._anomaly_score is None:

@@ -11,7 +11,7 @@ import numpy as np
 from worker.arrays import Floats
 from worker.detection.features.catalog import BY_NAME, Feature
 from worker.detection.features.matrix import Rows
-from worker.detection.scoring.model import FOREST_SHARE, Judgement, Model
+from worker.detection.scoring.model import FOREST_SHARE, Model, Scores
 from worker.times import DAY, HOUR, MINUTE
 
 MOST_REASONS = 3
@@ -28,7 +28,7 @@ class Reason(msgspec.Struct, gc=False):
     text: str
 
 
-def leading_features(model: Model, rows: Rows, judgement: Judgement) -> list[list[str]]:
+def leading_features(model: Model, rows: Rows, judgement: Scores) -> list[list[str]]:
     """For each row, the features to which its risk is owed most, by the model that decided it."""
     leading = _ranked(*model.isolation.attribute(rows, judgement.anomaly_score))
     if model.ranker is not None:

@@ -31,9 +31,9 @@ _BIG_SPENDER = math.log(2)
 
 def usual_by_currency(sample: Rows) -> Records:
     """USUAL records, keyed by currency, from which a partition without history can start."""
-    purchases = sample.given[:, 0] > 0
-    currencies, which = np.unique(sample.notes["currency"][purchases], return_inverse=True)
-    logs = np.log(sample.given[purchases, 0])
+    purchases = sample.custom[:, 0] > 0
+    currencies, which = np.unique(sample.meta["currency"][purchases], return_inverse=True)
+    logs = np.log(sample.custom[purchases, 0])
     usuals = np.zeros(len(currencies), USUAL)
     counts = np.bincount(which, minlength=len(currencies))
     usuals["key"], usuals["weight"] = currencies, np.minimum(counts, _MOST_BORROWED_WEIGHT)
@@ -127,7 +127,7 @@ def observe_amounts(
     card_slots: Ints,
     group_slots: GroupSlots,
     events: Columns,
-    derived: Floats32,
+    built_in: Floats32,
 ) -> None:
     """Compare each purchase with its usuals, then add it to them.
 
@@ -142,7 +142,7 @@ def observe_amounts(
             continue
         log_amount = math.log(max(amount, 1e-4))
         slots = currencies[i], merchants[i], categories[i]
-        _describe(cards, groups, card_slots[i], slots, log_amount, derived[i])
+        _describe(cards, groups, card_slots[i], slots, log_amount, built_in[i])
         if amount > 0 and events.approved[i] != 0:
             if card_slots[i] != ABSENT:
                 _learn(cards[card_slots[i]], log_amount, elapsed[i])

@@ -103,7 +103,7 @@ def _count(crowd: Any, everyone: Any, of_kind: tuple[bool, bool, bool], weight: 
 
 
 @inlined
-def observe_crowds(crowds: Records, slots: GroupSlots, events: Columns, derived: Floats32) -> None:
+def observe_crowds(crowds: Records, slots: GroupSlots, events: Columns, built_in: Floats32) -> None:
     """Count each event but a refund or a late one. Follows `observe_pace`.
 
     `slots` are the whole partition's, the merchant's and the BIN's.
@@ -114,8 +114,8 @@ def observe_crowds(crowds: Records, slots: GroupSlots, events: Columns, derived:
         look_ahead(crowds, bins, i)
         if events.amount[i] < 0 or events.time[i] < events.clock.date[i] - LATE_S:
             continue
-        gap_s, everyone = derived[i, F.card_gap_s], crowds[whole[i]]
-        is_new = np.isnan(gap_s) and not np.isnan(derived[i, F.card_events_1h])
+        gap_s, everyone = built_in[i, F.card_gap_s], crowds[whole[i]]
+        is_new = np.isnan(gap_s) and not np.isnan(built_in[i, F.card_events_1h])
         # One card's repeats are its own burst, not the merchant's.
         weight = 0.0 if abs(gap_s) < _REPEAT_S else 1.0
         _fade(everyone, now)
@@ -125,4 +125,4 @@ def observe_crowds(crowds: Records, slots: GroupSlots, events: Columns, derived:
                 crowd = crowds[slot]
                 _fade(crowd, now)
                 counted = _count(crowd, everyone, (True, events.approved[i] == 0, is_new), weight)
-                derived[i, at], derived[i, at + 1], derived[i, at + 2] = counted
+                built_in[i, at], built_in[i, at + 1], built_in[i, at + 2] = counted

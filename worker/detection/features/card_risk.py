@@ -23,17 +23,17 @@ _SPAN_S = 3 * DAY
 
 @inlined
 def remember(
-    cards: Records, slots: Ints, aged_s: Floats, event_risk: Floats, derived: Floats32
+    cards: Records, slots: Ints, aged_s: Floats, event_risk: Floats, built_in: Floats32
 ) -> None:
     """Describe each card's memory before its event, then add the event's risk to it."""
     for i, risk in enumerate(event_risk):
-        derived[i, F.event_risk] = rounded(risk)
+        built_in[i, F.event_risk] = rounded(risk)
         if slots[i] == ABSENT:
             continue
         card = cards[slots[i]]
         if card["memory"] > 0:
             card["memory"] *= math.exp(-aged_s[i] / _SPAN_S)
-        derived[i, F.card_memory] = rounded(card["memory"])
+        built_in[i, F.card_memory] = rounded(card["memory"])
         added = (
             min(risk - ORDINARY_RISK, _MOST_FROM_ONE_EVENT) if risk > ORDINARY_RISK else -_RELIEF
         )

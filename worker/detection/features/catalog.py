@@ -293,4 +293,4 @@ if TYPE_CHECKING:
     F = _Columns()
 else:
     F = IntEnum("F", NAMES, start=0)
-"""Each feature's column, for kernels: `derived[row, F.amount_vs_card]`."""
+"""Each feature's column, for kernels: `built_in[row, F.amount_vs_card]`."""

@@ -22,7 +22,7 @@ def code_tables() -> dict[str, Table]:
 
 @short_kernel
 def within_limit(
-    in_use: Opened, codes: Keys, now: Floats, refused_at: Floats, notes: Records
+    in_use: Opened, codes: Keys, now: Floats, refused_at: Floats, meta: Records
 ) -> Keys:
     """The codes, with 0 for each that is past the bound. Its event is noted as `over_limit`.
 
@@ -32,8 +32,8 @@ def within_limit(
     kept = codes.copy()
     for i, slot in enumerate(claim(in_use.directory, codes, now)):
         if slot == ABSENT and codes[i]:
-            kept[i], notes[i]["over_limit"], refused_at[0] = np.uint64(0), True, now[i]
+            kept[i], meta[i]["over_limit"], refused_at[0] = np.uint64(0), True, now[i]
         elif slot != ABSENT and not in_use.records[slot]["seen"]:
             in_use.records[slot]["seen"] = True
-            notes[i]["over_limit"] |= now[i] - refused_at[0] < DAY
+            meta[i]["over_limit"] |= now[i] - refused_at[0] < DAY
     return kept

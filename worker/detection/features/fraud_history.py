@@ -69,13 +69,13 @@ class FraudHistory:
             del self._frauds[entity][event_id]
             self._changed.add(entity)
 
-    def describe(self, entities: Keys, events: Viewpoints, derived: Floats32) -> None:
+    def describe(self, entities: Keys, events: Viewpoints, built_in: Floats32) -> None:
         """Fill in the features of events whose entity had a confirmed fraud by then."""
         if self._changed:
             self._summarise()
         if len(self._summaries):
             slots, at = self._summaries.find(entities), int(self._first_feature)
-            _describe(self._summaries.records, self._listed, slots, events, derived, at)
+            _describe(self._summaries.records, self._listed, slots, events, built_in, at)
 
     def _summarise(self) -> None:
         """List the frauds of each changed entity anew, latest first, and sum them up."""
@@ -157,7 +157,12 @@ def _seen(it: Any, listed: Records, events: Viewpoints, i: int) -> tuple[float, 
 
 @kernel
 def _describe(
-    summaries: Records, listed: Records, slots: Ints, events: Viewpoints, derived: Floats32, at: int
+    summaries: Records,
+    listed: Records,
+    slots: Ints,
+    events: Viewpoints,
+    built_in: Floats32,
+    at: int,
 ) -> None:
     for i, slot in enumerate(slots):
         if slot == ABSENT:
@@ -167,7 +172,7 @@ def _describe(
             continue
         since_last_s = max(events.time[i] - last, 0.0)
         fading = math.exp(-since_last_s / _SPAN_S)
-        derived[i, at] = rounded(frauds * fading)
-        derived[i, at + 1] = rounded(quiet * fading)
-        derived[i, at + 2] = rounded(since_last_s / DAY)
-        derived[i, at + 3] = rounded((since_last_s + last - first) / DAY)
+        built_in[i, at] = rounded(frauds * fading)
+        built_in[i, at + 1] = rounded(quiet * fading)
+        built_in[i, at + 2] = rounded(since_last_s / DAY)
+        built_in[i, at + 3] = rounded((since_last_s + last - first) / DAY)

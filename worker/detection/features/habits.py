@@ -79,7 +79,7 @@ def _travel(card: Any, lat: float, lon: float, time: float, late: bool) -> float
 
 @inlined
 def observe_habits(
-    cards: Records, slots: Ints, aged_s: Floats, events: Columns, derived: Floats32
+    cards: Records, slots: Ints, aged_s: Floats, events: Columns, built_in: Floats32
 ) -> None:
     """Compare each event but a refund with its card's habits. Follows `observe_pace`."""
     merchants, categories, countries = events.merchant, events.category, events.country
@@ -87,7 +87,7 @@ def observe_habits(
         look_ahead(cards, slots, i)
         if slots[i] == ABSENT or events.amount[i] < 0:
             continue
-        card, row = cards[slots[i]], derived[i]
+        card, row = cards[slots[i]], built_in[i]
         fading = math.exp(-aged_s[i] / MONTH)
         band = int(row[F.hour] * (HOUR_BANDS / 24)) % HOUR_BANDS
         row[F.hour_rarity] = _rarity(card["hour_weights"], band, fading, True)
@@ -104,11 +104,11 @@ def observe_habits(
 
 
 @inlined
-def observe_travel(cards: Records, slots: Ints, events: Columns, derived: Floats32) -> None:
+def observe_travel(cards: Records, slots: Ints, events: Columns, built_in: Floats32) -> None:
     """The speed between a card's card-present events. Follows `observe_pace`."""
     lat, lon = events.lat, events.lon
     for i, time in enumerate(events.time):
         placed = not events.remote[i] and not np.isnan(lat[i] + lon[i])
         if slots[i] != ABSENT and placed:
-            late = derived[i, F.card_gap_s] < 0
-            derived[i, F.travel_speed] = _travel(cards[slots[i]], lat[i], lon[i], time, late)
+            late = built_in[i, F.card_gap_s] < 0
+            built_in[i, F.travel_speed] = _travel(cards[slots[i]], lat[i], lon[i], time, late)

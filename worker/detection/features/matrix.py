@@ -12,7 +12,7 @@ from worker.arrays import Arrays, Bools, Floats, Floats32, Ints, Records, room
 from worker.detection.features.catalog import BY_NAME, NAMES
 from worker.native.jit import inlined, kernel
 
-NOTE = np.dtype(
+META = np.dtype(
     [
         ("id", "u8"),
         ("card", "u8"),
@@ -46,42 +46,44 @@ def rounded(value: float) -> float:
 class Rows:
     """Features are found by name, so rows from before a change of inputs are never misread."""
 
-    notes: Records
-    derived: Floats32
+    meta: Records
+    built_in: Floats32
     """(rows, built-in features)."""
-    given: Floats
+    custom: Floats
     """(rows, len(given_names)): the amount and the user's features, at full precision."""
-    given_names: tuple[str, ...]
+    custom_names: tuple[str, ...]
 
     @classmethod
-    def zeros(cls, count: int = 0, given_names: tuple[str, ...] = ("amount",)) -> Self:
-        derived = room((count, len(NAMES)), np.float32)
-        given = room((count, len(given_names)), float)
-        return cls(room((count,), NOTE), derived, given, given_names)
+    def zeros(cls, count: int = 0, custom_names: tuple[str, ...] = ("amount",)) -> Self:
+        built_in = room((count, len(NAMES)), np.float32)
+        custom = room((count, len(custom_names)), float)
+        return cls(room((count,), META), built_in, custom, custom_names)
 
     @classmethod
-    def blank(cls, count: int, given_names: tuple[str, ...]) -> Self:
+    def blank(cls, count: int, custom_names: tuple[str, ...]) -> Self:
         """Rows that hold anything at all, until every part of them is written."""
-        derived = np.empty((count, len(NAMES)), np.float32)
-        return cls(np.empty(count, NOTE), derived, np.empty((count, len(given_names))), given_names)
+        built_in = np.empty((count, len(NAMES)), np.float32)
+        return cls(
+            np.empty(count, META), built_in, np.empty((count, len(custom_names))), custom_names
+        )
 
     @classmethod
     def from_matrix(cls, values: Floats, names: tuple[str, ...]) -> Self:
         """The inverse of `matrix`."""
         own = _union(("amount",), tuple(name for name in names if name not in BY_NAME))
-        derived = _pick(values, names, NAMES).astype(np.float32)
-        return cls(np.zeros(len(values), NOTE), derived, _pick(values, names, own), own)
+        built_in = _pick(values, names, NAMES).astype(np.float32)
+        return cls(np.zeros(len(values), META), built_in, _pick(values, names, own), own)
 
     def __len__(self) -> int:
-        return len(self.notes)
+        return len(self.meta)
 
     @property
     def names(self) -> tuple[str, ...]:
-        return NAMES + self.given_names
+        return NAMES + self.custom_names
 
     def matrix(self, names: tuple[str, ...]) -> Floats:
         """(rows, len(names)). A name that these rows lack is NaN."""
-        return gather(self.derived, self.given, self.positions(names))
+        return gather(self.built_in, self.custom, self.positions(names))
 
     def positions(self, names: tuple[str, ...]) -> Ints:
         """Each name's place among `self.names`, or -1."""
@@ -90,44 +92,46 @@ class Rows:
     def shown(self, names: tuple[str, ...]) -> Floats:
         """As `matrix`, with built-in features as the short decimals that they were rounded to."""
         positions = self.positions(names)
-        values = gather(self.derived, self.given, positions)
+        values = gather(self.built_in, self.custom, positions)
         return np.where(positions < len(NAMES), values.round(DECIMALS), values)
 
     def head(self, count: int) -> Self:
         """The first rows, sharing memory."""
-        parts = self.notes[:count], self.derived[:count], self.given[:count]
-        return type(self)(*parts, self.given_names)
+        parts = self.meta[:count], self.built_in[:count], self.custom[:count]
+        return type(self)(*parts, self.custom_names)
 
     def take(self, chosen: Ints | Bools) -> Self:
         at = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
-        parts = self.notes.take(at), self.derived.take(at, 0), self.given.take(at, 0)
-        return type(self)(*parts, self.given_names)
+        parts = self.meta.take(at), self.built_in.take(at, 0), self.custom.take(at, 0)
+        return type(self)(*parts, self.custom_names)
 
     def copied(self, chosen: Ints) -> Self:
         """As `take`, for a large copy whose memory should go back to the system afterwards."""
-        return self.zeros(len(chosen), self.given_names).written(
+        return self.zeros(len(chosen), self.custom_names).written(
             np.arange(len(chosen)), self, chosen
         )
 
-    def with_given(self, names: tuple[str, ...]) -> Self:
-        if names == self.given_names:
+    def with_custom(self, names: tuple[str, ...]) -> Self:
+        if names == self.custom_names:
             return self
-        return replace(self, given=_pick(self.given, self.given_names, names), given_names=names)
+        return replace(
+            self, custom=_pick(self.custom, self.custom_names, names), custom_names=names
+        )
 
     def refitted(self, count: int, names: tuple[str, ...]) -> Self:
-        """As `with_given`, for a buffer of which only the first `count` rows take up memory."""
-        given = room((len(self), len(names)), float)
-        for column, position in enumerate(_positions(self.given_names, names).tolist()):
-            given[:count, column] = self.given[:count, position] if position >= 0 else np.nan
-        return replace(self, given=given, given_names=names)
+        """As `with_custom`, for a buffer of which only the first `count` rows take up memory."""
+        custom = room((len(self), len(names)), float)
+        for column, position in enumerate(_positions(self.custom_names, names).tolist()):
+            custom[:count, column] = self.custom[:count, position] if position >= 0 else np.nan
+        return replace(self, custom=custom, custom_names=names)
 
     def written(self, slots: Ints, rows: "Rows", chosen: Ints | None = None) -> Self:
         """Overwrite some rows in place, with the `chosen` of `rows` or all of them.
 
         Go on with the result: it has any columns that `rows` brings too, and each name once.
         """
-        target = self.with_given(_union(self.given_names, rows.given_names))
-        rows = rows.with_given(target.given_names)
+        target = self.with_custom(_union(self.custom_names, rows.custom_names))
+        rows = rows.with_custom(target.custom_names)
         _copy(
             _words(target), slots, _words(rows), np.arange(len(rows)) if chosen is None else chosen
         )
@@ -135,25 +139,25 @@ class Rows:
 
     def to_arrays(self) -> Arrays:
         names = np.array(self.names)
-        return {"notes": self.notes, "derived": self.derived, "given": self.given, "names": names}
+        return {"notes": self.meta, "derived": self.built_in, "given": self.custom, "names": names}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
-        derived, names = arrays["derived"], tuple(arrays["names"].tolist())
-        built_in, given = names[: derived.shape[1]], names[derived.shape[1] :]
-        if built_in != NAMES:
-            derived = _pick(derived, built_in, NAMES).astype(np.float32)
-        return cls(arrays["notes"], derived, arrays["given"], given)
+        built_in, names = arrays["derived"], tuple(arrays["names"].tolist())
+        built_in_names, custom_columns = names[: built_in.shape[1]], names[built_in.shape[1] :]
+        if built_in_names != NAMES:
+            built_in = _pick(built_in, built_in_names, NAMES).astype(np.float32)
+        return cls(arrays["notes"], built_in, arrays["given"], custom_columns)
 
 
-MAX_GIVEN = 1024
+MAX_CUSTOM = 1024
 """Stored rows take on no more columns than this, however many names events bring."""
 
 
 def joined(parts: Sequence[Rows]) -> Rows:
     if len(parts) == 1:
         return parts[0]
-    names = _union(("amount",), tuple(name for part in parts for name in part.given_names))
+    names = _union(("amount",), tuple(name for part in parts for name in part.custom_names))
     rows, start = Rows.blank(sum(map(len, parts)), names), 0
     for part in parts:
         rows = rows.written(np.arange(start, start + len(part)), part)
@@ -162,7 +166,7 @@ def joined(parts: Sequence[Rows]) -> Rows:
 
 
 @lru_cache(maxsize=256)
-def given_names(feature_names: tuple[str, ...]) -> tuple[str, ...]:
+def custom_names(feature_names: tuple[str, ...]) -> tuple[str, ...]:
     """The columns for the amount and a user's features.
 
     A taken name gets a prefix, and so does one that this would then clash with.
@@ -172,7 +176,7 @@ def given_names(feature_names: tuple[str, ...]) -> tuple[str, ...]:
 
 @lru_cache(maxsize=256)
 def _union(names: tuple[str, ...], more: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(names + more))[:MAX_GIVEN]
+    return tuple(dict.fromkeys(names + more))[:MAX_CUSTOM]
 
 
 @lru_cache(maxsize=256)
@@ -187,19 +191,19 @@ def _pick(values: Floats, held: tuple[str, ...], wanted: tuple[str, ...]) -> Flo
 
 
 def _words(rows: Rows) -> tuple[Records, ...]:
-    return tuple(part.view(np.uint32) for part in (rows.notes[:, None], rows.derived, rows.given))
+    return tuple(part.view(np.uint32) for part in (rows.meta[:, None], rows.built_in, rows.custom))
 
 
 @kernel
-def gather(derived: Floats32, given: Floats, positions: Ints) -> Floats:
-    values = np.empty((len(given), len(positions)))
-    built_in = derived.shape[1]
-    for row in range(len(given)):
+def gather(built_in: Floats32, custom: Floats, positions: Ints) -> Floats:
+    values = np.empty((len(custom), len(positions)))
+    built_in_count = built_in.shape[1]
+    for row in range(len(custom)):
         for column, position in enumerate(positions):
-            if position >= built_in:
-                values[row, column] = given[row, position - built_in]
+            if position >= built_in_count:
+                values[row, column] = custom[row, position - built_in_count]
             else:
-                values[row, column] = derived[row, position] if position >= 0 else np.nan
+                values[row, column] = built_in[row, position] if position >= 0 else np.nan
     return values
 
 

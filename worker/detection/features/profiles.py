@@ -14,7 +14,7 @@ from worker.detection.features.catalog import FEATURES, NAMES, F, Use
 from worker.detection.features.code_limits import code_tables, within_limit
 from worker.detection.features.habits import observe_habits, observe_travel
 from worker.detection.features.kernel_input import Columns, GroupSlots
-from worker.detection.features.matrix import Rows, given_names
+from worker.detection.features.matrix import Rows, custom_names
 from worker.detection.features.velocity import observe_pace
 from worker.events.batch import EventBatch
 from worker.native.hash_table import Directory, Opened, Table, claim, paired
@@ -44,9 +44,9 @@ class Observation(NamedTuple):
     events: Columns
     usuals: Records
     refused_at: Floats
-    notes: Records
-    derived: Floats32
-    given: Floats
+    meta: Records
+    built_in: Floats32
+    custom: Floats
     cards: Opened
     card_amounts: Opened
     group_amounts: Opened
@@ -66,10 +66,10 @@ class Profiles:
         self, batch: EventBatch, clock: Readings, currencies: Records | None
     ) -> tuple[Rows, Observation]:
         """Rows that `observe` will fill in. `currencies` are a model's usual amounts."""
-        rows = Rows.blank(len(batch), given_names(batch.feature_names))
+        rows = Rows.blank(len(batch), custom_names(batch.feature_names))
         usuals = _NO_USUALS if currencies is None else currencies
         events = Columns.of(batch, clock, self._bare_dates.among(batch.time))
-        parts = events, usuals, self._refused_at, rows.notes, rows.derived, rows.given
+        parts = events, usuals, self._refused_at, rows.meta, rows.built_in, rows.custom
         tables = [
             self._tables[name].opened(n * len(batch), clock.elapsed)
             for name, (_, n) in _TABLES.items()
@@ -95,19 +95,19 @@ def observe(work: Observation) -> tuple[Ints, Floats]:
 
     Gives the slot of each event's card, and the time by which that card has just aged.
     """
-    events, derived = work.events, work.derived
-    _describe(events, work.notes, derived, work.given)
+    events, built_in = work.events, work.built_in
+    _describe(events, work.meta, built_in, work.custom)
     now, anywhere = events.clock.elapsed, np.zeros_like(events.card)
     _observe_amounts(work)
     slots, aged_s = claim(work.cards.directory, events.card, now), np.zeros(len(now))
-    observe_pace(work.cards.records, slots, aged_s, events, derived)
-    observe_habits(work.cards.records, slots, aged_s, events, derived)
-    observe_travel(work.cards.records, slots, events, derived)
+    observe_pace(work.cards.records, slots, aged_s, events, built_in)
+    observe_habits(work.cards.records, slots, aged_s, events, built_in)
+    observe_travel(work.cards.records, slots, events, built_in)
     group_slots = _claim_groups(
         work.crowds.directory, events, events.bin, anywhere, np.ones(len(now), np.bool_)
     )
-    observe_crowds(work.crowds.records, group_slots, events, derived)
-    _blank_for_bare_dates(events.dates_only, derived)
+    observe_crowds(work.crowds.records, group_slots, events, built_in)
+    _blank_for_bare_dates(events.dates_only, built_in)
     return slots, aged_s
 
 
@@ -115,13 +115,13 @@ def observe(work: Observation) -> tuple[Ints, Floats]:
 def _observe_amounts(work: Observation) -> None:
     events, cards, groups = work.events, work.card_amounts, work.group_amounts
     now = events.clock.elapsed
-    currencies = within_limit(work.currencies, events.currency, now, work.refused_at, work.notes)
-    categories = within_limit(work.categories, events.category, now, work.refused_at, work.notes)
+    currencies = within_limit(work.currencies, events.currency, now, work.refused_at, work.meta)
+    categories = within_limit(work.categories, events.category, now, work.refused_at, work.meta)
     wanted = currencies == events.currency
     slots = claim(cards.directory, paired(events.card * wanted, currencies, np.uint64(0)), now)
     group_slots = _claim_groups(groups.directory, events, categories, currencies, wanted)
     borrow_usuals(groups.records, group_slots[0], currencies, work.usuals)
-    observe_amounts(cards.records, groups.records, slots, group_slots, events, work.derived)
+    observe_amounts(cards.records, groups.records, slots, group_slots, events, work.built_in)
 
 
 @inlined
@@ -130,33 +130,33 @@ def _time_of_day(time: float) -> float:
 
 
 @inlined
-def _describe(events: Columns, notes: Records, derived: Floats32, given: Floats) -> None:
+def _describe(events: Columns, meta: Records, built_in: Floats32, custom: Floats) -> None:
     """Fill in what needs no history, and make the other features NaN."""
-    notes.view(np.uint8)[:] = 0
+    meta.view(np.uint8)[:] = 0
     for i, time in enumerate(events.time):
-        note = notes[i]
+        note = meta[i]
         note["id"], note["card"], note["time"] = events.id[i], events.card[i], time
         note["merchant"], note["currency"] = events.merchant[i], events.currency[i]
-        given[i, 0] = events.amount[i]
+        custom[i, 0] = events.amount[i]
         for column in range(events.features.shape[1]):
-            given[i, column + 1] = events.features[i, column]
+            custom[i, column + 1] = events.features[i, column]
         for column in range(_WIDTH):
-            derived[i, column] = np.nan
-        derived[i, F.hour] = np.floor(_time_of_day(time) / HOUR)
-        derived[i, F.declined] = 1 - events.approved[i]
-        derived[i, F.remote] = events.remote[i] if events.channel[i] else np.nan
+            built_in[i, column] = np.nan
+        built_in[i, F.hour] = np.floor(_time_of_day(time) / HOUR)
+        built_in[i, F.declined] = 1 - events.approved[i]
+        built_in[i, F.remote] = events.remote[i] if events.channel[i] else np.nan
 
 
 @inlined
-def _blank_for_bare_dates(dates_only: Bools, derived: Floats32) -> None:
+def _blank_for_bare_dates(dates_only: Bools, built_in: Floats32) -> None:
     """A date says nothing of minutes or hours, unless the card's last event had a time of day.
 
     Two midnights are whole half hours apart, whatever a zone's clocks did between them.
     """
     for i, is_bare in enumerate(dates_only):
-        if is_bare and not derived[i, F.card_gap_s] % (30 * MINUTE) > 0:
+        if is_bare and not built_in[i, F.card_gap_s] % (30 * MINUTE) > 0:
             for column in _NEED_TIME_OF_DAY:
-                derived[i, column] = np.nan
+                built_in[i, column] = np.nan
 
 
 @short_kernel

@@ -132,7 +132,7 @@ def _catch_up(card: Any, time: float, date: float, elapsed: float) -> tuple[floa
 
 @inlined
 def observe_pace(
-    cards: Records, slots: Ints, aged_s: Floats, events: Columns, derived: Floats32
+    cards: Records, slots: Ints, aged_s: Floats, events: Columns, built_in: Floats32
 ) -> None:
     """Count each event on its card, and describe the card with it. Follows `observe_amounts`.
 
@@ -144,7 +144,7 @@ def observe_pace(
         look_ahead(cards, slots, i)
         if slots[i] == ABSENT or events.amount[i] < 0:
             continue
-        card, row = cards[slots[i]], derived[i]
+        card, row = cards[slots[i]], built_in[i]
         if card["events_month"] == 0:
             card["last_time"], card["last_elapsed"] = time, elapsed[i]
         else:

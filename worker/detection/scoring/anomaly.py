@@ -27,7 +27,7 @@ _RISK_TAIL = 1 / math.log(10)
 
 
 class Scorer(NamedTuple):
-    """An `Isolation` as kernels take it, for rows with certain columns."""
+    """An `AnomalyModel` as kernels take it, for rows with certain columns."""
 
     reader: Reader
     plan: Plan
@@ -37,7 +37,7 @@ class Scorer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Isolation:
+class AnomalyModel:
     scaling: Scaling
     trees: Trees
     sample_size: int
@@ -49,7 +49,7 @@ class Isolation:
     @classmethod
     def fit(cls, sample: Rows, settings: ForestSettings, seed: int) -> Self:
         """`sample` is in random order. Trees grow on its head, and all of it calibrates."""
-        names = (*_built_in(sample), *sorted(sample.given_names[1:]))
+        names = (*_built_in(sample), *sorted(sample.custom_names[1:]))
         scaling = Scaling.fit(sample, names)
         inputs, added = scaling.apply(sample)
         pool = inputs[: settings.pool]
@@ -65,7 +65,7 @@ class Isolation:
 
     def score(self, rows: Rows) -> tuple[Floats, Floats]:
         """The paper's anomaly score, and the risk of each event on its own."""
-        return score(self.scorer(rows), rows.derived, rows.given)
+        return score(self.scorer(rows), rows.built_in, rows.custom)
 
     def scorer(self, rows: Rows) -> Scorer:
         return Scorer(
@@ -114,8 +114,8 @@ class Isolation:
 
 
 @kernel
-def score(scorer: Scorer, derived: Floats32, given: Floats) -> tuple[Floats, Floats]:
-    inputs, added = scaled(scorer.reader, derived, given)
+def score(scorer: Scorer, built_in: Floats32, custom: Floats) -> tuple[Floats, Floats]:
+    inputs, added = scaled(scorer.reader, built_in, custom)
     paths = np.zeros(len(inputs))
     sum_leaves(inputs, scorer.plan, paths)
     scores = _anomaly_scores(paths, scorer.usual_path)
@@ -135,20 +135,20 @@ def _anomaly_scores(paths: Floats, usual_path: float) -> Floats:
 
 def _built_in(sample: Rows) -> list[str]:
     """Less the category's amounts where merchants' are known, as they would count twice."""
-    knows_merchants = np.isnan(sample.derived[:, F.merchant_deviation]).mean() < 0.5
+    knows_merchants = np.isnan(sample.built_in[:, F.merchant_deviation]).mean() < 0.5
     return [name for name in _BUILT_IN if not (knows_merchants and name == "category_deviation")]
 
 
 def _latest_days(sample: Rows) -> Bools:
     """About the last fifth of the sample, in whole days so that no time of day is favoured."""
-    slices = sample.notes["slice"]
+    slices = sample.meta["slice"]
     days = max(round(np.ptp(slices) / SLICES_A_DAY / 5), 1)
     latest: Bools = slices >= slices.max() - days * SLICES_A_DAY
     return latest
 
 
 def _memory(rows: Rows) -> Floats32:
-    return rows.derived[:, F.card_memory].copy()
+    return rows.built_in[:, F.card_memory].copy()
 
 
 def _with_memory(event_risk: Floats, rows: Rows) -> Floats:

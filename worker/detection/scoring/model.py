@@ -12,7 +12,7 @@ import numpy as np
 from worker.arrays import Arrays, Floats, Records, nest, unnest
 from worker.detection.features.catalog import NAMES
 from worker.detection.features.matrix import Rows
-from worker.detection.scoring.anomaly import Isolation
+from worker.detection.scoring.anomaly import AnomalyModel
 from worker.detection.scoring.ranker import Ranker
 from worker.settings import Settings
 from worker.settings.detection import AlertSettings
@@ -51,7 +51,7 @@ class Facts(msgspec.Struct, frozen=True):
     trial: Trial | None = None
 
 
-class Judgement(NamedTuple):
+class Scores(NamedTuple):
     risk: Floats
     anomaly_score: Floats
     unaided_risk: Floats
@@ -60,7 +60,7 @@ class Judgement(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
-    isolation: Isolation
+    isolation: AnomalyModel
     ranker: Ranker | None
     currencies: Records
     """The usual amount in each."""
@@ -88,15 +88,15 @@ class Model:
         alerts_per_day = alerts.cases_per_day * self.facts.alerts_per_case
         return -math.log10(min(alerts_per_day / self.facts.events_per_day, 0.5))
 
-    def conclude(self, rows: Rows, scores: Floats, event_risk: Floats) -> Judgement:
+    def conclude(self, rows: Rows, scores: Floats, event_risk: Floats) -> Scores:
         """Finish what `isolation.score` began, once the rows have their cards' memory."""
         risk = unaided = self.isolation.risk(rows, event_risk)
         if self.ranker is not None:
             aided = self.ranker.risk(rows) + math.log10(1 - FOREST_SHARE)
             risk = np.maximum(np.maximum(aided, unaided + math.log10(FOREST_SHARE)), 0)
-        return Judgement(risk, scores, unaided)
+        return Scores(risk, scores, unaided)
 
-    def judge(self, rows: Floats, columns: tuple[str, ...]) -> Judgement:
+    def judge(self, rows: Floats, columns: tuple[str, ...]) -> Scores:
         """Judge features that were worked out earlier. `rows` is (rows, len(columns))."""
         described = Rows.from_matrix(rows, columns)
         return self.conclude(described, *self.isolation.score(described))
@@ -129,7 +129,7 @@ class Model:
     def from_arrays(cls, arrays: Arrays) -> Self:
         ranker = unnest(arrays, "ranker")
         model = cls(
-            Isolation.from_arrays(unnest(arrays, "isolation")),
+            AnomalyModel.from_arrays(unnest(arrays, "isolation")),
             Ranker.from_arrays(ranker) if ranker else None,
             arrays["currencies"],
             msgspec.json.decode(arrays["facts"].tobytes(), type=Facts),

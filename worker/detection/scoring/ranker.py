@@ -60,12 +60,12 @@ class Booster:
         """Learn `rows.notes["fraud"]` from all features."""
         import lightgbm
 
-        names = (*_BUILT_IN, *sorted(rows.given_names[1:]))
+        names = (*_BUILT_IN, *sorted(rows.custom_names[1:]))
         values = rows.matrix(names)
         ordered = np.sort(values[:: len(values) // 1024 + 1], axis=0)
         middles = np.count_nonzero(~np.isnan(ordered), axis=0) // 2
         centres = np.nan_to_num(ordered[middles, np.arange(len(names))])
-        data = lightgbm.Dataset(_inputs(values, centres), rows.notes["fraud"].astype(np.float32))
+        data = lightgbm.Dataset(_inputs(values, centres), rows.meta["fraud"].astype(np.float32))
         trained = lightgbm.train({**_PARAMETERS, "seed": seed % 2**31}, data, _TREES)
         return cls(names, centres, from_lightgbm(trained.dump_model()))
 

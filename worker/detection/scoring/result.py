@@ -13,7 +13,7 @@ from worker.events.batch import EventBatch
 
 
 @dataclass(frozen=True, slots=True)
-class Assessment:
+class BatchResult:
     """Arrays follow `events`, which is the batch less any id that was seen before."""
 
     events: EventBatch
@@ -56,7 +56,7 @@ class Assessment:
             kept[where] = part.kept
         events = batch if kept.all() else batch.take(kept)
         numbers, first = kept.cumsum(), parts[0][1]
-        rows = Rows.blank(len(events), first.described.given_names)
+        rows = Rows.blank(len(events), first.described.custom_names)
         columns = [np.empty_like(it, shape=(len(events), *it.shape[1:])) for it in first._verdicts]
         for where, part in parts:
             places = numbers[where[part.kept]] - 1

@@ -81,11 +81,11 @@ class Scaling:
 
     def apply(self, rows: Rows) -> tuple[Floats32, Floats]:
         """The forest's (rows, inputs), and the risk that each row adds by being out of range."""
-        return scaled(self.reader(rows), rows.derived, rows.given)
+        return scaled(self.reader(rows), rows.built_in, rows.custom)
 
     def out_of_range(self, rows: Rows) -> Floats:
         """(rows, len(names)): each feature's part of the added risk."""
-        return _out_of_range(self.reader(rows), rows.derived, rows.given)
+        return _out_of_range(self.reader(rows), rows.built_in, rows.custom)
 
     def reader(self, rows: Rows) -> Reader:
         return Reader(rows.positions(self.names), self.scales, self.inputs)
@@ -159,27 +159,27 @@ def _added_risk(scaled: float, scale: Any) -> float:
 
 
 @kernel
-def _read(derived: Floats32, given: Floats, positions: Ints) -> Floats:
+def _read(built_in: Floats32, custom: Floats, positions: Ints) -> Floats:
     """A card without history is taken to spend somewhat more than most, not as it just did."""
-    values, multiples, deviations = gather(derived, given, positions), -1, -1
+    values, multiples, deviations = gather(built_in, custom, positions), -1, -1
     for column, position in enumerate(positions):
         multiples = column if position == F.amount_vs_card else multiples
         deviations = column if position == F.card_deviation else deviations
     for row in range(len(values) if min(multiples, deviations) >= 0 else 0):
         if np.isnan(values[row, multiples]):
-            multiple = np.maximum(derived[row, F.amount_vs_all], 1e-3) / _NEW_CARD_SPENDS
+            multiple = np.maximum(built_in[row, F.amount_vs_all], 1e-3) / _NEW_CARD_SPENDS
             values[row, multiples], values[row, deviations] = multiple, np.log(multiple)
     return values
 
 
 @kernel
-def scaled(reader: Reader, derived: Floats32, given: Floats) -> tuple[Floats32, Floats]:
+def scaled(reader: Reader, built_in: Floats32, custom: Floats) -> tuple[Floats32, Floats]:
     # The forest needs a column even when nothing varies.
-    inputs = np.zeros((len(given), max(reader.inputs, 1)), np.float32)
-    scales, added = reader.scales, np.zeros(len(given))
-    for start in range(0, len(given), _BLOCK):
+    inputs = np.zeros((len(custom), max(reader.inputs, 1)), np.float32)
+    scales, added = reader.scales, np.zeros(len(custom))
+    for start in range(0, len(custom), _BLOCK):
         block = slice(start, start + _BLOCK)
-        values = _read(derived[block], given[block], reader.positions)
+        values = _read(built_in[block], custom[block], reader.positions)
         for row in range(len(values)):
             total = 0.0
             for column in range(len(scales)):
@@ -192,8 +192,8 @@ def scaled(reader: Reader, derived: Floats32, given: Floats) -> tuple[Floats32, 
 
 
 @short_kernel
-def _out_of_range(reader: Reader, derived: Floats32, given: Floats) -> Floats:
-    values = _read(derived, given, reader.positions)
+def _out_of_range(reader: Reader, built_in: Floats32, custom: Floats) -> Floats:
+    values = _read(built_in, custom, reader.positions)
     for row in range(len(values)):
         for column, scale in enumerate(reader.scales):
             values[row, column] = _added_risk(_scaled(values[row, column], scale), scale)

@@ -22,14 +22,14 @@ class Examples:
 
     def label(self, rows: Rows, labels: LabelBook, now: float) -> Rows:
         """Give these rows the book's labels and keep them. Returns those for which that is news."""
-        ids = rows.notes["id"].copy()
+        ids = rows.meta["id"].copy()
         fraud, places = labels.confirms(ids), self.ledger.find(ids)
         known = places != ABSENT
-        news = ~known | (self.ledger.rows.notes["fraud"][places] != fraud)
-        self.ledger.rows.notes["fraud"][places[known]] = fraud[known]
-        rows.notes["fraud"] = fraud
-        waited_s = np.maximum(now - rows.notes["time"], 0)
-        rows.notes["label_delay_s"] = waited_s * labels.from_chargeback(ids)
+        news = ~known | (self.ledger.rows.meta["fraud"][places] != fraud)
+        self.ledger.rows.meta["fraud"][places[known]] = fraud[known]
+        rows.meta["fraud"] = fraud
+        waited_s = np.maximum(now - rows.meta["time"], 0)
+        rows.meta["label_delay_s"] = waited_s * labels.from_chargeback(ids)
         self.ledger.add(rows.take(~known))
         # A correction counts as a fraud either way: it changes what is known of fraud.
         self._frauds += int(np.count_nonzero(news & (fraud | known)))

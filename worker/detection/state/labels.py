@@ -106,10 +106,10 @@ class LabelBook:
 
     def locate(self, rows: Rows) -> None:
         """Note the card, merchant and time of events that have labels."""
-        slots = self._entries.find(rows.notes["id"].copy())
+        slots = self._entries.find(rows.meta["id"].copy())
         rows = rows.take((slots != ABSENT) & np.isnan(self._entries.records["time"][slots]))
-        facts = rows.notes[["id", "card", "merchant", "time", "flagged"]].tolist()
-        quiet = (rows.derived[:, F.event_risk] < _QUIET_RISK).tolist()
+        facts = rows.meta[["id", "card", "merchant", "time", "flagged"]].tolist()
+        quiet = (rows.built_in[:, F.event_risk] < _QUIET_RISK).tolist()
         for (event_id, card, merchant, time, flagged), was_quiet in zip(facts, quiet, strict=True):
             if held := self.get(event_id):
                 self._replace(
@@ -120,8 +120,8 @@ class LabelBook:
         """Fill in each event's fraud history, from the labels that count for it."""
         if len(self):
             events = Viewpoints(batch.id, batch.time, _arrivals(batch), self.holds(batch.id))
-            self._cards.describe(batch.card, events, rows.derived)
-            self._merchants.describe(batch.merchant, events, rows.derived)
+            self._cards.describe(batch.card, events, rows.built_in)
+            self._merchants.describe(batch.merchant, events, rows.built_in)
 
     def any_sent_after(self, time: float) -> bool:
         """Whether a fraud may count for an event of this time only by when its record arrived."""

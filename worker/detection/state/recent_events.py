@@ -39,14 +39,14 @@ class Ledger:
     def fill_latest(self, rows: Rows) -> None:
         """Write the rows of the ids that were last reserved."""
         if len(rows) == self._count:  # Widening would use up the memory of every empty place.
-            self.rows = Rows.zeros(len(self.rows), rows.given_names)
+            self.rows = Rows.zeros(len(self.rows), rows.custom_names)
         self.rows = self.rows.written(self._latest_places(len(rows)), rows)
 
     def keep_columns(self, names: tuple[str, ...]) -> None:
         self.rows = self.rows.refitted(len(self), names)
 
     def add(self, rows: Rows) -> None:
-        fresh, count = self.reserve(rows.notes["id"].copy(), np.full(len(rows), ABSENT))
+        fresh, count = self.reserve(rows.meta["id"].copy(), np.full(len(rows), ABSENT))
         self.fill_latest(rows if count == len(rows) else rows.take(fresh))
 
     def oldest_first(self) -> Rows:

@@ -47,9 +47,9 @@ def cutoff(priority: Floats, size: int) -> float:
     return float(np.partition(priority, size)[size]) if len(priority) > size else 1.0
 
 
-def needed(notes: Records, now: int, size: int) -> Bools:
+def needed(meta: Records, now: int, size: int) -> Bools:
     """The rows that some sample may yet include, and each day's first losers as its cutoff."""
-    return _needed(notes, now, size)[0]
+    return _needed(meta, now, size)[0]
 
 
 class Reservoir:
@@ -64,7 +64,7 @@ class Reservoir:
     def rows(self) -> Rows:
         """A superset of the sample. No offer changes them while anything refers to their notes."""
         rows = self._buffer.head(self._count)
-        self._lent = [*(lent for lent in self._lent if lent() is not None), weakref.ref(rows.notes)]
+        self._lent = [*(lent for lent in self._lent if lent() is not None), weakref.ref(rows.meta)]
         return rows
 
     def keep_columns(self, names: tuple[str, ...]) -> None:
@@ -72,8 +72,8 @@ class Reservoir:
 
     def offer(self, rows: Rows, wanted: Bools, now: int) -> None:
         if not self._prune_at:  # Widening it later would use up the memory of all its room.
-            self._buffer = self._buffer.with_given(rows.given_names)
-        chosen = _hopeful(rows.notes, wanted, self._today, self._last_grade)
+            self._buffer = self._buffer.with_custom(rows.custom_names)
+        chosen = _hopeful(rows.meta, wanted, self._today, self._last_grade)
         if self._count + len(chosen) > self._prune_at:
             self._prune(now, spare=len(chosen))
         slots = np.arange(self._count, self._count + len(chosen))
@@ -82,16 +82,16 @@ class Reservoir:
 
     def _prune(self, now: int, spare: int) -> None:
         """In place where it can be, since new memory is slow. Unused room takes up none."""
-        keep, self._last_grade = _needed(self._buffer.notes[: self._count], now, self.size)
+        keep, self._last_grade = _needed(self._buffer.meta[: self._count], now, self.size)
         self._today, step = now // SLICES_A_DAY, min(self.size, _LARGEST_STEP)
-        lent = max((len(notes) for it in self._lent if (notes := it()) is not None), default=0)
+        lent = max((len(meta) for it in self._lent if (meta := it()) is not None), default=0)
         stay, spare = keep | (np.arange(len(keep)) < lent), max(step // 2, spare)
         if (count := int(np.count_nonzero(stay))) + spare <= len(self._buffer):
             gaps, last = np.flatnonzero(~stay[:count]), count + np.flatnonzero(stay[count:])
             self._buffer.written(gaps, self._buffer, last)
         else:
             count, lent, self._lent = int(np.count_nonzero(keep)), 0, []
-            new = Rows.zeros(max(2 * (count + spare), _ROOM * step), self._buffer.given_names)
+            new = Rows.zeros(max(2 * (count + spare), _ROOM * step), self._buffer.custom_names)
             self._buffer = new.written(np.arange(count), self._buffer, np.flatnonzero(keep))
         # Lent rows will soon be free to go, so the next pruning comes early.
         self._count, growth = count, max(0 if lent else count // 3, spare)
@@ -104,9 +104,9 @@ def _grade(priority: float) -> int:
 
 
 @short_kernel
-def _hopeful(notes: Records, wanted: Bools, today: int, last_grade: int) -> Ints:
-    chosen, count = np.empty(len(notes), np.int64), 0
-    for i, note in enumerate(notes):
+def _hopeful(meta: Records, wanted: Bools, today: int, last_grade: int) -> Ints:
+    chosen, count = np.empty(len(meta), np.int64), 0
+    for i, note in enumerate(meta):
         is_beaten = (note["slice"] // SLICES_A_DAY == today) & (
             _grade(note["priority"]) > last_grade
         )
@@ -116,10 +116,10 @@ def _hopeful(notes: Records, wanted: Bools, today: int, last_grade: int) -> Ints
 
 
 @kernel
-def _needed(notes: Records, now: int, size: int) -> tuple[Bools, int]:
+def _needed(meta: Records, now: int, size: int) -> tuple[Bools, int]:
     """Also gives today's last grade of use. Counting by grade spares a sort for each day."""
     today, counts = now // SLICES_A_DAY, np.zeros((_DAYS, _GRADES), np.int64)
-    for note in notes:
+    for note in meta:
         if now - SLICES < note["slice"] <= now:
             counts[today - note["slice"] // SLICES_A_DAY, _grade(note["priority"])] += 1
     last_grade = np.zeros(_DAYS, np.int64)
@@ -129,8 +129,8 @@ def _needed(notes: Records, now: int, size: int) -> tuple[Bools, int]:
             counts[age, grade] += counts[age - 1, grade] if age else 0
             last_grade[age] = grade if better <= size else last_grade[age]
             better += counts[age, grade]
-    keep = np.zeros(len(notes), np.bool_)
-    for i, note in enumerate(notes):
+    keep = np.zeros(len(meta), np.bool_)
+    for i, note in enumerate(meta):
         if now - SLICES < note["slice"] <= now:
             keep[i] = _grade(note["priority"]) <= last_grade[today - note["slice"] // SLICES_A_DAY]
         else:  # A young clock can still step back, and will pass these rows again.

@@ -48,26 +48,26 @@ def slices_at(now: Floats, slice_s: float) -> Ints:
 
 
 @short_kernel
-def count(tally: Records, notes: Records, derived: Floats32, opens_case: Bools) -> None:
+def count(tally: Records, meta: Records, built_in: Floats32, opens_case: Bools) -> None:
     """Elevated events tell of a lasting change, so they are counted only on `calm` cards: those
     that an attack has hit look unusual for a day afterwards.
     """
-    for i in range(len(notes)):
-        if notes[i]["over_limit"]:
+    for i in range(len(meta)):
+        if meta[i]["over_limit"]:
             continue
-        counts = tally[notes[i]["slice"] % SLICES]
-        if counts["slice"] != notes[i]["slice"]:
-            counts["slice"] = notes[i]["slice"]
+        counts = tally[meta[i]["slice"] % SLICES]
+        if counts["slice"] != meta[i]["slice"]:
+            counts["slice"] = meta[i]["slice"]
             counts["events"] = counts["judged"] = counts["calm"] = counts["elevated"] = 0
             counts["rare"] = counts["alerts"] = counts["cases"] = 0
-        judged = not np.isnan(notes[i]["unaided_risk"])
-        calm = judged and not derived[i, F.card_memory] > _CALM_MEMORY
+        judged = not np.isnan(meta[i]["unaided_risk"])
+        calm = judged and not built_in[i, F.card_memory] > _CALM_MEMORY
         counts["events"] += 1
         counts["judged"] += judged
         counts["calm"] += calm
-        counts["elevated"] += calm and derived[i, F.event_risk] >= _ELEVATED_RISK
-        counts["rare"] += notes[i]["unaided_risk"] >= _RARE_RISK
-        counts["alerts"] += notes[i]["flagged"]
+        counts["elevated"] += calm and built_in[i, F.event_risk] >= _ELEVATED_RISK
+        counts["rare"] += meta[i]["unaided_risk"] >= _RARE_RISK
+        counts["alerts"] += meta[i]["flagged"]
         counts["cases"] += opens_case[i]
 
 

@@ -10,7 +10,7 @@ from worker.detection.scoring.model import Model, Trial
 from worker.detection.scoring.ranker import NEEDS_OPENMP, Ranker, can_train
 from worker.detection.state.reservoir import priorities
 from worker.detection.training.ranker_validation import Lessons, Verdict, examine
-from worker.detection.training.training_data import Evidence, LabelCounts, all_counts
+from worker.detection.training.training_data import LabelCounts, TrainingData, all_counts
 from worker.logs import Notice
 from worker.settings import Settings
 from worker.times import WEEK
@@ -43,25 +43,31 @@ def trial_due(counts: LabelCounts, trial: Trial | None, now: float) -> bool:
     return bool(more_frauds or (trial and more_labels))
 
 
-def ranker_due(evidence: Sequence[Evidence], previous: Model | None, settings: Settings) -> bool:
+def ranker_due(
+    training_data: Sequence[TrainingData], previous: Model | None, settings: Settings
+) -> bool:
     """Whether it is time to try a new ranker."""
-    frauds = sum(np.count_nonzero(part.examples.notes["fraud"]) for part in evidence)
+    frauds = sum(np.count_nonzero(part.examples.meta["fraud"]) for part in training_data)
     if previous is not None and not previous.suits(settings) and frauds >= LEAST_FRAUDS:
         return True
-    return _labels_call_for_trial(evidence, previous.facts.trial if previous else None)
+    return _labels_call_for_trial(training_data, previous.facts.trial if previous else None)
 
 
-def _labels_call_for_trial(evidence: Sequence[Evidence], trial: Trial | None) -> bool:
-    frauds = sum(np.count_nonzero(part.examples.notes["fraud"]) for part in evidence)
-    counts = all_counts(part.label_counts for part in evidence)
+def _labels_call_for_trial(training_data: Sequence[TrainingData], trial: Trial | None) -> bool:
+    frauds = sum(np.count_nonzero(part.examples.meta["fraud"]) for part in training_data)
+    counts = all_counts(part.label_counts for part in training_data)
     # Corrections can take away the frauds that a live ranker rests on.
     corrected = trial is not None and bool(counts.keys() & trial.label_counts.keys())
-    now = max(part.time for part in evidence)
+    now = max(part.time for part in training_data)
     return (frauds >= LEAST_FRAUDS or corrected) and trial_due(counts, trial, now)
 
 
 def learn(
-    evidence: Sequence[Evidence], sample: Rows, previous: Model | None, due: bool, seed: int
+    training_data: Sequence[TrainingData],
+    sample: Rows,
+    previous: Model | None,
+    due: bool,
+    seed: int,
 ) -> Learned:
     """Try a new ranker if one is `due`. Otherwise calibrate the live one on the new sample.
 
@@ -70,7 +76,7 @@ def learn(
     live, trial = (previous.ranker, previous.facts.trial) if previous else (None, None)
     if not due and live is None:
         return Learned(None, trial, [])
-    lessons = _lessons(evidence, sample)
+    lessons = _lessons(training_data, sample)
     if min(len(lessons.background), len(lessons.ordinary)) < _LEAST_BACKGROUND:
         return Learned(live, trial, [])
     live = live and Ranker.calibrated(live.booster, lessons.ordinary)
@@ -78,31 +84,31 @@ def learn(
         return Learned(live, trial, [])
     if not can_train():
         # No labels count as tried, so a worker that can train still finds the trial due.
-        untried = Trial(max(part.time for part in evidence), {}, NEEDS_OPENMP)
+        untried = Trial(max(part.time for part in training_data), {}, NEEDS_OPENMP)
         return Learned(live, trial or untried, [Notice(NOT_TRAINED, {"reason": NEEDS_OPENMP})])
-    return _try_ranker(evidence, lessons, live, trial, seed)
+    return _try_ranker(training_data, lessons, live, trial, seed)
 
 
 def _try_ranker(
-    evidence: Sequence[Evidence],
+    training_data: Sequence[TrainingData],
     lessons: Lessons,
     live: Ranker | None,
     trial: Trial | None,
     seed: int,
 ) -> Learned:
-    frauds = int(np.count_nonzero(lessons.examples.notes["fraud"]))
+    frauds = int(np.count_nonzero(lessons.examples.meta["fraud"]))
     verdict, ranker = Verdict(False, "too few confirmed frauds"), None
     if frauds >= LEAST_FRAUDS:
-        _fill_in_later_features(lessons.examples, evidence, lessons.background)
+        _fill_in_later_features(lessons.examples, training_data, lessons.background)
         verdict = examine(lessons, live is not None, seed)
     fields: dict[str, str | int | float] = {"reason": verdict.reason, "frauds": frauds}
     if verdict.passed:
         ranker = Ranker.calibrated(lessons.teach(lessons.examples, seed), lessons.ordinary)
-    elif live is not None and not _labels_call_for_trial(evidence, trial):
+    elif live is not None and not _labels_call_for_trial(training_data, trial):
         # Only the features or settings are new, which says nothing against the live ranker.
         return Learned(live, trial, [Notice("ranker_kept", fields)])
     notice = Notice(_EVENTS[live is not None, verdict.passed], fields)
-    return Learned(ranker, _next_trial(evidence, trial, verdict), [notice])
+    return Learned(ranker, _next_trial(training_data, trial, verdict), [notice])
 
 
 _EVENTS = {
@@ -113,50 +119,58 @@ _EVENTS = {
 }
 
 
-def _next_trial(evidence: Sequence[Evidence], last: Trial | None, verdict: Verdict) -> Trial:
+def _next_trial(
+    training_data: Sequence[TrainingData], last: Trial | None, verdict: Verdict
+) -> Trial:
     # Another worker's saved evidence may be older than what the last trial saw of it.
     before = last.label_counts if last else {}
-    seen = all_counts(part.label_counts for part in evidence)
+    seen = all_counts(part.label_counts for part in training_data)
     counts = {key: max(now, before.get(key, now)) for key, now in seen.items()}
-    return Trial(max(part.time for part in evidence), counts, verdict.reason, verdict.random_labels)
+    return Trial(
+        max(part.time for part in training_data), counts, verdict.reason, verdict.random_labels
+    )
 
 
-def _lessons(evidence: Sequence[Evidence], sample: Rows) -> Lessons:
-    examples = joined([part.examples for part in evidence])
-    latest = np.argsort(-examples.notes["time"], kind="stable")
-    fraud = examples.notes["fraud"][latest]
+def _lessons(training_data: Sequence[TrainingData], sample: Rows) -> Lessons:
+    examples = joined([part.examples for part in training_data])
+    latest = np.argsort(-examples.meta["time"], kind="stable")
+    fraud = examples.meta["fraud"][latest]
     chosen = np.concatenate((latest[fraud][:_MOST_FRAUDS], latest[~fraud][:_MOST_CLEARED]))
-    examples = examples.take(chosen).with_given(sample.given_names)
+    examples = examples.take(chosen).with_custom(sample.custom_names)
     # Rows younger than the usual chargeback may be frauds that nobody has reported yet.
-    delays = examples.notes["label_delay_s"]
-    times = sample.notes["time"]
-    usable = ~np.isnan(sample.notes["unaided_risk"])
-    usable &= ~np.isin(sample.notes["id"], examples.notes["id"][examples.notes["fraud"]])
+    delays = examples.meta["label_delay_s"]
+    times = sample.meta["time"]
+    usable = ~np.isnan(sample.meta["unaided_risk"])
+    usable &= ~np.isin(sample.meta["id"], examples.meta["id"][examples.meta["fraud"]])
     if delays.any():
-        mature_by = max(part.time for part in evidence) - np.median(delays[delays > 0])
+        mature_by = max(part.time for part in training_data) - np.median(delays[delays > 0])
         usable &= times <= max(mature_by, np.median(times))
     # A card's events resemble each other, so all of them fall on one side.
-    sides = np.where(sample.notes["card"] == 0, sample.notes["id"], sample.notes["card"])
+    sides = np.where(sample.meta["card"] == 0, sample.meta["id"], sample.meta["card"])
     for_training = priorities(sides, seed=-1) < _TRAINING_SHARE
-    unlabelled = ~np.isin(sample.notes["id"], examples.notes["id"])
+    unlabelled = ~np.isin(sample.meta["id"], examples.meta["id"])
     background = np.flatnonzero(usable & for_training & unlabelled)[:_MOST_BACKGROUND]
     return Lessons(examples, sample.take(background), sample.take(usable & ~for_training))
 
 
-def _fill_in_later_features(examples: Rows, evidence: Sequence[Evidence], sample: Rows) -> None:
+def _fill_in_later_features(
+    examples: Rows, training_data: Sequence[TrainingData], sample: Rows
+) -> None:
     """Give examples from before a user's feature existed ordinary values of it, as the sample has.
 
     Left empty, they would teach that fraud lacks the feature, which every new event has.
     """
-    for column in np.flatnonzero(np.isnan(examples.given).any(axis=0)):
-        name, ordinary = examples.given_names[column], sample.given[:, column]
-        first = min(_first_with(name, it) for it in (examples, *(p.reservoir for p in evidence)))
-        before, ordinary = examples.notes["time"] < first, ordinary[~np.isnan(ordinary)]
+    for column in np.flatnonzero(np.isnan(examples.custom).any(axis=0)):
+        name, ordinary = examples.custom_names[column], sample.custom[:, column]
+        first = min(
+            _first_with(name, it) for it in (examples, *(p.reservoir for p in training_data))
+        )
+        before, ordinary = examples.meta["time"] < first, ordinary[~np.isnan(ordinary)]
         if len(ordinary):
-            examples.given[before, column] = np.resize(ordinary, np.count_nonzero(before))
+            examples.custom[before, column] = np.resize(ordinary, np.count_nonzero(before))
 
 
 def _first_with(feature: str, rows: Rows) -> float:
     """The time of the earliest row that has this feature."""
     present = ~np.isnan(rows.matrix((feature,))[:, 0])
-    return float(rows.notes["time"][present].min(initial=np.inf))
+    return float(rows.meta["time"][present].min(initial=np.inf))

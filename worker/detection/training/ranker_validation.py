@@ -35,16 +35,16 @@ class Lessons(NamedTuple):
 
     def teach(self, examples: Rows, seed: int) -> Booster:
         # Cleared events are the top of ordinary traffic, so training on these would hide that top.
-        unseen = ~np.isin(examples.notes["id"], self.ordinary.notes["id"])
+        unseen = ~np.isin(examples.meta["id"], self.ordinary.meta["id"])
         return Booster.fit(joined([examples.take(unseen), self.background]), seed)
 
 
 def examine(lessons: Lessons, is_live: bool, seed: int) -> Verdict:
     """Train on the earlier half of the frauds, and compare with the forest on the later half."""
     examples = lessons.examples
-    is_later = examples.notes["time"] > np.median(examples.notes["time"][examples.notes["fraud"]])
+    is_later = examples.meta["time"] > np.median(examples.meta["time"][examples.meta["fraud"]])
     later = examples.take(is_later)
-    fraud = later.notes["fraud"]
+    fraud = later.meta["fraud"]
     if not fraud.any():
         return Verdict(False, "the confirmed frauds all have one time, so none can be held out")
     booster = lessons.teach(examples.take(~is_later), seed)
@@ -88,4 +88,4 @@ def _compare(ranker: _Marks, forest: _Marks, frauds: int, cleared: int, is_live:
 
 
 def _unaided(rows: Rows) -> Floats:
-    return np.nan_to_num(rows.notes["unaided_risk"].astype(np.float64))
+    return np.nan_to_num(rows.meta["unaided_risk"].astype(np.float64))

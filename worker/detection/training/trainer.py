@@ -7,12 +7,12 @@ import numpy as np
 
 from worker.arrays import Floats
 from worker.detection.features.amounts import usual_by_currency
-from worker.detection.scoring.anomaly import Isolation
+from worker.detection.scoring.anomaly import AnomalyModel
 from worker.detection.scoring.model import Facts, Model, recipe
 from worker.detection.state.reservoir import SLICES, SLICES_A_DAY, in_window
 from worker.detection.training import drift
 from worker.detection.training.ranker_training import learn, ranker_due
-from worker.detection.training.training_data import Evidence, draw
+from worker.detection.training.training_data import TrainingData, draw
 from worker.logs import Notice
 from worker.settings import Settings
 from worker.times import DAY, iso_time
@@ -31,39 +31,43 @@ class Training(NamedTuple):
 
 
 def train(
-    evidence: Sequence[Evidence], previous: Model | None, settings: Settings, *, ranker: bool = True
+    training_data: Sequence[TrainingData],
+    previous: Model | None,
+    settings: Settings,
+    *,
+    ranker: bool = True,
 ) -> Training:
     """With `ranker=False`, a live ranker is calibrated again but no new one is tried."""
-    evidence = [part for part in evidence if len(part.window.tally)]
-    if not evidence:
+    training_data = [part for part in training_data if len(part.window.tally)]
+    if not training_data:
         return Training(None, [_too_few(0)])
     # Under other settings its slices may be of another length.
     alike = previous if previous is not None and previous.suits(settings) else None
-    changed_at, notices = _last_change(evidence, alike)
+    changed_at, notices = _last_change(training_data, alike)
     since = changed_at - SLICES_A_DAY
-    held = drift.held_slices([part.window for part in evidence], since)
+    held = drift.held_slices([part.window for part in training_data], since)
     trial = previous.facts.trial if previous else None
     sample = draw(
-        evidence, since, held, settings, trusts_labels=not (trial and trial.random_labels)
+        training_data, since, held, settings, trusts_labels=not (trial and trial.random_labels)
     )
     if len(sample) < LEAST_ROWS:
         return Training(None, [_too_few(len(sample))])
-    events = sum(int(part.window.tally["events"].sum()) for part in evidence)
+    events = sum(int(part.window.tally["events"].sum()) for part in training_data)
     seed = (settings.seed * 1_000_003 + events) % 2**32
-    due = ranker and ranker_due(evidence, previous, settings)
-    learned = learn(evidence, sample, previous, due, seed)
+    due = ranker and ranker_due(training_data, previous, settings)
+    learned = learn(training_data, sample, previous, due, seed)
     facts = Facts(
         recipe=recipe(settings),
-        trained_through=max(part.time for part in evidence),
+        trained_through=max(part.time for part in training_data),
         sample_rows=len(sample),
-        window_events=sum(part.window.events_since(since) for part in evidence),
-        events_per_day=sum(_events_per_day(part, settings) for part in evidence),
-        alerts_per_case=_alerts_per_case(evidence, held.tolist()),
+        window_events=sum(part.window.events_since(since) for part in training_data),
+        events_per_day=sum(_events_per_day(part, settings) for part in training_data),
+        alerts_per_case=_alerts_per_case(training_data, held.tolist()),
         held_slices=len(held),
         changed_at=changed_at,
         trial=learned.trial,
     )
-    isolation = Isolation.fit(sample, settings.forest, seed)
+    isolation = AnomalyModel.fit(sample, settings.forest, seed)
     model = Model(isolation, learned.ranker, usual_by_currency(sample.head(_CURRENCY_ROWS)), facts)
     return Training(model, notices + learned.notices)
 
@@ -74,17 +78,19 @@ def _too_few(rows: int) -> Notice:
     )
 
 
-def _last_change(evidence: Sequence[Evidence], previous: Model | None) -> tuple[int, list[Notice]]:
-    newest = max(evidence, key=lambda part: part.now)
+def _last_change(
+    training_data: Sequence[TrainingData], previous: Model | None
+) -> tuple[int, list[Notice]]:
+    newest = max(training_data, key=lambda part: part.now)
     changed_at = previous.facts.changed_at if previous else drift.NEVER
     if changed_at > newest.now:
         changed_at = drift.NEVER
-    if drift.has_shifted([part.window for part in evidence], changed_at):
+    if drift.has_shifted([part.window for part in training_data], changed_at):
         return newest.now, [Notice("lasting_change_learned", {"at": iso_time(newest.time)})]
     return changed_at, []
 
 
-def _events_per_day(part: Evidence, settings: Settings) -> float:
+def _events_per_day(part: TrainingData, settings: Settings) -> float:
     tally = part.window.tally
     span_s = (np.ptp(tally["slice"]) + 1) * settings.forest.window / SLICES
     events = tally["events"].sum()
@@ -98,15 +104,15 @@ def _events_per_day(part: Evidence, settings: Settings) -> float:
     return float(events * DAY / span_s)
 
 
-def _sampled_times(part: Evidence) -> Floats:
+def _sampled_times(part: TrainingData) -> Floats:
     """Of the sample alone: what else the reservoir holds depends on when it was last pruned."""
-    notes = part.reservoir.notes
-    sampled = in_window(notes["slice"], part.now) & (notes["priority"] < part.cutoff(drift.NEVER))
-    times: Floats = notes["time"][sampled]
+    meta = part.reservoir.meta
+    sampled = in_window(meta["slice"], part.now) & (meta["priority"] < part.cutoff(drift.NEVER))
+    times: Floats = meta["time"][sampled]
     return times
 
 
-def _alerts_per_case(evidence: Sequence[Evidence], held: list[int]) -> float:
-    tally = np.concatenate([part.window.tally for part in evidence])
+def _alerts_per_case(training_data: Sequence[TrainingData], held: list[int]) -> float:
+    tally = np.concatenate([part.window.tally for part in training_data])
     calm = tally[~np.isin(tally["slice"], held)]
     return float((calm["alerts"].sum() + _PRIOR_CASES) / (calm["cases"].sum() + _PRIOR_CASES))

@@ -9,7 +9,7 @@ import numpy as np
 
 from worker.arrays import Arrays, Bools, Ints, Records, nest, unnest
 from worker.detection.features.catalog import BY_NAME, FEATURES, Use
-from worker.detection.features.matrix import Rows, given_names, joined
+from worker.detection.features.matrix import Rows, custom_names, joined
 from worker.detection.scoring.scaling import LEAST_VALUES
 from worker.detection.state.reservoir import SLICES, SLICES_A_DAY, cutoff, in_window, needed
 from worker.detection.state.window_counts import Window
@@ -26,7 +26,7 @@ def all_counts(parts: Iterable[LabelCounts]) -> LabelCounts:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class TrainingData:
     reservoir: Rows
     fraud: Bools
     """Which rows of the reservoir are confirmed fraud."""
@@ -47,13 +47,13 @@ class Evidence:
 
     def cutoff(self, since: int) -> float:
         """Below this priority, the reservoir has every row from slice `since` on."""
-        notes = self.reservoir.notes
-        slices = notes["slice"].copy()
+        meta = self.reservoir.meta
+        slices = meta["slice"].copy()
         from_that_day = slices >= since - since % SLICES_A_DAY
-        return cutoff(notes["priority"][in_window(slices, self.now) & from_that_day], self.size)
+        return cutoff(meta["priority"][in_window(slices, self.now) & from_that_day], self.size)
 
     def to_arrays(self) -> Arrays:
-        kept = np.flatnonzero(needed(self.reservoir.notes, self.now, self.size))
+        kept = np.flatnonzero(needed(self.reservoir.meta, self.now, self.size))
         return {
             **nest(
                 reservoir=self.reservoir.copied(kept).to_arrays(),
@@ -97,27 +97,31 @@ def sample_size(settings: Settings) -> int:
 
 
 def draw(
-    evidence: Sequence[Evidence], since: int, held: Ints, settings: Settings, trusts_labels: bool
+    training_data: Sequence[TrainingData],
+    since: int,
+    held: Ints,
+    settings: Settings,
+    trusts_labels: bool,
 ) -> Rows:
     """A uniform sample from slice `since` on, less held slices and known fraud, in random order."""
-    cutoff = min(part.cutoff(since) for part in evidence)
-    rows = joined([_chosen(part, cutoff, since, held, trusts_labels) for part in evidence])
-    if len(evidence) > 1:
-        rows = rows.take(np.argsort(rows.notes["priority"])[: sample_size(settings)])
+    cutoff = min(part.cutoff(since) for part in training_data)
+    rows = joined([_chosen(part, cutoff, since, held, trusts_labels) for part in training_data])
+    if len(training_data) > 1:
+        rows = rows.take(np.argsort(rows.meta["priority"])[: sample_size(settings)])
     if (attacks := _in_rare_bursts(rows)).any():
         rows = rows.take(~attacks)
     if settings.input.features is not None:
-        rows = rows.with_given(given_names(settings.input.features))
+        rows = rows.with_custom(custom_names(settings.input.features))
     _fill_in_new_features(rows)
     return rows
 
 
-def _chosen(part: Evidence, cutoff: float, since: int, held: Ints, trusts_labels: bool) -> Rows:
-    notes = part.reservoir.notes
-    rows = np.flatnonzero((notes["priority"] < cutoff) & ~(part.fraud & trusts_labels))
-    slices = notes["slice"][rows]
+def _chosen(part: TrainingData, cutoff: float, since: int, held: Ints, trusts_labels: bool) -> Rows:
+    meta = part.reservoir.meta
+    rows = np.flatnonzero((meta["priority"] < cutoff) & ~(part.fraud & trusts_labels))
+    slices = meta["slice"][rows]
     rows = rows[in_window(slices, part.now) & (slices >= since) & ~np.isin(slices, held)]
-    return part.reservoir.take(rows[np.argsort(notes["priority"][rows])])
+    return part.reservoir.take(rows[np.argsort(meta["priority"][rows])])
 
 
 def _in_rare_bursts(rows: Rows) -> Bools:
@@ -126,13 +130,13 @@ def _in_rare_bursts(rows: Rows) -> Bools:
     Where bursts are a part of ordinary traffic they turn up in many slices, and are kept.
     """
     bursting = (rows.matrix(_WATCHED) > _CALM).any(axis=1)
-    slices, sizes = np.unique(rows.notes["slice"][bursting], return_counts=True)
+    slices, sizes = np.unique(rows.meta["slice"][bursting], return_counts=True)
     attacked = slices[sizes >= _LEAST_BURST_ROWS]
     if not len(attacked) or len(attacked) > _RARE_SLICES * np.count_nonzero(
-        np.bincount(rows.notes["slice"] % SLICES)
+        np.bincount(rows.meta["slice"] % SLICES)
     ):
         return np.zeros(len(rows), bool)
-    left_out: Bools = bursting & np.isin(rows.notes["slice"], attacked)
+    left_out: Bools = bursting & np.isin(rows.meta["slice"], attacked)
     return left_out
 
 
@@ -141,9 +145,9 @@ def _fill_in_new_features(rows: Rows) -> None:
 
     Left empty they would make every event that has the feature look rare.
     """
-    for column in np.flatnonzero(np.isnan(rows.given).any(axis=0)):
-        values = rows.given[:, column]
+    for column in np.flatnonzero(np.isnan(rows.custom).any(axis=0)):
+        values = rows.custom[:, column]
         present = ~np.isnan(values)
         if np.count_nonzero(present) >= LEAST_VALUES:
-            before = rows.notes["time"] < rows.notes["time"][present].min()
+            before = rows.meta["time"] < rows.meta["time"][present].min()
             values[before & ~present] = np.resize(values[present], np.count_nonzero(before))

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from worker.events.extract.paths import Steps, list_steps, routes
-from worker.events.extract.raw_columns import EPOCH, Cells
+from worker.events.extract.raw_columns import EPOCH, RawColumn
 from worker.events.mapping.numbers import scaled
 from worker.settings.input import InputSettings
 
@@ -51,7 +51,7 @@ class ConnectSchemas:
         self.may_apply = bool(self._routes)
         self._remembered = lru_cache(_REMEMBERED)(self._converters)
 
-    def convert(self, schemas: list[Any], found: Sequence[dict[Steps, Cells]]) -> None:
+    def convert(self, schemas: list[Any], found: Sequence[dict[Steps, RawColumn]]) -> None:
         """Replace the columns that each row's schema explains, among the events' and records'."""
         answers = [
             self._remembered(bytes(it)) if type(it) is msgspec.Raw else self._converters(it)
@@ -61,7 +61,7 @@ class ConnectSchemas:
             converters = [answer[at] for answer in answers] if steps in found[top] else []
             if any(converters):
                 values = found[top][steps].tolist()
-                found[top][steps] = Cells.of(list(map(_converted, converters, values)))
+                found[top][steps] = RawColumn.of(list(map(_converted, converters, values)))
 
     def _converters(self, schema: Any) -> list[_Converter | None]:
         if isinstance(schema, bytes):

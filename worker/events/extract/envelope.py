@@ -10,8 +10,8 @@ import numpy as np
 from worker.arrays import Bools, Floats, Ints
 from worker.events.extract.connect import SCHEMA, ConnectSchemas
 from worker.events.extract.paths import Steps, list_steps, routes
-from worker.events.extract.raw_columns import Cells, Table
-from worker.events.extract.schema import NOT_AN_OBJECT, Layout
+from worker.events.extract.raw_columns import RawColumn, Table
+from worker.events.extract.schema import NOT_AN_OBJECT, RecordSchema
 from worker.events.limits import MAX_EVENTS, TOO_MANY_EVENTS
 from worker.events.mapping.custom_features import OPEN_FEATURES, OpenFeatures
 from worker.events.mapping.lookup import Lookup
@@ -33,7 +33,7 @@ class Changes:
 
     def sort(self, table: Table, count: int, sieve: Sieve) -> Bools:
         """Drop all but new rows. Returns those that a snapshot read, which raise no alert."""
-        codes, operations = self._operations(table.get(OPERATION) or Cells.absent(count), sieve)
+        codes, operations = self._operations(table.get(OPERATION) or RawColumn.absent(count), sieve)
         known = (_CREATED, _SNAPSHOT, *_OTHERS)
         sieve.drop(np.array([it not in known for it in operations], np.bool_)[codes], _NO_OPERATION)
         for operation, skip in _OTHERS.items():
@@ -46,7 +46,7 @@ _NO_EVENTS = Skip("no_events")
 _NOTHING_THERE = Unusable("no_event", "The record has nothing at input.events.")
 
 
-class Shape:
+class Envelope:
     """Turns records of `self.layout` into raw events. It reads the `extra` paths too."""
 
     def __init__(
@@ -66,12 +66,12 @@ class Shape:
         self._unparsed = SCHEMA if free and self._schemas.may_apply else ()
         features = [(OPEN_FEATURES,)] if self._open else []
         if self._list is None:
-            self.layout = self._event = Layout(
+            self.layout = self._event = RecordSchema(
                 outer + features, sparse=sparse, unparsed=self._unparsed
             )
         else:
-            self._event = Layout(inner + features, sparse=sparse)
-            self.layout = Layout(
+            self._event = RecordSchema(inner + features, sparse=sparse)
+            self.layout = RecordSchema(
                 outer, (self._list, self._event), sparse=sparse, unparsed=self._unparsed
             )
 
@@ -111,14 +111,18 @@ class Shape:
             yield lot
 
     def _table(
-        self, records: list[Any], inner: dict[Steps, Cells], owner: Ints | None, schemas: list[Any]
+        self,
+        records: list[Any],
+        inner: dict[Steps, RawColumn],
+        owner: Ints | None,
+        schemas: list[Any],
     ) -> Table:
         outer = inner
         if self._list is not None:
             outer = self.layout.columns([records]) if self._list else {}
         if owner is not None:
             outer = {steps: cells.take(owner) for steps, cells in outer.items()}
-        found: tuple[dict[Steps, Cells], ...] = (inner, outer)
+        found: tuple[dict[Steps, RawColumn], ...] = (inner, outer)
         if any(schemas):
             self._schemas.convert(
                 schemas if owner is None else [schemas[at] for at in owner], found
@@ -126,7 +130,7 @@ class Shape:
         table = {}
         for path, choices in self._routes.items():
             if cells := [found[top][steps] for top, steps in choices if steps in found[top]]:
-                table[path] = reduce(Cells.otherwise, cells)
+                table[path] = reduce(RawColumn.otherwise, cells)
         return table
 
 

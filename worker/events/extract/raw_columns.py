@@ -33,7 +33,7 @@ _NO_KEY, _ONE_NODE = np.zeros(1, np.int64), np.ones(1, np.int64)
 
 
 @dataclass(slots=True)
-class Cells:
+class RawColumn:
     """One kind and one value a row; `worker.events.extract.msgpack` says what they mean."""
 
     kind: Bytes
@@ -75,7 +75,7 @@ class Cells:
         names, values = map(type(self), kinds, bits, [self.buffer] * 2, met.tolist())
         return sizes, names, values
 
-    def otherwise(self, other: "Cells") -> "Cells":
+    def otherwise(self, other: "RawColumn") -> "RawColumn":
         """These cells, with the other's where these are absent."""
         if not (self.met and other.met):
             return self if self.met else other
@@ -85,7 +85,7 @@ class Cells:
             buffer, value = buffer + other.buffer, value + spans * (len(buffer) << SIZE_BITS)
         gaps = self.kind == ABSENT
         kind, value = np.where(gaps, other.kind, self.kind), np.where(gaps, value, self.value)
-        return Cells(kind, value, buffer, self.met | other.met)
+        return RawColumn(kind, value, buffer, self.met | other.met)
 
     def tolist(self) -> list[Any]:
         """The cells as Python values, with None for an absent one."""
@@ -114,7 +114,7 @@ class Cells:
         return [_unpacked(buffer[start:end]) for start, end in spans]
 
 
-Table = dict[str, Cells]
+Table = dict[str, RawColumn]
 """Cells by their path in the settings. A path that no row has may be left out."""
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from worker.events.extract.msgpack import UNPACKABLE, pack, unpack
 from worker.events.extract.paths import Steps
-from worker.events.extract.raw_columns import Cells, packable
+from worker.events.extract.raw_columns import RawColumn, packable
 from worker.events.rejections import Sieve, Unusable
 
 NOT_AN_OBJECT = Unusable("not_an_object", "The event is not an object: check input.events.")
@@ -47,7 +47,7 @@ class Node:
         return self.type(*(child.project(value.get(step)) for step, child in self.children.items()))
 
 
-class Layout:
+class RecordSchema:
     """Nested structs whose leaves are the given paths. A path with others under it is no leaf.
 
     `events` gives the leaf that holds events, and their layout. A `sparse` layout is for writing
@@ -58,7 +58,7 @@ class Layout:
     def __init__(
         self,
         paths: Iterable[Steps],
-        events: "tuple[Steps, Layout] | None" = None,
+        events: "tuple[Steps, RecordSchema] | None" = None,
         *,
         sparse: bool = False,
         unparsed: Steps = (),
@@ -131,7 +131,7 @@ class Layout:
                 setattr(holder, name, None)
         return values
 
-    def columns(self, lots: Iterable[Sequence[Any]]) -> dict[Steps, Cells]:
+    def columns(self, lots: Iterable[Sequence[Any]]) -> dict[Steps, RawColumn]:
         """The cells of each leaf that some record has, over all the lots. A record may be None."""
         packed, rows = [], 0
         for records in filter(None, lots):
@@ -145,7 +145,7 @@ class Layout:
         kinds, values, mets = unpack(data, rows, self._key_sizes, self._extents)
         kinds, values, met = kinds[:, :rows], values[:, :rows], mets.tolist()
         leaves = ((steps, slot) for steps, slot in self._leaves.items() if met[slot])
-        return {steps: Cells(kinds[at], values[at], buffer, met[at]) for steps, at in leaves}
+        return {steps: RawColumn(kinds[at], values[at], buffer, met[at]) for steps, at in leaves}
 
 
 def _struct(node: Node, sparse: bool) -> type:

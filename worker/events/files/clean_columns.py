@@ -7,7 +7,7 @@ import polars as pl
 
 from worker.arrays import Bools, Ints
 from worker.events.extract.msgpack import SIZE_BITS, SIZE_MASK, TEXT, Bytes
-from worker.events.extract.raw_columns import Cells
+from worker.events.extract.raw_columns import RawColumn
 from worker.events.files.locale import NOTHING
 from worker.events.files.polars_columns import cells_of
 from worker.events.mapping.times import read_stamps
@@ -27,20 +27,20 @@ _IS_DIGIT = _is_one_of(string.digits)
 _MARKS_A_NUMBER = _is_one_of("., +")
 
 
-def clean_numbers(column: pl.Series) -> Cells | None:
+def clean_numbers(column: pl.Series) -> RawColumn | None:
     """The numbers, if all are written as a program would, with any point a decimal point."""
     numbers = column.cast(pl.Float64, strict=False)
     return cells_of(numbers) if numbers.null_count() == column.null_count() else None
 
 
-def clean_times(column: pl.Series) -> Cells | None:
+def clean_times(column: pl.Series) -> RawColumn | None:
     """The text, if it is all ISO 8601."""
     cells = cells_of(column)
     _, _, unread = read_stamps(cells.kind, cells.value, cells.data, True)
     return None if len(unread) else cells
 
 
-def clean_words(column: pl.Series) -> Cells | None:
+def clean_words(column: pl.Series) -> RawColumn | None:
     """The text, if none of it can be padded, wrapped, rounded, or a word for nothing."""
     cells = cells_of(column)
     clean = cells.buffer.isascii() and _all_bare(cells.kind, cells.value, cells.data)

@@ -14,11 +14,11 @@ import numpy as np
 from worker.card_numbers import card_number_of
 from worker.errors import SetupError
 from worker.events.card_names import CardNames
-from worker.events.extract.envelope import OPERATION, Shape
+from worker.events.extract.envelope import OPERATION, Envelope
 from worker.events.extract.msgpack import ABSENT, FLOAT
 from worker.events.extract.paths import Steps, list_steps, routes
-from worker.events.extract.raw_columns import EPOCH, Cells
-from worker.events.extract.schema import Layout
+from worker.events.extract.raw_columns import EPOCH, RawColumn
+from worker.events.extract.schema import RecordSchema
 from worker.events.files.reader import FileReader, RawChunk
 from worker.events.formats.json import PlainJson
 from worker.events.mapping.custom_features import OPEN_FEATURES
@@ -60,7 +60,9 @@ def file_records(
         for fault in decoded.rejected:
             if fault.cause in _lost_in_writing(chunk):
                 values[fault.offset - chunk.first_row] = _UNREADABLE
-        cards = source.decoder.mapping.cells_of("card", chunk.raw) or Cells.absent(len(chunk.raw))
+        cards = source.decoder.mapping.cells_of("card", chunk.raw) or RawColumn.absent(
+            len(chunk.raw)
+        )
         codes, found = keys(cards.take(chunk.raw.places.index == 0), Sieve())
         row_keys = list(map(found.__getitem__, codes.tolist()))
         skipped = decoded.skipped + chunk.skipped
@@ -84,7 +86,7 @@ def _rows(chunk: RawChunk, settings: InputSettings) -> list[bytes | None]:
     if not chunk.rows:
         return []
     columns = {_place(path, settings): it for path, it in _columns(chunk.raw, settings).items()}
-    layout = Layout(columns, sparse=True)
+    layout = RecordSchema(columns, sparse=True)
     if hidden := [steps for steps in columns if not layout.has_leaf(steps)]:
         raise SetupError(
             f"Can't send both {'.'.join(hidden[0])} and a column under it: rename one."
@@ -113,7 +115,7 @@ def _place(path: str, settings: InputSettings) -> Steps:
     return steps if from_top else list_steps(settings) + steps
 
 
-def _json_values(cells: Cells) -> list[Any]:
+def _json_values(cells: RawColumn) -> list[Any]:
     """JSON has no NaN, and null in its place would turn a rejected value into an absent one."""
     values = cells.tolist()
     for row in ((cells.kind == FLOAT) & ~np.isfinite(cells.value.view(np.float64))).nonzero()[0]:
@@ -124,7 +126,7 @@ def _json_values(cells: Cells) -> list[Any]:
 class _LineWriter:
     def __init__(self, settings: InputSettings) -> None:
         self._settings = settings
-        self._layout = Shape(settings, sparse=True).layout
+        self._layout = Envelope(settings, sparse=True).layout
         self._json = PlainJson(self._layout)
         flat = not (settings.events or settings.envelope)
         self._dates = flat and settings.time == "time" and not settings.is_mapped("time")
@@ -144,7 +146,7 @@ class _LineWriter:
         return values
 
     def _date(self, records: list[Any], raw: RawEvents) -> None:
-        times = raw.table.get("time") or Cells.absent(len(raw))
+        times = raw.table.get("time") or RawColumn.absent(len(raw))
         rows = (times.kind == ABSENT).nonzero()[0]
         attribute = self._layout.root.children["time"].attribute
         for row, second in zip(rows.tolist(), raw.arrival(rows).tolist(), strict=True):

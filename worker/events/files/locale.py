@@ -12,7 +12,7 @@ from iso4217 import Currency
 
 from worker.arrays import Bools
 from worker.errors import SetupError
-from worker.events.extract.raw_columns import Cells
+from worker.events.extract.raw_columns import RawColumn
 from worker.events.files.polars_columns import cells_of
 from worker.settings.input import InputSettings
 
@@ -198,7 +198,7 @@ class Conventions:
             points, commas = self._vote(decimal_votes, "number", question)
             self._decimal = "," if commas > points else "."
 
-    def numbers(self, column: pl.Series) -> Cells:
+    def numbers(self, column: pl.Series) -> RawColumn:
         if column.dtype != pl.String:
             return cells_of(column)
         numbers = written_numbers(column, self._decimal or ".", self._settings.purchases)
@@ -207,7 +207,7 @@ class Conventions:
         rest = column.set(numbers.is_not_null() | column.is_in(_NO_NUMBER), None)
         return cells_of(numbers).otherwise(cells_of(rest))
 
-    def times(self, column: pl.Series, *, whole: bool) -> Cells:
+    def times(self, column: pl.Series, *, whole: bool) -> RawColumn:
         """`whole` is false for a date or a time of day that another column completes."""
         if column.dtype == pl.Date or (column.dtype.is_temporal() and not whole):
             column = column.cast(pl.String).str.strip_suffix(" 00:00:00.000000")
@@ -223,7 +223,7 @@ class Conventions:
             return exact.otherwise(cells_of(numbers)).otherwise(cells_of(rest))
         return cells_of(written_times(column, lambda: self._day_first))
 
-    def names(self, column: pl.Series) -> Cells:
+    def names(self, column: pl.Series) -> RawColumn:
         """Names and codes, without what spreadsheets and pandas make of a whole number."""
         if column.dtype.is_float():
             return cells_of(column.fill_nan(None))

@@ -15,11 +15,11 @@ from worker.events.extract.msgpack import (
     TEXT,
     WALL_TIME,
 )
-from worker.events.extract.raw_columns import Cells
+from worker.events.extract.raw_columns import RawColumn
 from worker.native.jit import kernel
 
 
-def cells_of(column: pl.Series) -> Cells:
+def cells_of(column: pl.Series) -> RawColumn:
     dtype, buffer = column.dtype, b""
     if dtype == pl.String:
         kind, (value, buffer) = TEXT, _spans(column)
@@ -36,7 +36,7 @@ def cells_of(column: pl.Series) -> Cells:
     kinds = np.full(len(column), kind, np.uint8)
     if column.has_nulls():
         kinds *= column.is_not_null().to_numpy()
-    return Cells(kinds, value, buffer, 1 << kind)
+    return RawColumn(kinds, value, buffer, 1 << kind)
 
 
 def _array(column: pl.Series) -> Ints:
@@ -57,7 +57,7 @@ def _end_to_end(sizes: NDArray[np.uint32]) -> Ints:
     return spans
 
 
-def _other(column: pl.Series) -> Cells:
+def _other(column: pl.Series) -> RawColumn:
     if column.dtype.is_integer() or column.dtype.is_decimal():
         return cells_of(column.cast(pl.String))
-    return Cells.of(column.to_list())
+    return RawColumn.of(column.to_list())

@@ -14,7 +14,7 @@ from worker.errors import SetupError
 from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder
 from worker.events.extract.msgpack import ABSENT
-from worker.events.extract.raw_columns import Cells
+from worker.events.extract.raw_columns import RawColumn
 from worker.events.files.headers import require_header
 from worker.events.files.jsonl import read_lines
 from worker.events.files.locale import Role
@@ -173,7 +173,7 @@ class FileChunk(Decoded):
     share_read: float
     """Of all the files' bytes, from 0 to 1."""
     raw: RawEvents
-    known_at: Cells | None = None
+    known_at: RawColumn | None = None
     """When each label became known, as the file has it. Only if that was asked for."""
 
 

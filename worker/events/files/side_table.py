@@ -10,8 +10,8 @@ import polars as pl
 
 from worker.arrays import Floats, Ints
 from worker.errors import SetupError
-from worker.events.extract.envelope import Shape
-from worker.events.extract.raw_columns import Cells, Table
+from worker.events.extract.envelope import Envelope
+from worker.events.extract.raw_columns import RawColumn, Table
 from worker.events.files.jsonl import read_lines
 from worker.events.files.locale import Role
 from worker.events.files.opening import file_place, kind_of
@@ -26,7 +26,7 @@ from worker.settings.input import InputSettings
 
 _CHUNK_ROWS = 2**16
 
-_Reader = Callable[[str, Cells, Sieve], pl.Series]
+_Reader = Callable[[str, RawColumn, Sieve], pl.Series]
 
 
 def read_table(
@@ -84,7 +84,7 @@ def _tables(
         for rows in TableFile(path, settings, roles, parquet=kind == "parquet").rows(_CHUNK_ROWS):
             yield rows.table, rows.sieve, rows.count
         return
-    shape = Shape(flat, tuple(roles))
+    shape = Envelope(flat, tuple(roles))
     for lines, _, _ in read_lines(path, flat, _CHUNK_ROWS):
         records = PlainJson(shape.layout).read(lines, (), sieve := Sieve())
         raw = shape.spread([records], Places.in_file(0, 0, len(lines)), sieve, _no_times)
@@ -95,13 +95,13 @@ def _numbers(
     reader: TruthReader | TimeReader,
     dtype: type[pl.DataType],
     name: str,
-    cells: Cells,
+    cells: RawColumn,
     sieve: Sieve,
 ) -> pl.Series:
     return pl.Series(name, reader.read(cells, sieve), nan_to_null=True).cast(dtype)
 
 
-def _texts(name: str, cells: Cells, sieve: Sieve) -> pl.Series:
+def _texts(name: str, cells: RawColumn, sieve: Sieve) -> pl.Series:
     texts: list[Any] = cells.tolist()
     for row, value in enumerate(texts):
         try:

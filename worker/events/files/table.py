@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
-from worker.events.extract.raw_columns import Cells, Table
+from worker.events.extract.raw_columns import RawColumn, Table
 from worker.events.files.clean_columns import clean_numbers, clean_times, clean_words
 from worker.events.files.csv import OVERFLOW, DataRows, DelimitedFile
 from worker.events.files.headers import column_names, find_column
@@ -88,7 +88,7 @@ class TableFile:
     def _columns(self, role: Role) -> list[str]:
         return [column for column, its_role in self._uses() if its_role == role]
 
-    def _clean_cells(self, frame: pl.DataFrame) -> dict[_Use, Cells]:
+    def _clean_cells(self, frame: pl.DataFrame) -> dict[_Use, RawColumn]:
         screens = {"time": clean_times, "name": clean_words}
         if self._conventions.has_decimal_points:
             screens["number"] = clean_numbers
@@ -120,12 +120,12 @@ class TableFile:
         """Parquet's names and codes are taken as they are."""
         return self._delimited or role in ("number", "time")
 
-    def _table(self, frame: pl.DataFrame, clean: Mapping[_Use, Cells], sieve: Sieve) -> Table:
+    def _table(self, frame: pl.DataFrame, clean: Mapping[_Use, RawColumn], sieve: Sieve) -> Table:
         numbers = self._columns("number")
         self._conventions.note(frame[it] for it in numbers if (it, "number") not in clean)
         return {
             path: reduce(
-                Cells.otherwise, (self._cells(frame[str(at)], path, clean, sieve) for at in it)
+                RawColumn.otherwise, (self._cells(frame[str(at)], path, clean, sieve) for at in it)
             )
             for path, it in self.found.items()
         }
@@ -140,8 +140,8 @@ class TableFile:
         }
 
     def _cells(
-        self, column: pl.Series, path: str, clean: Mapping[_Use, Cells], sieve: Sieve
-    ) -> Cells:
+        self, column: pl.Series, path: str, clean: Mapping[_Use, RawColumn], sieve: Sieve
+    ) -> RawColumn:
         role = self._roles[path]
         cells = clean.get((column.name, role))
         if column.dtype == pl.Binary and role != "decimal":

@@ -13,7 +13,7 @@ from fastavro import parse_schema, schemaless_reader
 from fastavro.read import LOGICAL_READERS
 from fastavro.schema import SchemaParseException, UnknownType
 
-from worker.events.extract.schema import Layout
+from worker.events.extract.schema import RecordSchema
 from worker.events.formats.interface import Message
 from worker.events.formats.schemas import Schema, Schemas
 from worker.events.rejections import Sieve, Unusable
@@ -52,7 +52,7 @@ LOGICAL_READERS.update(
 
 
 class Avro:
-    def __init__(self, schema: Schema, schemas: Schemas, layout: Layout) -> None:
+    def __init__(self, schema: Schema, schemas: Schemas, layout: RecordSchema) -> None:
         self._layout = layout
         named: dict[str, Any] = {}
         try:

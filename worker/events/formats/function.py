@@ -6,7 +6,7 @@ from typing import Any
 
 from worker.card_numbers import masked
 from worker.errors import MalformedEvent, SetupError
-from worker.events.extract.schema import Layout
+from worker.events.extract.schema import RecordSchema
 from worker.events.formats.interface import TOMBSTONE, Message, arrival_s
 from worker.events.rejections import Sieve, Skip, Unusable
 from worker.settings.functions import failure_of, load_function
@@ -32,7 +32,7 @@ class Record:
 
 
 class UserFunction:
-    def __init__(self, name: str, layout: Layout) -> None:
+    def __init__(self, name: str, layout: RecordSchema) -> None:
         self._function, self._layout = load_function(name, "input.function"), layout
 
     def read(

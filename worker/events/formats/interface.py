@@ -1,4 +1,4 @@
-"""The encodings of a record's value. Each turns bytes into the structs of a `Layout`."""
+"""The encodings of a record's value. Each turns bytes into the structs of a `RecordSchema`."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from worker.events.extract.schema import Layout
+from worker.events.extract.schema import RecordSchema
 from worker.events.formats.interface import TOMBSTONE, Message
 from worker.events.limits import TOO_DEEP
 from worker.events.rejections import Sieve, Skip, Unusable
@@ -19,7 +19,7 @@ _LOT = 256
 
 
 class PlainJson:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: RecordSchema) -> None:
         self._layout = layout
         self._decode = msgspec.json.Decoder(layout.root.type).decode
 

@@ -17,7 +17,7 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message import DecodeError
 
 from worker.errors import SetupError
-from worker.events.extract.schema import Layout, Node
+from worker.events.extract.schema import Node, RecordSchema
 from worker.events.formats.interface import Message
 from worker.events.formats.schemas import Schema, Schemas
 from worker.events.rejections import Sieve, Unusable
@@ -29,7 +29,7 @@ _BAD_SCHEMA = Unusable("unknown_schema", "The record's Protobuf schema can't be 
 
 
 class Protobuf:
-    def __init__(self, schema: Schema, schemas: Schemas, layout: Layout) -> None:
+    def __init__(self, schema: Schema, schemas: Schemas, layout: RecordSchema) -> None:
         self._root = layout.root.event or layout.root
         pool = descriptor_pool.DescriptorPool()
         try:

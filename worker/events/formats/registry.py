@@ -6,7 +6,7 @@ from time import monotonic
 from typing import Any
 from uuid import UUID
 
-from worker.events.extract.schema import Layout
+from worker.events.extract.schema import RecordSchema
 from worker.events.formats.interface import TOMBSTONE, Format, Message, RegistryBusy
 from worker.events.formats.json import PlainJson
 from worker.events.formats.registry_client import extra_installed
@@ -28,7 +28,7 @@ _UNFRAMED = Unusable("not_framed", "The record names no schema: check input.form
 class Framed:
     """Reads each record by its writer's schema, so that schemas may evolve freely."""
 
-    def __init__(self, settings: InputSettings, layout: Layout) -> None:
+    def __init__(self, settings: InputSettings, layout: RecordSchema) -> None:
         self._format, self._schemas = settings.format, Schemas(settings)
         self._readers: dict[bytes, Format] = {}
         self._faults: dict[bytes, Unusable] = {}

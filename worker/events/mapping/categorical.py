@@ -10,7 +10,7 @@ import numpy as np
 from worker.arrays import Ints, Keys
 from worker.card_numbers import card_number_of, masked, truncated
 from worker.events.card_names import CardNames, NoSecret, private_key, stand_in
-from worker.events.extract.raw_columns import Cells
+from worker.events.extract.raw_columns import RawColumn
 from worker.events.mapping.hashing import LONG_NUMBER, PLAIN, SUSPECT, hash_cells, key_of
 from worker.events.mapping.lookup import REMEMBERED, REMEMBERED_CODES, Lookup
 from worker.events.mapping.spellings import as_text, normal_form, trimmed
@@ -34,7 +34,7 @@ class Terms:
     """A keyed column. A row's text is `terms[code]`, or its own cell where the code is -1."""
 
     keys: Keys
-    cells: Cells
+    cells: RawColumn
     codes: Ints
     terms: list[Term]
     given: Keys | None = None
@@ -67,7 +67,7 @@ class TermReader:
         self._look = self._look if field in _NAMES else PLAIN
         self._lookup = Lookup(self._term, REMEMBERED if field in _NAMES else REMEMBERED_CODES)
 
-    def read(self, cells: Cells, sieve: Sieve) -> Terms:
+    def read(self, cells: RawColumn, sieve: Sieve) -> Terms:
         keys, looks = hash_cells(cells.kind, cells.value, cells.data)
         if self._look == PLAIN:
             codes, terms = self._lookup(cells, sieve, keys=keys)

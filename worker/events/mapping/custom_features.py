@@ -8,7 +8,7 @@ import numpy as np
 from worker.arrays import Floats, Ints
 from worker.card_numbers import card_number_in
 from worker.events.extract.msgpack import BOOLEAN, FLOAT, INTEGER, Bytes
-from worker.events.extract.raw_columns import Cells, Table
+from worker.events.extract.raw_columns import RawColumn, Table
 from worker.events.limits import MAX_FEATURES, MAX_TEXT_BYTES, TOO_MANY_FEATURES
 from worker.events.mapping.lookup import Lookup, raw_keys
 from worker.events.mapping.numbers import read_numbers
@@ -47,7 +47,7 @@ class OpenFeatures:
     def __init__(self) -> None:
         self._names = Lookup(_feature_name)
 
-    def columns(self, objects: Cells, sieve: Sieve) -> Table:
+    def columns(self, objects: RawColumn, sieve: Sieve) -> Table:
         sizes, names, values = objects.members(MAX_FEATURES)
         sieve.drop(sizes < 0, _NOT_AN_OBJECT)
         sieve.drop(sizes > MAX_FEATURES, TOO_MANY_FEATURES)
@@ -60,10 +60,10 @@ class OpenFeatures:
         else:
             texts, kinds, bits = self._scatter(sizes, names, values, sieve)
         named = sorted((text, at) for at, text in enumerate(texts) if text and kinds[at].any())
-        return {text: Cells(kinds[at], bits[at], b"", values.met) for text, at in named}
+        return {text: RawColumn(kinds[at], bits[at], b"", values.met) for text, at in named}
 
     def _scatter(
-        self, sizes: Ints, names: Cells, values: Cells, sieve: Sieve
+        self, sizes: Ints, names: RawColumn, values: RawColumn, sieve: Sieve
     ) -> tuple[list[str], Bytes, Ints]:
         """Names, and kinds and values (names, objects), from every object's members in turn."""
         numeric = np.isin(values.kind, _NUMERIC)
@@ -82,7 +82,7 @@ class OpenFeatures:
         return list(compress(texts, used)), kinds, bits  # type: ignore[return-value]
 
 
-def _are_alike(sizes: Ints, names: Cells) -> bool:
+def _are_alike(sizes: Ints, names: RawColumn) -> bool:
     """Whether all objects have the same names in the same order."""
     if (sizes != sizes[0]).any():
         return False

@@ -7,7 +7,7 @@ import numpy as np
 
 from worker.arrays import Bools, Floats
 from worker.events.extract.msgpack import ABSENT, BOOLEAN
-from worker.events.extract.raw_columns import Cells, Table
+from worker.events.extract.raw_columns import RawColumn, Table
 from worker.events.mapping.categorical import translated, translator
 from worker.events.mapping.lookup import Lookup
 from worker.events.mapping.spellings import as_text, truth_of
@@ -25,7 +25,7 @@ class Matcher:
         """For each condition, the rows that match it."""
         matches = []
         for path, lookup in self._lookups.items():
-            codes, answers = lookup(table.get(path) or Cells.absent(count), Sieve())
+            codes, answers = lookup(table.get(path) or RawColumn.absent(count), Sieve())
             matches.append(np.array(answers, np.bool_)[codes])
         return matches
 
@@ -49,7 +49,7 @@ class TruthReader:
         self._field, self._values = field, translator(settings, field)
         self._lookup = Lookup(self._truth)
 
-    def read(self, cells: Cells, sieve: Sieve) -> Floats:
+    def read(self, cells: RawColumn, sieve: Sieve) -> Floats:
         if cells.holds_only(BOOLEAN) and not self._values:
             return np.where(cells.kind == ABSENT, np.nan, cells.value)
         codes, answers = self._lookup(cells, sieve)

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from worker.arrays import Ints, Keys
-from worker.events.extract.raw_columns import Cells
+from worker.events.extract.raw_columns import RawColumn
 from worker.events.mapping.hashing import distinct, hash_cells
 from worker.events.rejections import Sieve, Unusable
 
@@ -17,7 +17,7 @@ REMEMBERED_CODES = 2**14
 """Real codes are few, so a flood of made-up ones gets less memory than names do."""
 
 
-def raw_keys(cells: Cells) -> Keys:
+def raw_keys(cells: RawColumn) -> Keys:
     return hash_cells(cells.kind, cells.value, cells.data)[0]
 
 
@@ -34,7 +34,7 @@ class Lookup(Generic[T]):
         self._answers: dict[int, T] = {}
 
     def __call__(
-        self, cells: Cells, sieve: Sieve, rows: Ints | None = None, keys: Keys | None = None
+        self, cells: RawColumn, sieve: Sieve, rows: Ints | None = None, keys: Keys | None = None
     ) -> tuple[Ints, list[T]]:
         """A list of answers, and each cell's index into it.
 
@@ -55,7 +55,7 @@ class Lookup(Generic[T]):
                 sieve.dropped.setdefault(int(row), faults[code])
         return codes, [self._answers.get(key, self._blank) for key in wanted]
 
-    def _learn(self, keys: list[int], cells: Cells) -> dict[int, Unusable]:
+    def _learn(self, keys: list[int], cells: RawColumn) -> dict[int, Unusable]:
         if len(self._answers) > self._remembered:
             self._answers.clear()
         new = [code for code, key in enumerate(keys) if key not in self._answers]

@@ -11,7 +11,7 @@ import numpy as np
 from worker.arrays import Bools, Floats, Ints
 from worker.events.batch import KEYED_FIELDS, EventBatch
 from worker.events.card_names import CardNames
-from worker.events.extract.raw_columns import Cells, Table
+from worker.events.extract.raw_columns import RawColumn, Table
 from worker.events.mapping.categorical import TermReader, Terms
 from worker.events.mapping.custom_features import read_features
 from worker.events.mapping.filters import Matcher, TruthReader
@@ -94,7 +94,7 @@ class Mapping:
         )
         return raw.sieve.sift(events, raw.places)
 
-    def cells_of(self, name: str, raw: RawEvents) -> Cells | None:
+    def cells_of(self, name: str, raw: RawEvents) -> RawColumn | None:
         """The raw values of the time or a keyed field, with its parts joined if it has several."""
         parts = [raw.table[path] for path in self._parts[name] if path in raw.table]
         if len(self._parts[name]) > 1 and parts:
@@ -148,7 +148,7 @@ class Mapping:
     def _features(self, raw: RawEvents, amount: Floats) -> tuple[tuple[str, ...], Floats]:
         columns = raw.features
         if (listed := self._settings.features) is not None:
-            columns = {path: raw.table.get(path) or Cells.absent(len(raw)) for path in listed}
+            columns = {path: raw.table.get(path) or RawColumn.absent(len(raw)) for path in listed}
         features = read_features(columns, len(raw), raw.sieve)
         if len(rows := np.isnan(amount).nonzero()[0]):
             raw.sieve.drop(rows[np.isnan(features[rows]).all(axis=1)], _NO_AMOUNT)
@@ -170,7 +170,7 @@ def _remote(channel: Terms | None, count: int) -> Bools:
     return np.array([is_remote(term.text or "") for term in channel.terms], np.bool_)[channel.codes]
 
 
-def _joined(name: str, parts: list[Cells], sieve: Sieve) -> Cells:
+def _joined(name: str, parts: list[RawColumn], sieve: Sieve) -> RawColumn:
     separator = " " if name == "time" else ":"
     joined: list[str | None] = []
     for row, values in enumerate(zip(*(part.tolist() for part in parts), strict=True)):
@@ -180,7 +180,7 @@ def _joined(name: str, parts: list[Cells], sieve: Sieve) -> Cells:
             sieve.dropped.setdefault(row, fault)
             texts = []
         joined.append(separator.join(texts) if any(texts) else None)
-    return Cells.of(joined)
+    return RawColumn.of(joined)
 
 
 def _spelled(value: Any) -> Any:

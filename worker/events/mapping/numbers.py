@@ -11,7 +11,7 @@ import numpy as np
 from worker.arrays import Floats, Ints
 from worker.card_numbers import card_number_in
 from worker.events.extract.msgpack import ABSENT, BOOLEAN, FLOAT, INTEGER, Bytes
-from worker.events.extract.raw_columns import Cells
+from worker.events.extract.raw_columns import RawColumn
 from worker.events.rejections import Sieve, Unusable
 from worker.native.jit import kernel
 
@@ -92,7 +92,7 @@ def scaled(unscaled: Any, scale: Any) -> float:
 
 
 def read_numbers(
-    cells: Cells,
+    cells: RawColumn,
     name: str,
     cause: str,
     sieve: Sieve,

@@ -8,7 +8,7 @@ import numpy as np
 from worker.arrays import Ints, Keys
 from worker.events.batch import EventBatch
 from worker.events.extract.msgpack import INTEGER, SIZE_BITS, SIZE_MASK, TEXT, Bytes
-from worker.events.extract.raw_columns import Cells
+from worker.events.extract.raw_columns import RawColumn
 from worker.events.mapping.categorical import Terms
 from worker.events.mapping.hashing import distinct
 from worker.events.mapping.spellings import trimmed
@@ -66,7 +66,7 @@ def _own_text(value: Any) -> str | None:
     return None if value is None else trimmed(str(value)) or None
 
 
-def _own_series(cells: Cells, rows: Ints) -> "pl.Series | None":
+def _own_series(cells: RawColumn, rows: Ints) -> "pl.Series | None":
     """The cells as text, if they are all integers, or all text that needs no trimming."""
     import polars as pl
 

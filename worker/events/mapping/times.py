@@ -21,7 +21,7 @@ from worker.events.extract.msgpack import (
     WALL_TIME,
     Bytes,
 )
-from worker.events.extract.raw_columns import EPOCH, Cells
+from worker.events.extract.raw_columns import EPOCH, RawColumn
 from worker.events.mapping.lookup import Lookup
 from worker.events.mapping.numbers import plain_numbers
 from worker.events.rejections import Sieve, Unusable
@@ -139,7 +139,7 @@ class TimeReader:
         self._zone, self._local = ZoneInfo(settings.time_zone), settings.time_is_local
         self._lookup = Lookup(self._parse)
 
-    def read(self, cells: Cells, sieve: Sieve) -> Floats:
+    def read(self, cells: RawColumn, sieve: Sieve) -> Floats:
         """Seconds since the epoch, NaN where absent. A row with an unusable time is dropped."""
         if cells.holds_only(INTEGER, FLOAT) and not self._format:
             numbers, left = plain_numbers(cells.kind, cells.value, np.inf, False)
