@@ -1,21 +1,22 @@
-"""Where a valid card number stands among digits, once the marks between them are set aside.
+"""Recognise a card number in bytes by its prefix, length and Luhn check, skipping separators.
 
-Python runs these functions on bytes, and `events/hashing.py` compiles the same ones into its
-screen, so the two can't disagree. They may use only what numba compiles.
+Python runs these functions directly, and `events/mapping/hashing.py` compiles the same ones with
+numba, so the two can't disagree. They may use only what numba compiles.
 """
 
 from typing import Any
 
 SHORTEST, LONGEST = 13, 19
 
-# How much of a number may be hidden by digits that run on, which is more for a commoner network.
-# Each place and prefix that is allowed makes another tenth of such serial numbers a false match.
-OPEN_END = 0  # It begins a group of digits.
-OPEN_START = 1  # It begins or ends one.
-OPEN_BOTH = 2  # It stands anywhere.
+# A prefix's "reach" says where its numbers are looked for within a longer group of digits. One in
+# ten random numbers passes the Luhn check at each position tried, so only the common networks are
+# looked for everywhere.
+OPEN_END = 0  # Only at the start of a group of digits.
+OPEN_START = 1  # At its start or its end.
+OPEN_BOTH = 2  # Anywhere in it.
 
 _PREFIXES = 10_000
-# Prefixes, lengths and reach. None begins with 0, 1 or 20, as a clock reading or a date does.
+# Prefixes, lengths and reach. None begins with 0, 1 or 20, as a timestamp or a date does.
 _RANGES = (
     ("4 51-55 2221-2720 2200-2204 3528-3589 6011 62 644-649 65", "16", OPEN_BOTH),
     ("34 37", "15", OPEN_BOTH),
@@ -49,16 +50,20 @@ def is_digit(byte: int) -> bool:
 
 
 def is_letter(byte: int) -> bool:
-    """Only an ASCII letter parts two numbers. Any other character is a mark."""
+    """Whether the byte is an ASCII letter. A letter ends a number; other non-digits are skipped."""
     return 97 <= byte | 32 <= 122
 
 
 def lengths_issued(issued: Any, prefix: int, reach: int) -> int:
+    """The lengths that exist for a four-digit prefix at this reach, as bits like `ISSUED`'s."""
     return int(issued[reach * _PREFIXES + prefix])
 
 
 def numbers_at(data: Any, first: int, start: int, end: int, issued: Any) -> int:
-    """The valid numbers that begin at `first` in data[start:end], as bits like `ISSUED`'s."""
+    """The lengths of the valid numbers that begin at `first`, as bits like `ISSUED`'s.
+
+    The text is data[start:end].
+    """
     runs_in = first > start and is_digit(data[first - 1])
     count = prefix = luhn = shifted = found = 0
     wanted = 1  # The lengths that are still possible, as bits from the present one up.

@@ -10,9 +10,16 @@ from structlog.typing import EventDict, Processor
 from worker.card_numbers import redacted_values
 
 
+class Notice(NamedTuple):
+    """A log event that code without I/O returns for its caller to log."""
+
+    event: str
+    fields: dict[str, str | int | float]
+
+
 def start_logging(level: int = logging.INFO) -> None:
     """Send structlog's records, and other libraries' warnings, through one renderer."""
-    stamps: list[Processor] = [
+    shared: list[Processor] = [
         structlog.stdlib.add_log_level,
         structlog.processors.TimeStamper(fmt="iso", utc=True),
         # A plain traceback, since local variables can hold card numbers and secrets.
@@ -21,14 +28,14 @@ def start_logging(level: int = logging.INFO) -> None:
     ]
     renderer = _renderer()
     structlog.configure(
-        processors=[*stamps, *renderer],
+        processors=[*shared, *renderer],
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
     )
     bare = structlog.stdlib.ProcessorFormatter.remove_processors_meta
     handler = logging.StreamHandler()
     handler.setFormatter(
-        structlog.stdlib.ProcessorFormatter(processors=[bare, *renderer], foreign_pre_chain=stamps)
+        structlog.stdlib.ProcessorFormatter(processors=[bare, *renderer], foreign_pre_chain=shared)
     )
     logging.basicConfig(level=max(level, logging.WARNING), handlers=[handler], force=True)
 
@@ -57,8 +64,3 @@ def _without_control_codes(_logger: object, _level: str, fields: EventDict) -> E
         if key != "exception" and isinstance(value, str) and not value.isprintable():
             fields[key] = ascii(value)[1:-1]
     return fields
-
-
-class Notice(NamedTuple):
-    event: str
-    fields: dict[str, str | int | float]

@@ -1,4 +1,4 @@
-"""Spans of time in seconds, and the spelling of a time in outputs."""
+"""Durations in seconds, and the format of times in outputs."""
 
 from datetime import UTC, datetime
 
@@ -12,4 +12,5 @@ MONTH = 30 * DAY
 
 
 def iso_time(epoch_s: float) -> str:
+    """Format epoch seconds as an ISO 8601 time in UTC."""
     return str(msgspec.to_builtins(datetime.fromtimestamp(epoch_s, UTC)))

@@ -1,11 +1,11 @@
-"""What a failed TLS handshake means, and what cures it."""
+"""Explain a failed TLS handshake, and say which setting to change."""
 
 import re
 
 # redis-py keeps only the text of the ssl module's errors, so the text is what is read.
 _FAILURE = re.compile(r"\[SSL: (\w+)\] ([^(]*)")
-_CUT_OFF = ("UNEXPECTED_EOF_WHILE_READING", "TLSV1_ALERT_INTERNAL_ERROR")
-_CURES = {
+_DROPPED_CONNECTION = ("UNEXPECTED_EOF_WHILE_READING", "TLSV1_ALERT_INTERNAL_ERROR")
+_ADVICE = {
     r"key usage|key identifier|basic constraints|pathlen|path length invalid|marked critical": (
         "Python 3.13 and later hold certificates strictly to RFC 5280. Issue the authority's "
         "certificate again with basicConstraints=critical,CA:TRUE and "
@@ -20,14 +20,19 @@ _CURES = {
     r"issuer|self.signed|signature failure": "Set {authority} to the certificate of its authority",
     r"wrong version|record layer|packet length": "That port may not speak TLS: correct {url}",
 }
-_ANY_OTHER = "Check {url}, {authority} and {certificate}"
+_DEFAULT_ADVICE = "Check {url}, {authority} and {certificate}"
 
 
 def tls_advice(error: BaseException, *, url: str, authority: str, certificate: str) -> str | None:
-    """The cause and the cure, or None unless TLS was refused. The keywords name the settings."""
+    """Describe a TLS error and how to fix it. None for any other error, or a dropped connection.
+
+    The keywords are the names of the settings that the advice mentions.
+    """
     failure = _FAILURE.search(str(error))
-    if not failure or failure[1] in _CUT_OFF:
+    if not failure or failure[1] in _DROPPED_CONNECTION:
         return None
     cause = failure[2].strip(" .")
-    cure = next((it for sign, it in _CURES.items() if re.search(sign, cause, re.I)), _ANY_OTHER)
-    return f"{cause}. {cure.format(url=url, authority=authority, certificate=certificate)}."
+    advice = next(
+        (it for pattern, it in _ADVICE.items() if re.search(pattern, cause, re.I)), _DEFAULT_ADVICE
+    )
+    return f"{cause}. {advice.format(url=url, authority=authority, certificate=certificate)}."

@@ -22,6 +22,7 @@ def from_lightgbm(dump: dict[str, Any]) -> Trees:
 
 
 def _flatten(root: dict[str, Any]) -> Trees:
+    """Convert one tree of the dump, numbering its nodes breadth first."""
     queue, nodes = [(root, 0)], []
     for index, (node, depth) in enumerate(queue):
         if "leaf_coeff" in node:

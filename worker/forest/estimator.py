@@ -15,7 +15,7 @@ from worker.forest.trees import Trees
 
 
 class NotFitted(ValueError, AttributeError):
-    """Call `fit` first. It has the bases of scikit-learn's NotFittedError."""
+    """`fit` has not been called. The bases are those of scikit-learn's NotFittedError."""
 
 
 class IsolationForest(Parameters):
@@ -50,11 +50,11 @@ class IsolationForest(Parameters):
         return self
 
     def path_length(self, X: Any) -> Floats:
-        """The paper's E[h(x)]. Shorter is more anomalous."""
+        """Each row's mean path length, the paper's E[h(x)]. Shorter is more anomalous."""
         return self._fitted().path_lengths(X, self._threads())
 
     def anomaly_score(self, X: Any) -> Floats:
-        """The paper's s(x, ψ), from 0 to 1. Higher is more anomalous."""
+        """Each row's anomaly score, the paper's s(x, ψ), from 0 to 1. Higher is more anomalous."""
         return -self.score_samples(X)
 
     def score_samples(self, X: Any) -> Floats:
@@ -62,7 +62,7 @@ class IsolationForest(Parameters):
         return self._fitted().scores(X, self._threads())
 
     def decision_function(self, X: Any) -> Floats:
-        """`score_samples` less `offset_`. Negative for an outlier."""
+        """`score_samples` - `offset_`. Negative for an outlier."""
         return self.score_samples(X) - self.offset_
 
     def predict(self, X: Any) -> Ints:

@@ -13,7 +13,7 @@ from worker.forest.threads import run_all
 from worker.forest.trees import Trees
 
 ROWS_PER_CALL = 2**17
-"""Room is set aside for two nodes a sampled row, so large samples grow a few trees at a time."""
+"""Bounds memory: a call allocates two nodes per sampled row, so large samples take more calls."""
 
 
 @cache
@@ -39,7 +39,7 @@ def grow(
     A node's value is its depth plus c(its rows), so `total` sums path lengths. Each tree may split
     on its own draw of `features` inputs. A tree depends on `seed` and on its number, counted from
     `first_tree`, and never on `threads`. Thresholds have the float type that `read` gives.
-    With `finite_only`, a NaN or infinity that a tree reads is an error; no other has any effect.
+    With `finite_only`, a NaN or infinity is an error if a tree reads it, and is ignored otherwise.
     """
     if len(rows.shape) != 2 or min(*rows.shape, trees, sample_size) < 1:
         raise ValueError(f"Can't grow {trees} trees on {sample_size} rows of shape {rows.shape}.")
@@ -88,6 +88,7 @@ def _to_trees(nodes: Records, size: Indexes, paths: Floats) -> Trees:
 
 
 def _expected_paths(sizes: Ints) -> Floats:
+    """c(n) = 2 (ln(n - 1) + Euler's constant) - 2 (n - 1) / n, with c(2) = 1 and c(n < 2) = 0."""
     others = np.maximum(sizes, 2) - 1.0
     formula = 2 * (np.log(others) + np.euler_gamma) - 2 * others / (others + 1)
     return np.where(sizes > 2, formula, sizes == 2)

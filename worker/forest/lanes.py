@@ -1,6 +1,6 @@
-"""A vector that holds the place in one tree of each row of a block, for use inside kernels.
+"""SIMD operations for `sweep.py`, on a vector that holds each row's place in one tree.
 
-It is one of LLVM's portable vector types, because numba's own vectoriser would store the places to
+The vector is an LLVM vector type, because numba's own vectoriser would store the places to
 memory at every split. LLVM keeps it in registers, and lowers it to AVX-512, AVX2, SSE or NEON.
 """
 
@@ -30,15 +30,15 @@ register_model(_Places)(lambda manager, kind: models.PrimitiveModel(manager, kin
 
 @intrinsic  # type: ignore[untyped-decorator]
 def at_root(_: Any) -> Any:
-    """at_root() gives every row the place 0."""
+    """Make a vector with every row at place 0, the root."""
     return _PLACES(), lambda *_: _VECTOR(None)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def moved(_: Any, held: Any, columns: Any, feature: Any, limit: Any, source: Any, to: Any) -> Any:
-    """`held`, but with `to` for the rows at `source` whose `feature` is above `limit`.
+    """Apply one split: rows at place `source` whose `feature` exceeds `limit` move to `to`.
 
-    `columns` is (inputs × LANES,), one input after another.
+    Returns the new vector. `columns` is (inputs × LANES,), one input after another.
     """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -55,7 +55,7 @@ def moved(_: Any, held: Any, columns: Any, feature: Any, limit: Any, source: Any
 
 @intrinsic  # type: ignore[untyped-decorator]
 def unpack(_: Any, held: Any, places: Any) -> Any:
-    """Write `held` to the first LANES of the uint32 `places`."""
+    """Store the vector `held` in the first LANES items of the uint32 array `places`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         wide = ir.VectorType(ir.IntType(32), LANES)

@@ -1,4 +1,4 @@
-"""scikit-learn's parameters for an isolation forest: what each allows, and what it comes to."""
+"""scikit-learn's parameters for an isolation forest: their defaults, checks and meanings."""
 
 import os
 from dataclasses import KW_ONLY, dataclass, fields
@@ -13,7 +13,10 @@ _CORES = os.cpu_count() or 1
 
 @dataclass(eq=False)
 class Parameters:
-    """Kept exactly as given and checked by `fit`, as scikit-learn's `clone` expects."""
+    """The constructor's arguments, stored unchanged as scikit-learn's `clone` expects.
+
+    `fit` checks them.
+    """
 
     n_estimators: int = 100
     _: KW_ONLY
@@ -42,7 +45,7 @@ class Parameters:
 
     def _sample_size(self, rows: int) -> int:
         wanted = AUTO_SAMPLE_SIZE if isinstance(self.max_samples, str) else self.max_samples
-        size = min(rows, _amount(wanted, rows))
+        size = min(rows, _to_count(wanted, rows))
         if size < 2:
             raise ValueError(
                 f"A tree needs at least 2 rows, but max_samples={self.max_samples!r} "
@@ -51,7 +54,7 @@ class Parameters:
         return size
 
     def _feature_count(self, width: int) -> int:
-        count = max(1, _amount(self.max_features, width))
+        count = max(1, _to_count(self.max_features, width))
         if count > width:
             raise ValueError(f"max_features is {count}, but X has only {width} features.")
         return count
@@ -71,7 +74,7 @@ class Parameters:
         )
 
 
-def _amount(count_or_share: float, whole: int) -> int:
+def _to_count(count_or_share: float, whole: int) -> int:
     return int(count_or_share if _is_whole(count_or_share) else count_or_share * whole)
 
 

@@ -1,4 +1,4 @@
-"""Trees laid out for the scoring kernel."""
+"""Lay trees out as the arrays that the scoring kernels read."""
 
 from typing import Any, NamedTuple
 
@@ -15,6 +15,11 @@ Indexes = NDArray[np.uint32]
 
 
 class Plan(NamedTuple):
+    """The trees' arrays for both ways of scoring: a walk (`scoring.py`) and a sweep (`sweep.py`).
+
+    A walk needs only the first six fields.
+    """
+
     roots: Indexes
     """(trees + 1,) where each tree's nodes begin, and then where the last one's end."""
     feature: Indexes
@@ -25,7 +30,7 @@ class Plan(NamedTuple):
     """(nodes,) the value of the leaf that a row reaches if it goes only left from here."""
     height: int
     first_splits: Indexes
-    """(trees + 1,) as `roots`, for `splits`."""
+    """(trees + 1,) where each tree's splits begin in `splits`, and then where the last end."""
     splits: Indexes
     """(splits, 3) the feature, source place and target place of each split that a sweep tests."""
     split_threshold: Reals
@@ -36,6 +41,7 @@ class Plan(NamedTuple):
 def make_plan(
     size: Indexes, height: int, feature: Indexes, threshold: Reals, left: Indexes, value: Floats
 ) -> Plan:
+    """Build the plan from the fields of `Trees`."""
     roots = np.zeros(len(size) + 1, np.uint32)
     np.cumsum(size, out=roots[1:])
     walk = (roots, feature, threshold, np.empty_like(left), np.empty_like(value), height)
@@ -44,7 +50,8 @@ def make_plan(
     plan = Plan(*walk, np.zeros_like(roots), splits, split_threshold, sweep_from=0)
     _fill(plan, left, value, np.empty_like(left))
     count = int(plan.first_splits[-1])
-    # Sweeping one split takes about as long as one step of a walk for each byte of a value.
+    # In steps of a walk, a sweep costs about splits × (bytes per value + 1) for a whole block,
+    # and walking costs trees × height for each row.
     sweep_from = 1 + count * (threshold.itemsize + 1) // max(1, len(size) * height)
     if size.max(initial=0) > MAX_NODES:
         sweep_from = np.iinfo(np.int64).max
@@ -55,6 +62,7 @@ def make_plan(
 
 @kernel
 def _fill(plan: Plan, left: Indexes, value: Floats, place: Indexes) -> None:
+    """Fill in the plan's `left`, `landing` and splits. `place` is scratch space, one per node."""
     split = 0
     for tree in range(len(plan.roots) - 1):
         root, end = np.int64(plan.roots[tree]), np.int64(plan.roots[tree + 1])

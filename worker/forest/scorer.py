@@ -1,4 +1,4 @@
-"""A grown forest's measures of a caller's table, with every value checked."""
+"""Score a user's table for `IsolationForest`: in chunks, on threads, refusing NaN and inf."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,10 +14,12 @@ from worker.forest.trees import Trees
 from worker.native.jit import inlined, kernel
 
 MIN_CHUNK_ROWS, MAX_CHUNK_ROWS = 256, 4096
-"""A chunk is worth waking a thread for, and stays in the cache from its check to its scores."""
+"""A smaller chunk isn't worth waking a thread for, and a larger one leaves the CPU's cache."""
 
 
 class Scorer:
+    """A fitted forest with the columns that it expects. Users' pickles hold its attributes."""
+
     def __init__(self, trees: Trees, names: Names, width: int) -> None:
         self.trees, self.names, self.width = trees, names, width
         # c(ψ) for each tree, added in the kernel's order: rows that no tree can tell apart then
@@ -27,33 +29,39 @@ class Scorer:
         self._plans: dict[np.dtype[Any], tuple[Any, ...]] = {}
         self._walks: dict[np.dtype[Any], tuple[Any, ...]] = {}
 
-    def path_lengths(self, given: Any, threads: int) -> Floats:
-        return self._measure(given, self._add_paths, threads) / len(self.trees)
+    def path_lengths(self, data: Any, threads: int) -> Floats:
+        return self._in_chunks(data, self._add_paths, threads) / len(self.trees)
 
-    def scores(self, given: Any, threads: int) -> Floats:
-        """-s. One row has a route of its own, as the calls would take longer than its walk."""
-        is_row = type(given) is np.ndarray and given.shape == (1, self.width)
-        if is_row and (walk := self._walks.get(given.dtype)):
+    def scores(self, data: Any, threads: int) -> Floats:
+        """Each row's negated anomaly score, -2^(-E[h(x)] / c(ψ)).
+
+        A single row skips the chunking, whose Python calls would take longer than scoring it.
+        """
+        is_row = type(data) is np.ndarray and data.shape == (1, self.width)
+        if is_row and (walk := self._walks.get(data.dtype)):
             score = np.zeros(1)
-            if _score_row(np.ascontiguousarray(given), score, self._usual_total, *walk):
+            if _score_row(np.ascontiguousarray(data), score, self._usual_total, *walk):
                 return score
-        return self._measure(given, self._add_scores, threads)
+        return self._in_chunks(data, self._add_scores, threads)
 
-    def _measure(self, given: Any, add: Callable[[Reals, Floats], bool], threads: int) -> Floats:
-        """`add` fills a chunk's zeros with its results, and says whether its rows were finite."""
-        table = to_table(given, self.names, self.width)
+    def _in_chunks(self, data: Any, add: Callable[[Reals, Floats], bool], threads: int) -> Floats:
+        """Run `add` on each chunk of the table, and return one result per row.
+
+        `add` writes a chunk's results into zeros, and returns whether its rows were finite.
+        """
+        table = to_table(data, self.names, self.width)
         results = np.zeros(len(table))
 
-        def measure(part: slice | None, out: Floats) -> None:
+        def run_chunk(part: slice | None, out: Floats) -> None:
             if not add(read(table, part), out):
                 require_finite(table)
 
         if len(table) <= MIN_CHUNK_ROWS:
-            measure(None, results)
+            run_chunk(None, results)
             return results
         step = min(max(MIN_CHUNK_ROWS, -(-len(table) // threads)), MAX_CHUNK_ROWS)
         parts = [slice(begin, begin + step) for begin in range(0, len(table), step)]
-        run_all(lambda part: measure(part, results[part]), parts, threads)
+        run_all(lambda part: run_chunk(part, results[part]), parts, threads)
         return results
 
     def _add_paths(self, rows: Reals, out: Floats) -> bool:

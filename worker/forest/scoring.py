@@ -1,7 +1,8 @@
 """The kernels that score and explain rows.
 
-Many walks take each step together and without a branch, so the processor overlaps their loads and
-has nothing to mispredict. Indexes are unsigned, which spares numba's test for negative ones.
+A walk takes one row from a tree's root to a leaf. Many walks advance in step and without a branch,
+so the processor overlaps their loads and has nothing to mispredict. Indexes are unsigned, which
+spares numba's test for negative ones.
 """
 
 from typing import Any
@@ -20,7 +21,10 @@ FEW_ROWS = 20
 
 @kernel
 def sum_leaves(rows: Reals, plan: Plan, totals: Floats) -> None:
-    """Add each row's leaf values to `totals`. Every route adds them in tree order."""
+    """Add each row's leaf values to `totals`, by the quickest method for each block's size.
+
+    All three methods add in tree order, so their results are identical.
+    """
     places = np.empty(max(LANES, len(plan.roots)), np.uint32)
     for begin in range(0, len(rows), LANES):
         block, out = rows[begin : begin + LANES], totals[begin : begin + LANES]
@@ -34,7 +38,7 @@ def sum_leaves(rows: Reals, plan: Plan, totals: Floats) -> None:
 
 @kernel
 def sum_moves(rows: Reals, plan: Plan, value: Floats, moves: Floats) -> None:
-    """Add each step's change of `value` to `moves`, under the input that the step tested.
+    """Add to `moves[row, input]` the change in node value at each split on that input.
 
     A walk that reaches a leaf drops out, as the rows worth explaining have short paths.
     """
@@ -62,7 +66,7 @@ def _child(
 
 @inlined
 def walk_rows(block: Reals, walk: tuple[Any, ...], places: Indexes, out: Floats) -> None:
-    """One row at a time, down all trees together. `walk` is a plan's first six fields."""
+    """Score one row at a time, down all trees together. `walk` is a plan's first six fields."""
     roots, feature, threshold, left, landing, height = walk
     for row in range(len(block)):
         for tree in range(len(roots) - 1):
@@ -78,7 +82,7 @@ def walk_rows(block: Reals, walk: tuple[Any, ...], places: Indexes, out: Floats)
 
 @inlined
 def _walk_block(block: Reals, plan: Plan, places: Indexes, out: Floats) -> None:
-    """One tree at a time, which stays in the cache, with all rows together."""
+    """Score all rows together, one tree at a time, so that the tree stays in the CPU's cache."""
     roots, feature, threshold, left, landing = plan[:5]
     for tree in range(len(roots) - 1):
         for row in range(len(block)):

@@ -1,9 +1,9 @@
 """Send a block of rows through every split of every tree with vector instructions.
 
 A tree on 256 rows has about 60 splits and a path has 8, but one instruction tests a split on 4 to
-16 rows and needs no lookup by row. Each row holds a place, at first the root. A row that goes
-right takes the right child as its place, and one that goes left keeps the place it has. So a split
-moves the rows that hold its source place and exceed its threshold, and nothing else.
+16 rows and needs no lookup by row. A row's "place" is the last right child that it entered, or
+the root: going left doesn't change it. So a split only has to move the rows that are at its source
+place and exceed its threshold. `Plan.landing` turns a final place into the value of the row's leaf.
 """
 
 import numpy as np
@@ -43,9 +43,10 @@ def sweep_block(block: Reals, plan: Plan, places: Indexes, out: Floats) -> None:
 
 @kernel
 def _columns(block: Reals) -> Reals:
-    room = np.empty((block.shape[1] + 1) * LANES, block.dtype)
+    """Transpose a block to LANES values per input, aligned to a cache line."""
+    buffer = np.empty((block.shape[1] + 1) * LANES, block.dtype)
     # A vector load that straddles two cache lines costs double.
-    columns = room[-np.int64(room.ctypes.data) % 64 // block.itemsize :]
+    columns = buffer[-np.int64(buffer.ctypes.data) % 64 // block.itemsize :]
     for column in range(block.shape[1]):
         for row in range(len(block)):
             columns[np.uint64(column * LANES + row)] = block[row, column]

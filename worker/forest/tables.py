@@ -1,4 +1,4 @@
-"""Read a caller's array, list or data frame a part at a time, as rows that the kernels take."""
+"""Convert a user's array, list or data frame, a part at a time, to float rows for the kernels."""
 
 import sys
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ Table = Any
 Names = Sequence[str] | None
 
 SMALL_TABLE_VALUES = 1_000_000
-"""Checking this many takes less time than growing a forest."""
+"""`fit` checks every value of a table up to this size, which is quicker than growing a forest."""
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 
@@ -24,15 +24,15 @@ def column_names(table: Any) -> Names:
     return names if names and all(isinstance(name, str) for name in names) else None
 
 
-def to_table(given: Any, names: Names = None, width: int | None = None) -> Table:
+def to_table(data: Any, names: Names = None, width: int | None = None) -> Table:
     """Check the shape, and put a frame's columns in the order of `names`."""
-    if names and (found := column_names(given)) and found != names:
-        given = _select(given, found, names)
-    if isinstance(given, np.ndarray):
-        masked = np.ma.getmask(given)
-        table = np.asarray(given) if masked is np.ma.nomask else np.where(masked, np.nan, given)
+    if names and (found := column_names(data)) and found != names:
+        data = _select(data, found, names)
+    if isinstance(data, np.ndarray):
+        masked = np.ma.getmask(data)
+        table = np.asarray(data) if masked is np.ma.nomask else np.where(masked, np.nan, data)
     else:
-        table = given if _is_frame(given) else _to_floats(given)
+        table = data if _is_frame(data) else _to_floats(data)
     if len(table.shape) != 2 or not table.shape[1]:
         raise ValueError(
             f"X must have shape (rows, features), with at least 1 feature; got {table.shape}. "
@@ -47,14 +47,14 @@ def to_table(given: Any, names: Names = None, width: int | None = None) -> Table
 
 
 def needs_copy(table: Table) -> bool:
-    """False if the kernels can read the table where it lies."""
+    """Whether the table must be converted before the kernels can read it."""
     return not (
         isinstance(table, np.ndarray) and table.dtype in _FLOATS and table.flags.c_contiguous
     )
 
 
 def read(table: Table, rows: slice | Indexes | None = None) -> Reals:
-    """These rows, or all, as C-contiguous floats.
+    """Read these rows, or all of them, as C-contiguous floats.
 
     float32 stays as it is and other numbers become float64, so distinct values stay distinct.
     """
@@ -63,7 +63,7 @@ def read(table: Table, rows: slice | Indexes | None = None) -> Reals:
 
 
 def require_finite(table: Table) -> None:
-    """Name the first NaN or infinity."""
+    """Raise a ValueError that names the row and column of the first NaN or infinity, if any."""
     step = max(1, SMALL_TABLE_VALUES // table.shape[1])
     for begin in range(0, len(table), step):
         if all_finite(rows := read(table, slice(begin, begin + step))):
@@ -83,9 +83,9 @@ def all_finite(rows: Reals) -> bool:
     return finite
 
 
-def _is_frame(given: Any) -> bool:
+def _is_frame(data: Any) -> bool:
     libraries = (sys.modules.get(name) for name in ("pandas", "polars"))
-    return any(isinstance(given, getattr(library, "DataFrame", ())) for library in libraries)
+    return any(isinstance(data, getattr(library, "DataFrame", ())) for library in libraries)
 
 
 def _select(frame: Any, found: Sequence[str], names: Sequence[str]) -> Any:

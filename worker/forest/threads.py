@@ -25,5 +25,8 @@ def run_all(task: Callable[[Part], T], parts: Sequence[Part], threads: int) -> l
 
 @cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
-    """Starting a thread takes as long as a small fit, so pools are kept. A fork needs its own."""
+    """A thread pool, cached because starting a thread takes as long as a small fit.
+
+    `process` is only part of the cache's key: a forked child has none of its parent's threads.
+    """
     return ThreadPoolExecutor(threads, "forest")

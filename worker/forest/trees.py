@@ -34,25 +34,25 @@ class Trees:
         return len(self.size)
 
     def total(self, rows: Reals) -> Floats:
-        """(n, inputs) without NaN -> (n,) the sum over trees of the value of the row's leaf.
+        """For each of the (n, inputs) rows, sum the values of the leaves that it reaches.
 
-        The sum runs in tree order, so a row's result does not depend on its batch.
+        Rows must hold no NaN. The sum runs in tree order, so it does not depend on the batch.
         """
         totals = np.zeros(len(rows))
         sum_leaves(self._checked(rows), self.plan, totals)
         return totals
 
     def contributions(self, rows: Reals) -> Floats:
-        """(n, inputs) -> (n, inputs) how far the splits on each input moved the row's total.
+        """For each row and input, how much the splits on that input changed the row's total.
 
-        A row's contributions add up to its total less the values of the roots.
+        A row's contributions add up to its total minus the values of the roots.
         """
         moves = np.zeros(rows.shape)
         sum_moves(self._checked(rows), self.plan, self.value, moves)
         return moves
 
     def for_rows_of(self, dtype: np.dtype[Any]) -> Self:
-        """Trees that send rows of this float type exactly where these do."""
+        """Convert the thresholds to `dtype`, rounding down so that no such row changes its path."""
         if dtype == self.threshold.dtype:
             return self
         with np.errstate(over="ignore"):
@@ -82,7 +82,7 @@ class Trees:
         return int(self.feature.max(initial=0)) + 1
 
     def _checked(self, rows: Reals) -> Reals:
-        """Kernels test neither bounds nor types."""
+        """Check the rows' shape and type, since the kernels check neither."""
         if rows.ndim != 2 or rows.shape[1] < self._inputs:
             raise ValueError(f"The trees read {self._inputs} inputs; got shape {rows.shape}.")
         if rows.dtype != self.threshold.dtype:
