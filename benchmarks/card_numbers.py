@@ -11,7 +11,7 @@ from functools import partial
 from benchmarks.timing import best_time, print_table
 from worker.card_numbers import card_number_in
 from worker.events.extract.raw_columns import RawColumn
-from worker.events.mapping.hashing import SUSPECT, hash_cells
+from worker.events.mapping.hashing import SUSPECT, hash_column
 
 Maker = Callable[[random.Random], str]
 
@@ -72,7 +72,7 @@ KINDS: dict[str, Maker] = {
 def false_matches(values: list[str]) -> int:
     """As in decoding, the full check sees only what the screen stops."""
     cells = RawColumn.of(values)
-    looks = hash_cells(cells.kind, cells.value, cells.data)[1]
+    looks = hash_column(cells.kind, cells.value, cells.data)[1]
     return sum(bool(card_number_in(values[row])) for row in (looks == SUSPECT).nonzero()[0])
 
 
@@ -81,7 +81,7 @@ def _row(kind: str, count: int) -> list[str]:
     # Where matches are common, far fewer values give the rate.
     values = [KINDS[kind](rng) for _ in range(min(count, 20_000))]
     cells = RawColumn.of(values)
-    screen_ns = best_time(lambda: hash_cells(cells.kind, cells.value, cells.data), budget_s=0.05)
+    screen_ns = best_time(lambda: hash_column(cells.kind, cells.value, cells.data), budget_s=0.05)
     screen_ns *= 1e9 / len(values)
     if (found := false_matches(values)) < 100:
         values += [KINDS[kind](rng) for _ in range(count - len(values))]

@@ -12,7 +12,7 @@ from worker.card_numbers import card_number_in, card_number_of, masked, redacted
 from worker.cli.display import printable
 from worker.errors import SetupError
 from worker.events.extract.raw_columns import RawColumn
-from worker.events.mapping.hashing import LONG_NUMBER, SUSPECT, hash_cells
+from worker.events.mapping.hashing import LONG_NUMBER, SUSPECT, hash_column
 from worker.logs import start_logging
 
 NUMBER = "4111111111111111"
@@ -25,7 +25,9 @@ def spellings(count):
 
 def assert_screen_stops_what_the_check_finds(values):
     cells = RawColumn.of(values)
-    for value, look in zip(values, hash_cells(cells.kind, cells.value, cells.data)[1], strict=True):
+    for value, look in zip(
+        values, hash_column(cells.kind, cells.value, cells.data)[1], strict=True
+    ):
         assert look == SUSPECT or not card_number_in(str(value)), value
         assert look >= LONG_NUMBER or not card_number_of(str(value)), value
 

@@ -86,7 +86,7 @@ def test_two_producers_whose_clocks_differ_erase_nothing():
 def test_a_stream_may_begin_with_wrong_times(offset_s):
     played = Played().play(in_turn(misdated(300, offset_s), mixed(USUAL, *attacks("c3"))))
     assert_detects(played)
-    assert len(played.detector.partitions[0].window.tally) > 7 * 20
+    assert len(played.detector.partitions[0].window.counts) > 7 * 20
 
 
 @pytest.mark.parametrize("pause_s", [3 * DAY, 31 * DAY, YEAR])

@@ -38,7 +38,7 @@ class Fed:
         )
         values = [json.dumps(event).encode() for event in events]
         decoded = self.decoder.decode(values, np.zeros_like(offsets), offsets, ())
-        self.detector.assess(decoded.events)
+        self.detector.score(decoded.events)
         return decoded
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from worker.detection.detector import Detector
-from worker.detection.explain import explain, recall
+from worker.detection.explain import explain, look_up
 from worker.detection.partition import PartitionState
 from worker.detection.training.trainer import train
 from worker.events.card_names import CardNames
@@ -70,14 +70,14 @@ def test_a_stored_partition_remembers_its_events_and_cards_and_goes_on(stored, e
     assert snapshot.next_offset == expected["next_offset"]
     state = PartitionState.from_arrays(snapshot.arrays, SETTINGS, snapshot.partition_count)
     for event in expected["events"]:
-        features = recall(state, field_key("id", event["id"])).features
+        features = look_up(state, field_key("id", event["id"])).features
         assert features == pytest.approx(event["features"], rel=1e-6)
 
     detector.adopt(0, state)
     detector.use(Models(stored, SETTINGS).named())
     values = [json.dumps(expected["last"] | it).encode() for it in ({}, {"id": "a", "amount": 9e6})]
     decoder = Decoder(SETTINGS.input, CardNames(SETTINGS.input, may_number=False))
-    judged = detector.assess(decoder.decode(values, np.zeros(2, int), np.arange(2), ()).events)
+    judged = detector.score(decoder.decode(values, np.zeros(2, int), np.arange(2), ()).events)
     assert (judged.repeats, judged.flagged.tolist()) == (1, [True])
     assert judged.rows[0, judged.columns.index("amount_vs_card")] > 1000
     assert train(saved.training_data([0]), detector.model, SETTINGS).model

@@ -11,7 +11,7 @@ from tests.store.test_codec import in_format
 from tests.stream.traffic import detector_after, traffic
 from worker.detection.features.catalog import NAMES
 from worker.detection.features.matrix import Rows
-from worker.detection.key_spread import no_sightings
+from worker.detection.key_spread import empty_sightings
 from worker.detection.scoring.model import Model
 from worker.store import migrations
 from worker.store.codec import FORMAT, Incompatible, decode, encode
@@ -35,7 +35,7 @@ def values(detector):
         "training sample": detector.training_data(0).to_arrays(),
         "model": detector.model.to_arrays(),
         "label book": detector.labels.to_arrays(),
-        "keying check": {"seen": no_sightings(1)[0]},
+        "keying check": {"seen": empty_sightings(1)[0]},
     }
 
 

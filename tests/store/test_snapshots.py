@@ -50,7 +50,7 @@ def test_peers_evidence_is_fetched_again_only_when_it_has_changed(redis, setting
     saved = SavedPartitions(redis, settings)
     save(saved, detector, 1, partition=1)
     (first,) = saved.training_data([0, 1])
-    assert first.tally.tobytes() == detector.training_data(0).tally.tobytes()
+    assert first.counts.tobytes() == detector.training_data(0).counts.tobytes()
     assert saved.training_data([0, 1])[0] is first
     save(saved, detector, 2, partition=1)
     assert saved.training_data([0, 1])[0] is not first

@@ -3,7 +3,7 @@ import pytest
 
 from tests.stream.rig import until
 from tests.stream.traffic import traffic
-from worker.detection.key_spread import measure_spread, no_sightings, sight
+from worker.detection.key_spread import empty_sightings, measure_spread, record_sightings
 
 EVENTS = 100_000
 
@@ -12,8 +12,8 @@ def is_spread(place, cards):
     random = np.random.default_rng(0)
     card = random.integers(1, 2**63, cards, np.uint64)[random.integers(0, cards, EVENTS)]
     home = (card >> np.uint64(20)).astype(np.int64)
-    sightings = no_sightings(12)
-    sight(sightings, place(home, random), card, np.arange(EVENTS, dtype=float))
+    sightings = empty_sightings(12)
+    record_sightings(sightings, place(home, random), card, np.arange(EVENTS, dtype=float))
     return measure_spread(list(sightings)).is_widespread
 
 

@@ -24,9 +24,10 @@ offsets = np.arange(len(values))
 live = detector.Detector(settings, 2)
 live.adopt(0), live.adopt(1)
 for piece in live.pieces(reader.decode(values, offsets % 2, offsets, ()).events):
-    judged = live.assess(piece)
+    judged = live.score(piece)
     raised += len(alerts.build_alerts(judged, settings, ""))
-    live.learn([labels.Label(int(key), False, False, 0) for key in piece.id[judged.flagged][:1]])
+    flagged = piece.id[judged.flagged][:1]
+    live.add_labels([labels.Label(int(key), False, False, 0) for key in flagged])
     if live.refit_due():
         live.use(training.train([live.evidence(0), live.evidence(1)], live.model, settings).model)
 live.adopt(0, detector.PartitionState.from_arrays(live.snapshot(0), settings, 2))

@@ -41,7 +41,7 @@ def detector_after(records, settings=None):
     detector = Detector(settings)
     detector.adopt(0)
     for piece in detector.pieces(events):
-        detector.assess(piece)
+        detector.score(piece)
         if detector.refit_due():
             model = train([detector.training_data(0)], detector.model, settings).model
             detector.use(model) if model else detector.skip_refit()

@@ -79,7 +79,7 @@ class Replay:
 
     def _learn(self, now: float) -> None:
         if due := self._pending.take_due(now):
-            self.label_outcomes.update(self.detector.learn(due))
+            self.label_outcomes.update(self.detector.add_labels(due))
             self._refit_if_due(now)
 
     def _assess(self, chunk: Chunk) -> Iterator[Step]:
@@ -87,7 +87,7 @@ class Replay:
         for piece in self.detector.pieces(chunk.events):
             rows = slice(start, start + len(piece))
             start = rows.stop
-            result = self.detector.assess(piece)
+            result = self.detector.score(piece)
             kept = np.flatnonzero(result.kept) + rows.start
             labels, clock = chunk.labels[kept], chunk.clock[kept]
             known_at = None if chunk.known_at is None else chunk.known_at[kept]

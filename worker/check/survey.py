@@ -219,7 +219,7 @@ def _features(events: EventBatch, settings: Settings) -> dict[str, str]:
     for partition in np.unique(events.partition).tolist():
         detector.adopt(partition)
     for piece in detector.pieces(events):
-        result = detector.assess(piece)
+        result = detector.score(piece)
         filled |= set(np.array(result.columns)[~np.isnan(result.rows).all(axis=0)])
     names = [feature.name for feature in FEATURES if feature.use in (Use.FOREST, Use.WATCHED)]
     have = [name for name in names if name in filled] + list(map(masked, events.feature_names))

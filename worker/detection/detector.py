@@ -104,7 +104,7 @@ class Detector:
             yield batch.take(slice(start, stop)) if start or stop < len(batch) else batch
             start = stop
 
-    def assess(self, piece: EventBatch) -> BatchResult:
+    def score(self, piece: EventBatch) -> BatchResult:
         """Judge events by the model that existed before they arrived, and learn from them."""
         if _is_constant(piece.partition):
             result = self._assess(piece)
@@ -117,11 +117,11 @@ class Detector:
             self._review()
         return result
 
-    def learn(self, labels: Sequence[Label]) -> Counter[str]:
+    def add_labels(self, labels: Sequence[Label]) -> Counter[str]:
         """Counts each label as joined, unmatched, repeated, corrected or outdated."""
-        return self.join_heard([(label.id, self.labels.hear(label)) for label in labels])
+        return self.join_added([(label.id, self.labels.add(label)) for label in labels])
 
-    def join_heard(self, heard: Sequence[tuple[int, str]]) -> Counter[str]:
+    def join_added(self, heard: Sequence[tuple[int, str]]) -> Counter[str]:
         """Finish `learn` for these ids, each with what the book's `hear` made of its label."""
         ids = np.array(list(dict.fromkeys(key for key, _ in heard)), np.uint64)
         found = self._join(ids, list(self.partitions.values()))
@@ -225,7 +225,7 @@ def appraise(
         labels.describe(events, rows)
         unknown: Floats = np.full(len(rows), np.nan)
         return rows, Scores(unknown, unknown, unknown)
-    scores, event_risk = _observe_and_score(work, model.isolation.scorer(rows))
+    scores, event_risk = _observe_and_score(work, model.anomaly.scorer(rows))
     labels.describe(events, rows)
     return rows, model.conclude(rows, scores, event_risk)
 

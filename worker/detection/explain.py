@@ -18,7 +18,7 @@ class Explanation(NamedTuple):
     reasons: list[Reason]
 
 
-class Recollection(NamedTuple):
+class ScoredEvent(NamedTuple):
     """An event as it was judged."""
 
     time: float
@@ -35,13 +35,13 @@ def explain(
 ) -> Explanation:
     """Given an alert's own features and model, this gives exactly its scores and reasons."""
     rows = Rows.from_matrix(np.array([list(features.values())], np.float64), tuple(features))
-    judgement = model.conclude(rows, *model.isolation.score(rows))
+    judgement = model.conclude(rows, *model.anomaly.score(rows))
     names = leading_features(model, rows, judgement)[0]
     reasons = in_words(names, features, (event or {}).get("currency"), model)
     return Explanation(float(judgement.risk[0]), float(judgement.anomaly_score[0]), reasons)
 
 
-def recall(state: PartitionState, id_key: int) -> Recollection | None:
+def look_up(state: PartitionState, id_key: int) -> ScoredEvent | None:
     """None if the partition never saw the event, or has forgotten it."""
     rows = state.recall(np.array([id_key], np.uint64))
     if not len(rows):
@@ -50,7 +50,7 @@ def recall(state: PartitionState, id_key: int) -> Recollection | None:
     time, risk, threshold, flagged, suppressed = (rows.meta[name].item() for name in fields)
     features = known_features(rows)[0]
     outcome = _outcome(risk, threshold, flagged, suppressed)
-    return Recollection(time, risk, threshold, flagged, outcome, features)
+    return ScoredEvent(time, risk, threshold, flagged, outcome, features)
 
 
 def _outcome(risk: float, threshold: float, flagged: bool, suppressed: bool) -> str:

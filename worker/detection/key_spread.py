@@ -31,12 +31,12 @@ class Spread(NamedTuple):
         return self.spread >= max(_LEAST_SPREAD_CARDS, _LEAST_SPREAD_SHARE * self.followed)
 
 
-def no_sightings(partition_count: int) -> Records:
+def empty_sightings(partition_count: int) -> Records:
     return np.zeros((partition_count, BUCKETS), SIGHTING)
 
 
 @short_kernel
-def sight(sightings: Records, partition: Ints, card: Keys, time: Floats) -> None:
+def record_sightings(sightings: Records, partition: Ints, card: Keys, time: Floats) -> None:
     """Note events in `sightings`, of shape (partitions, BUCKETS)."""
     for row in range(len(card)):
         if card[row] == 0 or partition[row] >= len(sightings):

@@ -14,7 +14,7 @@ from worker.detection.state import window_counts
 from worker.detection.state.kept_features import KeptFeatures
 from worker.detection.state.labelled_events import Examples
 from worker.detection.state.labels import LabelBook
-from worker.detection.state.recent_events import Ledger
+from worker.detection.state.recent_events import RecentEvents
 from worker.detection.state.reservoir import SLICES, Reservoir, needed, priorities
 from worker.detection.training.training_data import LabelCounts, TrainingData, sample_size
 from worker.logs import Notice
@@ -43,8 +43,8 @@ class PartitionState:
         most_cards = share(history.max_cards)
         self.profiles = Profiles(most_cards, history.idle_expiry, settings.input.time_zone)
         self.cases = Cases(most_cards, settings.alerts.case_gap, self.clock)
-        self.recent = Ledger(share(history.recent_events))
-        self.flagged = Ledger(share(history.flagged_events))
+        self.recent = RecentEvents(share(history.recent_events))
+        self.flagged = RecentEvents(share(history.flagged_events))
         self.examples = Examples(share(_EXAMPLES))
         self._over_limit = 0
 
@@ -145,7 +145,7 @@ class PartitionState:
             reservoir=sample,
             fraud=labels.confirms(sample.meta["id"]),
             size=self._reservoir.size,
-            tally=self._dated_tally(),
+            counts=self._dated_tally(),
             examples=self.examples.ledger.oldest_first(),
             label_counts=self.label_counts,
             now=self._slice + self.slices_skipped,

@@ -27,16 +27,16 @@ def warm_up(settings: Settings) -> None:
     settings = settings.model_copy(update={"alerts": AlertSettings(), "history": small})
     detector, batch = Detector(settings), _made_up(WARM_UP_EVENTS + 64)
     detector.adopt(0)
-    detector.learn([Label(1, fraud=True, chargeback=True, known_at=0, card=1)])
-    rows = detector.assess(batch.take(slice(WARM_UP_EVENTS))).described
+    detector.add_labels([Label(1, fraud=True, chargeback=True, known_at=0, card=1)])
+    rows = detector.score(batch.take(slice(WARM_UP_EVENTS))).feature_rows
     model = train([detector.training_data(0)], None, settings).model
     assert model is not None
-    booster = Booster(rows.names, np.zeros(len(rows.names)), model.isolation.trees)
+    booster = Booster(rows.names, np.zeros(len(rows.names)), model.anomaly.trees)
     detector.use(replace(model, ranker=Ranker.calibrated(booster, rows)))
     detector.threshold = 0.0
     for piece in detector.pieces(batch.take(slice(WARM_UP_EVENTS, None))):
-        build_alerts(detector.assess(piece), settings, "")
-    detector.learn([Label(int(batch.id[-1]), fraud=False, chargeback=False, known_at=0)])
+        build_alerts(detector.score(piece), settings, "")
+    detector.add_labels([Label(int(batch.id[-1]), fraud=False, chargeback=False, known_at=0)])
 
 
 def _made_up(count: int) -> EventBatch:

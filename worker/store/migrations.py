@@ -16,7 +16,7 @@ from worker.arrays import Arrays, Records, nest
 from worker.detection.alerting.cases import CASE
 from worker.detection.clock import CLOCK
 from worker.detection.features.amounts import USUAL
-from worker.detection.features.bursts import CROWD
+from worker.detection.features.bursts import BURST_COUNTS
 from worker.detection.features.card_profile import CARD
 from worker.detection.features.catalog import NAMES
 from worker.detection.features.code_limits import CODE
@@ -25,7 +25,7 @@ from worker.detection.key_spread import SIGHTING
 from worker.detection.scoring.model import content_name
 from worker.detection.scoring.scaling import SCALE
 from worker.detection.state.labels import ENTRY
-from worker.detection.state.window_counts import TALLY
+from worker.detection.state.window_counts import SLICE_COUNTS
 from worker.store.codec import FORMAT, Buffer, Incompatible, decode, unseal
 
 T = TypeVar("T")
@@ -34,17 +34,17 @@ RecordType = np.dtype[np.void]
 LAYOUTS: dict[str, dict[str, RecordType]] = {
     "snapshot": {
         "clock": CLOCK,
-        "tally": TALLY,
+        "tally": SLICE_COUNTS,
         "cases": CASE,
         "profiles.cards": CARD,
         "profiles.card_amounts": USUAL,
         "profiles.group_amounts": USUAL,
-        "profiles.crowds": CROWD,
+        "profiles.crowds": BURST_COUNTS,
         "profiles.currencies": CODE,
         "profiles.categories": CODE,
         **{f"{rows}.notes": META for rows in ("reservoir", "recent", "flagged", "examples")},
     },
-    "training sample": {"tally": TALLY, "reservoir.notes": META, "examples.notes": META},
+    "training sample": {"tally": SLICE_COUNTS, "reservoir.notes": META, "examples.notes": META},
     "model": {"currencies": USUAL, "isolation.scaling.scales": SCALE},
     "label book": {"entries": ENTRY},
     "keying check": {"seen": SIGHTING},

@@ -134,7 +134,7 @@ class Feedback:
         with suppress(KafkaException):  # The chore tries again, and reports it.
             while time.monotonic() < deadline:
                 labels, amiss = self._topic.read(wait_s=0.02)
-                self._heard += [(label.id, book.hear(label)) for label in labels]
+                self._heard += [(label.id, book.add(label)) for label in labels]
                 self._status.feedback += amiss
                 if self._topic.caught_up:
                     return
@@ -142,11 +142,11 @@ class Feedback:
     def tend(self) -> None:
         """Labels wait while partitions are restored, so that they find their events."""
         if self._status.ready and self._heard:
-            self._status.feedback += self._detector.join_heard(self._heard)
+            self._status.feedback += self._detector.join_added(self._heard)
             self._status.precision, self._heard = self._detector.labels.precision(), []
         if self._status.ready and (arrived := self._read.take()) and any(arrived):
             labels, amiss = arrived
-            self._status.feedback += amiss + self._detector.learn(labels)
+            self._status.feedback += amiss + self._detector.add_labels(labels)
             self._status.precision = self._detector.labels.precision()
         if self._read.due:
             self._read.start(self._topic.read)

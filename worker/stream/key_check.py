@@ -7,7 +7,7 @@ import numpy as np
 from redis import Redis
 
 from worker.arrays import Arrays, Ints
-from worker.detection.key_spread import measure_spread, no_sightings, sight
+from worker.detection.key_spread import empty_sightings, measure_spread, record_sightings
 from worker.errors import SetupError
 from worker.events.batch import EventBatch
 from worker.settings import Settings
@@ -34,13 +34,14 @@ class SpreadCheck:
         )
         self._restart(partition_count, 0)
         nothing = np.zeros(0, np.int64)
-        sight(self._sightings, nothing, nothing.view(np.uint64), np.zeros(0))  # Compiles it.
+        # Compiles the kernel.
+        record_sightings(self._sightings, nothing, nothing.view(np.uint64), np.zeros(0))
         if self._on and (fault := self._compare({}, partition_count)):
             raise fault
 
     def observe(self, events: EventBatch) -> None:
         if self._on and time.monotonic() >= self._since:
-            sight(self._sightings, events.partition, events.card, events.time)
+            record_sightings(self._sightings, events.partition, events.card, events.time)
 
     def tend(self, partition_count: int) -> SetupError | None:
         """The reason to stop, if there is one."""
@@ -60,7 +61,7 @@ class SpreadCheck:
 
     def _restart(self, partition_count: int, after_s: float) -> None:
         self._on = self._settings.kafka.check_keying and partition_count > 1
-        self._sightings = no_sightings(partition_count)
+        self._sightings = empty_sightings(partition_count)
         self._shared = np.zeros(partition_count, np.int64)
         self._since = time.monotonic() + after_s
 

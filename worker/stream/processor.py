@@ -110,7 +110,7 @@ class Processor:
         events, flagged = with_arrivals(events, records, self.detector.labels), set()
         for piece in self.detector.pieces(events, punctual=False):
             with self.status.timing("detect"):
-                result = self.detector.assess(piece)
+                result = self.detector.score(piece)
             if outbox is not None:
                 with self.status.timing("alert"):
                     alerts = self._publish(result, outbox)

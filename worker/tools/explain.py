@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 import msgspec
 
 from worker.detection.alerting.alerts import Alert
-from worker.detection.explain import Recollection, explain, recall
+from worker.detection.explain import ScoredEvent, explain, look_up
 from worker.detection.partition import PartitionState
 from worker.detection.scoring.model import Model
 from worker.errors import SetupError
@@ -37,7 +37,7 @@ class Trace(NamedTuple):
     partition: int
     next_offset: int
     saved_at: float
-    found: Recollection | None
+    found: ScoredEvent | None
 
 
 def alerts_in_file(path: Path) -> list[Alert]:
@@ -96,7 +96,7 @@ def trace_event(settings: Settings, event_id: str, partition: int | None) -> lis
         if (snapshot := saved.load(number)) is None:
             continue
         state = PartitionState.from_arrays(snapshot.arrays, settings, snapshot.partition_count)
-        traces.append(Trace(number, snapshot.next_offset, snapshot.saved_at, recall(state, key)))
+        traces.append(Trace(number, snapshot.next_offset, snapshot.saved_at, look_up(state, key)))
         if traces[-1].found:
             break
     return traces

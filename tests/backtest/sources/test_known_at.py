@@ -33,7 +33,7 @@ def replay(tmp_path, monkeypatch, events):
     save(events.drop("fraud"), tmp_path / "events.csv")
     times, row_of = epoch_s(events), {key_of(it): row for row, it in enumerate(events["id"])}
     learned, assessed = [], []
-    learn, assess = Detector.learn, Detector.assess
+    learn, assess = Detector.add_labels, Detector.score
 
     def spy_on_labels(self, labels, *more):
         for label in labels:
@@ -46,8 +46,8 @@ def replay(tmp_path, monkeypatch, events):
         assessed.append(len(batch))
         return assess(self, batch, *more, **named)
 
-    monkeypatch.setattr(Detector, "learn", spy_on_labels)
-    monkeypatch.setattr(Detector, "assess", spy_on_events)
+    monkeypatch.setattr(Detector, "add_labels", spy_on_labels)
+    monkeypatch.setattr(Detector, "score", spy_on_events)
 
     def run(arguments, feedback="chargebacks"):
         learned.clear()

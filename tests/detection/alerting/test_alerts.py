@@ -6,7 +6,7 @@ import pytest
 
 from tests.detection.traffic import DAY, START, ordinary, planted, play
 from worker.detection.alerting.reasons import in_words
-from worker.detection.explain import explain, recall
+from worker.detection.explain import explain, look_up
 from worker.detection.features.catalog import NAMES
 from worker.detection.scoring.model import Model
 from worker.events.mapping.hashing import key_of
@@ -67,9 +67,9 @@ def test_an_alerts_own_features_and_stored_model_give_exactly_its_scores_and_rea
 def test_a_recent_event_says_why_it_was_not_flagged(played):
     state = played.detector.partitions[0]
     calm = played.scores.filter(flagged=False)["id"][-1]
-    assert "was below the threshold of 1.70" in recall(state, key_of(calm)).outcome
-    assert "warm-up" in recall(state, key_of("e0")).outcome
-    assert recall(state, key_of("never sent")) is None
+    assert "was below the threshold of 1.70" in look_up(state, key_of(calm)).outcome
+    assert "warm-up" in look_up(state, key_of("e0")).outcome
+    assert look_up(state, key_of("never sent")) is None
 
 
 @pytest.mark.parametrize("value", [0.0, 0.004, 1.0, 37.5])

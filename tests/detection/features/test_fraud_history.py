@@ -53,13 +53,13 @@ def detector_of(*partitions):
 
 def histories(detector, events):
     pieces = detector.pieces(events, punctual=False)
-    return np.vstack([detector.assess(piece).described.matrix(HISTORY) for piece in pieces])
+    return np.vstack([detector.score(piece).feature_rows.matrix(HISTORY) for piece in pieces])
 
 
 @pytest.mark.parametrize("entities", [(), ("card", "merchant")])
 def test_labels_ahead_of_a_backlog_give_the_features_of_a_backtest(frame, in_a_backtest, entities):
     detector = detector_of(0)
-    detector.learn(chargebacks(frame, *entities))
+    detector.add_labels(chargebacks(frame, *entities))
     np.testing.assert_array_equal(histories(detector, batch(frame)), in_a_backtest)
     examples = detector.training_data(0).examples.matrix(HISTORY)
     np.testing.assert_array_equal(examples, in_a_backtest[frame["label"].to_numpy()])
@@ -70,7 +70,7 @@ def test_a_partition_far_behind_sees_nothing_later_in_a_peers_book(frame, in_a_b
     frame = frame.with_columns(partition=is_behind.astype(int))
     ahead, behind = detector_of(0), detector_of(1)
     histories(ahead, batch(frame.filter(~is_behind)))
-    ahead.learn(chargebacks(frame))
+    ahead.add_labels(chargebacks(frame))
     behind.merge_labels(ahead.labels.to_arrays())
     seen = histories(behind, batch(frame.filter(is_behind)))
     np.testing.assert_array_equal(seen, in_a_backtest[is_behind])
@@ -84,14 +84,14 @@ def card_frauds(book, times, arrived=None):
 
 def test_a_verdict_given_now_counts_for_old_events_that_are_sent_after_it():
     book, now = LabelBook(10), START + 900.0 * DAY
-    book.hear(Label(1, True, False, now, card=key_of("c"), sent_at=now))
+    book.add(Label(1, True, False, now, card=key_of("c"), sent_at=now))
     assert card_frauds(book, [START, START], np.array([now - 1, now + 1])).tolist() == [0, 1]
 
 
 def test_a_chargeback_that_repeats_a_verdict_does_not_put_it_off():
     book = LabelBook(10)
-    book.hear(Label(1, True, False, START, card=key_of("c")))
-    book.hear(Label(1, True, True, START + 30 * DAY))
+    book.add(Label(1, True, False, START, card=key_of("c")))
+    book.add(Label(1, True, True, START + 30 * DAY))
     assert card_frauds(book, [START - 1, START + 1]).tolist() == [0, 1]
 
 
@@ -103,7 +103,7 @@ words = st.tuples(st.integers(1, 30), st.booleans(), st.integers(0, 20), st.samp
 def test_an_event_sees_exactly_the_frauds_known_by_its_time(words):
     book, times = LabelBook(100), START + DAY * np.arange(21.0)
     for event, fraud, day, card in words:
-        book.hear(Label(event, fraud, False, START + day * DAY, card=key_of(card)))
+        book.add(Label(event, fraud, False, START + day * DAY, card=key_of(card)))
         seen = card_frauds(book, times)
         entries = [book.get(key) for key in book.ids.tolist()]
         known = [it.counts_from for it in entries if it.fraud and it.card == key_of("c")]

@@ -67,7 +67,7 @@ def test_one_absurd_amount_in_the_sample_does_not_hide_the_next():
 def test_close_values_of_a_large_feature_stay_distinct():
     frame = plain([10.0] * 3000, stamp=1.7e9 + rng(0).integers(60, size=3000))
     played = play(frame)
-    scores = played.detector.model.judge(1.7e9 + np.arange(60.0)[:, None], ("stamp",))
+    scores = played.detector.model.score_matrix(1.7e9 + np.arange(60.0)[:, None], ("stamp",))
     assert len(set(scores.anomaly_score)) == 60
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from worker.detection.features.matrix import Rows, joined
 from worker.detection.scoring.calibration import Calibration
-from worker.detection.state.recent_events import Ledger
+from worker.detection.state.recent_events import RecentEvents
 from worker.detection.state.reservoir import SLICES, SLICES_A_DAY, Reservoir, priorities
 from worker.native.hash_table import ABSENT, Table, record
 
@@ -51,7 +51,7 @@ def test_a_full_table_drops_the_least_recently_touched():
 
 @given(batches)
 def test_a_ledger_remembers_exactly_the_latest_distinct_ids(batches):
-    ledger, model = Ledger(64), []
+    ledger, model = RecentEvents(64), []
     for ids in batches:
         ledger.add(rows_with(ids))
         for key in ids:

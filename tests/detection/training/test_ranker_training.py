@@ -120,7 +120,7 @@ def test_repeats_corrections_and_unknown_ids_are_counted():
         label("e5", True),
         label("nobody", True),
     ]
-    assert detector.learn(words) == dict.fromkeys(
+    assert detector.add_labels(words) == dict.fromkeys(
         ["joined", "repeated", "corrected", "outdated", "unmatched"], 1
     )
     assert detector.training_data(0).examples.meta["fraud"].tolist() == [False]
@@ -128,7 +128,7 @@ def test_repeats_corrections_and_unknown_ids_are_counted():
 
 def test_a_label_joins_the_features_as_they_were_when_the_event_was_scored():
     played = play(ordinary(days=2))
-    played.detector.learn([label("e3000", True)])
+    played.detector.add_labels([label("e3000", True)])
     training_data, scored = played.detector.training_data(0), played.scores.filter(id="e3000")
     np.testing.assert_array_equal(
         training_data.examples.matrix(training_data.examples.names),
@@ -143,7 +143,7 @@ def test_a_flagged_event_is_kept_for_its_label_long_after_the_others():
         planted("big", START + DAY / 2, amount=1e6),
         history={"recent_events": 1000},
     )
-    assert played.detector.learn([label("big0", True), label("e5", True)]) == {
+    assert played.detector.add_labels([label("big0", True), label("e5", True)]) == {
         "joined": 1,
         "unmatched": 1,
     }
@@ -151,9 +151,9 @@ def test_a_flagged_event_is_kept_for_its_label_long_after_the_others():
 
 def test_a_label_without_an_event_counts_towards_history_until_it_is_corrected():
     played = play(ordinary(days=2))
-    played.detector.learn([label("gone", True, card="c3", merchant="m3")] * 2)
+    played.detector.add_labels([label("gone", True, card="c3", merchant="m3")] * 2)
     played.play(planted("a", NOON, card="c3", merchant="m3"))
-    played.detector.learn([label("gone", False, NOON + 1)])
+    played.detector.add_labels([label("gone", False, NOON + 1)])
     played.play(planted("b", NOON + 2, card="c3", merchant="m3"))
     assert played.of("a").select("card_frauds", "merchant_frauds").row(0) == (1, 1)
     assert played.of("b")["card_frauds"].is_nan().all()
@@ -161,7 +161,7 @@ def test_a_label_without_an_event_counts_towards_history_until_it_is_corrected()
 
 def test_a_label_that_comes_before_its_event_joins_without_giving_itself_away():
     played = Played()
-    played.detector.learn([label("x0", True, card="c3")])
+    played.detector.add_labels([label("x0", True, card="c3")])
     examples = played.play(planted("x", NOON, card="c3")).detector.training_data(0).examples
     assert examples.meta["fraud"].tolist() == [True]
     assert np.isnan(examples.matrix(("card_frauds",))).all()
@@ -169,7 +169,7 @@ def test_a_label_that_comes_before_its_event_joins_without_giving_itself_away():
 
 def test_after_a_card_is_cleared_only_a_clearly_worse_event_opens_a_case():
     played = play(ordinary(days=8), planted("first", START + 7.5 * DAY, card="c3", amount=1500.0))
-    played.detector.learn([label("first0", False)])
+    played.detector.add_labels([label("first0", False)])
     times = START + 9 * DAY + np.array([1, 2]) * HOUR
     played.play(mixed(planted("then", times, card="c3", amount=[1000.0, 5e9])))
     first, alike, worse = (played.alerts[name] for name in ("first0", "then0", "then1"))
@@ -185,7 +185,7 @@ def test_books_that_heard_different_labels_merge_to_the_same_contents(words, rng
     whole, books = LabelBook(1000), [LabelBook(1000), LabelBook(1000)]
     for known_at, (event, fraud, card) in enumerate(words):
         for book in (whole, rng.choice(books)):
-            book.hear(Label(event, fraud, False, known_at, card=event * (card > 0)))
+            book.add(Label(event, fraud, False, known_at, card=event * (card > 0)))
     books[0].merge(books[1].to_arrays())
     assert not books[1].merge(books[0].to_arrays())
     for event in range(1, 13):
@@ -196,7 +196,7 @@ def test_books_that_heard_different_labels_merge_to_the_same_contents(words, rng
 def test_the_book_keeps_only_the_latest_labels():
     book = LabelBook(100)
     for number in range(1, 1000):
-        book.hear(Label(number << 20, True, True, number, card=number))
+        book.add(Label(number << 20, True, True, number, card=number))
     assert len(book) <= 100
     assert book.get(999 << 20).fraud
     assert book.get(1 << 20) is None
@@ -215,7 +215,7 @@ def test_a_full_book_has_the_fraud_history_of_just_the_labels_that_it_kept(words
 
     full, copy = LabelBook(5), LabelBook(1000)
     for known_at, (event, fraud, card) in enumerate(words):
-        full.hear(Label(event, fraud, False, known_at, card=card))
+        full.add(Label(event, fraud, False, known_at, card=card))
         history(full)
     copy.merge(full.to_arrays())
     assert len(copy) == len(full) <= 5

@@ -19,7 +19,7 @@ from tests.detection.training.test_ranker_training import VERDICTS, with_fraud
 from tests.servers import RedisServer
 from tests.store.test_formats import SETTINGS
 from tests.stream.traffic import detector_after, traffic
-from worker.detection.explain import explain, recall
+from worker.detection.explain import explain, look_up
 from worker.detection.state.labels import Label
 from worker.events.mapping.hashing import field_key
 from worker.store.blobs import Manifest
@@ -43,7 +43,7 @@ def store(redis, detector):
 def expectations(detector, records):
     state, events = detector.partitions[0], []
     for number in np.linspace(_EVENTS - 150, _EVENTS - 1, 5, dtype=int).tolist():
-        features = recall(state, field_key("id", f"tx_{number}")).features
+        features = look_up(state, field_key("id", f"tx_{number}")).features
         risk, score, _ = explain(detector.model, features)
         events.append(
             {"id": f"tx_{number}", "risk": risk, "anomaly_score": score, "features": features}
@@ -66,7 +66,9 @@ def export_ranker(folder):
 def make(folder):
     records = traffic(_EVENTS, cards=40, attacks=0)
     detector = detector_after(records, SETTINGS)
-    detector.learn([Label(field_key("id", "tx_1100"), True, True, detector.partitions[0].time)])
+    detector.add_labels(
+        [Label(field_key("id", "tx_1100"), True, True, detector.partitions[0].time)]
+    )
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     export_ranker(folder)

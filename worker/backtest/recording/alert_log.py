@@ -70,9 +70,9 @@ def _flagged_of(parts: list[BatchResult]) -> BatchResult:
     """The flagged events alone, from assessments of one chunk by one model."""
     chosen = [(part, np.flatnonzero(part.flagged)) for part in parts]
     events = _stacked([(part.events, rows) for part, rows in chosen])
-    described = joined([part.described.take(rows) for part, rows in chosen])
+    described = joined([part.feature_rows.take(rows) for part, rows in chosen])
     kept = np.ones(len(events), np.bool_)
-    return replace(_stacked(chosen), events=events, described=described, kept=kept)
+    return replace(_stacked(chosen), events=events, feature_rows=described, kept=kept)
 
 
 def _stacked(chosen: list[tuple[Columns, Ints]]) -> Columns:

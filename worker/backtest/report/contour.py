@@ -65,7 +65,7 @@ class Surveyor:
             return
         for sample, among in ((self._flagged, seen.flagged), (self._ordinary, ~seen.flagged)):
             if len(chosen := np.flatnonzero(among & sample.wants(seen.events.id))):
-                features = seen.described.take(chosen).matrix(seen.columns)
+                features = seen.feature_rows.take(chosen).matrix(seen.columns)
                 rows = np.column_stack([features, step.labels[chosen]])
                 sample.offer(seen.events.id[chosen], rows, (*seen.columns, _LABEL))
 
@@ -87,7 +87,7 @@ class Surveyor:
         plain = select(ordinary, columns, names)
         points = select(flagged, flagged_columns, (*names, _LABEL))
         x, y = (Axis.over(name, plain[:, i], points[:, i]) for i, name in enumerate(names))
-        risk = model.judge(_typical_rows(x, y, ordinary, usual, columns), columns).risk
+        risk = model.score_matrix(_typical_rows(x, y, ordinary, usual, columns), columns).risk
         return Contour(x, y, risk.reshape(_GRID, _GRID), plain, points)
 
 
@@ -136,7 +136,7 @@ def _most_telling(
     def lift(*chosen: int) -> float:
         rows = np.tile(usual, (len(suspects), 1))
         rows[:, chosen] = suspects[:, chosen]
-        return float(model.judge(rows, columns).risk.clip(max=_HIGH_RISK).mean())
+        return float(model.score_matrix(rows, columns).risk.clip(max=_HIGH_RISK).mean())
 
     def echoes(index: int) -> bool:
         pair = pl.DataFrame({"a": ordinary[:, first], "b": ordinary[:, index]}).drop_nans()

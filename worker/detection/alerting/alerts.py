@@ -51,7 +51,7 @@ def build_alerts(result: BatchResult, settings: Settings, topic: str) -> list[Al
     flagged = np.flatnonzero(result.flagged)
     if not len(flagged):
         return []
-    batch, rows = result.events.take(flagged), result.described.take(flagged)
+    batch, rows = result.events.take(flagged), result.feature_rows.take(flagged)
     events = _events(batch)
     features = known_features(rows)
     columns = zip(

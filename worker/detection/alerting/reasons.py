@@ -30,7 +30,7 @@ class Reason(msgspec.Struct, gc=False):
 
 def leading_features(model: Model, rows: Rows, judgement: Scores) -> list[list[str]]:
     """For each row, the features to which its risk is owed most, by the model that decided it."""
-    leading = _ranked(*model.isolation.attribute(rows, judgement.anomaly_score))
+    leading = _ranked(*model.anomaly.attribute(rows, judgement.anomaly_score))
     if model.ranker is not None:
         booster = model.ranker.booster
         by_ranker = _ranked(booster.names, booster.contributions(rows))
@@ -76,7 +76,7 @@ def _is_notable(feature: Feature, features: _Features) -> bool:
 def _sentence(name: str, features: _Features, currency: str | None, model: Model) -> str:
     if name in BY_NAME:
         return _TELLERS[name](features, currency)
-    usual = model.isolation.scaling.centres.get(name)
+    usual = model.anomaly.scaling.centres.get(name)
     against = "" if usual is None else f", against a usual {_number(usual)}"
     return f"{name} is {_number(features[name])}{against}"
 

@@ -24,7 +24,7 @@ from worker.times import HOUR, MINUTE, MONTH
 # All cards, declined ones and new ones are counted apart, so that an attack on a busy BIN shows,
 # and doesn't put its ordinary customers under suspicion.
 _ALL, _DECLINED, _KINDS = 0, 1, 3
-CROWD = record(
+BURST_COUNTS = record(
     ("faded_at", "f8"),
     *((span, "f8", _KINDS) for span in ("recent", "hours", "days")),
     # The most cards at once: in this half of the day, in the half before, and earlier.

@@ -8,7 +8,7 @@ from worker.arrays import Arrays, Bools, Floats, Floats32, Ints, Keys, Records
 from worker.detection.clock import Readings
 from worker.detection.features.amounts import USUAL, borrow_usuals, observe_amounts
 from worker.detection.features.bare_dates import BareDates
-from worker.detection.features.bursts import CROWD, observe_crowds
+from worker.detection.features.bursts import BURST_COUNTS, observe_crowds
 from worker.detection.features.card_profile import CARD
 from worker.detection.features.catalog import FEATURES, NAMES, F, Use
 from worker.detection.features.code_limits import code_tables, within_limit
@@ -33,7 +33,7 @@ _TABLES = {
     "cards": (CARD, 1),
     "card_amounts": (USUAL, 1),
     "group_amounts": (USUAL, 3),
-    "crowds": (CROWD, 3),
+    "crowds": (BURST_COUNTS, 3),
 }
 """Each table's record, and how many of them an event touches, in the order of `Observation`."""
 

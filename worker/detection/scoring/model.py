@@ -60,7 +60,7 @@ class Scores(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
-    isolation: AnomalyModel
+    anomaly: AnomalyModel
     ranker: Ranker | None
     currencies: Records
     """The usual amount in each."""
@@ -74,7 +74,7 @@ class Model:
     @property
     def inputs(self) -> tuple[str, ...]:
         """The forest's."""
-        return self.isolation.scaling.names[: self.isolation.scaling.inputs]
+        return self.anomaly.scaling.names[: self.anomaly.scaling.inputs]
 
     def suits(self, settings: Settings) -> bool:
         return self.facts.recipe == recipe(settings)
@@ -82,7 +82,7 @@ class Model:
     def threshold(self, alerts: AlertSettings) -> float:
         """The risk from which events are flagged. For a fixed anomaly score, the forest's risk."""
         if alerts.anomaly_score is not None:
-            return float(self.isolation.forest_risk.risk(np.array([alerts.anomaly_score]))[0])
+            return float(self.anomaly.forest_risk.risk(np.array([alerts.anomaly_score]))[0])
         if alerts.cases_per_day is None:
             return -math.log10(alerts.rate)
         alerts_per_day = alerts.cases_per_day * self.facts.alerts_per_case
@@ -90,16 +90,16 @@ class Model:
 
     def conclude(self, rows: Rows, scores: Floats, event_risk: Floats) -> Scores:
         """Finish what `isolation.score` began, once the rows have their cards' memory."""
-        risk = unaided = self.isolation.risk(rows, event_risk)
+        risk = unaided = self.anomaly.risk(rows, event_risk)
         if self.ranker is not None:
             aided = self.ranker.risk(rows) + math.log10(1 - FOREST_SHARE)
             risk = np.maximum(np.maximum(aided, unaided + math.log10(FOREST_SHARE)), 0)
         return Scores(risk, scores, unaided)
 
-    def judge(self, rows: Floats, columns: tuple[str, ...]) -> Scores:
+    def score_matrix(self, rows: Floats, columns: tuple[str, ...]) -> Scores:
         """Judge features that were worked out earlier. `rows` is (rows, len(columns))."""
         described = Rows.from_matrix(rows, columns)
-        return self.conclude(described, *self.isolation.score(described))
+        return self.conclude(described, *self.anomaly.score(described))
 
     def summary(self) -> dict[str, Any]:
         facts = self.facts
@@ -109,8 +109,8 @@ class Model:
             "sample_rows": facts.sample_rows,
             "window_events": facts.window_events,
             "held_slices": facts.held_slices,
-            "trees": len(self.isolation.trees),
-            "sample_size": self.isolation.sample_size,
+            "trees": len(self.anomaly.trees),
+            "sample_size": self.anomaly.sample_size,
             "inputs": list(self.inputs),
             "ranker": self.ranker is not None,
             "ranker_verdict": facts.trial.verdict if facts.trial else "too few confirmed frauds",
@@ -122,7 +122,7 @@ class Model:
     def _content(self) -> Arrays:
         facts = np.frombuffer(msgspec.json.encode(self.facts), np.uint8)
         ranker = self.ranker.to_arrays() if self.ranker else {}
-        parts = nest(isolation=self.isolation.to_arrays(), ranker=ranker)
+        parts = nest(isolation=self.anomaly.to_arrays(), ranker=ranker)
         return {"facts": facts, "currencies": self.currencies, **parts}
 
     @classmethod

@@ -19,7 +19,7 @@ class BatchResult:
     events: EventBatch
     kept: Bools
     """Over the whole batch: which of its events are in `events`."""
-    described: Rows
+    feature_rows: Rows
     model: Model | None
     threshold: float
     risk: Floats
@@ -41,12 +41,12 @@ class BatchResult:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self.described.names
+        return self.feature_rows.names
 
     @property
     def rows(self) -> Floats:
         """(events, columns): a new copy of every feature."""
-        return self.described.matrix(self.columns)
+        return self.feature_rows.matrix(self.columns)
 
     @classmethod
     def merged(cls, batch: EventBatch, parts: Sequence[tuple[Ints, Self]]) -> Self:
@@ -56,11 +56,11 @@ class BatchResult:
             kept[where] = part.kept
         events = batch if kept.all() else batch.take(kept)
         numbers, first = kept.cumsum(), parts[0][1]
-        rows = Rows.blank(len(events), first.described.custom_names)
+        rows = Rows.blank(len(events), first.feature_rows.custom_names)
         columns = [np.empty_like(it, shape=(len(events), *it.shape[1:])) for it in first._verdicts]
         for where, part in parts:
             places = numbers[where[part.kept]] - 1
-            rows = rows.written(places, part.described)
+            rows = rows.written(places, part.feature_rows)
             for column, values in zip(columns, part._verdicts, strict=True):
                 column[places] = values
         return cls(events, kept, rows, first.model, first.threshold, *columns)

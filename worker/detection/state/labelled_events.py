@@ -5,14 +5,14 @@ import numpy as np
 from worker.arrays import Arrays
 from worker.detection.features.matrix import Rows
 from worker.detection.state.labels import LabelBook
-from worker.detection.state.recent_events import Ledger
+from worker.detection.state.recent_events import RecentEvents
 from worker.detection.training.training_data import LabelCounts
 from worker.native.hash_table import ABSENT
 
 
 class Examples:
     def __init__(self, capacity: int) -> None:
-        self.ledger = Ledger(capacity)
+        self.ledger = RecentEvents(capacity)
         self.origin = 0
         self._frauds = self._labels = 0
 

@@ -93,7 +93,7 @@ class LabelBook:
     def from_chargeback(self, ids: Keys) -> Bools:
         return self._marked("chargeback", ids)
 
-    def hear(self, label: Label) -> str:
+    def add(self, label: Label) -> str:
         """Take in a label. Says whether it was new, repeated, corrected or outdated."""
         word = Entry(**label._asdict(), counts_from=label.known_at)
         held = self.get(label.id)

@@ -9,7 +9,7 @@ from worker.native.jit import inlined, short_kernel
 from worker.native.prefetch import look_ahead
 
 
-class Ledger:
+class RecentEvents:
     """A ring of rows. Events are numbered from 1 as they come, and each links to the last one
     with the same hash, so forgetting takes no work: a number that is too old ends the chain.
     """

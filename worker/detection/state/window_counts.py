@@ -15,13 +15,13 @@ _ELEVATED_RISK, _RARE_RISK = -np.log10([ELEVATED_SHARE, RARE_SHARE])
 _CALM_MEMORY = 1.0
 
 COUNTS = ("events", "judged", "calm", "elevated", "rare", "alerts", "cases")
-TALLY = np.dtype([("slice", "i8"), *((count, "i8") for count in COUNTS)])
+SLICE_COUNTS = np.dtype([("slice", "i8"), *((count, "i8") for count in COUNTS)])
 
 
 class Window(NamedTuple):
     """The slices of a partition's window that have events, and the slice of its clock."""
 
-    tally: Records
+    counts: Records
     now: int
 
     @classmethod
@@ -31,12 +31,12 @@ class Window(NamedTuple):
         )
 
     def events_since(self, since: int) -> int:
-        return int(self.tally["events"][self.tally["slice"] >= since].sum())
+        return int(self.counts["events"][self.counts["slice"] >= since].sum())
 
 
 def new_tally() -> Records:
     """A ring, in which a slice takes the place of the one a window before it."""
-    return np.zeros(SLICES, TALLY)
+    return np.zeros(SLICES, SLICE_COUNTS)
 
 
 @short_kernel

@@ -28,7 +28,7 @@ _SHIFT_DEVIATIONS = 5.0
 
 def surges(windows: Sequence[Window]) -> Ints:
     """The slices in which, over all partitions, far too many events were rare."""
-    tally = np.concatenate([window.tally for window in windows])
+    tally = np.concatenate([window.counts for window in windows])
     slices, which = np.unique(tally["slice"], return_inverse=True)
     rare, judged = np.bincount(which, tally["rare"]), np.bincount(which, tally["judged"])
     tests = [(rare >= rows) & (rare > share * judged) for rows, share in _SURGES]
@@ -48,7 +48,7 @@ def held_slices(windows: Sequence[Window], since: int) -> Ints:
     found = np.isin(others, surging[:, None] + [-1, 0, 1])
     recurs = np.any(np.all(found, axis=3), axis=(1, 2))
     held: Ints = surging[~recurs & (surging >= since)]
-    tally = np.concatenate([window.tally for window in windows])
+    tally = np.concatenate([window.counts for window in windows])
     tally = tally[tally["slice"] >= since]
     ordinary, is_held = tally["events"] - tally["rare"], np.isin(tally["slice"], held)
     is_brief = 2 * len(held) <= len(np.unique(tally["slice"]))
@@ -63,7 +63,7 @@ def has_shifted(windows: Sequence[Window], changed_at: int) -> bool:
     """
     elevated, expected = np.zeros(_SHIFT_STEPS), np.zeros(_SHIFT_STEPS)
     for window in windows:
-        tally = window.tally[window.tally["slice"] > changed_at]
+        tally = window.counts[window.counts["slice"] > changed_at]
         step = (window.now - tally["slice"]) // _SHIFT_STEP
         elevated += np.bincount(step, tally["elevated"], _SHIFT_STEPS)[:_SHIFT_STEPS]
         expected += np.bincount(step, tally["calm"], _SHIFT_STEPS)[:_SHIFT_STEPS] * ELEVATED_SHARE

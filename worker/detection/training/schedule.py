@@ -99,7 +99,7 @@ class Schedule:
 
     def _review_warm_up(self, states: Collection[PartitionState], windows: list[Window]) -> None:
         events = sum(state.events for state in states)
-        spans = [np.ptp(window.tally["slice"]) for window in windows if len(window.tally)]
+        spans = [np.ptp(window.counts["slice"]) for window in windows if len(window.counts)]
         is_slow = events >= _SLOW_WARM_UP_EVENTS and max(spans, default=0) >= SLICES_A_DAY
         self.due |= bool(is_slow) or events >= WARM_UP_EVENTS
         self.until_review = min(WARM_UP_EVENTS - events, 64) if events < WARM_UP_EVENTS else 64

@@ -38,7 +38,7 @@ def train(
     ranker: bool = True,
 ) -> Training:
     """With `ranker=False`, a live ranker is calibrated again but no new one is tried."""
-    training_data = [part for part in training_data if len(part.window.tally)]
+    training_data = [part for part in training_data if len(part.window.counts)]
     if not training_data:
         return Training(None, [_too_few(0)])
     # Under other settings its slices may be of another length.
@@ -52,7 +52,7 @@ def train(
     )
     if len(sample) < LEAST_ROWS:
         return Training(None, [_too_few(len(sample))])
-    events = sum(int(part.window.tally["events"].sum()) for part in training_data)
+    events = sum(int(part.window.counts["events"].sum()) for part in training_data)
     seed = (settings.seed * 1_000_003 + events) % 2**32
     due = ranker and ranker_due(training_data, previous, settings)
     learned = learn(training_data, sample, previous, due, seed)
@@ -91,7 +91,7 @@ def _last_change(
 
 
 def _events_per_day(part: TrainingData, settings: Settings) -> float:
-    tally = part.window.tally
+    tally = part.window.counts
     span_s = (np.ptp(tally["slice"]) + 1) * settings.forest.window / SLICES
     events = tally["events"].sum()
     if events * DAY / span_s < _THIN_EVENTS_A_DAY and len(times := _sampled_times(part)):
@@ -113,6 +113,6 @@ def _sampled_times(part: TrainingData) -> Floats:
 
 
 def _alerts_per_case(training_data: Sequence[TrainingData], held: list[int]) -> float:
-    tally = np.concatenate([part.window.tally for part in training_data])
+    tally = np.concatenate([part.window.counts for part in training_data])
     calm = tally[~np.isin(tally["slice"], held)]
     return float((calm["alerts"].sum() + _PRIOR_CASES) / (calm["cases"].sum() + _PRIOR_CASES))

@@ -32,7 +32,7 @@ class TrainingData:
     """Which rows of the reservoir are confirmed fraud."""
     size: int
     """Of the partition's sample."""
-    tally: Records
+    counts: Records
     examples: Rows
     """Events that have a label, oldest label first."""
     label_counts: LabelCounts
@@ -43,7 +43,7 @@ class TrainingData:
 
     @cached_property
     def window(self) -> Window:
-        return Window.of(self.tally, self.now)
+        return Window.of(self.counts, self.now)
 
     def cutoff(self, since: int) -> float:
         """Below this priority, the reservoir has every row from slice `since` on."""
@@ -60,7 +60,7 @@ class TrainingData:
                 examples=self.examples.to_arrays(),
             ),
             "fraud": self.fraud[kept],
-            "tally": self.tally,
+            "tally": self.counts,
             "label_counts": np.array(
                 [(key, *counts) for key, counts in self.label_counts.items()], np.uint64
             ),

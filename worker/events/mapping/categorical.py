@@ -11,7 +11,7 @@ from worker.arrays import Ints, Keys
 from worker.card_numbers import card_number_of, masked, truncated
 from worker.events.card_names import CardNames, NoSecret, private_key, stand_in
 from worker.events.extract.raw_columns import RawColumn
-from worker.events.mapping.hashing import LONG_NUMBER, PLAIN, SUSPECT, hash_cells, key_of
+from worker.events.mapping.hashing import LONG_NUMBER, PLAIN, SUSPECT, hash_column, key_of
 from worker.events.mapping.lookup import REMEMBERED, REMEMBERED_CODES, Lookup
 from worker.events.mapping.spellings import as_text, normal_form, trimmed
 from worker.events.rejections import Sieve, Unusable
@@ -68,7 +68,7 @@ class TermReader:
         self._lookup = Lookup(self._term, REMEMBERED if field in _NAMES else REMEMBERED_CODES)
 
     def read(self, cells: RawColumn, sieve: Sieve) -> Terms:
-        keys, looks = hash_cells(cells.kind, cells.value, cells.data)
+        keys, looks = hash_column(cells.kind, cells.value, cells.data)
         if self._look == PLAIN:
             codes, terms = self._lookup(cells, sieve, keys=keys)
             return Terms(_keys_of(terms)[codes], cells, codes, terms)

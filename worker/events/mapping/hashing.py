@@ -100,7 +100,7 @@ def hash_text(data: Bytes) -> np.uint64:
 
 
 @kernel
-def hash_cells(kind: Bytes, value: Ints, data: Bytes) -> tuple[Keys, Bytes]:
+def hash_column(kind: Bytes, value: Ints, data: Bytes) -> tuple[Keys, Bytes]:
     """Each cell's key, 0 if it is absent or blank, and how much of a look it needs.
 
     Text is trimmed. The key of anything but text or an integer serves only to tell cells apart.

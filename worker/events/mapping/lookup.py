@@ -7,7 +7,7 @@ import numpy as np
 
 from worker.arrays import Ints, Keys
 from worker.events.extract.raw_columns import RawColumn
-from worker.events.mapping.hashing import distinct, hash_cells
+from worker.events.mapping.hashing import distinct, hash_column
 from worker.events.rejections import Sieve, Unusable
 
 T = TypeVar("T")
@@ -18,7 +18,7 @@ REMEMBERED_CODES = 2**14
 
 
 def raw_keys(cells: RawColumn) -> Keys:
-    return hash_cells(cells.kind, cells.value, cells.data)[0]
+    return hash_column(cells.kind, cells.value, cells.data)[0]
 
 
 class Lookup(Generic[T]):
