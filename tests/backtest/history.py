@@ -7,8 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from worker.backtest.plan import Plan
-from worker.backtest.run import run_backtest
+from worker.backtest.run import BacktestOptions, run_backtest
 from worker.backtest.sources.chunk import Chunk
 from worker.backtest.sources.events import CHUNK_ROWS, FileSource
 from worker.backtest.sources.span import Span
@@ -70,12 +69,12 @@ def as_chunk(folder, frame):
     return Chunk(read.events, read.labels, read.events.time)
 
 
-def backtest_source(folder, source, settings, **plan):
-    _, model = run_backtest(settings, Plan(source, **plan), folder / "out")
+def backtest_source(folder, source, settings, **options):
+    _, model = run_backtest(settings, BacktestOptions(source, **options), folder / "out")
     return Result(folder / "out", model)
 
 
-def backtest(folder, *inputs, settings=None, span=None, chunk_rows=CHUNK_ROWS, **plan):
+def backtest(folder, *inputs, settings=None, span=None, chunk_rows=CHUNK_ROWS, **options):
     """Each input is a file, or a frame to save as one."""
     settings = settings or Settings()
     paths = [
@@ -83,4 +82,4 @@ def backtest(folder, *inputs, settings=None, span=None, chunk_rows=CHUNK_ROWS, *
         for index, it in enumerate(inputs)
     ]
     source = FileSource(paths, settings, span or Span(), chunk_rows)
-    return backtest_source(folder, source, settings, **plan)
+    return backtest_source(folder, source, settings, **options)

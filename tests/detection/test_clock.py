@@ -100,7 +100,7 @@ def test_a_topic_that_resumes_after_a_pause_goes_on_with_its_history(pause_s):
 
 def test_leaps_are_announced():
     played = Played().play(in_turn(BEFORE, misdated(400, 20 * DAY), AFTER), size=100)
-    leaps = [it.fields["by_s"] for it in played.replay.happenings if it.event == "clock_leapt"]
+    leaps = [it.fields["by_s"] for it in played.replay.notices if it.event == "clock_leapt"]
     assert leaps == pytest.approx([20 * DAY, -20 * DAY], abs=DAY)
 
 

@@ -124,7 +124,7 @@ class Played:
 
     @property
     def notices(self):
-        return [happening.event for happening in self.replay.happenings]
+        return [notice.event for notice in self.replay.notices]
 
     def of(self, name):
         return self.scores.filter(pl.col("id").str.contains(rf"^{name}\d+$"))

@@ -1,4 +1,4 @@
-"""The feedback loop as a replay plays it: which labels become known, and when."""
+"""Simulate feedback in a replay: which labels the detector gets, and after what delay."""
 
 import heapq
 import itertools
@@ -16,16 +16,16 @@ from worker.detection.state.labels import Label
 
 @dataclass(frozen=True)
 class Feedback:
-    """A delay of None switches that kind of label off."""
+    """Which labels a replay reveals, and when. A delay of None turns that kind of label off."""
 
     verdict_delay_s: float | None = None
     """Analysts reveal the labels of flagged events."""
     chargeback_delay_s: float | None = None
     """Chargebacks reveal frauds, flagged or not."""
     analyst: Callable[[bool], bool] = bool
-    """Turns the truth into the verdict. It is called once for each verdict, in replay order."""
+    """Maps the true label to the verdict, to simulate mistakes. Called once each, in order."""
     blank_is_genuine: bool = False
-    """Whether analysts also judge the events that have no label."""
+    """Whether a flagged event without a label gets the verdict "genuine"."""
     own_verdict_times: bool = False
     """Whether a label's own `known_at`, if it has a usable one, takes the delay's place."""
     own_chargeback_times: bool = False
@@ -42,18 +42,18 @@ class Feedback:
 
 
 class PendingLabels:
-    """Labels on their way to the detector."""
+    """A queue of labels, ordered by the time at which each becomes known."""
 
     def __init__(self, feedback: Feedback) -> None:
         self.timings: Counter[str] = Counter(own=0, missing=0, unusable=0)
-        """Of the labels that were to go by their own `known_at`, how many had what kind of one."""
+        """How many labels had a usable, missing or unusable `known_at`, where one was wanted."""
         self._feedback = feedback
         self._queue: list[tuple[float, int, Label]] = []
         self._order = itertools.count()
 
-    def horizons(self, chunk: Chunk) -> Floats:
+    def earliest_due(self, chunk: Chunk) -> Floats:
         """For each event, the earliest time at which a label on it or a later one can be known."""
-        verdicts, chargebacks = self._due(chunk, chunk.clock, self._judged(chunk.labels))
+        verdicts, chargebacks = self._due(chunk, chunk.clock, self._can_have_verdict(chunk.labels))
         earliest = np.minimum(np.minimum(*verdicts), np.minimum(*chargebacks))
         return np.minimum.accumulate(earliest[::-1])[::-1]
 
@@ -68,28 +68,28 @@ class PendingLabels:
         return due
 
     def expect(self, chunk: Chunk, flagged: Bools) -> None:
-        """Queue the labels that these assessed events will earn."""
+        """Queue the verdicts and chargebacks for events that have just been scored."""
         if self._feedback.mode == "none":
             return
-        events, judged = chunk.events, flagged & self._judged(chunk.labels)
-        verdicts, chargebacks = self._due(chunk, np.maximum(events.time, chunk.clock), judged)
+        events, reviewed = chunk.events, flagged & self._can_have_verdict(chunk.labels)
+        verdicts, chargebacks = self._due(chunk, np.maximum(events.time, chunk.clock), reviewed)
         for row in np.flatnonzero(np.minimum(verdicts[1], chargebacks[1]) < math.inf):
             key, fraud = int(events.id[row]), bool(chunk.labels[row] == 1)
             parties = int(events.card[row]), int(events.merchant[row])
-            for word, said in enumerate((not fraud, fraud)):
-                if (due := float(verdicts[word, row])) < math.inf:
-                    self._add(Label(key, self._feedback.analyst(said), False, due))
-                if (due := float(chargebacks[word, row])) < math.inf:
-                    self._add(Label(key, said, True, due, *parties))
+            for version, says_fraud in enumerate((not fraud, fraud)):
+                if (due := float(verdicts[version, row])) < math.inf:
+                    self._add(Label(key, self._feedback.analyst(says_fraud), False, due))
+                if (due := float(chargebacks[version, row])) < math.inf:
+                    self._add(Label(key, says_fraud, True, due, *parties))
         self._count_timings(chunk, verdicts[1] < math.inf, chargebacks[1] < math.inf)
 
-    def _due(self, chunk: Chunk, seen_at: Floats, judged: Bools) -> tuple[Floats, Floats]:
-        """When verdicts and chargebacks are due, each as `_times` gives it."""
+    def _due(self, chunk: Chunk, seen_at: Floats, reviewed: Bools) -> tuple[Floats, Floats]:
+        """When verdicts and chargebacks are due, each as `_due_times` returns it."""
         feedback, fraud = self._feedback, chunk.labels == 1
-        verdicts = _times(chunk, seen_at, feedback.verdict_delay_s, feedback.own_verdict_times)
-        verdicts[:, ~judged] = math.inf
+        verdicts = _due_times(chunk, seen_at, feedback.verdict_delay_s, feedback.own_verdict_times)
+        verdicts[:, ~reviewed] = math.inf
         own = feedback.own_chargeback_times
-        chargebacks = _times(chunk, seen_at, feedback.chargeback_delay_s, own)
+        chargebacks = _due_times(chunk, seen_at, feedback.chargeback_delay_s, own)
         # No chargeback calls an event genuine, unless it takes back one that called it fraud.
         chargebacks[0, fraud] = math.inf
         chargebacks[1, ~fraud & (chargebacks[0] == math.inf)] = math.inf
@@ -109,16 +109,17 @@ class PendingLabels:
         }
         self.timings.update({kind: int(np.count_nonzero(it)) for kind, it in kinds.items()})
 
-    def _judged(self, labels: Floats) -> Bools:
+    def _can_have_verdict(self, labels: Floats) -> Bools:
         return ~np.isnan(labels) | self._feedback.blank_is_genuine
 
     def _add(self, label: Label) -> None:
         heapq.heappush(self._queue, (label.known_at, next(self._order), label))
 
 
-def _times(chunk: Chunk, seen_at: Floats, delay_s: float | None, own: bool) -> Floats:
-    """Two rows: when the word that each label overturned is due, and when it is. ∞ is never.
+def _due_times(chunk: Chunk, seen_at: Floats, delay_s: float | None, own: bool) -> Floats:
+    """When each event's labels become known, as an array of shape (2, events). ∞ is never.
 
+    Row 1 is for the final label. Row 0 is for an earlier, opposite label that it overturned.
     A `known_at` before its event is wrong, and taking it as "at once" would flatter the result.
     """
     due = np.full((2, len(chunk)), math.inf)

@@ -18,7 +18,7 @@ from worker.settings import Settings
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """An assessment, with the labels and the replay's time of `result.events`."""
+    """One scored batch, with the label and the replay's clock for each of `result.events`."""
 
     result: BatchResult
     labels: Floats
@@ -26,7 +26,7 @@ class Step:
 
 
 @dataclass(frozen=True, slots=True)
-class Happening:
+class TimedNotice:
     """A notice from the detector or from training, and the replay's time when it came."""
 
     time: float
@@ -51,7 +51,7 @@ class Replay:
     ) -> None:
         self.detector = Detector(settings, partition_count=partition_count)
         self.label_outcomes: Counter[str] = Counter()
-        self.happenings: list[Happening] = []
+        self.notices: list[TimedNotice] = []
         self.refits = 0
         self._settings = settings
         self._pending = PendingLabels(feedback or Feedback())
@@ -67,14 +67,14 @@ class Replay:
             yield from self.steps(chunk)
 
     def steps(self, chunk: Chunk) -> Iterator[Step]:
-        """Play the next chunk, cut wherever a label may fall due."""
-        horizons = self._pending.horizons(chunk)
+        """Score the next chunk, in batches that end wherever a label may become known."""
+        earliest_due = self._pending.earliest_due(chunk)
         start = 0
         while start < len(chunk):
             self._learn(float(chunk.clock[start]))
-            until = min(self._pending.next_due, horizons[start])
+            until = min(self._pending.next_due, earliest_due[start])
             stop = max(int(chunk.clock.searchsorted(until)), start + 1)
-            yield from self._assess(chunk.take(slice(start, stop)))
+            yield from self._score(chunk.take(slice(start, stop)))
             start = stop
 
     def _learn(self, now: float) -> None:
@@ -82,7 +82,7 @@ class Replay:
             self.label_outcomes.update(self.detector.add_labels(due))
             self._refit_if_due(now)
 
-    def _assess(self, chunk: Chunk) -> Iterator[Step]:
+    def _score(self, chunk: Chunk) -> Iterator[Step]:
         start = 0
         for piece in self.detector.pieces(chunk.events):
             rows = slice(start, start + len(piece))
@@ -91,8 +91,8 @@ class Replay:
             kept = np.flatnonzero(result.kept) + rows.start
             labels, clock = chunk.labels[kept], chunk.clock[kept]
             known_at = None if chunk.known_at is None else chunk.known_at[kept]
-            assessed = Chunk(result.events, labels, clock, known_at)
-            self._pending.expect(assessed, result.flagged)
+            scored = Chunk(result.events, labels, clock, known_at)
+            self._pending.expect(scored, result.flagged)
             yield Step(result, labels, clock)
             self._refit_if_due(float(chunk.clock[start - 1]))
 
@@ -112,4 +112,4 @@ class Replay:
             else:
                 detector.use(model)
                 self.refits += 1
-        self.happenings += [Happening(now, notice.event, notice.fields) for notice in notices]
+        self.notices += [TimedNotice(now, notice.event, notice.fields) for notice in notices]

@@ -17,7 +17,7 @@ class RowSample:
         self._cutoff = np.uint64(2**64 - 1)
 
     def wants(self, keys: Keys) -> Bools:
-        """The only rows that are worth offering."""
+        """Which keys can still enter the sample, so that callers need not build other rows."""
         return keys <= self._cutoff
 
     def offer(self, keys: Keys, rows: Floats, columns: Columns) -> None:

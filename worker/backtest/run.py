@@ -2,42 +2,107 @@
 
 from concurrent.futures import Future
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import polars as pl
 
+from worker.backtest.label_delay import Feedback
 from worker.backtest.metrics.comparison import ratio
 from worker.backtest.metrics.measurement import Measurement
-from worker.backtest.plan import Plan
 from worker.backtest.recording.output_folder import staging
 from worker.backtest.recording.recorder import Recorder
 from worker.backtest.recording.tables import append_csv
 from worker.backtest.replay import Replay
 from worker.backtest.report.charts import contour_chart, measured_charts
-from worker.backtest.report.page import Findings, write_report
+from worker.backtest.report.page import Report, write_report
 from worker.backtest.sources.accounting import Intake, Progress, unwatched
-from worker.backtest.sources.events import OutOfOrder
-from worker.backtest.sources.labels import Truth
+from worker.backtest.sources.events import OutOfOrder, Source
+from worker.backtest.sources.label_table import LabelTable
+from worker.backtest.sources.span import ScoreFrom
 from worker.backtest.threads import side_thread
 from worker.detection.scoring.model import Model
 from worker.settings import Settings
 
 
 @dataclass(frozen=True)
-class Outcome:
+class BacktestOptions:
+    """What to replay and how, as the command line gives it."""
+
+    source: Source
+    labels: LabelTable | None = None
+    """Labels from a file or topic of their own. They replace any that the events carry."""
+    feedback: Feedback = field(default_factory=Feedback)
+    score_from: ScoreFrom = field(default_factory=ScoreFrom)
+    pinned: Model | None = None
+    """A model to score with throughout, in place of refits."""
+    k: int = 100
+    """The k of precision@k."""
+    csv: bool = False
+
+
+class _BlankIsGenuine(Exception):
+    """Unlabelled events turned out to count as genuine: replay, with verdicts that say so."""
+
+
+def run_backtest(
+    settings: Settings, options: BacktestOptions, out: Path, progress: Progress = unwatched
+) -> tuple[Report, Model | None]:
+    """Run a backtest and write all its outputs to `out`, or none. Also returns the last model."""
+    sort, label = False, options.labels.label if options.labels else None
+    while True:
+        try:
+            with staging(out, csv=options.csv) as folder:
+                finished = _replay(settings, options, Intake(folder, progress, label), sort=sort)
+                progress("Measuring", None)
+                return finished.write_outputs(), finished.replay.detector.model
+        except OutOfOrder:
+            # Checking the order first would read every file twice, and most files are sorted.
+            sort = True
+        except _BlankIsGenuine:
+            options = replace(options, feedback=replace(options.feedback, blank_is_genuine=True))
+
+
+def _replay(
+    settings: Settings, options: BacktestOptions, intake: Intake, *, sort: bool
+) -> "_FinishedReplay":
+    """Replay the source once. A second thread records each chunk while the next is scored."""
+    feedback, partitions = options.feedback, options.source.partition_count
+    timed = feedback.own_times and not options.labels
+    replay = Replay(settings, feedback, partition_count=partitions, pinned=options.pinned)
+    with (
+        closing(Recorder(intake.folder, settings, feedback=feedback.mode != "none")) as recorder,
+        closing(options.source.chunks(intake, sort=sort, timed=timed)) as chunks,
+        side_thread("recorder") as thread,
+    ):
+        writing: Future[None] = thread.submit(lambda: None)
+        for chunk in chunks:
+            steps = list(replay.steps(chunk))
+            writing.result()
+            writing = thread.submit(recorder.record, chunk, steps)
+        writing.result()
+    skipped_blanks = feedback.verdict_delay_s is not None and not feedback.blank_is_genuine
+    if skipped_blanks and recorder.journal.blank_is_genuine:
+        raise _BlankIsGenuine
+    return _FinishedReplay(settings, options, intake, replay, recorder)
+
+
+@dataclass(frozen=True)
+class _FinishedReplay:
+    """A replay that has ended, with all that it recorded."""
+
     settings: Settings
-    plan: Plan
+    options: BacktestOptions
     intake: Intake
     replay: Replay
     recorder: Recorder
 
-    def conclude(self) -> Findings:
-        """Write the outputs that the scribe has not."""
+    def write_outputs(self) -> Report:
+        """Write metrics.json, report.html and any CSV. The recorder wrote scores and alerts."""
         folder = self.intake.folder
-        if self.plan.csv:
+        if self.options.csv:
             append_csv(
                 pl.scan_parquet(folder / "scores.parquet", glob=False), folder / "scores.csv"
             )
@@ -46,22 +111,20 @@ class Outcome:
         (folder / "metrics.json").write_bytes(encoded + b"\n")
         charts = measured_charts(measurement, metrics)
         model = self.replay.detector.model
-        if charts and model and (contour := self.recorder.surveyor.contour(model)):
+        if charts and model and (contour := self.recorder.contour_sampler.contour(model)):
             charts["contour"] = contour_chart(contour, metrics["threshold"])
         top, faults = self.recorder.alerts.top(), self.intake.first_faults
-        findings = Findings(
-            self.plan.source.name, metrics, charts, top, faults, self.replay.happenings
-        )
-        write_report(findings, self.settings, folder / "report.html")
-        return findings
+        report = Report(self.options.source.name, metrics, charts, top, faults, self.replay.notices)
+        write_report(report, self.settings, folder / "report.html")
+        return report
 
     def _measure(self) -> tuple[Measurement, dict[str, Any]]:
-        plan, journal, detector = self.plan, self.recorder.journal, self.replay.detector
+        options, journal, detector = self.options, self.recorder.journal, self.replay.detector
         records, labels = self._records(), self._labels()
-        # Rows that have no time are given their number, as seconds since 1970.
+        # A file's row without a time gets its row number as its time, in seconds since 1970.
         numbered = 0 <= journal.latest_time < records["read"]
         dated = self.settings.input.is_mapped("time") or not numbered
-        measurement = Measurement(journal, plan.run_in, k=plan.k, dated=dated)
+        measurement = Measurement(journal, options.score_from, k=options.k, dated=dated)
         return measurement, {
             **measurement.figures(),
             "threshold": detector.threshold if detector.model else None,
@@ -71,7 +134,7 @@ class Outcome:
             "records": records,
             "labels": labels,
             "refits": self.replay.refits,
-            "pinned": plan.pinned is not None,
+            "pinned": options.pinned is not None,
             "model": detector.model.summary() if detector.model else None,
         }
 
@@ -91,12 +154,12 @@ class Outcome:
         }
 
     def _labels(self) -> dict[str, Any]:
-        truth, journal = self.plan.truth, self.recorder.journal
-        joining = truth.account(self.intake) if truth else dict.fromkeys(Truth.COUNTS, 0)
-        return {**journal.labels, "blank_is_genuine": journal.blank_is_genuine, **joining}
+        table, journal = self.options.labels, self.recorder.journal
+        counts = table.write_unused(self.intake) if table else dict.fromkeys(LabelTable.COUNTS, 0)
+        return {**journal.labels, "blank_is_genuine": journal.blank_is_genuine, **counts}
 
     def _feedback(self, measurement: Measurement) -> dict[str, Any]:
-        feedback, outcomes = self.plan.feedback, self.replay.label_outcomes
+        feedback, outcomes = self.options.feedback, self.replay.label_outcomes
         return {
             "mode": feedback.mode,
             "own_verdict_times": feedback.own_verdict_times,
@@ -109,47 +172,3 @@ class Outcome:
             "joined_share": ratio(outcomes["joined"], outcomes["joined"] + outcomes["unmatched"]),
             "without": measurement.without_feedback(),
         }
-
-
-class _BlankIsGenuine(Exception):
-    """Start again, and let analysts find the events without a label genuine."""
-
-
-def run_backtest(
-    settings: Settings, plan: Plan, out: Path, progress: Progress = unwatched
-) -> tuple[Findings, Model | None]:
-    """Write the outputs into `out`, all or none of them. Returns the last model too."""
-    sort, label = False, plan.truth.label if plan.truth else None
-    while True:
-        try:
-            with staging(out, csv=plan.csv) as folder:
-                outcome = _play(settings, plan, Intake(folder, progress, label), sort=sort)
-                progress("Measuring", None)
-                return outcome.conclude(), outcome.replay.detector.model
-        except OutOfOrder:
-            # Most files are sorted, and the others soon show it, so none is read ahead to find out.
-            sort = True
-        except _BlankIsGenuine:
-            plan = replace(plan, feedback=replace(plan.feedback, blank_is_genuine=True))
-
-
-def _play(settings: Settings, plan: Plan, intake: Intake, *, sort: bool) -> Outcome:
-    """Each chunk is written down while the next one is assessed."""
-    feedback, partitions = plan.feedback, plan.source.partition_count
-    timed = feedback.own_times and not plan.truth
-    replay = Replay(settings, feedback, partition_count=partitions, pinned=plan.pinned)
-    with (
-        closing(Recorder(intake.folder, settings, feedback=feedback.mode != "none")) as recorder,
-        closing(plan.source.chunks(intake, sort=sort, timed=timed)) as chunks,
-        side_thread("scribe") as thread,
-    ):
-        writing: Future[None] = thread.submit(lambda: None)
-        for chunk in chunks:
-            steps = list(replay.steps(chunk))
-            writing.result()
-            writing = thread.submit(recorder.record, chunk, steps)
-        writing.result()
-    skipped_blanks = feedback.verdict_delay_s is not None and not feedback.blank_is_genuine
-    if skipped_blanks and recorder.journal.blank_is_genuine:
-        raise _BlankIsGenuine
-    return Outcome(settings, plan, intake, replay, recorder)

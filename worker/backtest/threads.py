@@ -10,11 +10,11 @@ T = TypeVar("T")
 
 
 def side_thread(name: str) -> ThreadPoolExecutor:
-    """Where cores are few it gives way to the detector, which sets the pace."""
-    return ThreadPoolExecutor(1, name, _give_way)
+    """An executor with one low-priority thread, which yields a busy core to the detector."""
+    return ThreadPoolExecutor(1, name, _lower_priority)
 
 
-def _give_way() -> None:
+def _lower_priority() -> None:
     if sys.platform == "linux":  # Elsewhere a priority belongs to the whole process.
         os.nice(10)
 

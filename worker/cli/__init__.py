@@ -10,7 +10,19 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from worker.cli import alerts, backtest, check, demo, feedback, model, rekey, reset, run, send
+from worker.cli import (
+    alerts,
+    backtest,
+    check,
+    demo,
+    feedback,
+    model,
+    rekey,
+    reset,
+    run,
+    send,
+    simulate,
+)
 from worker.cli.display import printable
 from worker.errors import SetupError
 
@@ -39,7 +51,7 @@ app.command()(run.run)
 app.command()(backtest.backtest)
 app.command()(check.check)
 app.command()(send.send)
-app.command()(demo.simulate)
+app.command()(simulate.simulate)
 app.command()(alerts.alerts)
 app.command()(feedback.feedback)
 app.command()(rekey.rekey)
@@ -77,7 +89,7 @@ def main() -> None:
 
 
 def _flush() -> None:
-    """Python complains if it finds the pipe closed in its own last flush."""
+    """Flush stdout, ignoring a closed pipe. Python's own flush at exit would print an error."""
     try:
         sys.stdout.flush()
     except BrokenPipeError:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from worker.backtest.label_delay import Feedback
     from worker.backtest.sources.accounting import Progress
     from worker.backtest.sources.events import Source
-    from worker.backtest.sources.labels import Truth
+    from worker.backtest.sources.label_table import LabelTable
     from worker.detection.scoring.model import Model
     from worker.settings import Settings
     from worker.store.models import Models
@@ -47,7 +47,7 @@ Topic = Annotated[str | None, _option("--topic", "NAME", "Replay a topic in plac
 Out = Annotated[Path, _option("--out", "DIR", "The folder for the report and other outputs.")]
 Start = Annotated[str | None, _option("--from", "WHEN", "Start at an event time or an offset.")]
 Stop = Annotated[str | None, _option("--to", "WHEN", "Stop before an event time or an offset.")]
-ScoreFrom = Annotated[
+ScoreFromOption = Annotated[
     str | None, _option("--score-from", "WHEN", "Measure from a time, or after 30d or 25%.")
 ]
 Labels = Annotated[Path | None, _option("--labels", "FILE", "A file of ids and their labels.")]
@@ -97,7 +97,7 @@ def backtest(
     out: Out = Path("backtest"),
     start: Start = None,
     stop: Stop = None,
-    score_from: ScoreFrom = None,
+    score_from: ScoreFromOption = None,
     labels: Labels = None,
     label_columns: LabelColumns = None,
     labels_topic: LabelsTopic = None,
@@ -118,39 +118,38 @@ def backtest(
     _tune_interpreter()
     settings = settings_from(config, sets, {"seed": seed}, kafka=kafka, redis=redis)
 
-    from worker.backtest.plan import Plan
-    from worker.backtest.recording.output_folder import protect
-    from worker.backtest.run import run_backtest
-    from worker.backtest.sources.span import RunIn
+    from worker.backtest.recording.output_folder import protect_inputs
+    from worker.backtest.run import BacktestOptions, run_backtest
+    from worker.backtest.sources.span import ScoreFrom
 
-    protect([*(files or ()), *([labels] if labels else ())], out)
+    protect_inputs([*(files or ()), *([labels] if labels else ())], out)
     # Redis is tried first, so that a long replay isn't wasted on a wrong address.
     models = stored_models(settings) if publish else None
-    loop = _feedback(feedback, verdict_delay, chargeback_delay)
-    plan = Plan(
-        feedback=loop,
-        run_in=RunIn.parse(score_from, settings.alerts.start),
+    delays = _feedback(feedback, verdict_delay, chargeback_delay)
+    options = BacktestOptions(
+        feedback=delays,
+        score_from=ScoreFrom.parse(score_from, settings.alerts.start),
         source=_source(settings, files, topic, start, stop),
-        truth=_truth(settings, labels, label_columns, labels_topic, loop.own_times),
+        labels=_label_table(settings, labels, label_columns, labels_topic, delays.own_times),
         pinned=_pinned(settings, model) if model else None,
         k=top_k,
         csv=csv,
     )
     show_remarks(files or [], settings)
-    with _unwinding_on_signals(), _progress_bar() as progress:
-        findings, last_model = run_backtest(settings, plan, out, progress)
-    summarise(findings, out)
+    with _exit_on_signals(), _progress_bar() as progress:
+        report, last_model = run_backtest(settings, options, out, progress)
+    summarise(report, out)
     if models:
         _publish(models, last_model, settings)
 
 
 def _tune_interpreter() -> None:
-    # Imports and records make many objects and few cycles, so collecting is mostly wasted.
+    # Imports and records make many objects and few cycles, so garbage collection finds little.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    # After each kernel the detector waits this long for the threads that read and write.
+    # After each kernel, the detector can wait this long to get the GIL back from another thread.
     sys.setswitchinterval(0.0002)
-    # The detector sets the pace, so polars leaves it a core.
+    # The detector is the bottleneck, so polars leaves it a core.
     os.environ.setdefault("POLARS_MAX_THREADS", str(max((os.cpu_count() or 1) - 1, 1)))
 
 
@@ -170,18 +169,18 @@ def _source(
     return FileSource(files, settings, span) if files else TopicSource(str(topic), settings, span)
 
 
-def _truth(
+def _label_table(
     settings: "Settings", file: Path | None, columns: str | None, topic: str | None, timed: bool
-) -> "Truth | None":
-    from worker.backtest.sources.labels import truth_from_file, truth_from_topic
+) -> "LabelTable | None":
+    from worker.backtest.sources.labels import labels_from_file, labels_from_topic
 
     if file and topic:
         raise SetupError("Give only one of --labels and --labels-topic.")
     if columns and not file:
         raise SetupError("--label-columns describes the file of --labels: give that too.")
     if file:
-        return truth_from_file(file, settings, columns.split(",") if columns else (), timed=timed)
-    return truth_from_topic(topic, settings) if topic else None
+        return labels_from_file(file, settings, columns.split(",") if columns else (), timed=timed)
+    return labels_from_topic(topic, settings) if topic else None
 
 
 def _feedback(mode: str, verdict_delay: str | None, chargeback_delay: str | None) -> "Feedback":
@@ -218,9 +217,9 @@ def _publish(models: "Models", model: "Model | None", settings: "Settings") -> N
 
 
 @contextmanager
-def _unwinding_on_signals() -> Iterator[None]:
-    """Let a request to stop raise `SystemExit`, so that the scratch files are removed."""
-    # One that is ignored, as under nohup, stays ignored.
+def _exit_on_signals() -> Iterator[None]:
+    """Turn SIGTERM and SIGHUP into `SystemExit`, so that the scratch files are removed."""
+    # A signal that is ignored, as under nohup, stays ignored.
     fatal = [it for it in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(it) is signal.SIG_DFL]
     for number in fatal:
         signal.signal(number, lambda number, _: sys.exit(128 + number))

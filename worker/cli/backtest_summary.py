@@ -9,42 +9,42 @@ from worker.errors import SetupError
 if TYPE_CHECKING:
     from rich.table import Table
 
-    from worker.backtest.report.page import Findings
+    from worker.backtest.report.page import Report
 
 
-def summarise(findings: "Findings", out: Path) -> None:
+def summarise(report: "Report", out: Path) -> None:
     import msgspec
 
     from worker.backtest.report import wording
 
-    metrics, screen = findings.metrics, console()
-    if findings.faults and not metrics["records"]["events"]:
-        place, _, detail = findings.faults[0]
+    metrics, screen = report.metrics, console()
+    if report.faults and not metrics["records"]["events"]:
+        place, _, detail = report.faults[0]
         raise SetupError(f"No record could be used; see {out / 'rejected.csv'}. {place}: {detail}")
-    screen.print(wording.verdict(metrics), style="bold")
+    screen.print(wording.headline(metrics), style="bold")
     if metrics["events"]:
         screen.print(wording.workload(metrics))
     if metrics["frauds"]:
         screen.print("", _comparison(metrics))
-    if findings.top:
-        screen.print("", alert_table(msgspec.to_builtins([one.alert for one in findings.top[:5]])))
-    screen.print("", table(("records", ">count"), wording.account(metrics)), "")
+    if report.top:
+        screen.print("", alert_table(msgspec.to_builtins([one.alert for one in report.top[:5]])))
+    screen.print("", table(("records", ">count"), wording.record_counts(metrics)), "")
     for note in wording.caveats(metrics):
         screen.print(note, style="yellow")
-    for place, _, detail in findings.faults[:3]:
+    for place, _, detail in report.faults[:3]:
         screen.print(printable(f"  {place}: {detail}"), style="yellow")
     screen.print(printable(f"Report: {out / 'report.html'}"), soft_wrap=True)
 
 
 def _comparison(metrics: dict[str, Any]) -> "Table":
-    from worker.backtest.report.wording import contenders, percent, score
+    from worker.backtest.report.wording import contenders, percent, three_places
 
     columns = {
         ">recall": ("recall", percent),
         ">value": ("fraud_value_caught", percent),
         ">precision": ("precision", percent),
-        ">avg precision": ("average_precision", score),
-        ">ROC AUC": ("roc_auc", score),
+        ">avg precision": ("average_precision", three_places),
+        ">ROC AUC": ("roc_auc", three_places),
     }
     rows = [
         (title, *(show(figures[name]) for name, show in columns.values()))

@@ -64,7 +64,7 @@ def check(
 
 
 def show_remarks(files: Sequence[Path], settings: "Settings") -> None:
-    """Before a command reads files, say what it may be misreading, or stop if it surely is."""
+    """Warn of likely mistakes in the mapping of these files. A certain one raises `SetupError`."""
     from worker.check import remarks_on
 
     first_in: dict[str, Path] = {}

@@ -26,7 +26,7 @@ def _escaped(text: str) -> str:
 
 
 def console(*, stderr: bool = False) -> "Console":
-    """A console that reads no markup. Give it strings from outside through `printable`."""
+    """A console that reads no markup. Pass any text from outside through `printable` first."""
     from rich.console import Console
 
     out = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
@@ -94,5 +94,5 @@ def _alert_line(alert: Mapping[str, Any]) -> "Text":
         (event.get("id") or "", ""),
     ]
     slots = zip(_ALERT_SLOTS, cells, strict=True)
-    # An alert's fields are safe already, and a numeric token must be shown whole.
+    # Alerts are already masked, and `printable` would mask a token that looks like a card number.
     return Text.assemble(*((slot.format(_escaped(str(it))), style) for slot, (it, style) in slots))

@@ -1,6 +1,7 @@
-"""`fraud-worker model`."""
+"""`fraud-worker model`: list, show, pin, unpin, export, import and explain."""
 
 import json
+import sys
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from worker.cli.display import console, printable, table
-from worker.cli.explain import explain
 from worker.cli.options import (
     ConfigOption,
     JsonOption,
+    KafkaOption,
     RedisOption,
     SetOption,
+    names_file,
     settings_from,
     stored_models,
 )
@@ -38,7 +40,8 @@ def list_models(
     """Show the stored models, newest first."""
     catalog = stored_models(settings_from(config, sets, redis=redis)).catalog()
     models = [
-        entry.about["summary"] | _standing(catalog, name) for name, entry in catalog.entries.items()
+        entry.about["summary"] | _state_and_date(catalog, name)
+        for name, entry in catalog.entries.items()
     ]
     if as_json:
         for model in models:
@@ -140,14 +143,64 @@ def import_model(
         console().print(f"It serves after `fraud-worker model pin {model.name}`.")
 
 
-app.command()(explain)
+@app.command()
+def explain(
+    subject: Annotated[
+        str,
+        typer.Argument(
+            metavar="ID|FILE", help="An alert's or event's id, or alerts as JSON; - is stdin."
+        ),
+    ],
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="NAME|FILE", help="Score an alert with this model, not its own."),
+    ] = None,
+    partition: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Open only this partition's snapshot.")
+    ] = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+    sets: SetOption = None,
+    kafka: KafkaOption = None,
+    redis: RedisOption = None,
+) -> None:
+    """Say why an event was flagged, or why not.
+
+    An alert's scores are worked out again from its features and its model. The exit status is 1
+    if they come out differently.
+    """
+    settings = settings_from(config, sets, kafka=kafka, redis=redis)
+    from worker.store.models import open_model
+    from worker.tools.explain import alerts_in, alerts_in_file, explain_alerts, explain_id
+
+    chosen = open_model(settings, model) if model else None
+    if subject == "-":
+        reports = explain_alerts(settings, alerts_in(sys.stdin.buffer, "The input"), chosen)
+    elif names_file(subject):
+        reports = explain_alerts(settings, alerts_in_file(Path(subject)), chosen)
+    else:
+        reports = explain_id(settings, subject, chosen, partition)
+    for report in reports:
+        print(json.dumps(report)) if as_json else _show_explanation(report)
+    if any(report.get("reproduced") is False for report in reports):
+        raise typer.Exit(1)
+
+
+def _show_explanation(report: dict[str, Any]) -> None:
+    out, facts = console(), dict(report)
+    out.print(printable(f"{facts.pop('event')}: {facts.pop('outcome')}"), style="bold")
+    for reason in facts.pop("reasons", ()):
+        out.print(printable(f"  - {reason}"))
+    features = [(name, f"{value:.6g}") for name, value in facts.pop("features").items()]
+    out.print(table(("", ""), ((name.replace("_", " "), it) for name, it in facts.items())), "")
+    out.print(table(("feature", ">value"), features), "")
 
 
 def _pin(models: "Models", name: str | None) -> None:
     console().print(f"Pinned {models.pin(name)}. Workers switch to it within seconds.")
 
 
-def _standing(catalog: "Catalog", name: str) -> dict[str, Any]:
+def _state_and_date(catalog: "Catalog", name: str) -> dict[str, Any]:
     stored_at = datetime.fromtimestamp(catalog.entries[name].saved_at, UTC)
     return {
         "state": ("pinned" if catalog.pinned else "serving") if name == catalog.serving else "",

@@ -1,4 +1,4 @@
-"""The options that commands share, and the settings that they add up to."""
+"""The options that commands share, and how they are turned into settings."""
 
 import os
 from collections.abc import Mapping

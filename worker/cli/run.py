@@ -35,7 +35,7 @@ def run(
 
 
 def stop_on_signal() -> threading.Event:
-    """Set by the first SIGTERM or Ctrl-C. The same signal again ends the process at once."""
+    """Return an event that SIGTERM or Ctrl-C sets. The same signal again ends the process."""
     stop = threading.Event()
 
     def handle(number: int, _frame: object) -> None:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from worker.backtest.metrics.daily import DailyChecks, whole_days
+from worker.backtest.metrics.daily import DailyTopK, whole_days
 
 event = st.tuples(st.integers(0, 6), st.booleans(), st.integers(1, 8))
 
@@ -14,7 +14,7 @@ event = st.tuples(st.integers(0, 6), st.booleans(), st.integers(1, 8))
     st.lists(st.lists(event, min_size=1, max_size=30), min_size=1, max_size=4), st.integers(1, 4)
 )
 def test_daily_precisions_follow_their_definitions(days, k):
-    checks, caught, of_events, of_cards = DailyChecks(k), set(), [], []
+    checks, caught, of_events, of_cards = DailyTopK(k), set(), [], []
     for day in days:
         scores, fraud, cards = zip(*day, strict=True)
         checks.add_day(np.array(scores, float), np.array(fraud), np.array(cards, np.uint64))

@@ -5,7 +5,7 @@ from sklearn import metrics as reference
 from tests.backtest.history import backtest, traffic
 from worker.backtest.metrics.measurement import Measurement
 from worker.backtest.recording.journal import COLUMNS, Journal
-from worker.backtest.sources.span import RunIn
+from worker.backtest.sources.span import ScoreFrom
 from worker.times import DAY
 
 
@@ -16,7 +16,7 @@ def measure(folder, **columns):
     count = len(next(iter(columns.values())))
     journal = Journal(folder, feedback=False)
     journal.append({name: np.full(count, (usual | columns).get(name, 0)) for name in COLUMNS})
-    return Measurement(journal, RunIn(), k=1, dated=True).figures()
+    return Measurement(journal, ScoreFrom(), k=1, dated=True).figures()
 
 
 def scored(result, first_row=0):
@@ -48,8 +48,8 @@ def test_the_outputs_agree_with_each_other(plain):
     assert (in_force["rate"], in_force["alerts"]) == (0.002, len(flagged))
 
 
-def test_a_run_in_is_learned_from_but_not_measured(tmp_path, plain):
-    result = backtest(tmp_path, traffic(), run_in=RunIn.parse("2025-01-09"))
+def test_events_before_score_from_are_learned_from_but_not_measured(tmp_path, plain):
+    result = backtest(tmp_path, traffic(), score_from=ScoreFrom.parse("2025-01-09"))
     rows = scored(result, traffic()["time"].search_sorted("2025-01-09"))
     assert result.scores.equals(plain.scores)
     assert result.metrics["events"] == len(rows) < plain.metrics["events"]

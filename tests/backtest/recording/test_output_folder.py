@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from tests.backtest.history import OUTPUTS, backtest, save, traffic
-from worker.backtest.recording.output_folder import protect
+from worker.backtest.recording.output_folder import protect_inputs
 from worker.backtest.recording.tables import ScoreFile
 from worker.errors import SetupError
 
@@ -86,7 +86,7 @@ def test_a_disk_too_full_for_the_scores_is_named(tmp_path, monkeypatch):
 
 def test_an_input_is_never_written_over(tmp_path):
     with pytest.raises(SetupError, match="another --out"):
-        protect([tmp_path / "a" / ".." / "scores.csv"], tmp_path)
+        protect_inputs([tmp_path / "a" / ".." / "scores.csv"], tmp_path)
 
 
 def held(folder):

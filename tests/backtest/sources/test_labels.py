@@ -3,7 +3,7 @@ import pytest
 
 from tests.backtest.history import backtest, save, traffic
 from worker.backtest.label_delay import Feedback
-from worker.backtest.sources.labels import truth_from_file
+from worker.backtest.sources.labels import labels_from_file
 from worker.errors import SetupError
 from worker.settings import Settings
 
@@ -11,8 +11,8 @@ FIGURES = ("frauds", "average_precision", "precision", "recall", "baselines", "c
 
 
 def labelled_by(folder, labels, suffix=".csv", columns=()):
-    truth = truth_from_file(save(labels, folder / f"labels{suffix}"), Settings(), columns)
-    return backtest(folder, traffic().drop("label"), truth=truth)
+    table = labels_from_file(save(labels, folder / f"labels{suffix}"), Settings(), columns)
+    return backtest(folder, traffic().drop("label"), labels=table)
 
 
 def figures(result):
@@ -51,8 +51,8 @@ def test_analysts_find_genuine_what_a_list_of_frauds_leaves_out(tmp_path):
 def test_labels_join_ids_that_pass_for_card_numbers(tmp_path, secret):
     settings = Settings(input={"card_secret": secret})
     events = traffic()[:200].with_columns(id=4_815_131_751_004_933 + pl.int_range(pl.len()))
-    truth = truth_from_file(save(events["id", "label"], tmp_path / "labels.csv"), settings)
-    result = backtest(tmp_path, events.drop("label"), settings=settings, truth=truth)
+    table = labels_from_file(save(events["id", "label"], tmp_path / "labels.csv"), settings)
+    result = backtest(tmp_path, events.drop("label"), settings=settings, labels=table)
     assert result.scores["id"].str.starts_with("id_").sum() >= 15
     assert result.metrics["labels"].items() >= {"unmatched": 0, "unlabelled": 0}.items()
 
@@ -101,6 +101,6 @@ def test_labels_join_an_id_of_several_parts_that_they_give_in_one_column(tmp_pat
         till=48_151_317, count=51_004_933 + pl.int_range(pl.len())
     )
     labels = events.select("label", id=pl.format("{}:{}", "till", "count"))
-    truth = truth_from_file(save(labels, tmp_path / "labels.csv"), settings, ["id", "label"])
-    result = backtest(tmp_path, events.drop("label"), settings=settings, truth=truth)
+    table = labels_from_file(save(labels, tmp_path / "labels.csv"), settings, ["id", "label"])
+    result = backtest(tmp_path, events.drop("label"), settings=settings, labels=table)
     assert result.metrics["labels"].items() >= {"unmatched": 0, "unlabelled": 0}.items()

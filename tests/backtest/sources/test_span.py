@@ -1,6 +1,6 @@
 import pytest
 
-from worker.backtest.sources.span import Bound, RunIn, Span
+from worker.backtest.sources.span import Bound, ScoreFrom, Span
 from worker.errors import SetupError
 
 
@@ -32,5 +32,5 @@ def test_a_span_cannot_end_before_it_starts(ends):
 @pytest.mark.parametrize(
     ("text", "end"), [(None, 100), ("25%", 200), ("2m", 220), ("1970-01-01T00:05Z", 300)]
 )
-def test_a_run_in_ends_at_a_share_a_duration_or_a_time(text, end):
-    assert RunIn.parse(text).end([100.0, 200, 900, 999].__getitem__, 4) == end
+def test_score_from_is_a_share_a_duration_or_a_time(text, end):
+    assert ScoreFrom.parse(text).resolve([100.0, 200, 900, 999].__getitem__, 4) == end

@@ -12,7 +12,7 @@ from tests.backtest.history import backtest, backtest_source, epoch_s, traffic
 from tests.stream.rig import Rig
 from worker.backtest.sources.accounting import Intake, unwatched
 from worker.backtest.sources.events import TopicSource
-from worker.backtest.sources.labels import truth_from_topic
+from worker.backtest.sources.labels import labels_from_topic
 from worker.backtest.sources.span import Bound, Span
 from worker.errors import SetupError
 from worker.settings import Settings
@@ -158,8 +158,8 @@ def test_a_partition_that_the_topic_lacks_is_refused(tmp_path, settings, single)
 
 def test_labels_can_come_from_a_feedback_topic(tmp_path, kafka, settings, plain):
     frauds = traffic().filter(label=1).select("id", "card", "time", fraud=True)
-    truth = truth_from_topic(filled(kafka, frauds, partitions=2), settings)
-    result = backtest(tmp_path, traffic().drop("label"), truth=truth)
+    table = labels_from_topic(filled(kafka, frauds, partitions=2), settings)
+    result = backtest(tmp_path, traffic().drop("label"), labels=table)
     assert result.metrics["average_precision"] == plain.metrics["average_precision"]
 
 

@@ -1,1 +1,1 @@
-"""The figures of a finished replay."""
+"""The metrics of a finished replay, and the baselines that it is compared with."""

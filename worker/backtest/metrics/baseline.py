@@ -13,7 +13,7 @@ from worker.times import HOUR
 _TREES = 100
 _SAMPLE_SIZE = 256
 _FIRST_FIT = 256
-_LONGEST_WAIT = 262_144
+_MOST_EVENTS_BETWEEN_FITS = 262_144
 _BUILT_IN = ("\0amount", "\0hour")  # No feature of the user's has these names.
 
 
@@ -27,7 +27,7 @@ class PlainForest:
         self._next_fit = _FIRST_FIT
         self._trees: Trees | None = None
         self._columns: tuple[str, ...] = ()
-        self._usual = np.empty(0)
+        self._medians = np.empty(0)
 
     def score(self, events: EventBatch) -> Floats:
         """Higher is more suspicious; NaN before the first fit."""
@@ -52,21 +52,24 @@ class PlainForest:
         rows, columns = self._sample.rows()
         present = np.flatnonzero(~np.isnan(rows).all(axis=0))
         self._columns = tuple(columns[index] for index in present)
-        self._usual = np.nanmedian(rows[:, present], axis=0)
+        self._medians = np.nanmedian(rows[:, present], axis=0)
         inputs = self._inputs(rows, columns)
         self._trees = grow(inputs, trees=_TREES, sample_size=_SAMPLE_SIZE, seed=self._seed)
-        self._next_fit += min(self._seen, _LONGEST_WAIT)
+        self._next_fit += min(self._seen, _MOST_EVENTS_BETWEEN_FITS)
 
     def _inputs(self, rows: Floats, columns: tuple[str, ...]) -> Floats32:
-        return _centred(select(rows, columns, self._columns), self._usual)
+        return _centred(select(rows, columns, self._columns), self._medians)
 
 
 @kernel
-def _centred(rows: Floats, usual: Floats) -> Floats32:
-    """With 0 for NaN. Centring moves no split, and keeps large values distinct in float32."""
+def _centred(rows: Floats, medians: Floats) -> Floats32:
+    """Subtract `medians` from each row and replace NaN with 0, as float32.
+
+    Centring moves no split, and keeps large values distinct in float32.
+    """
     centred = np.empty(rows.shape, np.float32)
     for row in range(len(rows)):
-        for column in range(len(usual)):
-            value = rows[row, column] - usual[column]
+        for column in range(len(medians)):
+            value = rows[row, column] - medians[column]
             centred[row, column] = 0 if np.isnan(value) else value
     return centred

@@ -1,4 +1,4 @@
-"""What a team finds if it checks the top k events, or the top k cards, of each day."""
+"""Precision@k: the share of fraud among the top k events, or the top k cards, of each day."""
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby, pairwise
@@ -12,13 +12,13 @@ from worker.times import DAY
 
 
 def period_starts(clock: Floats, length_s: float) -> Ints:
-    """The first row of each period that a clock passes through. The first begins in 1970."""
+    """The rows at which `clock` enters a new period. Periods are counted from the epoch."""
     periods = np.floor(clock / length_s)
     return np.append(0, np.flatnonzero(periods[1:] != periods[:-1]) + 1)
 
 
 def whole_days(parts: Iterable[Arrays]) -> Iterator[Arrays]:
-    """Cut columns that are in `clock` order anew, into one part for each UTC day."""
+    """Regroup parts that are in `clock` order into one part for each UTC day."""
     pieces = (
         {name: column[start:stop] for name, column in part.items()}
         for part in parts
@@ -30,8 +30,8 @@ def whole_days(parts: Iterable[Arrays]) -> Iterator[Arrays]:
         yield {name: np.concatenate([piece[name] for piece in day]) for name in day[0]}
 
 
-class DailyChecks:
-    """Precision@k and card precision@k of one score. Of tied events, the earlier is checked."""
+class DailyTopK:
+    """Precision@k and card precision@k of one score. A tie goes to the earlier event."""
 
     def __init__(self, k: int) -> None:
         self._k = k
@@ -54,7 +54,7 @@ class DailyChecks:
             self._caught |= found
 
     def add_random_day(self, fraud: Bools, cards: Keys) -> None:
-        """Count what checking at random finds on average."""
+        """Add a day with the expected precision of a random choice."""
         self._event_shares.append(float(fraud.mean()))
         if known := pl.Series(cards[cards != 0]).n_unique():
             self._card_shares.append(len(set(cards[fraud].tolist()) - {0}) / known)
@@ -66,6 +66,7 @@ class DailyChecks:
         return fmean(self._card_shares) if self._card_shares else None
 
     def _first_new(self, cards: Keys) -> list[int]:
+        """The first k distinct cards that no earlier day has caught."""
         distinct = dict.fromkeys(cards.tolist())
         return [card for card in distinct if card and card not in self._caught][: self._k]
 

@@ -10,45 +10,49 @@ import numpy as np
 import polars as pl
 
 from worker.arrays import Arrays, Bools
-from worker.backtest.metrics.comparison import Comparison, Figures, catch, ratio
+from worker.backtest.metrics.comparison import Comparison, Figures, catch_figures, ratio
 from worker.backtest.recording.journal import Journal
-from worker.backtest.sources.span import RunIn
+from worker.backtest.sources.span import ScoreFrom
 from worker.times import DAY, iso_time
 
 _RATES = (0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02)
 _CONTENDERS = {"detector": "risk", "plain_forest": "plain_forest", "largest_amount": "amount"}
+_LONGEST_PAUSE_S = 7 * DAY
 
 flagged, unaided_flag = pl.col("flagged"), pl.col("unaided_flag")
 fraud, risk = pl.col("fraud"), pl.col("risk")
 
 
 class Measurement:
-    """Measures a journal's events, less those of the run-in and of the warm-up.
+    """Computes the metrics over a journal's events after the warm-up and `--score-from`.
 
-    An event without a label counts as genuine if the journal says so, and otherwise in the volumes
-    alone. Unless `dated`, there are no figures per day.
+    An event without a label counts as genuine if `Journal.blank_is_genuine`. Otherwise it counts
+    only in the volumes. Unless `dated`, there are no figures per day.
     """
 
-    def __init__(self, journal: Journal, run_in: RunIn, *, k: int, dated: bool) -> None:
+    def __init__(self, journal: Journal, score_from: ScoreFrom, *, k: int, dated: bool) -> None:
         self._journal, self._k, self._dated = journal, k, dated
-        start, warm_up = run_in.end(journal.clock_at, journal.rows), journal.rows - journal.scored
+        start, warm_up = (
+            score_from.resolve(journal.clock_at, journal.rows),
+            journal.rows - journal.scored,
+        )
         self.first_row = bisect_left(range(journal.rows), start, warm_up, key=journal.clock_at)
-        self._totals = Totals()
+        self._totals = _Totals()
         for part in self.parts("clock", "label", "suppressed", "amount"):
             self._totals.add(part)
         self._days = self._totals.days if dated else 0.0
         label = pl.col("label").fill_null(0) if journal.blank_is_genuine else pl.col("label")
         notable = journal.notable()
         self.thresholds = notable.select("row", "threshold").drop_nulls()
-        """Each holds from its row of the journal on."""
+        """Each threshold, with the journal row from which it applies."""
         measured = notable.filter(pl.col("row") >= self.first_row)
         self.notable = measured.with_columns(fraud=label == 1)
-        """The journal's, with `fraud`, which is null where the truth is unknown."""
+        """The measured rows of `Journal.notable`, with `fraud`, which is null if unknown."""
         self._alerts, self._frauds = self.notable.filter(flagged), self.notable.filter(fraud)
         contenders = _CONTENDERS | ({"unaided": "unaided_risk"} if journal.feedback else {})
         parts = self.parts("clock", "label", "card_key", *contenders.values())
-        judged = (_where(part, ~np.isnan(part["label"])) for part in parts)
-        self.comparison = Comparison(contenders, self._frauds, judged, k)
+        labelled = (_where(part, ~np.isnan(part["label"])) for part in parts)
+        self.comparison = Comparison(contenders, self._frauds, labelled, k)
 
     def parts(self, *columns: str) -> Iterator[Arrays]:
         """The measured events, in replay order."""
@@ -59,7 +63,7 @@ class Measurement:
 
     def figures(self) -> dict[str, Any]:
         totals, alerts = self._totals, len(self._alerts)
-        judged_alerts = self._alerts["fraud"].count()
+        labelled_alerts = self._alerts["fraud"].count()
         labelled = totals.labelled > 0
         return {
             "events": totals.events,
@@ -75,22 +79,26 @@ class Measurement:
             "flagged_share": ratio(alerts, totals.events),
             "suppressed": totals.suppressed,
             "k": self._k,
-            **self.comparison.figures("detector", judged_alerts),
-            **self._outcome(flagged, judged_alerts),
+            **self.comparison.figures("detector", labelled_alerts),
+            **self._catch_figures(flagged, labelled_alerts),
             "time_to_first_alert": _time_to_first_alert(self._frauds),
             "cases": self._cases(),
-            "baselines": self._baselines(judged_alerts) if labelled else None,
+            "baselines": self._baselines(labelled_alerts) if labelled else None,
         }
 
     def without_feedback(self) -> Figures:
         """What the label-free risk would have flagged at the same threshold."""
         alerts = self.notable.filter(unaided_flag)
-        judged_alerts = alerts["fraud"].count()
-        ranked = self.comparison.figures("unaided", judged_alerts)
-        return {"alerts": len(alerts), **ranked, **self._outcome(unaided_flag, judged_alerts)}
+        labelled_alerts = alerts["fraud"].count()
+        ranked = self.comparison.figures("unaided", labelled_alerts)
+        return {
+            "alerts": len(alerts),
+            **ranked,
+            **self._catch_figures(unaided_flag, labelled_alerts),
+        }
 
     def rates(self, threshold: float) -> list[dict[str, float | None]]:
-        """Workload and catch if `alerts.rate` had been set otherwise, by the recorded risks."""
+        """The alerts, precision and recall that other values of `alerts.rate` would give."""
         current = max(float(f"{10**-threshold:.6g}"), 1e-12)
         rates = sorted({*_RATES, current})
         parts = self.parts("risk", "label", "card_key", "clock")
@@ -108,12 +116,12 @@ class Measurement:
             "alerts": len(alerts),
             "alerts_per_day": ratio(len(alerts), self._days),
             "cards_per_day": ratio(cards.n_unique(), self._days) if len(cards) else None,
-            **self._outcome(raised, alerts["label"].count()),
+            **self._catch_figures(raised, alerts["label"].count()),
         }
 
-    def _outcome(self, raised: pl.Expr, judged_alerts: int) -> Figures:
+    def _catch_figures(self, raised: pl.Expr, labelled_alerts: int) -> Figures:
         caught = self._frauds.select(raised.cast(pl.Float64)).to_series().to_numpy()
-        return catch(self._frauds, caught, judged_alerts)
+        return catch_figures(self._frauds, caught, labelled_alerts)
 
     def _baselines(self, alerts: int) -> dict[str, Figures | None]:
         compared, has_amounts = self.comparison, self._totals.has_amounts
@@ -134,41 +142,15 @@ class Measurement:
         }
 
 
-def _where(part: Arrays, chosen: Bools) -> Arrays:
-    rows = slice(None) if chosen.all() else np.flatnonzero(chosen)
-    return {name: column[rows] for name, column in part.items()}
-
-
 def iso(time: float | None) -> str | None:
     """Epoch seconds as UTC text, to the second."""
     return None if time is None else iso_time(math.floor(time))
 
 
-def _time_to_first_alert(frauds: pl.DataFrame) -> Figures | None:
-    """From each card's first fraud to the first of its frauds that was flagged."""
-    time = pl.col("time")
-    cards = (
-        frauds.filter(pl.col("card_key") != 0)
-        .group_by("card_key")
-        .agg(wait_s=time.filter(flagged).min() - time.min(), at_once=flagged.first())
-    )
-    if cards.is_empty():
-        return None
-    wait_s = pl.col("wait_s")
-    return cards.select(
-        cards_with_fraud=pl.len(),
-        cards_caught=wait_s.count(),
-        caught_at_first_fraud=pl.col("at_once").sum(),
-        median_s=wait_s.median(),
-        p90_s=wait_s.quantile(0.9, "linear"),
-    ).row(0, named=True)
-
-
-_LONGEST_PAUSE_S = 7 * DAY
-
-
 @dataclass
-class Totals:
+class _Totals:
+    """Counts of the measured events, and the time that they span."""
+
     events: int = 0
     labelled: int = 0
     suppressed: int = 0
@@ -193,3 +175,28 @@ class Totals:
     @property
     def days(self) -> float:
         return ((self.last or 0) - (self.first or 0) - self.idle_s) / DAY
+
+
+def _where(part: Arrays, chosen: Bools) -> Arrays:
+    rows = slice(None) if chosen.all() else np.flatnonzero(chosen)
+    return {name: column[rows] for name, column in part.items()}
+
+
+def _time_to_first_alert(frauds: pl.DataFrame) -> Figures | None:
+    """Summarise the time from each card's first fraud to its first flagged fraud."""
+    time = pl.col("time")
+    cards = (
+        frauds.filter(pl.col("card_key") != 0)
+        .group_by("card_key")
+        .agg(wait_s=time.filter(flagged).min() - time.min(), at_once=flagged.first())
+    )
+    if cards.is_empty():
+        return None
+    wait_s = pl.col("wait_s")
+    return cards.select(
+        cards_with_fraud=pl.len(),
+        cards_caught=wait_s.count(),
+        caught_at_first_fraud=pl.col("at_once").sum(),
+        median_s=wait_s.median(),
+        p90_s=wait_s.quantile(0.9, "linear"),
+    ).row(0, named=True)

@@ -1,4 +1,4 @@
-"""Exact ranking metrics in memory that follows the number of frauds, not of events."""
+"""Exact average precision and ROC AUC, in memory proportional to the number of frauds."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from worker.arrays import Floats
 
 
 class Ranking:
-    """Where each fraud stands among all events, by one score. Scores hold no NaN.
+    """Counts the events that score above each fraud, or tie with it. Scores hold no NaN.
 
     Give it the frauds' scores first, then every event's (frauds included) in any order.
     """
@@ -23,7 +23,7 @@ class Ranking:
     def add(self, scores: Floats) -> None:
         self._waiting.append(scores)
         self._events += len(scores)
-        # Counting takes a step for each fraud, so it waits for at least as many events.
+        # `_count` does a search for each fraud, so scores are buffered until there are as many.
         if self._events - self._counted >= len(self._frauds):
             self._count()
 
@@ -55,7 +55,7 @@ class Ranking:
         return 1 - outranked / pairs
 
     def chances(self, alerts: int) -> Floats:
-        """Each fraud's chance of being in the top `alerts` events, ties being drawn by lot."""
+        """Each fraud's chance of being in the top `alerts` events, if ties are broken at random."""
         self._count()
         chances = np.empty(len(self._frauds))
         tied = self._at_or_above - self._above

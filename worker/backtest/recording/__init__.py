@@ -1,1 +1,1 @@
-"""What is written down while the replay runs."""
+"""Write scores, alerts and the journal while the replay runs, and deliver the output folder."""

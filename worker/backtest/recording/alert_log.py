@@ -1,4 +1,4 @@
-"""Alerts as `run` would publish them, and the few that the report shows."""
+"""Write alerts.jsonl as `run` would publish it, and keep the top alerts for the report."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
@@ -35,14 +35,14 @@ class AlertLog:
         self._file = path.open("wb")
         self._settings = settings
         self._encoder = msgspec.json.Encoder()
-        self._worst_of_case: dict[str, LabelledAlert] = {}
+        self._riskiest_by_case: dict[str, LabelledAlert] = {}
 
     def close(self) -> None:
         self._file.close()
 
     def record(self, steps: Iterable[Step]) -> None:
         """Add the alerts of one chunk."""
-        # A call costs as much as fifty alerts, so those of one model are built together.
+        # A `build_alerts` call costs as much as 50 alerts, so one model's steps share a call.
         for _, together in groupby(steps, lambda step: id(step.result.model)):
             if alerting := [step for step in together if step.result.flagged.any()]:
                 self._write(alerting)
@@ -54,20 +54,20 @@ class AlertLog:
         self._file.write(self._encoder.encode_lines(alerts))
         for alert, label in zip(alerts, labels.tolist(), strict=True):
             self.count += 1
-            rival = self._worst_of_case.get(alert.case_id)
+            rival = self._riskiest_by_case.get(alert.case_id)
             if rival is None or (alert.risk or 0) > (rival.alert.risk or 0):
-                self._worst_of_case[alert.case_id] = LabelledAlert(alert, label, self.count)
-        if len(self._worst_of_case) > 10 * _SHOWN:
-            self._worst_of_case = {kept.alert.case_id: kept for kept in self.top()}
+                self._riskiest_by_case[alert.case_id] = LabelledAlert(alert, label, self.count)
+        if len(self._riskiest_by_case) > 10 * _SHOWN:
+            self._riskiest_by_case = {kept.alert.case_id: kept for kept in self.top()}
 
     def top(self) -> list[LabelledAlert]:
         """The riskiest alert of each of the riskiest cases."""
-        kept = self._worst_of_case.values()
+        kept = self._riskiest_by_case.values()
         return sorted(kept, key=lambda one: (-(one.alert.risk or 0), one.number))[:_SHOWN]
 
 
 def _flagged_of(parts: list[BatchResult]) -> BatchResult:
-    """The flagged events alone, from assessments of one chunk by one model."""
+    """Join the flagged rows of several results, which must share a chunk and a model."""
     chosen = [(part, np.flatnonzero(part.flagged)) for part in parts]
     events = _stacked([(part.events, rows) for part, rows in chosen])
     described = joined([part.feature_rows.take(rows) for part, rows in chosen])
@@ -76,7 +76,7 @@ def _flagged_of(parts: list[BatchResult]) -> BatchResult:
 
 
 def _stacked(chosen: list[tuple[Columns, Ints]]) -> Columns:
-    """The chosen rows of each array. Any other field is the first part's."""
+    """Concatenate the chosen rows of each array field. Other fields come from the first part."""
     first = chosen[0][0]
     names = (it.name for it in fields(first) if isinstance(getattr(first, it.name), np.ndarray))
     arrays = {n: np.concatenate([getattr(part, n)[rows] for part, rows in chosen]) for n in names}

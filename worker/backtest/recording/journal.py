@@ -1,4 +1,4 @@
-"""What happened to each event, kept on disk so that memory doesn't grow with the replay."""
+"""Each event's risk and label, kept for the metrics. It is on disk, so memory stays flat."""
 
 import math
 from collections import Counter
@@ -24,14 +24,15 @@ COLUMNS = ON_DISK | {
     **dict.fromkeys(("flagged", "opens_case"), np.bool_),
 }
 _PART_ROWS = 2**17
-_PICKED_SHARE = 0.1
-"""No sample of card traffic has this share of fraud."""
+_BIASED_FRAUD_SHARE = 0.1
+"""Labels with at least this share of fraud are no random sample of card traffic."""
 
 
 class Journal:
-    """One row for each assessed event, in replay order.
+    """One row for each event that is no repeat, in replay order.
 
-    Every row has the columns `ON_DISK`, a file each. The few notable rows keep all `COLUMNS`.
+    Every row has the columns `ON_DISK`, one file to a column. The few rows that `notable` returns
+    are also kept in memory, with all `COLUMNS`.
     """
 
     def __init__(self, folder: Path, *, feedback: bool) -> None:
@@ -39,7 +40,7 @@ class Journal:
         """Whether labels were fed back. Only then is `unaided_risk` kept for every row."""
         self.rows = 0
         self.scored = 0
-        """The rows that have a risk. They follow those of the warm-up."""
+        """How many rows have a risk. They follow those of the warm-up."""
         self.latest_time = -math.inf
         self.labels: Counter[str] = Counter()
         names = (name for name in ON_DISK if feedback or name != "unaided_risk")
@@ -67,18 +68,19 @@ class Journal:
 
     @property
     def blank_is_genuine(self) -> bool:
-        """Whether the labels were picked for suspicion, as chargebacks and verdicts are.
+        """Whether events without a label count as genuine.
 
-        Measured among themselves, such labels would make even a random choice look precise.
+        They do if the labels cover mainly suspicious events, as chargebacks and verdicts do. On
+        those events alone, even a random choice would look precise.
         """
         frauds, genuine = self.labels["fraud"], self.labels["genuine"]
-        picked = frauds > 0 and frauds >= _PICKED_SHARE * (frauds + genuine)
-        return picked and self.labels["unlabelled"] > 0
+        biased = frauds > 0 and frauds >= _BIASED_FRAUD_SHARE * (frauds + genuine)
+        return biased and self.labels["unlabelled"] > 0
 
     def notable(self) -> pl.DataFrame:
         """The frauds, the alerts with or without feedback, and each threshold's first row.
 
-        There may be a few more. NaN is null.
+        The first row with a threshold in each `append` is there too. NaN is null.
         """
         return pl.concat(self._notable, rechunk=True)
 

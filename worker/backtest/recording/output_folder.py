@@ -19,7 +19,7 @@ _OUTPUTS = (*_HEADERS, *_ALWAYS)
 _CHECKSUMS = ".backtest.sha256"
 
 
-def protect(inputs: Iterable[Path], out: Path) -> None:
+def protect_inputs(inputs: Iterable[Path], out: Path) -> None:
     """Refuse to write over an input."""
     outputs = {(out / name).resolve() for name in _OUTPUTS}
     for path in inputs:
@@ -32,8 +32,10 @@ def staging(out: Path, *, csv: bool) -> Iterator[Path]:
     """A scratch folder on the same disk. If all goes well, the outputs in it move to `out`."""
     try:
         out.mkdir(parents=True, exist_ok=True)
-        # Asked first as well, so that a long replay isn't wasted.
-        _require_room(out, [*_ALWAYS, "scores.csv"] if csv else _ALWAYS, _earlier_outputs(out))
+        # Checked before the replay too, so that a long one isn't wasted.
+        _require_replaceable(
+            out, [*_ALWAYS, "scores.csv"] if csv else _ALWAYS, _earlier_outputs(out)
+        )
         with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=out) as scratch:
             yield Path(scratch)
             _deliver(Path(scratch), out)
@@ -44,17 +46,17 @@ def staging(out: Path, *, csv: bool) -> Iterator[Path]:
 
 def _deliver(scratch: Path, out: Path) -> None:
     new, earlier = _checksums(scratch), _earlier_outputs(out)
-    _require_room(out, new, earlier)
-    # Both are listed meanwhile, so that being killed here leaves no file of ours unlisted.
-    _list(scratch, out, [*earlier.values(), *new.values()])
+    _require_replaceable(out, new, earlier)
+    # Old and new checksums are both listed during the move, so a kill leaves no output unlisted.
+    _write_checksums(scratch, out, [*earlier.values(), *new.values()])
     for name in earlier.keys() - new.keys():
         (out / name).unlink()
     for name in new:
         (scratch / name).replace(out / name)
-    _list(scratch, out, new.values())
+    _write_checksums(scratch, out, new.values())
 
 
-def _require_room(out: Path, names: Iterable[str], earlier: dict[str, str]) -> None:
+def _require_replaceable(out: Path, names: Iterable[str], earlier: dict[str, str]) -> None:
     for name in names:
         if name not in earlier and os.path.lexists(out / name):
             raise SetupError(
@@ -73,7 +75,7 @@ def _checksums(folder: Path) -> dict[str, str]:
     return lines
 
 
-def _list(scratch: Path, out: Path, lines: Iterable[str]) -> None:
+def _write_checksums(scratch: Path, out: Path, lines: Iterable[str]) -> None:
     (scratch / _CHECKSUMS).write_text("".join(lines), "ascii")
     (scratch / _CHECKSUMS).replace(out / _CHECKSUMS)
 
@@ -84,7 +86,7 @@ def _earlier_outputs(out: Path) -> dict[str, str]:
     if (out / _CHECKSUMS).exists():
         listed = (out / _CHECKSUMS).read_text("ascii", "replace")
         return {name: line for name, line in found.items() if line in listed}
-    # The first release left no checksums, so its files are told by what they hold.
+    # The first release left no checksums, so its files are recognised by their contents.
     if found.keys() >= set(_ALWAYS) and b'"alerts_written"' in (out / "metrics.json").read_bytes():
         return {name: line for name, line in found.items() if _has_our_header(out / name)}
     return {}

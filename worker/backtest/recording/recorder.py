@@ -1,4 +1,4 @@
-"""All that is written down about a replay. None of it reaches the detector."""
+"""Pass each scored chunk to the output files, the journal and the baseline forest."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -11,18 +11,28 @@ from worker.backtest.recording.alert_log import AlertLog
 from worker.backtest.recording.journal import Journal
 from worker.backtest.recording.tables import ScoreFile
 from worker.backtest.replay import Step
-from worker.backtest.report.contour import Surveyor
+from worker.backtest.report.contour import ContourSampler
 from worker.backtest.sources.chunk import Chunk
 from worker.settings import Settings
 
-_ASSESSED = ("risk", "unaided_risk", "anomaly_score", "flagged", "suppressed", "opens_case", "case")
+_RESULT_COLUMNS = (
+    "risk",
+    "unaided_risk",
+    "anomaly_score",
+    "flagged",
+    "suppressed",
+    "opens_case",
+    "case",
+)
 
 
 class Recorder:
+    """Records a replay's results. Nothing here feeds back into the detector."""
+
     def __init__(self, folder: Path, settings: Settings, *, feedback: bool) -> None:
         self.journal = Journal(folder, feedback=feedback)
         self.alerts = AlertLog(folder / "alerts.jsonl", settings)
-        self.surveyor = Surveyor()
+        self.contour_sampler = ContourSampler()
         self._plain_forest = PlainForest(settings.seed)
         self._scores = ScoreFile(folder / "scores.parquet")
 
@@ -34,13 +44,15 @@ class Recorder:
         """Add a chunk, given all its steps in order."""
         self.alerts.record(steps)
         for step in steps:
-            self.surveyor.record(step)
+            self.contour_sampler.record(step)
         parts = [step.result for step in steps]
         kept = np.concatenate([part.kept for part in parts])
         chunk = chunk if kept.all() else chunk.take(kept)
         events = chunk.events
-        judged = {name: np.concatenate([getattr(it, name) for it in parts]) for name in _ASSESSED}
-        self._scores.add(events, judged)
+        results = {
+            name: np.concatenate([getattr(it, name) for it in parts]) for name in _RESULT_COLUMNS
+        }
+        self._scores.add(events, results)
         thresholds = np.repeat([it.threshold for it in parts], [len(it.risk) for it in parts])
         self.journal.append(
             {
@@ -52,6 +64,6 @@ class Recorder:
                 "label": chunk.labels,
                 "plain_forest": self._plain_forest.score(events),
                 "threshold": thresholds,
-                **judged,
+                **results,
             }
         )

@@ -29,7 +29,7 @@ _CURVE_POINTS = 400
 
 
 def measured_charts(measurement: Measurement, metrics: dict[str, Any]) -> dict[str, Chart]:
-    """Those that the measured events allow, by the names that the page gives them."""
+    """Every chart but the contour that there is data for, keyed by its name in the template."""
     if not metrics["events"]:
         return {}
     days = metrics["days"] if metrics["dated"] else metrics["events"] / DAY
@@ -42,9 +42,11 @@ def measured_charts(measurement: Measurement, metrics: dict[str, Any]) -> dict[s
     }
     if metrics["frauds"]:
         timeline = over_time(measurement, long)
-        for name, whole in (("precision", "{}judged"), ("recall", "frauds")):
+        for name, denominator in (("precision", "{}labelled_alerts"), ("recall", "frauds")):
             title = f"{name.capitalize()} by {long}"
-            charts[name] = _share(timeline, whole, title, feedback=bool(metrics["feedback"]))
+            charts[name] = _share_over_time(
+                timeline, denominator, title, feedback=bool(metrics["feedback"])
+            )
         charts["curve"] = _curve(measurement, metrics)
     return charts
 
@@ -87,8 +89,12 @@ def _curve(measurement: Measurement, metrics: dict[str, Any]) -> Chart:
 def _alerts(timeline: pl.DataFrame, name: str, *, labelled: bool) -> Chart:
     bars = [
         ("Fraud", _RED, timeline["caught"]),
-        ("Genuine", "#b4bdcc", timeline["judged"] - timeline["caught"]),
-        ("Unlabelled" if labelled else "Alerts", _BLUE, timeline["alerts"] - timeline["judged"]),
+        ("Genuine", "#b4bdcc", timeline["labelled_alerts"] - timeline["caught"]),
+        (
+            "Unlabelled" if labelled else "Alerts",
+            _BLUE,
+            timeline["alerts"] - timeline["labelled_alerts"],
+        ),
     ]
     times = _times(timeline)
     traces = [
@@ -114,11 +120,13 @@ def _threshold(timeline: pl.DataFrame, name: str) -> Chart:
     return _chart(traces, {"type": "date"}, y_axis, hovermode="x unified")
 
 
-def _share(timeline: pl.DataFrame, whole: str, title: str, *, feedback: bool) -> Chart:
+def _share_over_time(
+    timeline: pl.DataFrame, denominator: str, title: str, *, feedback: bool
+) -> Chart:
     lines = [("With feedback", "", "detector"), ("Without feedback", "unaided_", "unaided")]
     traces = []
     for name, prefix, style in lines if feedback else [("As flagged", "", "detector")]:
-        share = timeline[f"{prefix}caught"] / timeline[whole.format(prefix)]
+        share = timeline[f"{prefix}caught"] / timeline[denominator.format(prefix)]
         trace = {"name": name, "mode": "lines+markers", "line": _LINES[style]}
         traces.append({**trace, "x": _times(timeline), "y": _rounded(share.to_numpy())})
     y_axis = _axis(title, tickformat=".0%", range=[-0.02, 1.03])
@@ -162,7 +170,9 @@ def contour_chart(contour: Contour, threshold: float) -> Chart:
         ("Flagged, and fraud", contour.flagged[label == 1], {"color": _RED, "size": 6}),
     ]
     dots = [_dots(contour, name, rows, marker) for name, rows, marker in groups if len(rows)]
-    return _chart([grid | shades, grid | edge, *dots], _scale(contour.x), _scale(contour.y))
+    return _chart(
+        [grid | shades, grid | edge, *dots], _contour_axis(contour.x), _contour_axis(contour.y)
+    )
 
 
 def _dots(contour: Contour, name: str, rows: Floats, marker: Chart) -> Chart:
@@ -177,8 +187,8 @@ def _dots(contour: Contour, name: str, rows: Floats, marker: Chart) -> Chart:
     }
 
 
-def _scale(axis: Axis) -> Chart:
-    """Ticks at round values, spread evenly over the axis."""
+def _contour_axis(axis: Axis) -> Chart:
+    """An axis of the contour, with evenly spread ticks at the feature's round values."""
     values = axis.values()
     spread = max(np.ptp(values) / np.abs(values).max(), 1e-15)
     digits = 1 if spread > 0.7 else 2 - math.floor(math.log10(spread))

@@ -52,7 +52,7 @@ class Contour:
     """(events, 3): the same for flagged events, then the label."""
 
 
-class Surveyor:
+class ContourSampler:
     """Samples the replay's feature rows, and maps a model over them."""
 
     def __init__(self) -> None:

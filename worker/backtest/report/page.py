@@ -15,51 +15,51 @@ from markupsafe import Markup
 
 from worker.backtest.metrics.measurement import iso
 from worker.backtest.recording.alert_log import LabelledAlert
-from worker.backtest.replay import Happening
+from worker.backtest.replay import TimedNotice
 from worker.backtest.report import wording
 from worker.backtest.report.charts import Chart
 from worker.backtest.sources.accounting import Fault
 from worker.card_numbers import card_number_of, redacted, redacted_values, stars
 from worker.settings import Settings
 
-_PAGE = Path(__file__).with_name("templates")
-_HAPPENINGS_SHOWN = 100
+_TEMPLATES = Path(__file__).with_name("templates")
+_NOTICES_SHOWN = 100
 
 
 @dataclass(frozen=True)
-class Findings:
-    """All that a backtest shows to people."""
+class Report:
+    """The contents of report.html and of the terminal's summary."""
 
     source: str
     metrics: dict[str, Any]
     charts: dict[str, Chart]
     top: list[LabelledAlert]
     faults: list[Fault]
-    happenings: list[Happening]
+    notices: list[TimedNotice]
 
 
-def write_report(findings: Findings, settings: Settings, path: Path) -> None:
-    metrics = findings.metrics
-    scripts = [_plotly(), (_PAGE / "report.js").read_text("utf-8")] if findings.charts else []
+def write_report(report: Report, settings: Settings, path: Path) -> None:
+    metrics = report.metrics
+    scripts = [_plotly(), (_TEMPLATES / "report.js").read_text("utf-8")] if report.charts else []
     page = (
         _templates()
         .get_template("report.html")
         .render(
             m=metrics,
-            source=redacted(findings.source),
-            verdict=wording.verdict(metrics),
+            source=redacted(report.source),
+            headline=wording.headline(metrics),
             caveats=wording.caveats(metrics),
             contenders=wording.contenders(metrics),
-            account=wording.account(metrics),
-            top=[_alert(one, metrics["labels"]["blank_is_genuine"]) for one in findings.top],
-            rejections=redacted_values(findings.faults),
-            happenings=[_happening(one) for one in findings.happenings[-_HAPPENINGS_SHOWN:]],
+            record_counts=wording.record_counts(metrics),
+            top=[_alert(one, metrics["labels"]["blank_is_genuine"]) for one in report.top],
+            rejections=redacted_values(report.faults),
+            notices=[_notice(one) for one in report.notices[-_NOTICES_SHOWN:]],
             details=_details(settings, metrics),
             # msgspec writes NaN as null, which plotly.js draws as a gap.
-            charts=msgspec.json.decode(msgspec.json.encode(findings.charts)),
-            style=Markup((_PAGE / "report.css").read_text("utf-8")),
+            charts=msgspec.json.decode(msgspec.json.encode(report.charts)),
+            style=Markup((_TEMPLATES / "report.css").read_text("utf-8")),
             scripts=[Markup(script) for script in scripts],
-            script_hashes=Markup(" ".join(map(_permit, scripts)) or "'none'"),
+            script_hashes=Markup(" ".join(map(_csp_hash, scripts)) or "'none'"),
         )
     )
     path.write_text(page, "utf-8", errors="replace", newline="\n")
@@ -67,28 +67,28 @@ def write_report(findings: Findings, settings: Settings, path: Path) -> None:
 
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_PAGE),
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    for name in ("number", "percent", "score", "duration", "counted"):
+    for name in ("number", "percent", "three_places", "duration", "counted"):
         environment.filters[name] = getattr(wording, name)
     environment.filters["minute"] = lambda time: time[:16].replace("T", " ")
     return environment
 
 
 def _plotly() -> str:
-    """The package's own JavaScript. Importing its Python would take longer than a small replay."""
+    """Read plotly.min.js from its package. Importing plotly takes longer than a small replay."""
     bundle = importlib.metadata.distribution("plotly").locate_file(
         "plotly/package_data/plotly.min.js"
     )
     return Path(str(bundle)).read_text("utf-8")
 
 
-def _permit(script: str) -> str:
-    """The browser then runs no script but ours, whatever an event's text holds."""
+def _csp_hash(script: str) -> str:
+    """A script's hash for the Content-Security-Policy, which blocks any script in event text."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
 
 
@@ -97,13 +97,13 @@ def _alert(one: LabelledAlert, blank_is_genuine: bool) -> tuple[dict[str, Any], 
     return msgspec.to_builtins(one.alert), None if unknown else one.label == 1
 
 
-def _happening(one: Happening) -> tuple[str, str, str]:
+def _notice(one: TimedNotice) -> tuple[str, str, str]:
     details = ", ".join(f"{name}: {value}" for name, value in redacted_values(one.fields).items())
     return (iso(one.time) or "")[:16].replace("T", " "), one.event, details
 
 
 def _details(settings: Settings, metrics: dict[str, Any]) -> str:
-    """Only the settings of detection are shown: the others can hold secrets."""
+    """The detection settings and the last model, as JSON. Other settings can hold secrets."""
     shown = settings.model_dump(
         mode="json",
         include={"seed", "forest", "alerts", "history"},
@@ -118,7 +118,7 @@ def _details(settings: Settings, metrics: dict[str, Any]) -> str:
 
 
 def _without_numbers(cards: Any) -> Any:
-    """A rule's card or cards. There a number is sensitive even if it is not a valid one."""
+    """Mask the card numbers in a rule's `card` condition, even those that are not valid."""
     if isinstance(cards, list):
         return list(map(_without_numbers, cards))
     return stars(number) if (number := card_number_of(str(cards))) else cards

@@ -26,14 +26,14 @@ _COUNTS = {
     "cases": pl.col("opens_case"),
     "frauds": fraud,
     "caught": flagged & fraud,
-    "judged": flagged & fraud.is_not_null(),
+    "labelled_alerts": flagged & fraud.is_not_null(),
     "unaided_caught": unaided_flag & fraud,
-    "unaided_judged": unaided_flag & fraud.is_not_null(),
+    "unaided_labelled_alerts": unaided_flag & fraud.is_not_null(),
 }
 
 
 def period(days: float, most: int) -> str:
-    """The name of the shortest period of which no more than `most` cover so many days."""
+    """The name of the shortest period that divides `days` into at most `most` bins."""
     fitting = (name for name, length_s in _PERIODS_S.items() if days * DAY <= most * length_s)
     return next(fitting, "4 weeks")
 
@@ -50,7 +50,7 @@ def over_time(measurement: Measurement, name: str) -> pl.DataFrame:
 
 
 def _levels(measurement: Measurement, length_s: float) -> pl.DataFrame:
-    """The last threshold and the highest risk of each period, in each part that it spans."""
+    """Each period's last threshold and highest risk, with a row for each journal part it spans."""
     frames, first_row = [], measurement.first_row
     for part in measurement.parts("clock", "risk"):
         clock = part["clock"]
@@ -65,7 +65,7 @@ def _levels(measurement: Measurement, length_s: float) -> pl.DataFrame:
 
 
 def by_risk(measurement: Measurement) -> Ints:
-    """(3, bands): the genuine, fraudulent and unlabelled events. The last band has no top."""
+    """Histograms of risk for genuine, fraudulent and unlabelled events. The last bin is open."""
     counts = np.zeros(3 * _BANDS, np.int64)
     for part in measurement.parts("risk", "label"):
         bands = (part["risk"].clip(0, TOP_RISK) / RISK_STEP).astype(np.int64)

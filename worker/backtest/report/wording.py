@@ -1,4 +1,4 @@
-"""Figures as people read them, for the report and the terminal."""
+"""Format the metrics as numbers and sentences, for the report and the terminal."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -30,7 +30,7 @@ def percent(share: float | None) -> str:
     return f"{share:.0%}" if share >= 0.1 else f"{number(round(share * 100, 4))}%"
 
 
-def score(value: float | None) -> str:
+def three_places(value: float | None) -> str:
     return MISSING if value is None else f"{value:.3f}"
 
 
@@ -57,7 +57,7 @@ def contenders(metrics: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return {CONTENDERS[name]: figures for name, figures in found.items() if figures}
 
 
-def verdict(metrics: dict[str, Any]) -> str:
+def headline(metrics: dict[str, Any]) -> str:
     """The result in one sentence."""
     if not metrics["events"]:
         return "There is no scored event to measure."
@@ -128,8 +128,8 @@ def _about_labels(metrics: dict[str, Any]) -> Iterator[tuple[object, str]]:
     yield frauds and frauds < 30, "With so few frauds, chance sways these figures."
 
 
-def account(metrics: dict[str, Any]) -> list[tuple[str, str]]:
-    """What became of the input. The rows after the first add up to it."""
+def record_counts(metrics: dict[str, Any]) -> list[tuple[str, str]]:
+    """The number of records read, then rows for what became of them, which add up to it."""
     records = metrics["records"]
     fates = {
         "Measured": metrics["events"],
@@ -144,6 +144,7 @@ def account(metrics: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def workload(metrics: dict[str, Any]) -> str:
+    """One sentence on the alerts and cases that analysts would get."""
     share, cases = percent(metrics["flagged_share"]), metrics["cases"]
     daily = f"{number(metrics['alerts_per_day'])} alerts and {number(cases['per_day'])} cases a day"
     summed = f"That is {share} of events, in {counted(cases['count'], 'case')}"

@@ -1,4 +1,4 @@
-"""Put events in the order of the replay's clock, in memory that doesn't grow with them."""
+"""An external merge sort of events by the replay's clock, in bounded memory."""
 
 import math
 from collections.abc import Iterator
@@ -10,11 +10,14 @@ import polars as pl
 from worker.arrays import Floats
 from worker.backtest.sources.chunk import Chunk, from_frame, to_frame
 
-_MARK_EVERY = 64
+_SAMPLE_EVERY = 64
 
 
 class DiskSort:
-    """A stable sort of events by their clock: sorted runs on disk, merged by range."""
+    """A stable sort of events by their clock: sorted runs on disk, merged by range.
+
+    The ranges of time come from a sample of each run's clock, and hold about `run_rows` events.
+    """
 
     def __init__(self, folder: Path, run_rows: int = 200_000) -> None:
         self.rows = 0
@@ -23,7 +26,7 @@ class DiskSort:
         self._waiting: list[pl.DataFrame] = []
         self._written = 0
         self._runs: list[Path] = []
-        self._marks: list[Floats] = []
+        self._sampled_times: list[Floats] = []
 
     def add(self, chunk: Chunk) -> None:
         self._waiting.append(to_frame(chunk))
@@ -36,8 +39,12 @@ class DiskSort:
         self._write_run()
         if not self._runs:
             return
-        step = max(self._run_rows // _MARK_EVERY, 1)
-        edges = [-math.inf, *np.unique(np.sort(np.concatenate(self._marks))[step::step]), math.inf]
+        step = max(self._run_rows // _SAMPLE_EVERY, 1)
+        edges = [
+            -math.inf,
+            *np.unique(np.sort(np.concatenate(self._sampled_times))[step::step]),
+            math.inf,
+        ]
         cuts = {run: _cuts(run, edges) for run in self._runs}
         for index in range(len(edges) - 1):
             parts = [
@@ -53,7 +60,7 @@ class DiskSort:
             run = _sorted(self._waiting)
             self._runs.append(self._folder / f"run-{len(self._runs)}.arrow")
             run.write_ipc(self._runs[-1], record_batch_size=4096)
-            self._marks.append(run["clock"].to_numpy()[::_MARK_EVERY].copy())
+            self._sampled_times.append(run["clock"].to_numpy()[::_SAMPLE_EVERY].copy())
         self._waiting, self._written = [], self.rows
 
 

@@ -35,7 +35,7 @@ CHUNK_ROWS = 2**16
 
 
 class OutOfOrder(Exception):
-    """Start again, with `sort`."""
+    """A file is not sorted by time: read it again with `sort=True`."""
 
 
 class Source(Protocol):
@@ -45,15 +45,16 @@ class Source(Protocol):
     def chunks(
         self, intake: Intake, *, sort: bool, timed: bool = False
     ) -> Generator[Chunk, None, None]:
-        """The events from the start, in chunks that aren't empty.
+        """Yield all the events from the start, in chunks that aren't empty.
 
-        See `OutOfOrder` for `sort`. If `timed`, the `known_at` beside each label is read too.
+        Without `sort`, unsorted files raise `OutOfOrder`. If `timed`, the `known_at` beside each
+        label is read too.
         """
         ...
 
 
 class FileSource:
-    """Events by time. Those of the same time keep the order of the files and of their rows."""
+    """Reads files by event time. Ties keep the order of the files and of their rows."""
 
     def __init__(
         self, paths: Sequence[Path], settings: Settings, span: Span, chunk_rows: int = CHUNK_ROWS
@@ -74,9 +75,9 @@ class FileSource:
     ) -> Generator[Chunk, None, None]:
         read = self._read(intake, "Sorting" if sort else "Replaying", timed)
         read = without_rare_features(read, self._settings)
-        return one_ahead(self._sorted(read, intake) if sort else self._as_they_stand(read))
+        return one_ahead(self._sorted(read, intake) if sort else self._checked_for_order(read))
 
-    def _as_they_stand(self, read: Iterator[Chunk]) -> Iterator[Chunk]:
+    def _checked_for_order(self, read: Iterator[Chunk]) -> Iterator[Chunk]:
         reached = -math.inf
         for chunk in filter(len, read):
             if (np.diff(chunk.clock, prepend=reached) < 0).any():
@@ -96,23 +97,25 @@ class FileSource:
 
     def _read(self, intake: Intake, stage: str, timed: bool) -> Iterator[Chunk]:
         cards, times = CardNames(self._input, may_number=True), TimeReader(self._input)
-        tallies = {path: Plausibility(self._input, time.time(), path) for path in self._paths}
+        plausibilities = {
+            path: Plausibility(self._input, time.time(), path) for path in self._paths
+        }
         for read in read_events(
             self._paths, self._input, cards, chunk_rows=self._chunk_rows, known_at=timed
         ):
-            tallies[read.path].add(read.raw, read.events)
+            plausibilities[read.path].add(read.raw, read.events)
             intake.reject(
                 [(file_place(read.path, it.offset), it.cause, it.detail) for it in read.rejected]
             )
             known_at = _known_at(read.known_at, len(read.events), times) if timed else None
             yield _admit(read, read.labels, known_at, self._span, intake)
             intake.progress(stage, read.share_read)
-        for tally in tallies.values():
-            tally.require()
+        for plausibility in plausibilities.values():
+            plausibility.require()
 
 
 class TopicSource:
-    """Each partition in its own order, as `run` reads it, and the partitions merged by time."""
+    """Reads each partition in offset order, as `run` does, and merges the partitions by time."""
 
     def __init__(
         self, topic: str, settings: Settings, span: Span, chunk_rows: int = CHUNK_ROWS
@@ -121,7 +124,7 @@ class TopicSource:
         self.partition_count = require_topics(settings, topic)[topic]
         self._topic, self._settings, self._span = topic, settings, span
         self._chunk_rows = chunk_rows
-        self._truths = TruthReader("label", settings.input)
+        self._labels = TruthReader("label", settings.input)
         self._times = TimeReader(settings.input)
 
     def chunks(
@@ -131,35 +134,39 @@ class TopicSource:
             yield from one_ahead(self._merged(reader, intake, timed))
 
     def _merged(self, reader: TopicReader, intake: Intake, timed: bool) -> Iterator[Chunk]:
-        """A generator, so that a user's function is loaded on the thread that calls it."""
+        """Decode and merge the partitions.
+
+        The decoder is built in this generator, so that a user's function is loaded on the thread
+        that will call it.
+        """
         mapping = self._settings.input
         extra = (*mapping.parts("label"), *([KNOWN_AT] if timed else []))
         decoder = Decoder(mapping, CardNames(mapping, may_number=True), extra)
-        tally = Plausibility(mapping, time.time())
-        read = partial(self._read, reader, decoder, intake, tally, timed)
+        plausibility = Plausibility(mapping, time.time())
+        read = partial(self._read, reader, decoder, intake, plausibility, timed)
         partitions = [
             with_steady_clock(without_rare_features(read(at), self._settings))
             for at in range(self.partition_count)
         ]
         yield from merged(partitions, self._chunk_rows)
-        tally.require()
-        intake.notes += tally.notes()
+        plausibility.require()
+        intake.notes += plausibility.notes()
 
     def _read(
         self,
         reader: TopicReader,
         decoder: Decoder,
         intake: Intake,
-        tally: Plausibility,
+        plausibility: Plausibility,
         timed: bool,
         partition: int,
     ) -> Iterator[Chunk]:
         for raw in reader.read(partition, decoder):
-            cells = raw.table.get(self._settings.input.label)
+            column = raw.table.get(self._settings.input.label)
             # `run` reads no label, so one that can't be read is unknown, and its event stays.
-            labels = self._truths.read(cells, Sieve()) if cells else np.full(len(raw), np.nan)
+            labels = self._labels.read(column, Sieve()) if column else np.full(len(raw), np.nan)
             decoded = decoder.mapping.apply(raw)
-            tally.add(raw, decoded.events)
+            plausibility.add(raw, decoded.events)
             place = partial(topic_place, self._topic, partition)
             intake.reject([(place(it.offset), it.cause, it.detail) for it in decoded.rejected])
             intake.progress("Replaying", reader.share_read)
@@ -168,9 +175,9 @@ class TopicSource:
             yield _admit(decoded, labels[kept], known_at, self._span, intake)
 
 
-def _known_at(cells: RawColumn | None, count: int, times: TimeReader) -> Floats:
-    """A `Chunk.known_at` for labels that stand beside their events, and so overturn none."""
-    return np.column_stack([np.full(count, np.nan), read_known_at(cells, count, times)])
+def _known_at(column: RawColumn | None, count: int, times: TimeReader) -> Floats:
+    """A `Chunk.known_at` for labels in the events themselves, which overturn no earlier label."""
+    return np.column_stack([np.full(count, np.nan), read_known_at(column, count, times)])
 
 
 def _admit(

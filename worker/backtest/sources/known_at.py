@@ -1,4 +1,4 @@
-"""When a label says that it became known."""
+"""Read `known_at`, the time at which a label became known."""
 
 import numpy as np
 
@@ -13,17 +13,17 @@ KNOWN_AT = "known_at"
 _DAY_S = 86400
 
 
-def read_known_at(cells: RawColumn | None, count: int, times: TimeReader) -> Floats:
+def read_known_at(column: RawColumn | None, count: int, times: TimeReader) -> Floats:
     """Seconds since the epoch: NaN where absent, and −∞ where unreadable.
 
     A date alone counts from its end, since any earlier time might be before the report.
     """
-    if not cells:
+    if not column:
         return np.full(count, np.nan)
-    seconds = times.read(cells, faults := Sieve())
-    rows = np.flatnonzero((cells.kind == TEXT) & (cells.value & SIZE_MASK <= len("2026-03-09")))
-    # Of the times that fit in so few characters, only an epoch number is no date.
-    dates = rows[~np.char.isdigit(np.array(cells.take(rows).tolist(), np.str_))]
+    seconds = times.read(column, sieve := Sieve())
+    rows = np.flatnonzero((column.kind == TEXT) & (column.value & SIZE_MASK <= len("2026-03-09")))
+    # A time of up to ten characters is a date alone, unless it is all digits: an epoch number.
+    dates = rows[~np.char.isdigit(np.array(column.take(rows).tolist(), np.str_))]
     seconds[dates] += _DAY_S
-    seconds[list(faults.dropped)] = -np.inf
+    seconds[list(sieve.dropped)] = -np.inf
     return seconds

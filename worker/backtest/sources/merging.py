@@ -1,4 +1,4 @@
-"""Merge a topic's partitions by time, each in its own order, holding little of any."""
+"""Merge a topic's partitions by time, keeping the order of each, in bounded memory."""
 
 import heapq
 import math
@@ -19,7 +19,7 @@ _LOOK_AHEAD = 31
 def merged(streams: Sequence[Iterator[Chunk]], chunk_rows: int) -> Iterator[Chunk]:
     """Merge streams that are each in `clock` order. A tie goes to the earlier stream.
 
-    The one that is furthest behind is read next, so the order of reading is always the same.
+    The stream that is furthest behind is read next, so the order of reading is always the same.
     """
     held: list[deque[Chunk]] = [deque() for _ in streams]
     reached = [(-math.inf, index) for index in range(len(streams))]
@@ -49,8 +49,8 @@ def _pop_due(held: deque[Chunk], time: float, with_ties: bool) -> Iterator[Chunk
 def with_steady_clock(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     """Give one partition's chunks a clock that follows their times but never goes back.
 
-    An event that is dated after most of those that follow it doesn't move the clock, or one wrong
-    date would hold up the whole partition.
+    An event later than the median of a window of `_LOOK_AHEAD` events that starts at it doesn't
+    move the clock. Otherwise one date in the future would hold up the whole partition.
     """
     coming, reached = filter(len, chunks), -math.inf
     held = list(islice(coming, 1))

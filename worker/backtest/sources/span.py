@@ -12,7 +12,7 @@ from worker.settings.section import seconds
 
 @dataclass(frozen=True)
 class Bound:
-    """An event time, one offset for every partition, or offsets by partition. Empty is open."""
+    """An event time, one offset for every partition, or offsets by partition. Empty: no limit."""
 
     time: float | None = None
     offset: int | None = None
@@ -57,28 +57,29 @@ class Span:
 
 
 @dataclass(frozen=True)
-class RunIn:
-    """The opening of a replay, which the detector learns from and the metrics leave out."""
+class ScoreFrom:
+    """`--score-from`: where the metrics start. Earlier events are still scored and learned from."""
 
-    until: float | None = None
+    time: float | None = None
     duration_s: float = 0.0
     share: float = 0.0
 
     @classmethod
-    def parse(cls, text: str | None, default: datetime | None = None) -> "RunIn":
+    def parse(cls, text: str | None, default: datetime | None = None) -> "ScoreFrom":
         if text is None:
-            return cls(until=default.timestamp() if default else None)
+            return cls(time=default.timestamp() if default else None)
         text = text.strip().lower()
         if re.fullmatch(r"[0-9]{1,2}(\.[0-9]+)? ?%", text):
             return cls(share=float(text[:-1]) / 100)
         if re.fullmatch(r"[0-9]+(\.[0-9]+)? ?[smhdw]", text):
             return cls(duration_s=seconds(text))
         advice = "--score-from as a duration such as 30d, as a share such as 25%, or"
-        return cls(until=_instant(text.upper(), advice))
+        return cls(time=_instant(text.upper(), advice))
 
-    def end(self, clock_at: Callable[[int], float], events: int) -> float:
-        if self.until is not None:
-            return self.until
+    def resolve(self, clock_at: Callable[[int], float], events: int) -> float:
+        """The time at which measuring starts. `clock_at` gives the clock at an event's row."""
+        if self.time is not None:
+            return self.time
         return clock_at(int(events * self.share)) + self.duration_s if events else 0.0
 
 
