@@ -4,7 +4,7 @@
                                   [--inputs DIR] [--kafka SERVERS]
 
 Every figure is of a whole process, imports and outputs included, with kernels already compiled.
-Every source is raced on 10,000 rows and on ten million. To take that in pieces, name one source at
+Every source is timed on 10,000 rows and on ten million. To run that in pieces, name one source at
 a time, and keep the generated files in `--inputs` and the topics on your own `--kafka`.
 """
 
@@ -62,19 +62,19 @@ class Inputs(NamedTuple):
         if not path.exists():
             partial = path.with_stem("unfinished")
             if suffix == "parquet":
-                _apart(_simulate, partial, rows, cards)
+                _in_child_process(_simulate, partial, rows, cards)
             else:
-                _apart(_convert, self.file(rows, cards), partial)
+                _in_child_process(_convert, self.file(rows, cards), partial)
             partial.replace(path)
         return path
 
     def topic(self, rows: int, cards: int) -> str:
         lines = self.file(rows, cards, "jsonl")
-        _apart(_fill, lines.stem, self.servers, lines, rows)
+        _in_child_process(_fill, lines.stem, self.servers, lines, rows)
         return lines.stem
 
 
-def _apart(job: Callable[..., None], *arguments: object) -> None:
+def _in_child_process(job: Callable[..., None], *arguments: object) -> None:
     # A child's peak memory starts from its parent's, so the parent must stay small.
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         pool.submit(job, *arguments).result()
@@ -127,8 +127,8 @@ def _drain(topic: str, servers: str, rows: int) -> None:
     consumer.close()
 
 
-def race(folder: Path, inputs: Inputs, rows: int, source: str) -> tuple[Cost, Cost]:
-    """Ours and the peer's, on a month of traffic.
+def time_both(folder: Path, inputs: Inputs, rows: int, source: str) -> tuple[Cost, Cost]:
+    """Time our backtest and the peer's on a month of traffic.
 
     The input is read once beforehand, or the first to run would fetch it from disk for the second.
     """
@@ -136,7 +136,7 @@ def race(folder: Path, inputs: Inputs, rows: int, source: str) -> tuple[Cost, Co
     peer = ("benchmarks.backtest_peer", folder / "peer")
     if source == "topic":
         topic, servers = inputs.topic(rows, cards), inputs.servers
-        _apart(_drain, topic, servers, rows)
+        _in_child_process(_drain, topic, servers, rows)
         return ours(folder, "--topic", topic, "--kafka", servers), cost(*peer, topic, servers)
     path = inputs.file(rows, cards, source)
     with path.open("rb") as file:
@@ -155,13 +155,13 @@ def against_the_peer(folder: Path, inputs: Inputs, races: list[tuple[int, str]])
             broker = stack.enter_context(KafkaServer(quick_start=False))
             inputs = inputs._replace(servers=broker.bootstrap_servers)
         for rows, source in races:
-            us, peer = race(folder, inputs, rows, source)
+            us, peer = time_both(folder, inputs, rows, source)
             times = peer.wall_s / us.wall_s
             print(f"| {source} | {rows:,} | {us} | {peer} | {times:.1f} |", flush=True)
 
 
 def growth(folder: Path, inputs: Inputs, rows: int) -> None:
-    """Ten times the history of the same 5,000 cards."""
+    """How time and memory grow with ten times the history of the same 5,000 cards."""
     print("\n| Rows | Seconds | CPU s | Peak MB |\n|--:|--:|--:|--:|")
     costs = []
     for count in (rows, 10 * rows):

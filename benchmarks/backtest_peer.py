@@ -59,7 +59,7 @@ def earlier_mean(values: pd.Series, groups: np.ndarray) -> pd.Series:
 
 
 def recent_sum(values: np.ndarray, groups: np.ndarray, seconds: np.ndarray, window_s: int):
-    """Far faster than `groupby().rolling()`, which loops over the groups in Python."""
+    """A rolling sum by group. `groupby().rolling()` is far slower: it loops in Python."""
     keys = groups.astype(np.int64) * 2**32 + seconds
     order = np.argsort(keys, kind="stable")
     totals = np.append(0, values[order].cumsum())
@@ -69,7 +69,7 @@ def recent_sum(values: np.ndarray, groups: np.ndarray, seconds: np.ndarray, wind
 
 
 def rarity(values: np.ndarray, groups: np.ndarray) -> pd.Series:
-    """One over the share of the group's events so far that have this value."""
+    """1 / (the share of the group's events so far that have this value)."""
     rows = pd.Series(groups.astype(np.int64) * (values.max() + 2) + values)
     same, every = (rows.groupby(keys, sort=False).cumcount() + 1 for keys in (rows, groups))
     return every / same

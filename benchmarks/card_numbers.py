@@ -1,4 +1,4 @@
-"""How often values that are no card numbers are taken for them, and what the screen costs."""
+"""How often other values are mistaken for card numbers, and what checking for them costs."""
 
 import argparse
 import random
@@ -70,7 +70,7 @@ KINDS: dict[str, Maker] = {
 
 
 def false_matches(values: list[str]) -> int:
-    """As in decoding, the full check sees only what the screen stops."""
+    """Count false matches. As in decoding, only what the quick screen picks is fully checked."""
     cells = RawColumn.of(values)
     looks = hash_column(cells.kind, cells.value, cells.data)[1]
     return sum(bool(card_number_in(values[row])) for row in (looks == SUSPECT).nonzero()[0])

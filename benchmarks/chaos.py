@@ -71,7 +71,7 @@ def _scenarios(given: argparse.Namespace) -> list[Scenario]:
 
 
 def _run(scenario: Scenario) -> Result | None:
-    """Gives None if it broke off. The logs are kept unless it passed."""
+    """Run one scenario; None if it could not finish. The logs are kept unless it passed."""
 
     def say(line: str) -> None:
         print(f"seed {scenario.seed}: {line}", flush=True)

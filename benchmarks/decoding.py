@@ -71,7 +71,7 @@ def nest(event):
 
 
 def ours(values, batch=BATCH, rejected=0, **mapping):
-    """A job that decodes the values, once it has been seen to decode them properly."""
+    """Check that our decoder reads the values properly, and return a job that decodes them."""
     decoder, messages = decoder_for(**mapping), [Message()] * batch
     places = np.zeros(batch, np.int64), np.arange(batch)
     batches = [values[start : start + batch] for start in range(0, len(values), batch)]
@@ -157,7 +157,7 @@ def file_jobs(events, folder):
 
 
 def print_table(jobs, count, rounds=ROUNDS):
-    """Speeds are also given as a share of the first job's."""
+    """Time the jobs and print their speeds, also as a share of the first job's."""
     best_s = dict.fromkeys(jobs, float("inf"))
     for _ in range(rounds):
         for name, job in jobs.items():

@@ -1,4 +1,4 @@
-"""Peak memory under records that are made to take it: `python -m benchmarks.floods`.
+"""Peak memory under records designed to use a lot: `python -m benchmarks.floods`.
 
 Each input goes through one worker process with default settings, and through a backtest of the
 same topic. Linux only.

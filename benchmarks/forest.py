@@ -32,7 +32,7 @@ class Entrant:
         return best_time(lambda: self.fit(rows), self.threads)
 
     def score_s(self, rows: Floats, batch: int) -> float:
-        """Seconds a batch. Batches differ, or the processor would learn one's branches by heart."""
+        """Seconds a batch. Batches differ, or the CPU's branch predictor would learn them."""
         count = max(1, min(50, 4096 // batch))
         batches = [rows[i * batch : (i + 1) * batch] for i in range(count)]
         with joblib.parallel_config("threading", n_jobs=self.threads):  # scikit-learn's threads

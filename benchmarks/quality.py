@@ -79,7 +79,7 @@ PEERS = [
 
 
 def precision_at_n(labels: Ints, scores: Floats) -> float:
-    """Among as many top rows as there are anomalies. Rows that tie at the cut share its places."""
+    """Precision in the top n rows, n being the number of anomalies. Ties are broken at random."""
     n = labels.sum()
     cut = np.sort(scores)[-n]
     above = labels[scores > cut]
@@ -101,7 +101,7 @@ def measure(detector: Detector, rows: Floats, labels: Ints) -> Floats:
     return np.mean(results, axis=0)
 
 
-def cells(name: str, result: Floats, ours: Floats) -> list[str]:
+def table_cells(name: str, result: Floats, ours: Floats) -> list[str]:
     figures = [
         f"**{theirs:.3f}**" if theirs.round(3) > mine.round(3) else f"{theirs:.3f}"
         for theirs, mine in zip(result[:3], ours[:3], strict=True)
@@ -120,11 +120,11 @@ def report(folder: Path, name: str) -> None:
         mark = "" if count == len(rows) else " †"
         if count not in ours:
             ours[count] = measure(OURS, rows[picked], labels[picked])
-            table.append(cells(OURS.name + mark, ours[count], ours[count]))
+            table.append(table_cells(OURS.name + mark, ours[count], ours[count]))
             if mark:
                 title += f" † On a sample of {count:,} with {labels[picked].sum():,} anomalies."
         result = measure(peer, rows[picked], labels[picked])
-        table.append(cells(peer.name + mark, result, ours[count]))
+        table.append(table_cells(peer.name + mark, result, ours[count]))
     header = ["Detector", "ROC AUC", "Average precision", "Precision@n", "CPU seconds"]
     print_table(title, header, table)
 

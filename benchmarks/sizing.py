@@ -28,7 +28,7 @@ RUNS = [(2_000_000, 20_000, 12), (4_000_000, 2_000_000, 4)]
 
 
 def predicted_mb(cards: int, merchants: int, partitions: int) -> tuple[float, float]:
-    """For a lone worker, and for Redis."""
+    """The memory that the formula predicts for a single worker, and for Redis."""
     ledgers = sum(max(bound, 8192 * partitions) for bound in (200_000, 100_000, 20_000))
     sample = 276 * 450_000
     state = 336 * cards + 168 * merchants * partitions + 276 * ledgers + sample

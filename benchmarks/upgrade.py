@@ -31,7 +31,7 @@ PATIENCE_S = 900
 
 
 class Deployment:
-    """A rig whose commands can also be the release's."""
+    """A rig that can run either today's code or the first release's."""
 
     def __init__(self, rig, release):
         self.rig = rig
@@ -41,7 +41,7 @@ class Deployment:
         return self.rig.start(*command, environment=self._environment)
 
     def backup(self):
-        """Every key, less the keying check's, which lasts a day and is kept by format."""
+        """Dump every Redis key but the key check's, which expires in a day and is per format."""
         keys = (key for key in self.rig.redis.scan_iter(f"{self.rig.name}:*"))
         return {key: self.rig.redis.get(key) for key in keys if b"sightings" not in key}
 
@@ -51,7 +51,7 @@ class Deployment:
         self.rig.redis.mset(backup)
 
     def finish(self, worker):
-        """Work through the input and stop. Gives the records that it had to replay."""
+        """Work through the input and stop. Returns the records that it had to replay."""
         until(lambda: worker.events("partition_restored") or not worker.alive, "it", PATIENCE_S)
         self.rig.drain(PATIENCE_S)
         worker.stop()
@@ -66,7 +66,7 @@ def unpack(folder):
 
 
 def chargebacks(frame):
-    """Nothing about these frauds is unusual, so only labels can find them."""
+    """Chargebacks for frauds that look ordinary, so that only a ranker can find them."""
     frauds = frame.filter(pl.col("amount").is_between(30, 30.6))
     labels = frauds.select("id", fraud=True, source=pl.lit("chargeback"), known_at="time")
     return [(b"label", line) for line in labels.write_ndjson().splitlines()]
@@ -85,7 +85,7 @@ def learn_and_pin(ours, records, frame):
 
 
 def compare_with_the_release(ours, twin, records):
-    """Both go on from the same stored state, over the same events."""
+    """Run the release and today's code from the same stored state, over the same events."""
     name, other = ours.rig.name.encode(), twin.rig.name.encode()
     twin.restore({key.replace(name, other, 1): value for key, value in ours.backup().items()})
     ours.rig.send(records[LEARNED:COMPARED])

@@ -22,7 +22,7 @@ def usual(bench: Bench) -> Iterator[Row]:
 
 
 def peers(bench: Bench) -> Iterator[Row]:
-    """The slower ones drain only the first part of the same events."""
+    """Compare our worker with each peer. Slow peers drain only the first part of the events."""
     contenders = [
         ("A loop that only consumes and decodes", 0.35, 1, "decode_only"),
         ("orjson, dictionaries and coniferest", 3, 1, "with_coniferest"),
@@ -65,7 +65,7 @@ def cards(bench: Bench) -> Iterator[Row]:
 
 
 def memory(bench: Bench) -> Iterator[Row]:
-    """A snapshot sets the peak, and by default none would fall due in so short a run."""
+    """Peak memory. A snapshot sets it, and by default none would fall due in so short a run."""
     with bench.rig(1, {"redis.snapshot_every": 1}) as rig:
         rig.send(records_of(simulate(bench.events, cards=100_000)))
         drain = bench.drain(rig)
@@ -75,7 +75,7 @@ def memory(bench: Bench) -> Iterator[Row]:
 
 
 def ranker(bench: Bench) -> Iterator[Row]:
-    """Labels for the first events bring a ranker to life. The events after them are timed, once."""
+    """Time one backlog with a live ranker, trained on labels for the events before it."""
     first = (_LABELLED_EVENTS + bench.events) // 5  # Simulated traffic begins without attacks.
     chunks = list(simulate(first + _LABELLED_EVENTS + bench.events))
     records = islice(records_of(chunks), first, None)

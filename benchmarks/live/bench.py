@@ -1,4 +1,4 @@
-"""The servers, the traffic on them and the one way in which every backlog is timed."""
+"""Set up deployments with a backlog, and time how fast a worker drains it."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -22,6 +22,8 @@ Record = tuple[bytes | None, bytes]
 
 
 class Drain(NamedTuple):
+    """What one worker took to work through a backlog."""
+
     events: int
     seconds: float
     cpu_s: float
@@ -53,7 +55,7 @@ class Bench:
     logs: Path
     events: int
     rounds: int
-    """How often each backlog that is compared with another is drained."""
+    """How many times each of two compared backlogs is drained."""
     live_s: float
     """How long each run with live traffic lasts."""
     data: Path
@@ -85,11 +87,11 @@ class Bench:
         return self.again(self.sent())
 
     def in_turns(self, first: Callable[[], Drain], second: Callable[[], Drain]) -> list[Pair]:
-        """Both, one straight after the other in each round, since a machine's speed drifts."""
+        """Run the two alternately, so that drift in the machine's speed affects both alike."""
         return [(first(), second()) for _ in range(self.rounds)]
 
     def again(self, sent: Rig, *peer: str | Path, overrides: dict | None = None) -> Drain:
-        """Drain what was sent to one deployment with a new one."""
+        """Drain the input topic of `sent` with a new consumer group and empty state."""
         flags = {"kafka.input_topic": sent.input, **(overrides or {})}
         with self.rig(sent.partitions, flags, sent.config) as rig:
             drain = self.drain(rig, *peer)
@@ -106,12 +108,12 @@ class Bench:
         watch.await_end(contender)
         seconds, cpu_s = time.perf_counter() - start, contender.cpu_s() - cpu_before_s
         drain = Drain(events, seconds, cpu_s, contender.memory_mb(), contender.stop())
-        handled = drain.counts["records"] if peer else _judged(drain.counts)
+        handled = drain.counts["records"] if peer else _scored_or_warm_up(drain.counts)
         assert handled == events, f"{handled} of {events} events were handled: {drain.counts}"
         return drain
 
 
-def _judged(counts: dict) -> int:
+def _scored_or_warm_up(counts: dict) -> int:
     assert counts["warm_up"] <= 2000, f"too many events went unscored: {counts}"
     return counts["scored"] + counts["warm_up"]
 

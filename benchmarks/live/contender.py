@@ -22,7 +22,7 @@ class Contender(Process):
         rig.processes.append(self)
 
     def await_assignment(self) -> None:
-        """Returns within a few milliseconds of its being given partitions."""
+        """Wait until the worker has partitions, to within a few milliseconds."""
         deadline = time.monotonic() + _START_TIMEOUT_S
         while '"partitions_assigned"' not in self.text:
             assert self.alive, self.text[-3000:]
@@ -30,12 +30,12 @@ class Contender(Process):
             time.sleep(0.004)
 
     def cpu_s(self) -> float:
-        """Of all its threads, librdkafka's included."""
+        """CPU seconds of all its threads, librdkafka's included."""
         user, system = (self._proc / "stat").read_text().rpartition(")")[2].split()[11:13]
         return (int(user) + int(system)) / _TICKS_A_SECOND
 
     def memory_mb(self, measure: str = "VmHWM") -> float:
-        """The peak of its resident memory, or with "VmRSS" the present."""
+        """Its peak resident memory, or its current one with "VmRSS"."""
         kibibytes = (self._proc / "status").read_text().partition(f"{measure}:")[2].split()[0]
         return int(kibibytes) * 1024 / 1e6
 

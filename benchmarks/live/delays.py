@@ -1,4 +1,4 @@
-"""From the call that produces an event until a read_committed consumer has its alert."""
+"""Latency: from producing an event until a read_committed consumer has its alert."""
 
 import json
 import time
@@ -45,9 +45,10 @@ def live_events(bench: Bench, rate: int) -> int:
 
 
 def latency(bench: Bench) -> Iterator[Row]:
-    """So that a short run has a 99th percentile, both rates raise about 20 alerts a second.
+    """Measure alert latency at two event rates.
 
-    Snapshots come every 5 s, and the cards are few enough for several refits to fall due.
+    Both raise about 20 alerts a second, so that a short run has a 99th percentile. Snapshots come
+    every 5 s, and the cards are few enough for several refits to fall due.
     """
     for rate, cards in ((100, 60), (10_000, 5000)):
         history = 75 * cards

@@ -1,4 +1,4 @@
-"""Starting, idling, restoring and saving."""
+"""The cost of starting, idling, restoring state and saving a snapshot."""
 
 import subprocess
 import sys
@@ -52,7 +52,7 @@ def restart(bench: Bench) -> Iterator[Row]:
 
 
 def snapshots(bench: Bench) -> Iterator[Row]:
-    """A pause can't be seen from outside, so every event is flagged and its delay is the bound."""
+    """Bound a snapshot's pause from outside: flag every event, and time the alerts."""
     with bench.rig(_PARTITIONS) as rig:
         cards = send_many_cards(rig, bench.events)
         yield rate_row(f"{cards:,} cards on {_PARTITIONS} partitions", bench.drain(rig))

@@ -1,4 +1,4 @@
-"""One line of results."""
+"""Rows of the results table: a measured figure, its target and whether that is met."""
 
 from statistics import median_low
 from typing import NamedTuple
@@ -50,18 +50,18 @@ def share_row(work: str, pairs: list[Pair], least: float) -> Row:
 
 
 def _compared(work: str, pairs: list[Pair], ratios: list[float], least: float, *forms: str) -> Row:
-    """The round with the median ratio. `forms` spell it, the ends of the range and the target."""
+    """Report the round with the median ratio. `forms` format it, the range and the target."""
     (result, end, target), ratio = (form.format for form in forms), median_low(ratios)
     span = f" ({end(min(ratios))} to {end(max(ratios))})" if len(ratios) > 1 else ""
     return rate_row(work, pairs[ratios.index(ratio)][1])._replace(
-        compared=result(ratio) + span, target=target(least), met=verdict(ratio >= least)
+        compared=result(ratio) + span, target=target(least), met=met_text(ratio >= least)
     )
 
 
 def limit_row(work: str, value: float, limit: float, unit: str, compared: str = "") -> Row:
     measured, target = f"{round(value, 2):g} {unit}", f"{round(limit, 2):g} {unit}"
-    return Row(work, measured, compared, target, verdict(value <= limit))
+    return Row(work, measured, compared, target, met_text(value <= limit))
 
 
-def verdict(met: bool) -> str:
+def met_text(met: bool) -> str:
     return "yes" if met else "**no**"

@@ -1,4 +1,4 @@
-"""What a peer is told, and how it reports: in the same log lines as `fraud-worker run`."""
+"""A peer's arguments, and its log lines, which are those of `fraud-worker run`."""
 
 import gc
 import json

@@ -21,7 +21,7 @@ class Scorer:
         self._trees = anomaly.HalfSpaceTrees(seed=0)
         self._filter = anomaly.QuantileFilter(self._trees, 1 - alert_rate)
 
-    def judge(self, event: dict, state: State) -> dict | None:
+    def score(self, event: dict, state: State) -> dict | None:
         card = state.get("card") or new_card()
         row = dict(enumerate(self._features.observe(event, card)))
         state.set("card", card)
@@ -67,8 +67,8 @@ def main() -> None:
     scorer = Scorer(job.alert_rate)
     with tempfile.TemporaryDirectory() as state_folder:
         app = application(job, state_folder)
-        judged = app.dataframe(app.topic(job.input_topic)).apply(scorer.judge, stateful=True)
-        judged.filter(bool).to_topic(app.topic(job.alerts_topic))
+        alerts = app.dataframe(app.topic(job.input_topic)).apply(scorer.score, stateful=True)
+        alerts.filter(bool).to_topic(app.topic(job.alerts_topic))
         app.run()
     log("worker_stopped", **scorer.counts)
 
