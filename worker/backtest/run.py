@@ -18,7 +18,7 @@ from worker.backtest.recording.tables import append_csv
 from worker.backtest.replay import Replay
 from worker.backtest.report.charts import contour_chart, measured_charts
 from worker.backtest.report.page import Report, write_report
-from worker.backtest.sources.accounting import Intake, Progress, unwatched
+from worker.backtest.sources.accounting import Accounting, Progress, no_progress
 from worker.backtest.sources.events import OutOfOrder, Source
 from worker.backtest.sources.label_table import LabelTable
 from worker.backtest.sources.span import ScoreFrom
@@ -48,14 +48,16 @@ class _BlankIsGenuine(Exception):
 
 
 def run_backtest(
-    settings: Settings, options: BacktestOptions, out: Path, progress: Progress = unwatched
+    settings: Settings, options: BacktestOptions, out: Path, progress: Progress = no_progress
 ) -> tuple[Report, Model | None]:
     """Run a backtest and write all its outputs to `out`, or none. Also returns the last model."""
     sort, label = False, options.labels.label if options.labels else None
     while True:
         try:
             with staging(out, csv=options.csv) as folder:
-                finished = _replay(settings, options, Intake(folder, progress, label), sort=sort)
+                finished = _replay(
+                    settings, options, Accounting(folder, progress, label), sort=sort
+                )
                 progress("Measuring", None)
                 return finished.write_outputs(), finished.replay.detector.model
         except OutOfOrder:
@@ -66,15 +68,17 @@ def run_backtest(
 
 
 def _replay(
-    settings: Settings, options: BacktestOptions, intake: Intake, *, sort: bool
+    settings: Settings, options: BacktestOptions, accounting: Accounting, *, sort: bool
 ) -> "_FinishedReplay":
     """Replay the source once. A second thread records each chunk while the next is scored."""
     feedback, partitions = options.feedback, options.source.partition_count
     timed = feedback.own_times and not options.labels
     replay = Replay(settings, feedback, partition_count=partitions, pinned=options.pinned)
     with (
-        closing(Recorder(intake.folder, settings, feedback=feedback.mode != "none")) as recorder,
-        closing(options.source.chunks(intake, sort=sort, timed=timed)) as chunks,
+        closing(
+            Recorder(accounting.folder, settings, feedback=feedback.mode != "none")
+        ) as recorder,
+        closing(options.source.chunks(accounting, sort=sort, timed=timed)) as chunks,
         side_thread("recorder") as thread,
     ):
         writing: Future[None] = thread.submit(lambda: None)
@@ -86,7 +90,7 @@ def _replay(
     skipped_blanks = feedback.verdict_delay_s is not None and not feedback.blank_is_genuine
     if skipped_blanks and recorder.journal.blank_is_genuine:
         raise _BlankIsGenuine
-    return _FinishedReplay(settings, options, intake, replay, recorder)
+    return _FinishedReplay(settings, options, accounting, replay, recorder)
 
 
 @dataclass(frozen=True)
@@ -95,13 +99,13 @@ class _FinishedReplay:
 
     settings: Settings
     options: BacktestOptions
-    intake: Intake
+    accounting: Accounting
     replay: Replay
     recorder: Recorder
 
     def write_outputs(self) -> Report:
         """Write metrics.json, report.html and any CSV. The recorder wrote scores and alerts."""
-        folder = self.intake.folder
+        folder = self.accounting.folder
         if self.options.csv:
             append_csv(
                 pl.scan_parquet(folder / "scores.parquet", glob=False), folder / "scores.csv"
@@ -113,8 +117,10 @@ class _FinishedReplay:
         model = self.replay.detector.model
         if charts and model and (contour := self.recorder.contour_sampler.contour(model)):
             charts["contour"] = contour_chart(contour, metrics["threshold"])
-        top, faults = self.recorder.alerts.top(), self.intake.first_faults
-        report = Report(self.options.source.name, metrics, charts, top, faults, self.replay.notices)
+        top, rejections = self.recorder.alerts.top(), self.accounting.first_rejections
+        report = Report(
+            self.options.source.name, metrics, charts, top, rejections, self.replay.notices
+        )
         write_report(report, self.settings, folder / "report.html")
         return report
 
@@ -139,23 +145,25 @@ class _FinishedReplay:
         }
 
     def _records(self) -> dict[str, Any]:
-        intake, journal = self.intake, self.recorder.journal
+        accounting, journal = self.accounting, self.recorder.journal
         return {
-            "read": intake.events + intake.skipped.total() + intake.rejected.total(),
-            "events": intake.events,
+            "read": accounting.events + accounting.skipped.total() + accounting.rejected.total(),
+            "events": accounting.events,
             "scored": journal.scored,
             "warm_up": journal.rows - journal.scored,
-            "refunds": intake.refunds,
-            "lacking": intake.lacking(self.settings.input),
-            "notes": intake.notes,
-            "repeats": intake.events - journal.rows,
-            "skipped": dict(sorted(intake.skipped.items())),
-            "rejected": dict(sorted(intake.rejected.items())),
+            "refunds": accounting.refunds,
+            "lacking": accounting.lacking(self.settings.input),
+            "notes": accounting.notes,
+            "repeats": accounting.events - journal.rows,
+            "skipped": dict(sorted(accounting.skipped.items())),
+            "rejected": dict(sorted(accounting.rejected.items())),
         }
 
     def _labels(self) -> dict[str, Any]:
         table, journal = self.options.labels, self.recorder.journal
-        counts = table.write_unused(self.intake) if table else dict.fromkeys(LabelTable.COUNTS, 0)
+        counts = (
+            table.write_unused(self.accounting) if table else dict.fromkeys(LabelTable.COUNTS, 0)
+        )
         return {**journal.labels, "blank_is_genuine": journal.blank_is_genuine, **counts}
 
     def _feedback(self, measurement: Measurement) -> dict[str, Any]:

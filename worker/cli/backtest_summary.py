@@ -18,8 +18,8 @@ def summarise(report: "Report", out: Path) -> None:
     from worker.backtest.report import wording
 
     metrics, screen = report.metrics, console()
-    if report.faults and not metrics["records"]["events"]:
-        place, _, detail = report.faults[0]
+    if report.rejections and not metrics["records"]["events"]:
+        place, _, detail = report.rejections[0]
         raise SetupError(f"No record could be used; see {out / 'rejected.csv'}. {place}: {detail}")
     screen.print(wording.headline(metrics), style="bold")
     if metrics["events"]:
@@ -31,7 +31,7 @@ def summarise(report: "Report", out: Path) -> None:
     screen.print("", table(("records", ">count"), wording.record_counts(metrics)), "")
     for note in wording.caveats(metrics):
         screen.print(note, style="yellow")
-    for place, _, detail in report.faults[:3]:
+    for place, _, detail in report.rejections[:3]:
         screen.print(printable(f"  {place}: {detail}"), style="yellow")
     screen.print(printable(f"Report: {out / 'report.html'}"), soft_wrap=True)
 

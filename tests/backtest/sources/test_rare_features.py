@@ -1,6 +1,6 @@
 import json
 
-from worker.backtest.sources.accounting import Intake, unwatched
+from worker.backtest.sources.accounting import Accounting, no_progress
 from worker.backtest.sources.events import FileSource
 from worker.backtest.sources.span import Span
 from worker.settings import Settings
@@ -13,5 +13,5 @@ def test_one_wide_record_widens_no_chunk_but_for_what_a_rule_tests(tmp_path):
     path.write_text("\n".join(map(json.dumps, events)))
     settings = Settings(alerts={"rules": [{"name": "rare", "when": {"features.f7": 1}}]})
     source = FileSource([path], settings, Span())
-    (chunk,) = source.chunks(Intake(tmp_path, unwatched), sort=True)
+    (chunk,) = source.chunks(Accounting(tmp_path, no_progress), sort=True)
     assert (len(chunk), chunk.events.feature_names) == (500, ("a", "f7"))

@@ -10,7 +10,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 from tests.backtest.history import backtest, backtest_source, epoch_s, traffic
 from tests.stream.rig import Rig
-from worker.backtest.sources.accounting import Intake, unwatched
+from worker.backtest.sources.accounting import Accounting, no_progress
 from worker.backtest.sources.events import TopicSource
 from worker.backtest.sources.labels import labels_from_topic
 from worker.backtest.sources.span import Bound, Span
@@ -185,5 +185,7 @@ def test_a_users_function_stays_on_the_thread_that_loaded_it(kafka, single, tmp_
     )
     servers = {"bootstrap_servers": kafka.bootstrap_servers}
     settings = Settings(kafka=servers, input={"function": f"{path}:decode"})
-    chunks = TopicSource(single, settings, Span()).chunks(Intake(tmp_path, unwatched), sort=False)
+    chunks = TopicSource(single, settings, Span()).chunks(
+        Accounting(tmp_path, no_progress), sort=False
+    )
     assert sum(map(len, chunks)) == len(traffic())

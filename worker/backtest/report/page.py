@@ -18,7 +18,7 @@ from worker.backtest.recording.alert_log import LabelledAlert
 from worker.backtest.replay import TimedNotice
 from worker.backtest.report import wording
 from worker.backtest.report.charts import Chart
-from worker.backtest.sources.accounting import Fault
+from worker.backtest.sources.accounting import RejectedRow
 from worker.card_numbers import card_number_of, redacted, redacted_values, stars
 from worker.settings import Settings
 
@@ -34,7 +34,7 @@ class Report:
     metrics: dict[str, Any]
     charts: dict[str, Chart]
     top: list[LabelledAlert]
-    faults: list[Fault]
+    rejections: list[RejectedRow]
     notices: list[TimedNotice]
 
 
@@ -52,7 +52,7 @@ def write_report(report: Report, settings: Settings, path: Path) -> None:
             contenders=wording.contenders(metrics),
             record_counts=wording.record_counts(metrics),
             top=[_alert(one, metrics["labels"]["blank_is_genuine"]) for one in report.top],
-            rejections=redacted_values(report.faults),
+            rejections=redacted_values(report.rejections),
             notices=[_notice(one) for one in report.notices[-_NOTICES_SHOWN:]],
             details=_details(settings, metrics),
             # msgspec writes NaN as null, which plotly.js draws as a gap.

@@ -16,7 +16,7 @@ from worker.settings.input import InputSettings
 _SHOWN = 20
 _NUMBER_FIELDS = ("amount", "approved", "lat", "lon")
 
-Fault = tuple[str, str, str]
+RejectedRow = tuple[str, str, str]
 """A rejected record's place, its cause and a sentence about it."""
 
 Progress = Callable[[str, float | None], None]
@@ -27,11 +27,11 @@ def topic_place(topic: str, partition: int, offset: int) -> str:
     return f"{topic}, partition {partition}, offset {offset}"
 
 
-def unwatched(stage: str, share: float | None) -> None:
+def no_progress(stage: str, share: float | None) -> None:
     """The `Progress` of a backtest that nobody watches."""
 
 
-class Intake:
+class Accounting:
     """Counts what a source yields, and lists each rejected record in the folder."""
 
     def __init__(
@@ -44,7 +44,7 @@ class Intake:
         self.events = 0
         self.skipped: Counter[str] = Counter()
         self.rejected: Counter[str] = Counter()
-        self.first_faults: list[Fault] = []
+        self.first_rejections: list[RejectedRow] = []
         self.notes: list[str] = []
         """What the user should know of how a topic was read."""
         self.refunds = 0
@@ -60,14 +60,14 @@ class Intake:
         wanted = (name for name in sorted(self._unseen) if settings.parts(name) and self.events)
         return [name for name in wanted if name == "card" or settings.is_mapped(name)]
 
-    def reject(self, faults: list[Fault]) -> None:
-        self.rejected.update(cause for _, cause, _ in faults)
-        self.list_faults(faults)
+    def reject(self, rejections: list[RejectedRow]) -> None:
+        self.rejected.update(cause for _, cause, _ in rejections)
+        self.list_rejections(rejections)
 
-    def list_faults(self, faults: list[Fault]) -> None:
-        if faults := [(redacted(place), cause, detail) for place, cause, detail in faults]:
-            self.first_faults += faults[: _SHOWN - len(self.first_faults)]
-            table = pl.LazyFrame(faults, schema=["place", "cause", "detail"], orient="row")
+    def list_rejections(self, rejections: list[RejectedRow]) -> None:
+        if rejections := [(redacted(place), cause, detail) for place, cause, detail in rejections]:
+            self.first_rejections += rejections[: _SHOWN - len(self.first_rejections)]
+            table = pl.LazyFrame(rejections, schema=["place", "cause", "detail"], orient="row")
             append_csv(table, self.folder / "rejected.csv")
 
 

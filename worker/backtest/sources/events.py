@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from worker.arrays import Floats
-from worker.backtest.sources.accounting import Intake, topic_place
+from worker.backtest.sources.accounting import Accounting, topic_place
 from worker.backtest.sources.chunk import Chunk
 from worker.backtest.sources.disk_sort import DiskSort
 from worker.backtest.sources.known_at import KNOWN_AT, read_known_at
@@ -43,7 +43,7 @@ class Source(Protocol):
     partition_count: int
 
     def chunks(
-        self, intake: Intake, *, sort: bool, timed: bool = False
+        self, accounting: Accounting, *, sort: bool, timed: bool = False
     ) -> Generator[Chunk, None, None]:
         """Yield all the events from the start, in chunks that aren't empty.
 
@@ -71,11 +71,11 @@ class FileSource:
             require_plausible(path, settings.input)
 
     def chunks(
-        self, intake: Intake, *, sort: bool, timed: bool = False
+        self, accounting: Accounting, *, sort: bool, timed: bool = False
     ) -> Generator[Chunk, None, None]:
-        read = self._read(intake, "Sorting" if sort else "Replaying", timed)
+        read = self._read(accounting, "Sorting" if sort else "Replaying", timed)
         read = without_rare_features(read, self._settings)
-        return one_ahead(self._sorted(read, intake) if sort else self._checked_for_order(read))
+        return one_ahead(self._sorted(read, accounting) if sort else self._checked_for_order(read))
 
     def _checked_for_order(self, read: Iterator[Chunk]) -> Iterator[Chunk]:
         reached = -math.inf
@@ -85,17 +85,17 @@ class FileSource:
             reached = chunk.clock[-1]
             yield chunk
 
-    def _sorted(self, read: Iterator[Chunk], intake: Intake) -> Iterator[Chunk]:
-        sort = DiskSort(intake.folder)
+    def _sorted(self, read: Iterator[Chunk], accounting: Accounting) -> Iterator[Chunk]:
+        sort = DiskSort(accounting.folder)
         for chunk in one_ahead(read):
             sort.add(chunk)
         done = 0
         for chunk in sort.chunks(self._chunk_rows):
             yield chunk
             done += len(chunk)
-            intake.progress("Replaying in order", done / sort.rows)
+            accounting.progress("Replaying in order", done / sort.rows)
 
-    def _read(self, intake: Intake, stage: str, timed: bool) -> Iterator[Chunk]:
+    def _read(self, accounting: Accounting, stage: str, timed: bool) -> Iterator[Chunk]:
         cards, times = CardNames(self._input, may_number=True), TimeReader(self._input)
         plausibilities = {
             path: Plausibility(self._input, time.time(), path) for path in self._paths
@@ -104,12 +104,12 @@ class FileSource:
             self._paths, self._input, cards, chunk_rows=self._chunk_rows, known_at=timed
         ):
             plausibilities[read.path].add(read.raw, read.events)
-            intake.reject(
+            accounting.reject(
                 [(file_place(read.path, it.offset), it.cause, it.detail) for it in read.rejected]
             )
             known_at = _known_at(read.known_at, len(read.events), times) if timed else None
-            yield _admit(read, read.labels, known_at, self._span, intake)
-            intake.progress(stage, read.share_read)
+            yield _admit(read, read.labels, known_at, self._span, accounting)
+            accounting.progress(stage, read.share_read)
         for plausibility in plausibilities.values():
             plausibility.require()
 
@@ -128,12 +128,12 @@ class TopicSource:
         self._times = TimeReader(settings.input)
 
     def chunks(
-        self, intake: Intake, *, sort: bool, timed: bool = False
+        self, accounting: Accounting, *, sort: bool, timed: bool = False
     ) -> Generator[Chunk, None, None]:
         with TopicReader(self._settings, self._topic, self.partition_count, self._span) as reader:
-            yield from one_ahead(self._merged(reader, intake, timed))
+            yield from one_ahead(self._merged(reader, accounting, timed))
 
-    def _merged(self, reader: TopicReader, intake: Intake, timed: bool) -> Iterator[Chunk]:
+    def _merged(self, reader: TopicReader, accounting: Accounting, timed: bool) -> Iterator[Chunk]:
         """Decode and merge the partitions.
 
         The decoder is built in this generator, so that a user's function is loaded on the thread
@@ -143,20 +143,20 @@ class TopicSource:
         extra = (*mapping.parts("label"), *([KNOWN_AT] if timed else []))
         decoder = Decoder(mapping, CardNames(mapping, may_number=True), extra)
         plausibility = Plausibility(mapping, time.time())
-        read = partial(self._read, reader, decoder, intake, plausibility, timed)
+        read = partial(self._read, reader, decoder, accounting, plausibility, timed)
         partitions = [
             with_steady_clock(without_rare_features(read(at), self._settings))
             for at in range(self.partition_count)
         ]
         yield from merged(partitions, self._chunk_rows)
         plausibility.require()
-        intake.notes += plausibility.notes()
+        accounting.notes += plausibility.notes()
 
     def _read(
         self,
         reader: TopicReader,
         decoder: Decoder,
-        intake: Intake,
+        accounting: Accounting,
         plausibility: Plausibility,
         timed: bool,
         partition: int,
@@ -168,11 +168,11 @@ class TopicSource:
             decoded = decoder.mapping.apply(raw)
             plausibility.add(raw, decoded.events)
             place = partial(topic_place, self._topic, partition)
-            intake.reject([(place(it.offset), it.cause, it.detail) for it in decoded.rejected])
-            intake.progress("Replaying", reader.share_read)
+            accounting.reject([(place(it.offset), it.cause, it.detail) for it in decoded.rejected])
+            accounting.progress("Replaying", reader.share_read)
             kept, stated = raw.sieve.kept(len(raw)), raw.table.get(KNOWN_AT)
             known_at = _known_at(stated, len(raw), self._times)[kept] if timed else None
-            yield _admit(decoded, labels[kept], known_at, self._span, intake)
+            yield _admit(decoded, labels[kept], known_at, self._span, accounting)
 
 
 def _known_at(column: RawColumn | None, count: int, times: TimeReader) -> Floats:
@@ -181,15 +181,15 @@ def _known_at(column: RawColumn | None, count: int, times: TimeReader) -> Floats
 
 
 def _admit(
-    decoded: Decoded, labels: Floats, known_at: Floats | None, span: Span, intake: Intake
+    decoded: Decoded, labels: Floats, known_at: Floats | None, span: Span, accounting: Accounting
 ) -> Chunk:
     """Count the events, and leave out those whose time is outside the span."""
     chunk = Chunk(decoded.events, labels, decoded.events.time, known_at)
     start, stop = span.times
     inside = (start <= chunk.clock) & (chunk.clock < stop)
-    intake.skipped += decoded.skipped
+    accounting.skipped += decoded.skipped
     if not inside.all():
-        intake.skipped["outside_from_and_to"] += int((~inside).sum())
+        accounting.skipped["outside_from_and_to"] += int((~inside).sum())
         chunk = chunk.take(inside)
-    intake.admit(chunk.events)
-    return intake.label(chunk) if intake.label else chunk
+    accounting.admit(chunk.events)
+    return accounting.label(chunk) if accounting.label else chunk

@@ -7,7 +7,7 @@ import polars as pl
 
 from worker.arrays import Floats, Ints, Keys
 from worker.backtest.recording.tables import append_csv
-from worker.backtest.sources.accounting import Fault, Intake
+from worker.backtest.sources.accounting import Accounting, RejectedRow
 from worker.backtest.sources.chunk import Chunk
 from worker.events.mapping.text import given_ids
 
@@ -20,14 +20,14 @@ class LabelTable:
 
     COUNTS = ("unmatched", "repeated", "corrected", "rejected")
 
-    def __init__(self, labels: pl.DataFrame, faults: list[Fault]) -> None:
+    def __init__(self, labels: pl.DataFrame, rejections: list[RejectedRow]) -> None:
         ordered = labels.with_row_index("row").sort("key", maintain_order=True)
         same_id = pl.col("key") == pl.col("key").shift(-1)
         changed = pl.col("label") != pl.col("label").shift(-1)
         self._labels = ordered.filter(~same_id.fill_null(False))
         self.corrected = ordered.filter(same_id & changed)["key"].n_unique()
         self._repeated = len(ordered.filter(same_id & ~changed))
-        self._faults = faults
+        self._rejections = rejections
         self._keys = self._labels["key"].to_numpy()
         # An event without a label gets the extra row at the end.
         self._values = np.append(self._labels["label"].to_numpy(), np.nan)
@@ -52,14 +52,14 @@ class LabelTable:
             label_rows[rows[found]] = places[found]
             self._matched[places[found]] = True
 
-    def write_unused(self, intake: Intake) -> dict[str, int]:
+    def write_unused(self, accounting: Accounting) -> dict[str, int]:
         """List the rejected and unmatched labels, and return `COUNTS`. Call after the replay."""
-        intake.list_faults(self._faults)
+        accounting.list_rejections(self._rejections)
         unmatched = self._labels.filter(~self._matched).sort("row")
         if len(unmatched):
             listing = unmatched.lazy().select("id", fraud=pl.col("label") == 1)
-            append_csv(listing, intake.folder / "unmatched.csv")
-        counts = (len(unmatched), self._repeated, self.corrected, len(self._faults))
+            append_csv(listing, accounting.folder / "unmatched.csv")
+        counts = (len(unmatched), self._repeated, self.corrected, len(self._rejections))
         return dict(zip(self.COUNTS, counts, strict=True))
 
 

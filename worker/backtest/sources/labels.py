@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from worker.backtest.sources.accounting import Fault, topic_place
+from worker.backtest.sources.accounting import RejectedRow, topic_place
 from worker.backtest.sources.known_at import KNOWN_AT, read_known_at
 from worker.backtest.sources.label_table import LabelTable
 from worker.backtest.sources.span import Span
@@ -116,17 +116,17 @@ def _label_table(
 ) -> LabelTable:
     reader = _LabelReader(mapping, cards)
     frames = [_SCHEMA.to_frame()]
-    faults: list[Fault] = []
+    rejections: list[RejectedRow] = []
     for raw in filter(len, records):
         frames.append(reader.read(raw))
         for row, why in sorted(raw.sieve.dropped.items()):
             if isinstance(why, Unusable):
                 where = place(raw.places.partition[row], raw.places.offset[row])
-                faults.append((where, why.cause, str(why)))
+                rejections.append((where, why.cause, str(why)))
     labels = pl.concat(frames).sort("order", maintain_order=True).drop("order")
-    if faults and labels.is_empty():
-        raise SetupError(f"No label could be read. {faults[0][0]}: {faults[0][2]}")
-    return LabelTable(labels, faults)
+    if rejections and labels.is_empty():
+        raise SetupError(f"No label could be read. {rejections[0][0]}: {rejections[0][2]}")
+    return LabelTable(labels, rejections)
 
 
 class _LabelReader:
