@@ -1,17 +1,14 @@
 """A few thousand records: the first of a file, or the latest of a topic."""
 
-import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from worker.arrays import Floats
 from worker.check.proposal import Origin
-from worker.errors import SetupError
 from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder, format_for
 from worker.events.extract.schema import RecordSchema
@@ -24,11 +21,13 @@ from worker.events.files.reader import FileReader, labels_of
 from worker.events.formats.json import PlainJson
 from worker.events.mapping.mapper import RawEvents
 from worker.events.rejections import Decoded, Places, Sieve
-from worker.kafka.clients import consumer_config, new_client, require_topics
+from worker.kafka.clients import require_topics
+from worker.kafka.topic_reader import TopicReader, read_latest
 from worker.settings import Settings
 from worker.settings.input import InputSettings
 
 _PROPOSAL_RECORDS = 500
+_LEAST_PER_PARTITION = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,18 +90,10 @@ class TopicSample:
     def __init__(self, settings: Settings, size: int) -> None:
         topic = settings.kafka.input_topic
         self.partitions = require_topics(settings, topic)[topic]
-        properties = consumer_config(
-            settings,
-            group_id=f"{settings.name}-check",  # The client insists on one. It is never joined.
-            enable_partition_eof=True,
-        )
-        consumer = new_client(Consumer, properties)
-        try:
-            self._messages = _latest(consumer, settings, self.partitions, size)
-        except KafkaException as error:
-            raise SetupError(f"Can't read the topic {topic}: {error.args[0].str()}.") from None
-        finally:
-            consumer.close()
+        each = max(size // self.partitions, _LEAST_PER_PARTITION)
+        with TopicReader(settings, topic, group_id=f"{settings.name}-check") as reader:
+            wait_s = settings.kafka.connect_timeout
+            self._messages = read_latest(reader, self.partitions, each, wait_s)
 
     def records(self, settings: InputSettings) -> tuple[list[Any], Origin]:
         messages = self._messages[:_PROPOSAL_RECORDS]
@@ -118,25 +109,3 @@ class TopicSample:
         decoder = Decoder(settings, CardNames(settings, may_number=True))
         raw = decoder.read([it.value() for it in self._messages], places, self._messages)
         return Reading(raw, decoder.mapping.apply(raw), keys=keys)
-
-
-def _latest(consumer: Consumer, settings: Settings, partitions: int, size: int) -> list[Message]:
-    topic, timeout_s = settings.kafka.input_topic, settings.kafka.connect_timeout
-    starts, ends, each = [], {}, max(size // partitions, 50)
-    for index in range(partitions):
-        low, high = consumer.get_watermark_offsets(TopicPartition(topic, index), timeout_s)
-        if high > low:
-            starts.append(TopicPartition(topic, index, max(low, high - each)))
-            ends[index] = high
-    consumer.assign(starts)
-    messages, deadline = [], time.monotonic() + timeout_s
-    while ends and time.monotonic() < deadline:
-        for message in consumer.consume(size, 0.05):
-            error, index = message.error(), message.partition() or 0
-            if error and error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                raise KafkaException(error)
-            if not error and (message.offset() or 0) < ends.get(index, 0):
-                messages.append(message)
-            elif not error or error.code() == KafkaError._PARTITION_EOF:
-                ends.pop(index, None)
-    return messages

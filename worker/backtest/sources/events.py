@@ -17,7 +17,7 @@ from worker.backtest.sources.known_at import KNOWN_AT, read_known_at
 from worker.backtest.sources.merging import merged, with_steady_clock
 from worker.backtest.sources.rare_features import without_rare_features
 from worker.backtest.sources.span import Span
-from worker.backtest.sources.topic import TopicReader
+from worker.backtest.sources.topic import TopicSpan
 from worker.backtest.threads import one_ahead
 from worker.errors import SetupError
 from worker.events.card_names import CardNames
@@ -130,10 +130,10 @@ class TopicSource:
     def chunks(
         self, accounting: Accounting, *, sort: bool, timed: bool = False
     ) -> Generator[Chunk, None, None]:
-        with TopicReader(self._settings, self._topic, self.partition_count, self._span) as reader:
+        with TopicSpan(self._settings, self._topic, self.partition_count, self._span) as reader:
             yield from one_ahead(self._merged(reader, accounting, timed))
 
-    def _merged(self, reader: TopicReader, accounting: Accounting, timed: bool) -> Iterator[Chunk]:
+    def _merged(self, reader: TopicSpan, accounting: Accounting, timed: bool) -> Iterator[Chunk]:
         """Decode and merge the partitions.
 
         The decoder is built in this generator, so that a user's function is loaded on the thread
@@ -154,7 +154,7 @@ class TopicSource:
 
     def _read(
         self,
-        reader: TopicReader,
+        reader: TopicSpan,
         decoder: Decoder,
         accounting: Accounting,
         plausibility: Plausibility,

@@ -12,7 +12,7 @@ from worker.backtest.sources.accounting import RejectedRow, topic_place
 from worker.backtest.sources.known_at import KNOWN_AT, read_known_at
 from worker.backtest.sources.label_table import LabelTable
 from worker.backtest.sources.span import Span
-from worker.backtest.sources.topic import TopicReader
+from worker.backtest.sources.topic import TopicSpan
 from worker.errors import SetupError
 from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder
@@ -80,7 +80,7 @@ def labels_from_topic(topic: str, settings: Settings) -> LabelTable:
     mapping = InputSettings(label="fraud", time=KNOWN_AT, tokens=settings.input.tokens)
     decoder = Decoder(mapping, cards, ("fraud",))
     partitions = require_topics(settings, topic)[topic]
-    with TopicReader(settings, topic, partitions, Span()) as reader:
+    with TopicSpan(settings, topic, partitions, Span()) as reader:
         records = chain.from_iterable(reader.read(at, decoder) for at in range(partitions))
         return _label_table(records, mapping, cards, partial(topic_place, topic))
 
