@@ -10,7 +10,7 @@ from tests.servers import free_port
 from tests.servers.prometheus import PrometheusServer
 from tests.stream.rig import until
 from tests.stream.traffic import changed, traffic
-from worker.stream.monitoring.metrics import DELAY, METRICS, PREFIX
+from worker.stream.monitoring.metrics import METRICS, PREFIX
 
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "deploy/prometheus"
@@ -33,7 +33,7 @@ def test_every_rule_points_to_a_heading_of_the_runbook():
 
 def test_the_manual_lists_exactly_the_metrics():
     listed = re.findall(r"^\| `(fraud_\w+)`", (ROOT / "docs/operations.md").read_text(), re.M)
-    assert sorted(listed) == sorted(PREFIX + name for name in [DELAY, *(m.name for m in METRICS)])
+    assert sorted(listed) == sorted(PREFIX + metric.name for metric in METRICS)
 
 
 def test_prometheus_has_every_metric_that_a_rule_or_a_panel_names(make_rig, kafka, tool):

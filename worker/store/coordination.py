@@ -27,6 +27,8 @@ def label_blobs(redis: Redis, settings: Settings) -> BlobStore:
 @contextmanager
 def ranker_lease(redis: Redis, settings: Settings) -> Iterator[bool]:
     """Whether we alone may train the ranker now. A dead holder's lease runs out by itself."""
+    # redis-py's Lock releases through a Lua script. The documented Redis user may not run
+    # scripts, and the demo's fakeredis can't, so the release here is a WATCH transaction.
     key, token = redis_key(settings, "ranker-lease"), secrets.token_bytes(8)
 
     def release(pipeline: Any) -> None:

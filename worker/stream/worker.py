@@ -185,7 +185,8 @@ class Worker:
         self._status.counts.update(self._outbox.counts)
         self._status.causes.update(self._outbox.causes)
         now = time.time()
-        self._status.note_delays(max(0.0, now - at) for at in self._outbox.arrivals_s)
+        for arrived_s in self._outbox.arrivals_s:
+            self._status.alert_delay_s.observe(max(0.0, now - arrived_s))
         self._outbox = Outbox()
         self._snapshots.tend()
         return True

@@ -3,13 +3,12 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from importlib.metadata import version
-from itertools import accumulate
 from typing import Any, NamedTuple
 
-from prometheus_client import CollectorRegistry, Metric, ProcessCollector
+from prometheus_client import CollectorRegistry, Histogram, Metric, ProcessCollector
 from prometheus_client.registry import Collector
 
-from worker.stream.monitoring.status import DELAY_BOUNDS_S, OUTCOMES, Status
+from worker.stream.monitoring.status import OUTCOMES, Status
 
 PREFIX = "fraud_"
 
@@ -18,7 +17,7 @@ class Declared(NamedTuple):
     name: str
     """A counter's ends in _total."""
     meaning: str
-    read: Callable[[Status], float | Mapping[Any, float] | None]
+    read: Callable[[Status], float | Mapping[Any, float] | Histogram | None]
     """A value, or one for each value of the labels. None leaves the metric out."""
     labels: tuple[str, ...] = ()
 
@@ -150,9 +149,12 @@ METRICS = (
         "Share of recent verdicts on flagged events that say fraud.",
         lambda it: it.precision,
     ),
+    Declared(
+        "alert_delay_seconds",
+        "From the timestamp of an event's record to the commit of its alert.",
+        lambda it: it.alert_delay_s,
+    ),
 )
-DELAY = "alert_delay_seconds"
-_DELAY_MEANING = "From the timestamp of an event's record to the commit of its alert."
 
 
 def registry_of(status: Status, deployment: str) -> CollectorRegistry:
@@ -169,13 +171,14 @@ class _StatusCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from map(self._metric, METRICS)
-        yield self._delay()
 
     def _metric(self, declared: Declared) -> Metric:
-        name = PREFIX + declared.name
+        name, read = PREFIX + declared.name, declared.read(self._status)
+        if isinstance(read, Histogram):
+            return self._histogram(name, declared.meaning, read)
         kind = "counter" if name.endswith("_total") else "gauge"
         metric = Metric(name.removesuffix("_total"), declared.meaning, kind)
-        if (read := declared.read(self._status)) is None:
+        if read is None:
             return metric
         # Copying is one step, so the scoring thread can't add a key while we walk the table.
         for key, value in (dict(read) if isinstance(read, Mapping) else {(): read}).items():
@@ -185,13 +188,10 @@ class _StatusCollector(Collector):
             )
         return metric
 
-    def _delay(self) -> Metric:
-        name = PREFIX + DELAY
-        metric = Metric(name, _DELAY_MEANING, "histogram")
-        counts = list(accumulate(self._status.delay_counts))
-        for bound, count in zip(DELAY_BOUNDS_S, counts, strict=True):
-            up_to = str(float(bound)).replace("inf", "+Inf")
-            metric.add_sample(f"{name}_bucket", self._common | {"le": up_to}, count)
-        metric.add_sample(f"{name}_count", self._common, counts[-1])
-        metric.add_sample(f"{name}_sum", self._common, self._status.delay_sum_s)
+    def _histogram(self, name: str, meaning: str, histogram: Histogram) -> Metric:
+        """The histogram's samples under our name and labels, without its time of creation."""
+        metric, (collected,) = Metric(name, meaning, "histogram"), histogram.collect()
+        for sample in collected.samples:
+            if (suffix := sample.name.removeprefix(collected.name)) != "_created":
+                metric.add_sample(name + suffix, self._common | sample.labels, sample.value)
         return metric

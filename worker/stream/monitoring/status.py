@@ -1,12 +1,12 @@
 """What a running worker says about itself. Any thread may read it."""
 
-import math
 import time
-from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+
+from prometheus_client import Histogram
 
 from worker.detection.scoring.model import Model
 
@@ -15,7 +15,7 @@ OUTCOMES = ("scored", "warm_up", "repeated", "skipped", "rejected")
 
 COUNTS = ("records", *OUTCOMES, "flagged", "suppressed", "cases", "replayed")
 STAGES = ("poll", "decode", "detect", "alert", "commit", "snapshot", "wait_for_fit")
-DELAY_BOUNDS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 600, math.inf)
+_DELAY_BUCKETS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 600)
 _LONG_TURN_S = 15.0
 
 
@@ -39,9 +39,10 @@ class Status:
     clocks: dict[int, float] = field(default_factory=dict)
     """Each restored partition's event time, in seconds since the epoch, once it has one."""
     late_events: dict[int, int] = field(default_factory=dict)
-    delay_counts: list[int] = field(default_factory=lambda: [0] * len(DELAY_BOUNDS_S))
-    """Alerts by their delay, each under the first of `DELAY_BOUNDS_S` that holds it."""
-    delay_sum_s: float = 0.0
+    alert_delay_s: Histogram = field(
+        default_factory=lambda: Histogram("delay", "", buckets=_DELAY_BUCKETS_S, registry=None)
+    )
+    """`metrics.py` gives it its public name."""
     unsaved_since: dict[int, float | None] = field(default_factory=dict)
     """For each restored partition, when it got ahead of its snapshot, if it is ahead."""
     model: Model | None = None
@@ -91,11 +92,6 @@ class Status:
             *(f"Partition {number} is stalled. {cause}" for number, cause in self.stalls.items()),
         ]
         return list(filter(None, causes))
-
-    def note_delays(self, delays_s: Iterable[float]) -> None:
-        for delay_s in delays_s:
-            self.delay_counts[bisect_left(DELAY_BOUNDS_S, delay_s)] += 1
-            self.delay_sum_s += delay_s
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:
