@@ -13,7 +13,7 @@ from worker.errors import SetupError
 from worker.events.card_names import CardNames
 from worker.events.formats import registry_client
 from worker.events.formats.interface import RegistryUnavailable
-from worker.kafka.clients import require_topics
+from worker.kafka.clients import MissingTopic, require_topics
 from worker.settings import Settings
 from worker.store.coordination import require_same_secret
 from worker.store.redis import connect, reaching, redis_key, report_eviction
@@ -29,19 +29,28 @@ class Probe:
 
 
 def probe_servers(settings: Settings) -> list[Probe]:
-    """The first probe is the input topic's."""
-    kafka = settings.kafka
-    probes = [_try(f"topic {kafka.input_topic}", partial(_topic, settings, kafka.input_topic))]
-    if probes[0].passed or " has no topic " in probes[0].result:
-        for topic in (kafka.alerts_topic, kafka.dead_letter_topic):
-            probes.append(_try(f"topic {topic}", partial(_topic, settings, topic)))
-        probes.append(_try(f"topic {kafka.feedback_topic}", partial(_feedback_topic, settings)))
-    if probes[0].passed:
-        trials = Trials(settings)
-        probes += [_try("transactions", trials.transactions), _try("consumer group", trials.group)]
+    """Try Kafka, Redis and any schema registry. The first probe is the input topic's."""
+    probes = _probe_kafka(settings)
     probes.append(_try("Redis", partial(_redis, settings)))
     if settings.input.format != "json":
         probes.append(_try("Schema Registry", partial(_registry, settings)))
+    return probes
+
+
+def _probe_kafka(settings: Settings) -> list[Probe]:
+    kafka, subject = settings.kafka, f"topic {settings.kafka.input_topic}"
+    try:
+        probes = [Probe(subject, _topic(settings, kafka.input_topic), True)]
+    except MissingTopic as error:
+        probes = [Probe(subject, str(error), False)]
+    except SetupError as error:  # Each further probe would wait, and fail in the same way.
+        return [Probe(subject, str(error), False)]
+    for topic in (kafka.alerts_topic, kafka.dead_letter_topic):
+        probes.append(_try(f"topic {topic}", partial(_topic, settings, topic)))
+    probes.append(_try(f"topic {kafka.feedback_topic}", partial(_feedback_topic, settings)))
+    if probes[0].passed:
+        trials = Trials(settings)
+        probes += [_try("transactions", trials.transactions), _try("consumer group", trials.group)]
     return probes
 
 

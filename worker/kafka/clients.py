@@ -29,6 +29,10 @@ _WITHIN_A_TRANSACTION = ("socket.timeout.ms", "message.timeout.ms", "delivery.ti
 """librdkafka refuses these if they are longer than a transaction, which ends them anyway."""
 
 
+class MissingTopic(SetupError):
+    """Kafka answered, but has no topic of that name."""
+
+
 class _ClientLog:
     """Takes librdkafka's lines, which it hands over during `poll`, as a standard logger would."""
 
@@ -187,7 +191,7 @@ def require_topics(settings: Settings, *topics: str) -> dict[str, int]:
     client = new_client(Producer, producer_config(settings) | quiet)
     found = {topic: _describe(client, topic, settings, faults) for topic in topics}
     if missing := [name for name, it in found.items() if it.error and it.error in _NO_SUCH_TOPIC]:
-        raise SetupError(
+        raise MissingTopic(
             f"Kafka at {settings.kafka.bootstrap_servers} has no topic {' or '.join(missing)}: "
             f"create {'them' if missing[1:] else 'it'}, or correct the name in the kafka settings."
         )
@@ -230,7 +234,9 @@ def topic_config(settings: Settings, topic: str) -> dict[str, str]:
 
 
 def _is_refusal(fault: KafkaError) -> bool:
-    """Under TLS 1.3 a broker refuses our certificate after the handshake, as a transport error."""
+    """Whether a broker refused our login or our certificate."""
+    # Under TLS 1.3 a certificate is refused after the handshake. librdkafka then gives the same
+    # code as for a broker that is down, and only the text tells the two apart.
     return fault.code() in _REFUSALS or "SSL alert" in fault.str()
 
 

@@ -1,5 +1,6 @@
 """The connection to one Redis, a primary behind Sentinels or a cluster; its failures; our keys."""
 
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, cast
@@ -144,9 +145,16 @@ def _advice(error: Exception) -> str:
         unfound, _, failures = str(error).partition(" : ")
         cause = f" ({failures.rpartition(': ')[2]})" if failures else ""
         return f"{unfound}: check redis.url, redis.sentinels and their password{cause}."
-    if "ssl" in str(error).lower():
+    if _caused_by_tls(error):
         return f"TLS with Redis failed: check redis.url, ca_file and cert_file ({error})"
     return f"Can't reach Redis: start it, or correct redis.url; rediss:// is for TLS ({error})"
+
+
+def _caused_by_tls(error: BaseException | None) -> bool:
+    """redis-py wraps the ssl module's errors in its own `ConnectionError`."""
+    while error is not None and not isinstance(error, ssl.SSLError):
+        error = error.__cause__ or error.__context__
+    return error is not None
 
 
 @contextmanager
