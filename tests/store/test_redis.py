@@ -38,3 +38,12 @@ def test_a_demoted_primary_is_left_for_a_new_connection(own_redis):
         with pytest.raises(StoreUnavailable, match="read only"), reaching(own_redis):
             own_redis.set("a", 1)
         assert own_redis.client_id() != before
+
+
+def test_tls_is_blamed_by_the_errors_type_and_not_by_its_words(tmp_path, redis_server):
+    with pytest.raises(SetupError, match="Can't reach Redis"):
+        connect(Settings(redis={"url": f"unix://{tmp_path}/ssl"}))
+    (authority := tmp_path / "ca.pem").write_text("no certificate")
+    url = redis_server.url.replace("redis:", "rediss:")
+    with pytest.raises(SetupError, match="TLS with Redis failed"):
+        connect(Settings(redis={"url": url, "ca_file": authority}))
