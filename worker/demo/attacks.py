@@ -1,4 +1,4 @@
-"""Planted attacks. They follow how such frauds are carried out, and some are hard to see.
+"""Simulated attacks, modelled on how such frauds are carried out. Some are hard to detect.
 
 Each takes a start time and returns its `PAYMENT`s, with `attack` 0 on those that are fraud.
 """
@@ -9,8 +9,9 @@ import numpy as np
 from numpy.random import Generator
 
 from worker.arrays import Floats, Ints, Records
-from worker.demo.cardholders import HOUR_S, PAYMENT, Cardholders
+from worker.demo.cardholders import PAYMENT, Cardholders
 from worker.demo.world import CATEGORIES, CITIES
+from worker.times import HOUR
 
 _FIRST_GUESSED_CARD = 10_000_000
 _EASY_CHECKOUTS = np.flatnonzero(np.isin(CATEGORIES.code, ["5815", "5814", "5311"]))
@@ -25,7 +26,7 @@ def card_testing(people: Cardholders, start: float, rng: Generator) -> Records:
     site = rng.choice(_sites(people, _EASY_CHECKOUTS, rng.integers(1, 4), rng), tries)
     tests = _fraud(people, card, time, site, rng.uniform(0.5, 5, tries), rng.random(tries) > 0.65)
     buys = rng.integers(3)
-    time = time[-1] + rng.exponential(3 * HOUR_S, buys).cumsum()
+    time = time[-1] + rng.exponential(3 * HOUR, buys).cumsum()
     return np.concatenate([tests, _spree(people, card, time, rng)])
 
 
@@ -44,21 +45,21 @@ def bin_attack(people: Cardholders, start: float, rng: Generator) -> Records:
 
 def account_takeover(people: Cardholders, start: float, rng: Generator) -> Records:
     """Goods that can be sold on, bought online over some hours."""
-    time = start + rng.exponential(rng.uniform(0.1, 2) * HOUR_S, rng.integers(2, 8)).cumsum()
+    time = start + rng.exponential(rng.uniform(0.1, 2) * HOUR, rng.integers(2, 8)).cumsum()
     return _spree(people, _victim(people, start, rng), time, rng)
 
 
 def impossible_travel(people: Cardholders, start: float, rng: Generator) -> Records:
     """The holder pays in a shop, and soon after a copy of the card is used in a distant city."""
     card = _victim(people, start, rng)
-    honest = people.pay(card, np.array([start]), rng, in_person=True)
-    far = np.abs(CITIES.lon - people.merchants.lon[honest["merchant"]]) > 25
+    genuine = people.pay(card, np.array([start]), rng, in_person=True)
+    far = np.abs(CITIES.lon - people.merchants.lon[genuine["merchant"]]) > 25
     buys = rng.integers(1, 5)
-    time = start + rng.uniform(600, 2 * HOUR_S) + rng.exponential(1200, buys).cumsum()
+    time = start + rng.uniform(600, 2 * HOUR) + rng.exponential(1200, buys).cumsum()
     city, category = rng.choice(np.flatnonzero(far)), rng.choice(_RESALABLE, buys)
     shop = people.merchants.pick(False, city, category, rng.random(buys))
     usd = rng.lognormal(np.log(120), 0.8, buys)
-    return np.concatenate([honest, _fraud(people, card, time, shop, usd, rng.random(buys) > 0.15)])
+    return np.concatenate([genuine, _fraud(people, card, time, shop, usd, rng.random(buys) > 0.15)])
 
 
 ATTACKS: dict[str, Callable[[Cardholders, float, Generator], Records]] = {
@@ -70,7 +71,7 @@ ATTACKS: dict[str, Callable[[Cardholders, float, Generator], Records]] = {
 
 
 def _victim(people: Cardholders, start: float, rng: Generator) -> Ints:
-    """(1,): a card in use is the likeliest to leak."""
+    """Pick one card, as an array of shape (1,). Busier cards are likelier to be stolen."""
     return people.shoppers(np.array([start]), rng)
 
 

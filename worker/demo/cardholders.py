@@ -1,12 +1,11 @@
-"""Simulated cardholders and their honest purchases."""
+"""Simulated cardholders and their genuine purchases."""
 
 import numpy as np
 
 from worker.arrays import Bools, Floats, Ints, Records
 from worker.demo.world import BINS, CATEGORIES, CITIES, Merchants
+from worker.times import DAY, HOUR
 
-HOUR_S = 3600
-DAY_S = 86400
 PAYMENT = np.dtype(
     [
         ("time", "f8"),
@@ -15,15 +14,15 @@ PAYMENT = np.dtype(
         ("merchant", "i8"),
         ("usd", "f8"),
         ("approved", "?"),
-        ("attack", "i8"),  # The attack's number, or -1 for an honest payment.
+        ("attack", "i8"),  # The attack's number, or -1 for a genuine payment.
     ]
 )
 _TASTES = 256
-_JOURNEY_S = 16 * HOUR_S
+_JOURNEY_S = 16 * HOUR
 _MORNING = [3, 2, 1, 1, 1, 2, 5, 11, 17, 19, 21, 26]
 _AFTERNOON = [31, 28, 24, 24, 27, 31, 31, 26, 19, 13, 9, 5]
 _RHYTHMS = np.array([np.roll(_MORNING + _AFTERNOON, shift) for shift in range(24)])
-"""(rhythm, hour in UTC): the same day, lived earlier or later."""
+"""(rhythm, hour in UTC): one daily curve of activity, shifted by 0 to 23 hours."""
 
 
 class Cardholders:
@@ -41,7 +40,7 @@ class Cardholders:
         self._salt = np.uint64(rng.integers(2**63))
         self._taste = rng.integers(_TASTES, size=count)
         self._tastes = rng.dirichlet(CATEGORIES.share * 25, _TASTES).cumsum(axis=1)[:, :-1]
-        self._trip_every_s = rng.uniform(60, 700, count) * DAY_S
+        self._trip_every_s = rng.uniform(60, 700, count) * DAY
         self._trip_phase_s = rng.random(count) * self._trip_every_s
         activity = rng.gamma(2.5, size=count)
         self._activity_to = activity.cumsum()
@@ -54,8 +53,8 @@ class Cardholders:
         return self._by_hour[:, -1]  # type: ignore[no-any-return]
 
     def shoppers(self, time: Floats, rng: np.random.Generator) -> Ints:
-        """Who pays at each of the sorted times. Some are still out after an earlier purchase."""
-        weights = self._by_hour[(time // HOUR_S % 24).astype(np.int64)]
+        """Pick the card that pays at each of the sorted times. Some repeat a recent shopper."""
+        weights = self._by_hour[(time // HOUR % 24).astype(np.int64)]
         rhythm = (weights <= (rng.random(len(time)) * weights[:, -1])[:, None]).sum(axis=1)
         size = self._rhythm_size
         place = size.cumsum()[rhythm] - rng.random(len(time)) * size[rhythm]
@@ -68,7 +67,7 @@ class Cardholders:
     def pay(
         self, card: Ints, time: Floats, rng: np.random.Generator, *, in_person: bool = False
     ) -> Records:
-        """One honest `PAYMENT` for each card and time."""
+        """Make one genuine `PAYMENT` for each card and time."""
         count = len(card)
         category = (self._tastes[self._taste[card]] < rng.random((count, 1))).sum(axis=1)
         city, travelling = self._whereabouts(card, time)
@@ -93,14 +92,14 @@ class Cardholders:
         """The city that each cardholder is in, and whether they are on their way to or from it."""
         trip, since_s = np.divmod(time + self._trip_phase_s[card], self._trip_every_s[card])
         trip = 10_000 + 2 * trip.astype(np.int64)
-        length_s = (3 + 8 * self._habit(card, trip)) * DAY_S
+        length_s = (3 + 8 * self._habit(card, trip)) * DAY
         destination = (self._habit(card, trip + 1) * len(CITIES)).astype(np.int64)
         away = since_s < length_s
         travelling = away & ((since_s < _JOURNEY_S) | (since_s > length_s - _JOURNEY_S))
         return np.where(away, destination, self.home[card]), travelling
 
     def _habit(self, card: Ints, topic: Ints) -> Floats:
-        """A uniform number that is always the same for a card and topic, so it needs no storage."""
+        """Hash a card and a topic to a number in [0, 1), so that a habit needs no storage."""
         mixed = (card << 32 | topic).astype(np.uint64) ^ self._salt
         for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 0x9E3779B97F4A7C15):
             mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(multiplier)

@@ -1,4 +1,4 @@
-"""Simulated traffic for a real broker, or for a file."""
+"""Send simulated traffic to a real broker, or write it to a file."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -24,7 +24,7 @@ _WRITERS: dict[str, Callable[[pl.DataFrame, BinaryIO], object]] = {
 def paced(
     simulator: Iterable[Traffic], rate: float, *, step_s: float, skip: int = 0
 ) -> Iterator[Traffic]:
-    """The events after the first `skip`, in steps, at most `rate` a second."""
+    """Yield the events after the first `skip`, every `step_s`, at most `rate` a second."""
     step, due = int(rate * step_s) + 1, time.monotonic()
     for traffic in simulator:
         for first in range(skip, len(traffic), step):

@@ -1,4 +1,4 @@
-"""The worker's alerts, set against the simulator's truth."""
+"""Compare the demo's alerts with the attacks that the simulator planted."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -11,7 +11,7 @@ from worker.demo.simulator import Traffic
 
 
 class Kind(NamedTuple):
-    """How the attacks of one kind fared. An attack is caught if any of its events is flagged."""
+    """The results for one kind of attack. An attack is caught if any of its events is flagged."""
 
     name: str
     planted: int
@@ -22,7 +22,7 @@ class Kind(NamedTuple):
 
 @dataclass
 class Period:
-    """What happened while the forest judged alone, or with the ranker."""
+    """The counts for the time before the ranker went live, or for the time since."""
 
     alerts: int = 0
     true_alerts: int = 0
@@ -35,23 +35,24 @@ class Scorecard:
         self._attack_of: dict[int, int] = {}
         """For each fraudulent event's number, its attack."""
         self._flagged: set[int] = set()
-        self._told = 0
+        self._events_seen = 0
         self.ranker_from: int | None = None
         """The number of the first event that a model with a ranker flagged."""
         self.ranker_time = ""
 
     def tell(self, traffic: Traffic) -> None:
-        """Note the truth about the simulator's next events."""
+        """Record which of the simulator's next events are fraud."""
         (rows,) = np.nonzero(traffic.attack >= 0)
         self._attack_of.update(
-            zip((rows + self._told).tolist(), traffic.attack[rows].tolist(), strict=True)
+            zip((rows + self._events_seen).tolist(), traffic.attack[rows].tolist(), strict=True)
         )
-        self._told += len(traffic)
+        self._events_seen += len(traffic)
 
     def is_fraud(self, alert: Mapping[str, Any]) -> bool:
         return _number(alert) in self._attack_of
 
     def count(self, alerts: Iterable[Mapping[str, Any]], rankers: Mapping[str, bool]) -> None:
+        """Record new alerts. `rankers` says, by model name, whether the model has a ranker."""
         for alert in sorted(alerts, key=_number):
             self._flagged.add(_number(alert))
             if self.ranker_from is None and rankers.get(alert["model"]):

@@ -1,4 +1,4 @@
-"""What the demo plays on its stage: a simulation with analysts, or a file."""
+"""Play a simulation or a file through the demo's embedded worker, and yield its alerts."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -19,15 +19,15 @@ _STEP_S = 0.1
 
 class Step(NamedTuple):
     share: float
-    """Of the input, sent so far."""
+    """The share of the input that has been sent."""
     alerts: list[Alert]
-    """New since the step before."""
+    """The alerts since the previous step."""
 
 
 def play_simulation(
     stage: Stage, simulator: Simulator, scorecard: Scorecard, *, rate: float, analysts: bool
 ) -> Iterator[Step]:
-    """Send the traffic, while any `analysts`, who are never wrong, judge each alert."""
+    """Send simulated traffic. With `analysts`, also send a correct verdict on each alert."""
     for traffic in paced(simulator, rate, step_s=_STEP_S):
         scorecard.tell(traffic)
         stage.send(traffic.keys(), traffic.values())
@@ -44,7 +44,7 @@ def play_simulation(
 
 
 def open_file(path: Path, settings: InputSettings) -> Iterator[Records]:
-    """The file's rows, as `send` sends them. A fault at its start is raised at once."""
+    """Read a file as the records that `send` would send. An error at its start is raised now."""
     chunks = file_records(path, settings, chunk_rows=4096)
     return chain(list(islice(chunks, 1)), chunks)
 

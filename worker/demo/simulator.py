@@ -13,8 +13,9 @@ import polars as pl
 
 from worker.arrays import Floats, Ints, Records
 from worker.demo.attacks import ATTACKS
-from worker.demo.cardholders import DAY_S, HOUR_S, PAYMENT, Cardholders
+from worker.demo.cardholders import PAYMENT, Cardholders
 from worker.demo.world import BINS, CATEGORIES, CITIES
+from worker.times import DAY, HOUR
 
 EVENTS_PER_CARD_DAY = 2.5
 MAX_CARDS = 10_000_000
@@ -26,14 +27,14 @@ _MONDAY = datetime(2025, 1, 6, tzinfo=UTC)
 
 @dataclass(frozen=True)
 class Traffic:
-    """Consecutive events, in time order, with the truth about them kept apart."""
+    """Consecutive events, in time order, with their labels kept apart."""
 
     frame: pl.DataFrame
     """One column for each field of the event."""
     time: Floats
     """Seconds since the epoch."""
     attack: Ints
-    """Each fraud's index in `Simulator.attacks`; -1 for an honest event."""
+    """Each fraud's index in `Simulator.attacks`; -1 for a genuine event."""
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -56,11 +57,11 @@ class Traffic:
 
 
 class Simulator:
-    """Exactly `events` events from `cards` cards over `days` days, the same for the same arguments.
+    """Generates exactly `events` events from `cards` cards over `days` days, repeatably.
 
-    `EVENTS_PER_CARD_DAY` is a realistic pace. `attacks` of the kinds in turn, by default one
-    for every 5,000 events, are spread over all but the first 15% of the span. Event n has the id
-    "tx_n". Iterating gives `Traffic`, in chunks of about 50,000 events.
+    `EVENTS_PER_CARD_DAY` is a realistic rate. It plants `attacks` attacks, by default one for every
+    5,000 events, taking the kinds in turn. None starts in the first 15% of the span. Event n has
+    the id "tx_n". Iterating gives `Traffic`, in chunks of about 50,000 events.
     """
 
     def __init__(
@@ -77,7 +78,7 @@ class Simulator:
             raise ValueError(f"simulate 1 to {MAX_CARDS:,} cards, over more than 0 days")
         rng = np.random.default_rng(seed)
         self.events, self._seed = events, seed
-        self._start, self._end = start.timestamp(), start.timestamp() + days * DAY_S
+        self._start, self._end = start.timestamp(), start.timestamp() + days * DAY
         self._people = Cardholders(cards, rng)
         count = events // _EVENTS_PER_ATTACK if attacks is None else attacks
         self.attacks: list[str] = list(islice(cycle(ATTACKS), count))
@@ -88,23 +89,25 @@ class Simulator:
 
     def __iter__(self) -> Iterator[Traffic]:
         rng = np.random.default_rng([self._seed, 1])
-        honest = self.events - len(self._planted)
+        genuine = self.events - len(self._planted)
         hours, share = self._clock()
-        told = planted_to = 0
-        for first in range(0, honest, _CHUNK_EVENTS):
-            last = min(first + _CHUNK_EVENTS, honest)
-            time = np.interp(np.sort(rng.uniform(first, last, last - first)) / honest, share, hours)
-            until = np.inf if last == honest else time[-1]
+        next_id = planted_to = 0
+        for first in range(0, genuine, _CHUNK_EVENTS):
+            last = min(first + _CHUNK_EVENTS, genuine)
+            time = np.interp(
+                np.sort(rng.uniform(first, last, last - first)) / genuine, share, hours
+            )
+            until = np.inf if last == genuine else time[-1]
             planted_from, planted_to = planted_to, int(self._planted["time"].searchsorted(until))
             usual = self._people.pay(self._people.shoppers(time, rng), time, rng)
             payments = _by_time([usual, self._planted[planted_from:planted_to]])
-            yield self._traffic(payments, told)
-            told += len(payments)
+            yield self._traffic(payments, next_id)
+            next_id += len(payments)
 
     def _clock(self) -> tuple[Floats, Floats]:
-        """Times an hour apart, and the share of honest traffic that comes before each."""
-        hours = np.append(np.arange(self._start, self._end, HOUR_S), self._end)
-        weight = self._people.hourly_weight[(hours[:-1] // HOUR_S % 24).astype(np.int64)]
+        """Times an hour apart, and the share of genuine traffic that comes before each."""
+        hours = np.append(np.arange(self._start, self._end, HOUR), self._end)
+        weight = self._people.hourly_weight[(hours[:-1] // HOUR % 24).astype(np.int64)]
         passed = np.append(0, (weight * np.diff(hours)).cumsum())
         return hours, passed / passed[-1]
 

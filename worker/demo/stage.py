@@ -1,4 +1,4 @@
-"""The real worker on servers inside this process: librdkafka's mock cluster, and fakeredis.
+"""Run the real worker on in-process servers: librdkafka's mock cluster, and fakeredis.
 
 They open only a loopback port and write no file. They prove nothing about delivery.
 """
@@ -48,7 +48,7 @@ class Stage:
         self._sender = Sender(settings, settings.kafka.input_topic)
         self._analysts = Sender(settings, settings.kafka.feedback_topic)
         self._bursts: deque[tuple[int, int]] = deque()
-        """Of each that may be unread: `sent` after it, and its bytes."""
+        """For each burst that the worker may not have read: `sent` after it, and its bytes."""
         self._alerts: deque[Alert] = deque()
         self._alerts_seen = 0
         self._tasks = [
@@ -82,7 +82,7 @@ class Stage:
             self._pause()
 
     def take_alerts(self) -> list[Alert]:
-        """Those that have arrived since the last call."""
+        """The alerts that have arrived since the last call."""
         return [self._alerts.popleft() for _ in range(len(self._alerts))]
 
     def models(self) -> dict[str, dict[str, Any]]:
@@ -91,7 +91,7 @@ class Stage:
         return {name: entry.about["summary"] for name, entry in entries.items()}
 
     def close(self) -> None:
-        """librdkafka complains of a producer that ends with records on their way."""
+        """Flush the producers, as librdkafka warns of one that ends with undelivered records."""
         self._analysts.finish()
         self._sender.finish()
 
@@ -115,7 +115,7 @@ class Stage:
 
 
 def compile_kernels(settings: Settings) -> None:
-    """The worker would do this itself, but on its own thread, where Ctrl-C can't interrupt it."""
+    """Compile the kernels on this thread, since Ctrl-C can't interrupt the worker's."""
     decoder.warm_up()
     warm_up(settings)
 
@@ -135,10 +135,10 @@ def open_stage(settings: Settings) -> Iterator[Stage]:
 
 @contextmanager
 def _mock_cluster() -> Iterator[KafkaSettings]:
-    """The cluster lives as long as the client that asked for it."""
+    """Start librdkafka's mock cluster, which lives as long as the client that created it."""
     with Producer({"test.mock.num.brokers": 1, "log_level": 4}) as owner:
         (broker,) = owner.list_topics().brokers.values()
-        # The mock holds an empty fetch for all of its wait, even if records arrive.
+        # The mock answers an empty fetch only after its full wait, even if records arrive.
         client: ClientSettings = {"fetch.wait.max.ms": 10}
         kafka = KafkaSettings(
             bootstrap_servers=f"{broker.host}:{broker.port}",
@@ -151,7 +151,7 @@ def _mock_cluster() -> Iterator[KafkaSettings]:
 
 
 def _embedded(settings: Settings, kafka: KafkaSettings) -> Settings:
-    # Names for full card numbers need to last only as long as this run.
+    # Pseudonyms for full card numbers need to last only as long as this run.
     secret = settings.input.card_secret or SecretStr(secrets.token_hex())
     mapping = settings.input.model_copy(update={"card_secret": secret})
     nowhere = RedisSettings(url=SecretStr("embedded"))

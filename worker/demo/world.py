@@ -88,7 +88,7 @@ class Merchants:
         self.lon = CITIES.lon[self.city] + rng.normal(0, 0.06, count)
 
     def pick(self, online: object, city: Ints | int, category: Ints | int, draw: Floats) -> Ints:
-        """The merchant that a uniform `draw` lands on. A few take most of the trade."""
+        """Map a uniform `draw` to a merchant, skewed so that a few get most of the trade."""
         rank = (draw**2.5 * self._shape[-1]).astype(np.int64)
         index = (np.asarray(online, np.int64), city, category, rank)
         return np.asarray(np.ravel_multi_index(index, self._shape))

@@ -1,4 +1,4 @@
-"""Decimals and times as the Kafka Connect schema in each record describes them."""
+"""Convert decimals and times using the Kafka Connect schema that each record carries."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -15,12 +15,12 @@ from worker.settings.input import InputSettings
 
 SCHEMA = ("schema",)
 
-_REMEMBERED = 64
+_CACHED_SCHEMAS = 64
 _WALL_EPOCH = EPOCH.replace(tzinfo=None)
 _PAYLOAD = "payload"
 _DECIMAL = "org.apache.kafka.connect.data.Decimal"
 _DATE, _CLOCK, _DATE_AND_CLOCK = slice(10), slice(11, None), slice(None)
-_TIMES = {  # Nanoseconds in a unit, and the part of ISO 8601 that it fills. None names a zone.
+_TIMES = {  # Nanoseconds in a unit, and the part of ISO 8601 that it fills. All lack a zone.
     "org.apache.kafka.connect.data.Date": (86400 * 10**9, _DATE),
     "org.apache.kafka.connect.data.Time": (10**6, _CLOCK),
     "io.debezium.time.Date": (86400 * 10**9, _DATE),
@@ -36,7 +36,10 @@ _Converter = Callable[[Any], Any]
 
 
 class ConnectSchemas:
-    """Ids and codes are left as they come, since only their sameness matters."""
+    """Applies Connect's logical types to times, amounts, coordinates and custom features.
+
+    Ids and codes are left encoded, since they are only compared for equality.
+    """
 
     def __init__(self, settings: InputSettings) -> None:
         fields = ("time", "amount", "refund_amount", "lat", "lon")
@@ -49,16 +52,19 @@ class ConnectSchemas:
         }
         self._routes = {route: it[1:] for route, it in whole.items() if it[0] == _PAYLOAD}
         self.may_apply = bool(self._routes)
-        self._remembered = lru_cache(_REMEMBERED)(self._converters)
+        self._cached_converters = lru_cache(_CACHED_SCHEMAS)(self._converters)
 
     def convert(self, schemas: list[Any], found: Sequence[dict[Steps, RawColumn]]) -> None:
-        """Replace the columns that each row's schema explains, among the events' and records'."""
-        answers = [
-            self._remembered(bytes(it)) if type(it) is msgspec.Raw else self._converters(it)
+        """Convert columns in place, by each row's schema.
+
+        `found` is two tables: the columns read from the events, and from the top of the records.
+        """
+        by_row = [
+            self._cached_converters(bytes(it)) if type(it) is msgspec.Raw else self._converters(it)
             for it in schemas
         ]
         for at, (top, steps) in enumerate(self._routes):
-            converters = [answer[at] for answer in answers] if steps in found[top] else []
+            converters = [of_row[at] for of_row in by_row] if steps in found[top] else []
             if any(converters):
                 values = found[top][steps].tolist()
                 found[top][steps] = RawColumn.of(list(map(_converted, converters, values)))
@@ -71,7 +77,7 @@ class ConnectSchemas:
 
 
 def _converted(convert: _Converter | None, value: Any) -> Any:
-    """A value that doesn't fit its type stays, and is judged as any other."""
+    """Convert a value. One that doesn't fit its type is left for the mapper to check."""
     try:
         return convert(value) if convert else value
     except (ValueError, OverflowError):

@@ -1,4 +1,4 @@
-"""Where the mapped values stand in a record: at its top, in a list, or in a Debezium envelope."""
+"""Find the events in each record: the record itself, a list in it, or a Debezium change."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
@@ -23,36 +23,27 @@ from worker.settings.input import InputSettings
 OPERATION = "$.op"
 
 _CREATED, _SNAPSHOT = "c", "r"
-_OTHERS = {"u": Skip("update"), "d": Skip("delete"), "t": Skip("delete"), "m": Skip("no_events")}
+_SKIPPED_OPERATIONS = {
+    "u": Skip("update"),
+    "d": Skip("delete"),
+    "t": Skip("delete"),
+    "m": Skip("no_events"),
+}
 _NO_OPERATION = Unusable("no_event", "The record has no Debezium op: check input.envelope.")
-
-
-class Changes:
-    def __init__(self) -> None:
-        self._operations = Lookup(lambda value: as_text("op", value))
-
-    def sort(self, table: Table, count: int, sieve: Sieve) -> Bools:
-        """Drop all but new rows. Returns those that a snapshot read, which raise no alert."""
-        codes, operations = self._operations(table.get(OPERATION) or RawColumn.absent(count), sieve)
-        known = (_CREATED, _SNAPSHOT, *_OTHERS)
-        sieve.drop(np.array([it not in known for it in operations], np.bool_)[codes], _NO_OPERATION)
-        for operation, skip in _OTHERS.items():
-            if operation in operations:
-                sieve.drop(codes == operations.index(operation), skip)
-        return np.array([it == _SNAPSHOT for it in operations], np.bool_)[codes]
-
-
 _NO_EVENTS = Skip("no_events")
 _NOTHING_THERE = Unusable("no_event", "The record has nothing at input.events.")
 
 
 class Envelope:
-    """Turns records of `self.layout` into raw events. It reads the `extra` paths too."""
+    """Turns records, parsed with `self.layout`, into columns of raw events.
+
+    It reads the paths in the settings, and the `extra` ones.
+    """
 
     def __init__(
         self, settings: InputSettings, extra: tuple[str, ...] = (), *, sparse: bool = False
     ) -> None:
-        self._changes = Changes() if settings.envelope else None
+        self._changes = _DebeziumChanges() if settings.envelope else None
         self._open = OpenFeatures() if settings.features is None and not self._changes else None
         paths = (*settings.paths(), *extra, *([OPERATION] if self._changes else []))
         self._routes = {path: routes(path, settings) for path in paths}
@@ -62,8 +53,10 @@ class Envelope:
         self._list = list_steps(settings) if settings.events or settings.function else None
         self._schemas = ConnectSchemas(settings)
         # A Connect schema is most of its record and seldom changes, so it is parsed only when new.
-        free = self._list != () and all(steps[:1] != SCHEMA for steps in (*outer, self._list or ()))
-        self._unparsed = SCHEMA if free and self._schemas.may_apply else ()
+        unmapped = self._list != () and all(
+            steps[:1] != SCHEMA for steps in (*outer, self._list or ())
+        )
+        self._unparsed = SCHEMA if unmapped and self._schemas.may_apply else ()
         features = [(OPEN_FEATURES,)] if self._open else []
         if self._list is None:
             self.layout = self._event = RecordSchema(
@@ -77,38 +70,40 @@ class Envelope:
 
     def spread(
         self,
-        lots: Iterable[list[Any]],
+        chunks: Iterable[list[Any]],
         places: Places,
         sieve: Sieve,
         arrival: Callable[[Ints], Floats],
     ) -> RawEvents:
-        """One row for each event. A record that is None, being in the sieve, has one row too.
+        """Extract one row per event. A rejected or skipped record, which is None, keeps one row.
 
-        `lots` are the records, cut anywhere. Each lot is let go as soon as it has been read.
+        `chunks` holds the records in order. Each chunk can be freed as soon as it has been read.
         """
         records, owner = [], None
         schemas: list[Any] = []
         if self._unparsed:
-            lots = self._without_schemas(lots, schemas)
+            chunks = self._without_schemas(chunks, schemas)
         if self._list is not None:
-            records = list(chain.from_iterable(lots))
+            records = list(chain.from_iterable(chunks))
             events, owner, places, sieve = _flatten(
                 self.layout.detach(records, self._list), places, sieve
             )
-            lots = [events]
-        inner = self._event.columns(lots)
+            chunks = [events]
+        inner = self._event.columns(chunks)
         table, objects = self._table(records, inner, owner, schemas), inner.get((OPEN_FEATURES,))
         features = self._open.columns(objects, sieve) if self._open and objects else {}
         at = arrival if owner is None else lambda rows: arrival(owner[rows])
-        quiet = self._changes.sort(table, len(places.offset), sieve) if self._changes else None
+        quiet = (
+            self._changes.keep_inserts(table, len(places.offset), sieve) if self._changes else None
+        )
         return RawEvents(table, places, sieve, at, features, quiet)
 
     def _without_schemas(
-        self, lots: Iterable[list[Any]], schemas: list[Any]
+        self, chunks: Iterable[list[Any]], schemas: list[Any]
     ) -> Iterator[list[Any]]:
-        for lot in lots:
-            schemas += self.layout.detach(lot, SCHEMA)
-            yield lot
+        for chunk in chunks:
+            schemas += self.layout.detach(chunk, SCHEMA)
+            yield chunk
 
     def _table(
         self,
@@ -117,11 +112,12 @@ class Envelope:
         owner: Ints | None,
         schemas: list[Any],
     ) -> Table:
+        """Build one column per path, taking each row's value from the first route that has one."""
         outer = inner
         if self._list is not None:
             outer = self.layout.columns([records]) if self._list else {}
         if owner is not None:
-            outer = {steps: cells.take(owner) for steps, cells in outer.items()}
+            outer = {steps: column.take(owner) for steps, column in outer.items()}
         found: tuple[dict[Steps, RawColumn], ...] = (inner, outer)
         if any(schemas):
             self._schemas.convert(
@@ -129,15 +125,36 @@ class Envelope:
             )
         table = {}
         for path, choices in self._routes.items():
-            if cells := [found[top][steps] for top, steps in choices if steps in found[top]]:
-                table[path] = reduce(RawColumn.otherwise, cells)
+            if columns := [found[top][steps] for top, steps in choices if steps in found[top]]:
+                table[path] = reduce(RawColumn.otherwise, columns)
         return table
+
+
+class _DebeziumChanges:
+    """Filters Debezium change events by their `op` field."""
+
+    def __init__(self) -> None:
+        self._operations = Lookup(lambda value: as_text("op", value))
+
+    def keep_inserts(self, table: Table, count: int, sieve: Sieve) -> Bools:
+        """Drop all but inserts and snapshot reads. Returns the latter, which raise no alerts."""
+        codes, operations = self._operations(table.get(OPERATION) or RawColumn.absent(count), sieve)
+        known = (_CREATED, _SNAPSHOT, *_SKIPPED_OPERATIONS)
+        sieve.drop(np.array([it not in known for it in operations], np.bool_)[codes], _NO_OPERATION)
+        for operation, skip in _SKIPPED_OPERATIONS.items():
+            if operation in operations:
+                sieve.drop(codes == operations.index(operation), skip)
+        return np.array([it == _SNAPSHOT for it in operations], np.bool_)[codes]
 
 
 def _flatten(
     contents: list[Any], places: Places, sieve: Sieve
 ) -> tuple[list[Any], Ints | None, Places, Sieve]:
-    """The events, each one's record unless all have one each, and their places and sieve."""
+    """Flatten each record's list of events to one row per event.
+
+    Returns the events, the index of each one's record (None if no record holds a list), and
+    `places` and `sieve` renumbered to match.
+    """
     if not {list, type(None)} & set(map(type, contents)):
         return contents, None, places, sieve
     lists = [it if type(it) is list else [it] for it in contents]
@@ -147,10 +164,10 @@ def _flatten(
         lists[row], sizes[row] = [None], 1
     events = [event for listed in lists for event in listed]
     owner, first = np.repeat(np.arange(len(lists)), sizes), sizes.cumsum() - sizes
-    spread = Sieve({int(first[row]): why for row, why in sieve.dropped.items()})
+    event_sieve = Sieve({int(first[row]): why for row, why in sieve.dropped.items()})
     for row in [row for row, event in enumerate(events) if event is None]:
         missing = contents[owner[row]] is None
-        spread.dropped.setdefault(row, _NOTHING_THERE if missing else NOT_AN_OBJECT)
+        event_sieve.dropped.setdefault(row, _NOTHING_THERE if missing else NOT_AN_OBJECT)
     index = np.arange(len(events)) - first[owner]
     places = Places(places.partition[owner], places.offset[owner], index, places.origin[owner])
-    return events, owner, places, spread
+    return events, owner, places, event_sieve

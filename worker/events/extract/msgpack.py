@@ -1,4 +1,4 @@
-"""Python objects to typed columns, with no Python code run for each value.
+"""Convert Python objects to typed columns, with no Python code run for each value.
 
 msgspec writes a whole batch as MessagePack in one call, and a kernel reads that into arrays.
 This is several times faster than a list comprehension for each column, and costs no more when a
@@ -17,26 +17,26 @@ from worker.native.jit import inlined, kernel
 
 Bytes = NDArray[np.uint8]
 
-# What a cell holds, and so what its 64-bit value means.
+# The kinds of raw value. The kind says what the 64-bit number stored with it means.
 ABSENT = 0
 TEXT = 1  # A span of UTF-8 in the buffer.
 INTEGER = 2
 FLOAT = 3  # The bits of a double.
 BOOLEAN = 4
 INSTANT = 5  # Microseconds since the epoch.
-WALL_TIME = 6  # The same, on the clock of a zone that is not named.
+WALL_TIME = 6  # The same, for a local time with no zone.
 PACKED = 7  # A span of MessagePack: a list, an object, bytes or an outsize number.
 
 SIZE_BITS = 24
 SIZE_MASK = 2**SIZE_BITS - 1
-"""A span is its start, shifted left by `SIZE_BITS`, plus its size."""
+"""span = start << SIZE_BITS | size, in bytes of the buffer."""
 
 _SIGNED, _UNSIGNED, _STAMP, _BLOB, _EXTENSION, _LIST, _MAP = range(8, 15)
 _SHORT_TEXT, _NULL, _DOUBLE = 0xA0, 0xC0, 0xCB
 
 
 def _tag_table() -> Ints:
-    """For each first byte: its type, the bytes of argument after it, and its built-in argument."""
+    """For each MessagePack tag: its type, its argument's size in bytes, and its inline argument."""
     tags = {tag: (INTEGER, 0, tag) for tag in range(0x80)}
     tags |= {tag: (INTEGER, 0, tag - 256) for tag in range(0xE0, 0x100)}
     for first, count, what in ((0x80, 16, _MAP), (0x90, 16, _LIST), (_SHORT_TEXT, 32, TEXT)):
@@ -54,17 +54,17 @@ def _tag_table() -> Ints:
 _TAGS = _tag_table()
 
 
-def _plain(value: Any) -> Any:
-    """NumPy's numbers are numbers and a mapping is an object. No field takes another stranger."""
+def _to_builtin(value: Any) -> Any:
+    """Convert what msgspec can't pack. An unknown type becomes a list, which no field accepts."""
     if isinstance(value, Mapping):
         return dict(value)
     return value.item() if isinstance(value, np.generic) else []
 
 
-pack = msgspec.msgpack.Encoder(enc_hook=_plain, decimal_format="number").encode
+pack = msgspec.msgpack.Encoder(enc_hook=_to_builtin, decimal_format="number").encode
 
 UNPACKABLE = (OverflowError, UnicodeError, RecursionError, TypeError, ValueError)
-"""What `pack` raises on a huge integer, half a surrogate pair or an endless nest."""
+"""What `pack` raises on a huge integer, a lone surrogate or too deep nesting."""
 
 
 @inlined
@@ -84,6 +84,7 @@ def _head(data: Bytes, at: int) -> tuple[int, int, int]:
 
 @inlined
 def _end_of(data: Bytes, at: int) -> int:
+    """Where the item at `at` ends, with everything nested in it."""
     pending = 1
     while pending:
         what, argument, at = _head(data, at)
@@ -94,7 +95,7 @@ def _end_of(data: Bytes, at: int) -> int:
 
 
 @inlined
-def _cell(data: Bytes, start: int) -> tuple[int, int, int]:
+def _read_item(data: Bytes, start: int) -> tuple[int, int, int]:
     """The kind and value of the item at `start`, and where it ends."""
     # The two commonest items go first, since a guessed branch is quicker than the table.
     tag = int(np.int64(data[np.uint64(start)]))
@@ -123,9 +124,9 @@ def _cell(data: Bytes, start: int) -> tuple[int, int, int]:
 
 @kernel
 def unpack(data: Bytes, rows: int, key_sizes: Ints, extents: Ints) -> tuple[Bytes, Ints, Ints]:
-    """Read packed lists, end to end, of trees that all have one shape. None may be empty.
+    """Read concatenated MessagePack lists of same-shaped structs. No list may be empty.
 
-    Slots number a tree's nodes depth first. `key_sizes` is the packed size of each slot's name,
+    Slots number a struct's nodes depth first. `key_sizes` is the packed size of each slot's name,
     and `extents` its number of nodes, itself included. Any node may be null. Returns kinds and
     values, both (slots, rows and padding), and for each slot a bit for every kind met in it.
     """
@@ -150,19 +151,19 @@ def unpack(data: Bytes, rows: int, key_sizes: Ints, extents: Ints) -> tuple[Byte
             if extents[here[0]] > 1:
                 at += 1 + _TAGS[tag, 1]
             else:
-                kinds[here], values[here], at = _cell(data, at)
+                kinds[here], values[here], at = _read_item(data, at)
             slot += 1
-    return kinds, values, _met(kinds)
+    return kinds, values, _kinds_present(kinds)
 
 
 @kernel
 def unpack_members(
     kind: Bytes, value: Ints, data: Bytes, most: int
 ) -> tuple[Ints, Bytes, Ints, Ints]:
-    """Open cells that hold objects. Returns each one's size, then what `unpack` would.
+    """Read the members of a column of objects. Returns the objects' sizes, then as `unpack` does.
 
-    The two slots are the names and the values of all members in turn. An absent cell has size 0,
-    and any other that is no object has -1. One with over `most` members gives none.
+    Slot 0 has the names of all members, and slot 1 their values. An absent value has size 0, and
+    one that is not an object -1. An object of over `most` members contributes none of them.
     """
     sizes, starts = np.zeros(len(kind), np.int64), np.zeros(len(kind), np.int64)
     total = 0
@@ -178,13 +179,14 @@ def unpack_members(
         at = starts[row]
         for _ in range(sizes[row] if sizes[row] <= most else 0):
             for slot in range(2):
-                kinds[slot, member], values[slot, member], at = _cell(data, at)
+                kinds[slot, member], values[slot, member], at = _read_item(data, at)
             member += 1
-    return sizes, kinds, values, _met(kinds)
+    return sizes, kinds, values, _kinds_present(kinds)
 
 
 @kernel
-def _met(kinds: Bytes) -> Ints:
+def _kinds_present(kinds: Bytes) -> Ints:
+    """For each slot, a bit for every kind that occurs in it, other than `ABSENT`."""
     met = np.zeros(len(kinds), np.int64)
     for slot in range(len(kinds)):
         bits = 0

@@ -1,4 +1,4 @@
-"""The syntax of a path, and where in a record it points."""
+"""Parse the paths in the settings, such as "$.card.id | pan", and resolve them in a record."""
 
 import re
 
@@ -11,12 +11,12 @@ TOP = "$"
 
 
 def alternatives(path: str) -> list[str]:
-    """In "a | b", b is read where a is absent."""
+    """Split "a | b" into its choices. b is read where a is absent."""
     return [choice.strip() for choice in path.split(" | ")]
 
 
 def steps_of(path: str) -> Steps:
-    """Split at the dots that no backslash guards."""
+    """Split a path at its dots, except those escaped with a backslash."""
     return tuple(step.replace("\\.", ".") for step in re.split(r"(?<!\\)\.", path) if path)
 
 
@@ -25,13 +25,13 @@ def path_of(steps: Steps) -> str:
 
 
 def list_steps(settings: InputSettings) -> Steps:
-    """The way from the top of a record to its event or events."""
+    """The keys that lead from the top of a record to its event or list of events."""
     steps = steps_of(settings.events)
     return steps[1:] if steps[:1] == (TOP,) else steps
 
 
 def routes(path: str, settings: InputSettings) -> list[tuple[bool, Steps]]:
-    """Where a path may be found, best first: whether from the record's top, and the steps."""
+    """List the places to look for a path, best first, as (from the record's top?, keys)."""
     found = []
     for steps in map(steps_of, alternatives(path)):
         from_top = steps[0] == TOP and len(steps) > 1

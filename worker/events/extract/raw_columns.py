@@ -1,4 +1,4 @@
-"""A column of values as the source gave them, before they are understood."""
+"""A column of values of any mix of types, as the source gave them, before they are mapped."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -34,7 +34,7 @@ _NO_KEY, _ONE_NODE = np.zeros(1, np.int64), np.ones(1, np.int64)
 
 @dataclass(slots=True)
 class RawColumn:
-    """One kind and one value a row; `worker.events.extract.msgpack` says what they mean."""
+    """A kind and a 64-bit value for each row. `extract/msgpack.py` defines what they mean."""
 
     kind: Bytes
     value: Ints
@@ -63,20 +63,23 @@ class RawColumn:
         return np.frombuffer(self.buffer, np.uint8)
 
     def holds_only(self, *kinds: int) -> bool:
-        """Whether every cell is absent or of one of these kinds."""
+        """Whether every value is absent or of one of these kinds."""
         return not self.met & ~sum(1 << kind for kind in kinds)
 
     def take(self, rows: Ints | Bools) -> Self:
         return type(self)(self.kind[rows], self.value[rows], self.buffer, self.met)
 
     def members(self, most: int) -> tuple[Ints, Self, Self]:
-        """The size of each object, and all their names and values, as `unpack_members` has them."""
+        """Split a column of objects into their sizes, member names and member values.
+
+        See `unpack_members`.
+        """
         sizes, kinds, bits, met = unpack_members(self.kind, self.value, self.data, most)
         names, values = map(type(self), kinds, bits, [self.buffer] * 2, met.tolist())
         return sizes, names, values
 
     def otherwise(self, other: "RawColumn") -> "RawColumn":
-        """These cells, with the other's where these are absent."""
+        """This column with its absent values filled from `other`, like SQL's COALESCE."""
         if not (self.met and other.met):
             return self if self.met else other
         buffer, value = self.buffer, other.value
@@ -88,17 +91,17 @@ class RawColumn:
         return RawColumn(kind, value, buffer, self.met | other.met)
 
     def tolist(self) -> list[Any]:
-        """The cells as Python values, with None for an absent one."""
+        """Convert to Python values, with None for an absent one."""
         kinds = self.kind[:1].tolist()
         if kinds and (self.kind == kinds[0]).all():
-            return self._python(kinds[0], self.value)
+            return self._to_python(kinds[0], self.value)
         values = np.full(len(self), None, object)
         for kind in np.unique(self.kind).tolist():
             rows = self.kind == kind
-            values[rows] = np.fromiter(self._python(kind, self.value[rows]), object)
+            values[rows] = np.fromiter(self._to_python(kind, self.value[rows]), object)
         return list(values)
 
-    def _python(self, kind: int, value: Ints) -> list[Any]:
+    def _to_python(self, kind: int, value: Ints) -> list[Any]:
         if kind == ABSENT:
             return [None] * len(value)
         if kind in (INTEGER, FLOAT, BOOLEAN):
@@ -106,7 +109,7 @@ class RawColumn:
             return list(typed[kind].tolist())
         if kind not in (TEXT, PACKED):
             epoch = EPOCH if kind == INSTANT else EPOCH.replace(tzinfo=None)
-            return [_moment(epoch, micros) for micros in value.tolist()]
+            return [_to_datetime(epoch, micros) for micros in value.tolist()]
         start, buffer = value >> SIZE_BITS, self.buffer
         spans = zip(start.tolist(), (start + (value & SIZE_MASK)).tolist(), strict=True)
         if kind == TEXT:
@@ -115,11 +118,11 @@ class RawColumn:
 
 
 Table = dict[str, RawColumn]
-"""Cells by their path in the settings. A path that no row has may be left out."""
+"""Columns by their path in the settings. A path that no row has may be left out."""
 
 
 def packable(value: Any, *, is_member: bool = False) -> Any:
-    """The value, or the nearest to it that can be packed."""
+    """The value itself, or a close substitute if MessagePack can't hold it."""
     try:
         pack(value)
     except UNPACKABLE:
@@ -134,7 +137,7 @@ def packable(value: Any, *, is_member: bool = False) -> Any:
     return value
 
 
-def _moment(epoch: datetime, micros: int) -> datetime | float:
+def _to_datetime(epoch: datetime, micros: int) -> datetime | float:
     try:
         return epoch + timedelta(microseconds=micros)
     except OverflowError:

@@ -1,4 +1,4 @@
-"""A msgspec type with just the mapped paths, so that the rest of a record is never built."""
+"""Build a msgspec type with only the mapped paths, so that parsing skips all other fields."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -19,7 +19,7 @@ NOT_AN_OBJECT = Unusable("not_an_object", "The event is not an object: check inp
 
 @dataclass(slots=True)
 class Node:
-    """A struct with a field for each child, or else a leaf, which takes any value."""
+    """A node in the tree of paths: a struct with a field for each child, or a leaf of any type."""
 
     steps: Steps
     attribute: str = ""
@@ -34,7 +34,7 @@ class Node:
             yield from child.walk()
 
     def project(self, value: Any) -> Any:
-        """The struct for any nest of dictionaries and lists. What doesn't fit is absent."""
+        """Build this node's struct from nested dicts and lists. What doesn't fit becomes None."""
         if self.event and value is not None:
             listed = value if isinstance(value, list | tuple) else [value]
             return [self.event.project(it) if isinstance(it, Mapping) else None for it in listed]
@@ -48,11 +48,11 @@ class Node:
 
 
 class RecordSchema:
-    """Nested structs whose leaves are the given paths. A path with others under it is no leaf.
+    """Nested structs whose leaves are `paths`. A path with others under it is not a leaf.
 
-    `events` gives the leaf that holds events, and their layout. A `sparse` layout is for writing
-    JSON without nulls, and can't give `columns`. With no paths, a record is the whole value.
-    `unparsed` is one more leaf, whose JSON is left as bytes. Detach it before asking for `columns`.
+    `events` is the path of the leaf that holds events, and their schema. A `sparse` schema is for
+    writing JSON without nulls, and can't give `columns`. With no paths, a record is the whole
+    value. `unparsed` is one more leaf, whose JSON stays as bytes: `detach` it before `columns`.
     """
 
     def __init__(
@@ -89,7 +89,7 @@ class RecordSchema:
         return node
 
     def convert(self, values: list[Any], sieve: Sieve) -> list[Any]:
-        """Records from Python's own types. A value in the sieve is None, and stays so."""
+        """Convert dicts and lists to structs. An already dropped value is None, and stays so."""
         with suppress(msgspec.ValidationError):
             return list(msgspec.convert(values, self._list_type))
         records = []
@@ -102,7 +102,7 @@ class RecordSchema:
         return records
 
     def project(self, value: Any) -> Any:
-        """The slow way to a record, for a value that its type doesn't fit."""
+        """Build a struct field by field: the slow path, for a value that msgspec refuses."""
         if not isinstance(value, Mapping | list | tuple if self.root.event else Mapping):
             raise NOT_AN_OBJECT
         return self.root.project(value)
@@ -111,7 +111,7 @@ class RecordSchema:
         return steps in self._leaves
 
     def assemble(self, columns: Mapping[Steps, list[Any]]) -> list[Any]:
-        """Records from a list of values for each leaf."""
+        """Build structs from a list of values for each leaf: the reverse of `columns`."""
 
         def build(node: Node) -> list[Any]:
             parts = list(map(build, node.children.values()))
@@ -131,10 +131,13 @@ class RecordSchema:
                 setattr(holder, name, None)
         return values
 
-    def columns(self, lots: Iterable[Sequence[Any]]) -> dict[Steps, RawColumn]:
-        """The cells of each leaf that some record has, over all the lots. A record may be None."""
+    def columns(self, chunks: Iterable[Sequence[Any]]) -> dict[Steps, RawColumn]:
+        """Turn the records into one column per leaf, leaving out leaves that no record has.
+
+        A record may be None.
+        """
         packed, rows = [], 0
-        for records in filter(None, lots):
+        for records in filter(None, chunks):
             rows += len(records)
             try:
                 packed.append(pack(records))
@@ -160,6 +163,7 @@ def _indexes(step: str, items: Sequence[Any]) -> bool:
 
 
 def _repaired(node: Node, value: Any) -> Any:
+    """Copy a struct, replacing the values that MessagePack can't hold."""
     if (repaired := packable(value)) is value or not node.children:
         return repaired
     children = node.children.values()

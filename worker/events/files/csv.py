@@ -1,4 +1,4 @@
-"""CSV, its relatives and workbooks as frames of text, less blank lines and subtotals."""
+"""Read CSV, TSV and workbooks as frames of text, and drop the rows that are not data."""
 
 import csv
 import io
@@ -26,10 +26,11 @@ OVERFLOW = "overflow"
 _HEAD_LINES = 200
 _MAX_COLUMNS = 16384
 _LARGEST_BLOCK = 2**24
+_TOTAL = r"(?i)\b((sub|grand)?[ -]?totals?|sum|(zwischen)?summe|gesamt(summe)?|totaa?le?)\b"
 
 
 class DelimitedFile:
-    """Its frames have a column "0", "1"... for each name, and `OVERFLOW`."""
+    """Reads a delimited file as frames of text, with the columns "0", "1"... and `OVERFLOW`."""
 
     def __init__(self, path: Path, settings: InputSettings, wanted: Collection[str]) -> None:
         self.path, self._settings = path, settings
@@ -47,9 +48,9 @@ class DelimitedFile:
         self._schema = dict.fromkeys([*map(str, range(len(self.names))), OVERFLOW], pl.String())
 
     def frames(self, columns: Collection[int], rows: int) -> Iterator[tuple[pl.DataFrame, float]]:
-        """About `rows` at a time, with the share of the file that has been read.
+        """Yield frames of about `rows` rows, each with the share of the file read so far.
 
-        Every column comes, since a subtotal may be marked in any.
+        `columns` is ignored, since a word such as "Total" may stand in any column.
         """
         with self._open() as file:
             for _ in range(self._header.lines):
@@ -75,8 +76,12 @@ class DelimitedFile:
         )
 
     def _parse_loosely(self, lines: list[str], file: TextFile) -> pl.DataFrame:
-        """For a quote inside a bare cell, or a quoted cell that runs on into the next block."""
-        # The last line is what an unclosed quote would swallow.
+        """Parse with the csv module what polars can't.
+
+        That is a quote inside an unquoted cell, a quoted cell that runs on into the next block, or
+        a separator that is not ASCII.
+        """
+        # The NUL line is a sentinel: it ends up in a cell only if a quote is never closed.
         source = chain(lines, file.lines(), ["\0"])
         reader = csv.reader(source, delimiter=self.separator, skipinitialspace=True)
         width, rows = len(self.names), []
@@ -95,36 +100,26 @@ class DelimitedFile:
         return SetupError(f"{self.path} has a line of over {MAX_RECORD_BYTES:,} bytes.")
 
 
-def _quotes_are_regular(data: bytes, separator: int) -> bool:
-    """Whether quotes only ever enclose whole cells, as polars requires."""
-    if b'"' not in data:
-        return True
-    text = np.frombuffer(b"\n" + data + b"\n", np.uint8)
-    quotes = (text == ord('"')).nonzero()[0]
-    outside = np.concatenate([text[quotes[::2] - 1], text[quotes[1::2] + 1]])
-    return len(quotes) % 2 == 0 and bool(np.isin(outside, [separator, *b'\n"']).all())
-
-
-_TOTAL = r"(?i)\b((sub|grand)?[ -]?totals?|sum|(zwischen)?summe|gesamt(summe)?|totaa?le?)\b"
-
-
 @dataclass(frozen=True, slots=True)
 class DataRows:
+    """Tells rows of data from blank rows, repeated headers and totals."""
+
     names: Sequence[str]
-    """The header's."""
+    """The column names in the header."""
     columns: Callable[[Role], list[str]]
-    """The frame's columns that are read in a role."""
+    """Gives the frame's columns that have a role."""
 
     def sift(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, Counter[str]]:
-        """The rows of data, and the others counted by cause."""
-        suspects = frame.with_row_index("row").filter(self._odd())
+        """Return the rows of data, and a count of the dropped rows by cause."""
+        suspects = frame.with_row_index("row").filter(self._is_suspect())
         if suspects.is_empty():
             return frame, Counter()
         causes = suspects.select("row", cause=self._cause()).drop_nulls()
         kept = frame.filter(~pl.int_range(pl.len()).is_in(causes["row"].cast(pl.Int64).implode()))
         return kept, Counter(causes["cause"])
 
-    def _odd(self) -> pl.Expr:
+    def _is_suspect(self) -> pl.Expr:
+        """A cheap test for the rows that may not be data. Only these are passed to `_cause`."""
         # A merchant may be called Total, but a purchase there has a date, or has every cell filled.
         times = self.columns("time")
         anchor = pl.col(times[0] if times else "0")
@@ -132,12 +127,13 @@ class DataRows:
         return odd if times else odd | pl.any_horizontal(pl.exclude(OVERFLOW).is_null())
 
     def _cause(self) -> pl.Expr:
+        """Why a row is not data, or null if it is."""
         cells = [pl.col(str(at)).str.strip_chars().fill_null("") for at in range(len(self.names))]
         filled = pl.sum_horizontal(cell != "" for cell in cells)
         header = pl.all_horizontal(it.is_in([self.names[at], ""]) for at, it in enumerate(cells))
         total = pl.any_horizontal(cell.str.contains(_TOTAL) for cell in cells)
         if times := self.columns("time"):
-            # A total without its label is a sum alone: no time, no id or name, and no word.
+            # A total may lack the word "Total": it has a number, but no time, name or other word.
             blank = [cells[int(at)] == "" for at in (*times, *self.columns("name"))]
             blank += [~cell.str.contains(r"\p{L}{4}") for cell in cells]
             sums = pl.any_horizontal(
@@ -155,3 +151,13 @@ class DataRows:
             .when(total)
             .then(pl.lit("total_row"))
         )
+
+
+def _quotes_are_regular(data: bytes, separator: int) -> bool:
+    """Whether quotes only ever enclose whole cells, as polars requires."""
+    if b'"' not in data:
+        return True
+    text = np.frombuffer(b"\n" + data + b"\n", np.uint8)
+    quotes = (text == ord('"')).nonzero()[0]
+    outside = np.concatenate([text[quotes[::2] - 1], text[quotes[1::2] + 1]])
+    return len(quotes) % 2 == 0 and bool(np.isin(outside, [separator, *b'\n"']).all())

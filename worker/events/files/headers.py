@@ -1,4 +1,4 @@
-"""Finding a table's header among title rows, and the column that a path names."""
+"""Find a table's header row below any title rows, and the column that a path names."""
 
 import csv
 import re
@@ -16,7 +16,7 @@ _DATA = re.compile(r"-?\d+[-/.,:]\d[-/.,:\dTZ+ ]*|\d{5,}")  # pandas may name co
 
 
 def folded(name: str) -> str:
-    """A column's name without the differences that people don't mean: case and spacing."""
+    """Normalise a column name's case, spacing and quotes, for comparison."""
     return re.sub(r"[\s_-]+", "_", name.strip().strip('"').strip()).casefold()
 
 
@@ -27,7 +27,7 @@ def column_names(path: str) -> list[str]:
 
 
 def find_column(file: Path, names: Sequence[str], wanted: str) -> int | None:
-    """The place of the one column with that name, exactly or else when both are folded."""
+    """The index of the column with this name, or None. An exact match beats a `folded` one."""
     found = [at for at, name in enumerate(names) if name == wanted]
     found = found or [at for at, name in enumerate(names) if folded(name) == folded(wanted)]
     if len(found) > 1:
@@ -36,7 +36,7 @@ def find_column(file: Path, names: Sequence[str], wanted: str) -> int | None:
 
 
 def require_header(file: Path, names: Sequence[str]) -> None:
-    """A file without one has data for names, which no message may quote."""
+    """Raise `SetupError` if the names look like data, which later messages must not quote."""
     if any(card_number_of(name) or _DATA.fullmatch(name) for name in names):
         raise SetupError(f"{file} has no header that names its columns: add one.")
 
@@ -50,7 +50,10 @@ class Header:
 
 
 def find_header(lines: list[str], separator: str | None, wanted: Collection[str]) -> Header:
-    """The row that has most of the wanted names, or else the first that is as wide as the data."""
+    """Pick the header and separator: the row with the most wanted names.
+
+    A tie goes to the first mostly filled row that is as wide as the data.
+    """
     hint = re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE) if lines else None
     separators = separator or (hint[1] if hint else _SEPARATORS)
     names = set(map(folded, wanted))
@@ -67,7 +70,7 @@ def _candidates(
         for row in reader:
             rows.append(([cell.strip() for cell in row], reader.line_num))
     except csv.Error:
-        pass  # The rows before the fault will do.
+        pass  # The rows before the error are enough to find the header.
     rows = [(row, line) for row, line in rows if any(row)]
     widths = Counter(len(row) for row, _ in rows)
     candidates: list[tuple[tuple[int, ...], Header]] = []

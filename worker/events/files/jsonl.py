@@ -1,4 +1,4 @@
-"""JSON Lines: each line is what one Kafka record's value would be."""
+"""Read JSON Lines, or one JSON document. Each line or element is one record's value."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,7 +20,7 @@ Lines = list[bytes | None]
 def read_lines(
     path: Path, settings: InputSettings, rows: int
 ) -> Iterator[tuple[Lines, int, float]]:
-    """Some lines, how many blank ones were left out, and the share of the file that is read."""
+    """Yield chunks of (records, blank lines left out, share of the file read so far)."""
     if _is_one_document(path, settings):
         records = _elements(path, settings)
         for start in range(0, len(records), rows):

@@ -1,4 +1,4 @@
-"""Opening a file, compressed or not, and telling what it holds."""
+"""Open a file, compressed or not, and detect its format."""
 
 import io
 import lzma
@@ -24,7 +24,7 @@ _PIECE_SIZE = 2**17  # Text is decoded, encoded and split while it is in the pro
 
 
 class TextFile:
-    """A file's text in whole lines, each ending in a newline alone."""
+    """Reads a file's text in whole lines, with every line ending turned into a newline."""
 
     def __init__(self, size: int, raw: BinaryIO, stream: io.TextIOWrapper) -> None:
         self.stream, self._raw, self._size = stream, raw, max(size, 1)
@@ -34,11 +34,14 @@ class TextFile:
         return min(self._raw.tell() / self._size, 1.0)
 
     def lines(self) -> Iterator[str]:
-        """A line past the limit comes in parts."""
+        """Iterate over the lines. One longer than `MAX_RECORD_BYTES` comes in parts."""
         return iter(lambda: self.stream.readline(MAX_RECORD_BYTES), "")
 
     def pieces(self, size: int) -> Iterator[bytes]:
-        """At least `size` bytes of UTF-8, or the rest. A line past the limit is cut short."""
+        """Yield whole lines as UTF-8, in pieces, until `size` bytes or the file's end.
+
+        A line longer than `MAX_RECORD_BYTES` is cut short.
+        """
         while size > 0 and (text := self.stream.read(min(size, _PIECE_SIZE))):
             text += (tail := self.stream.readline(MAX_RECORD_BYTES + 1))
             while tail and not tail.endswith("\n"):
@@ -49,7 +52,7 @@ class TextFile:
 
 @contextmanager
 def open_text(path: Path, settings: InputSettings, errors: str = "strict") -> Iterator[TextFile]:
-    """Raises `SetupError` where the file can't be opened, unpacked or decoded."""
+    """Open a file as text. Raises `SetupError` if it can't be read, unpacked or decoded."""
     utf8 = settings.encoding.lower().replace("_", "-") in ("utf-8", "utf8")
     encoding = "utf-8-sig" if utf8 else settings.encoding
     try:
@@ -65,7 +68,7 @@ def open_text(path: Path, settings: InputSettings, errors: str = "strict") -> It
 
 
 def file_place(path: Path, row: int) -> str:
-    """For a message. `row` counts rows of data from 0."""
+    """Name a file and row for a message. `row` counts rows of data from 0."""
     return f"{path}, row {row + 1} of data"
 
 
@@ -77,6 +80,7 @@ def _wrong_encoding(path: Path, settings: InputSettings) -> SetupError:
 
 
 def kind_of(path: Path, settings: InputSettings) -> Kind:
+    """Detect the file's format from its first bytes and its name."""
     if path.exists() and not path.is_file():
         raise SetupError(f"{path} is not a regular file: name the files themselves.")
     with open_text(path, settings, "replace") as file:

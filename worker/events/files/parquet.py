@@ -1,4 +1,4 @@
-"""Parquet, a few row groups at a time."""
+"""Read Parquet, a few row groups at a time."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ _SLICE_CELLS = 2**22
 
 
 class ParquetFile:
-    """Its frames have a column "0", "1"... for each name. A struct's fields have dotted names."""
+    """Reads Parquet as frames with the columns "0", "1"... A struct's fields get dotted names."""
 
     separator = ","
 
@@ -26,7 +26,7 @@ class ParquetFile:
         self._columns = [column for _, column in leaves]
 
     def frames(self, columns: Collection[int], rows: int) -> Iterator[tuple[pl.DataFrame, float]]:
-        """`rows` at a time, with the share of the file that has been read."""
+        """Yield frames of `rows` rows, each with the share of the file read so far."""
         chosen = self._scan.select(self._columns[at].alias(str(at)) for at in sorted(columns))
         # The streaming engine reads too far ahead of a slow consumer. A slice that starts inside a
         # row group decodes some of it again, so slices are kept long.
@@ -50,7 +50,7 @@ def _leaves(
     schema: Mapping[str, object], prefix: str, parent: pl.Expr | None
 ) -> Iterator[tuple[str, pl.Expr]]:
     for at, (name, dtype) in enumerate(schema.items()):
-        # By place, since polars takes some names for patterns.
+        # By index, since polars treats some names as patterns.
         column = pl.nth(at) if parent is None else parent.struct[at]
         if isinstance(dtype, pl.Struct):
             yield from _leaves(dtype.to_schema(), f"{prefix}{name}.", column)

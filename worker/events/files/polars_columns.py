@@ -1,4 +1,4 @@
-"""A polars column as cells."""
+"""Convert a polars column to a `RawColumn`."""
 
 import numpy as np
 import polars as pl

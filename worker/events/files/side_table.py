@@ -1,4 +1,4 @@
-"""Tables that are not events, such as labels and verdicts, read with the same tolerance."""
+"""Read files of labels, in any of the formats and locales that files of events may have."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -37,11 +37,11 @@ def read_table(
     truths: Sequence[str] = (),
     times: Sequence[str] = (),
 ) -> pl.DataFrame:
-    """Those of the wanted columns that the file has, under the names that they were asked for by.
+    """Read the wanted columns that the file has, under the names that they were asked for by.
 
-    A name may be "a | b". Texts are as written, so a card is not yet named. Truths are Booleans,
-    read as labels are, and times are seconds since the epoch. Blank cells are null. Anything
-    unreadable raises `SetupError`.
+    A name may be "a | b". Texts stay as written, so a card number is not yet pseudonymised. Truths
+    are Booleans, parsed as labels are, and times are seconds since the epoch. Blank values are
+    null. Anything unreadable raises `SetupError`.
     """
     roles: dict[str, Role] = dict.fromkeys(texts, "name")
     roles |= dict.fromkeys(truths, "code")
@@ -65,7 +65,7 @@ def _frame(path: Path, raw: RawEvents, readers: Mapping[str, _Reader]) -> pl.Dat
 def side_rows(
     path: Path, settings: InputSettings, roles: Mapping[str, Role]
 ) -> Iterator[RawEvents]:
-    """The cells of those columns that the file has, whatever the events' own shape is."""
+    """Yield raw columns for those of `roles` that the file has, ignoring the events' envelope."""
     first = 0
     for table, sieve, count in _tables(path, settings, roles):
         yield RawEvents(table, Places.in_file(0, first, count), sieve, _no_times)
@@ -84,10 +84,10 @@ def _tables(
         for rows in TableFile(path, settings, roles, parquet=kind == "parquet").rows(_CHUNK_ROWS):
             yield rows.table, rows.sieve, rows.count
         return
-    shape = Envelope(flat, tuple(roles))
+    envelope = Envelope(flat, tuple(roles))
     for lines, _, _ in read_lines(path, flat, _CHUNK_ROWS):
-        records = PlainJson(shape.layout).read(lines, (), sieve := Sieve())
-        raw = shape.spread([records], Places.in_file(0, 0, len(lines)), sieve, _no_times)
+        records = PlainJson(envelope.layout).read(lines, (), sieve := Sieve())
+        raw = envelope.spread([records], Places.in_file(0, 0, len(lines)), sieve, _no_times)
         yield raw.table, sieve, len(lines)
 
 
@@ -95,14 +95,14 @@ def _numbers(
     reader: TruthReader | TimeReader,
     dtype: type[pl.DataType],
     name: str,
-    cells: RawColumn,
+    column: RawColumn,
     sieve: Sieve,
 ) -> pl.Series:
-    return pl.Series(name, reader.read(cells, sieve), nan_to_null=True).cast(dtype)
+    return pl.Series(name, reader.read(column, sieve), nan_to_null=True).cast(dtype)
 
 
-def _texts(name: str, cells: RawColumn, sieve: Sieve) -> pl.Series:
-    texts: list[Any] = cells.tolist()
+def _texts(name: str, column: RawColumn, sieve: Sieve) -> pl.Series:
+    texts: list[Any] = column.tolist()
     for row, value in enumerate(texts):
         try:
             texts[row] = as_text(name, value) or None

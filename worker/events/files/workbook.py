@@ -1,4 +1,4 @@
-"""An Excel workbook's sheet as CSV, so that the two share their headers and conventions."""
+"""Convert an Excel sheet to CSV, so that it shares CSV's header search and locale handling."""
 
 import re
 import zipfile
@@ -29,7 +29,7 @@ def is_workbook(path: Path) -> bool:
 
 
 def sheet_as_csv(path: Path, wanted: tuple[str, ...]) -> bytes:
-    """The only sheet that holds anything, or else the only one of those `wanted`."""
+    """Convert the only sheet that isn't empty, or else the only one named in `wanted`."""
     try:
         _require_small(path)
         sheets = {name: it for name, it in _sheets(path, "string").items() if it.height}
@@ -41,7 +41,7 @@ def sheet_as_csv(path: Path, wanted: tuple[str, ...]) -> bytes:
         columns = zip(sheets[chosen[0]], _sheets(path, "boolean")[chosen[0]], strict=True)
     except _BROKEN:
         raise SetupError(f"Can't read the workbook {path}: it is damaged or encrypted.") from None
-    frame = pl.DataFrame([_spelled(text, numbers.is_not_null()) for text, numbers in columns])
+    frame = pl.DataFrame([_as_text(text, numbers.is_not_null()) for text, numbers in columns])
     return frame.write_csv(include_header=False).encode()
 
 
@@ -52,9 +52,13 @@ def _sheets(path: Path, dtype: str) -> dict[str, pl.DataFrame]:
     )
 
 
-def _spelled(text: pl.Series, is_number: pl.Series) -> pl.Series:
-    """Numbers in a form with one reading, and a date or a time of day without its other half."""
-    # 1.234 could be thousands, and a whole number of over 15 digits has been rounded.
+def _as_text(text: pl.Series, is_number: pl.Series) -> pl.Series:
+    """Format a column's cells as unambiguous text.
+
+    Excel gives a date a time of midnight, and a time a date in 1899. Both are removed.
+    """
+    # 1.234 becomes 1.2340, so that the point can't be read as a thousands mark. A whole number of
+    # over 15 digits gets an exponent, which marks it as rounded.
     number = text.str.replace(r"^-?\d+\.\d{3}$", "${0}0")
     long = text.str.replace(r"^\d", "${0}.") + "e+" + (text.str.len_bytes() - 1).cast(pl.String)
     number = long.zip_with(text.str.contains(r"^\d{16,}$"), number)
@@ -63,7 +67,10 @@ def _spelled(text: pl.Series, is_number: pl.Series) -> pl.Series:
 
 
 def _require_small(path: Path) -> None:
-    """The library unpacks a sheet whole, and allocates every cell up to the farthest one."""
+    """Refuse a workbook that would take too much memory.
+
+    fastexcel unpacks a sheet whole, and allocates every cell up to the farthest one.
+    """
     size, cells = path.stat().st_size, 0
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:

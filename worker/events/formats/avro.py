@@ -1,4 +1,4 @@
-"""Avro, by one writer's schema."""
+"""Decode Avro records with their writer's schema."""
 
 import json
 import math
@@ -18,7 +18,7 @@ from worker.events.formats.interface import Message
 from worker.events.formats.schemas import Schema, Schemas
 from worker.events.rejections import Sieve, Unusable
 
-# fastavro recurses on the C stack without a check, and each level can take as little as a byte.
+# fastavro recurses on the C stack without a check, and a level of nesting can be one byte long.
 _LARGEST_RECURSIVE = 4096
 _DECIMAL_DIGITS = 38
 _LENIENT = "lenient-"
@@ -30,19 +30,19 @@ _MAY_BE_DEEP = Unusable(
 )
 
 
-# As Java does, bytes that are not UTF-8 are let through. Escapes keep different ids different.
+# Like Java's reader, accept strings that are not UTF-8. Escapes keep different ids different.
 _read = partial(schemaless_reader, handle_unicode_errors="backslashreplace")
 
 
 def _read_leniently(convert: Callable[..., Any], raw: Any, writer: Any, reader: Any) -> Any:
-    """Read a logical type. A value outside it must reject the record only if it is mapped."""
+    """Convert a logical type without raising, so that a bad value matters only if it is mapped."""
     try:
         return convert(raw, writer, reader)
     except (ArithmeticError, ValueError, TypeError):
         return math.inf if isinstance(raw, int) else raw  # A bare number would pass for an epoch.
 
 
-# Under names of our own, so that other users of fastavro in this process see no change.
+# The lenient readers get new names, so that other users of fastavro in this process see no change.
 LOGICAL_READERS.update(
     {
         name.replace("-", f"-{_LENIENT}", 1): partial(_read_leniently, convert)
@@ -52,8 +52,10 @@ LOGICAL_READERS.update(
 
 
 class Avro:
-    def __init__(self, schema: Schema, schemas: Schemas, layout: RecordSchema) -> None:
-        self._layout = layout
+    """Reads the records of one Avro schema."""
+
+    def __init__(self, schema: Schema, schemas: Schemas, record_schema: RecordSchema) -> None:
+        self._record_schema = record_schema
         named: dict[str, Any] = {}
         try:
             self._schema = _parse(schema, schemas, named, set())
@@ -83,10 +85,11 @@ class Avro:
                 parsed.append(None)
         if self._wrapped:
             parsed = [it and it["value"] for it in parsed]
-        return self._layout.convert(parsed, sieve)
+        return self._record_schema.convert(parsed, sieve)
 
 
 def _parse(schema: Schema, schemas: Schemas, named: dict[str, Any], seen: set[str]) -> Any:
+    """Parse a schema after the schemas that it references, collecting their types in `named`."""
     for reference in schema.references or ():
         if reference.name not in seen:
             seen.add(reference.name)
@@ -95,7 +98,10 @@ def _parse(schema: Schema, schemas: Schemas, named: dict[str, Any], seen: set[st
 
 
 def _for_reading(part: dict[str, Any]) -> dict[str, Any]:
-    """A part of a schema, without what reading has no use for and fastavro might refuse."""
+    """Adapt one JSON object of a schema: lenient logical types, and no defaults or aliases.
+
+    Reading needs neither of those, and fastavro might refuse them.
+    """
     part = {key: it for key, it in part.items() if key not in ("default", "aliases")}
     if "logicalType" in part:
         # fastavro rounds a decimal to its stated precision, where Java reads every digit.

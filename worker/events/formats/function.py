@@ -1,4 +1,4 @@
-"""A user's own decoding function, for records that no mapping can describe."""
+"""Decode records with the user's own function, for formats that no mapping can describe."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,12 +11,15 @@ from worker.events.formats.interface import TOMBSTONE, Message, arrival_s
 from worker.events.rejections import Sieve, Skip, Unusable
 from worker.settings.functions import failure_of, load_function
 
-_DECLINED = Skip("filtered")
+_FILTERED = Skip("filtered")
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """What the function is given. It returns a dictionary, a list of them, or None to skip."""
+    """The argument of the user's function, which returns a dict, a list of them, or None.
+
+    None skips the record.
+    """
 
     value: bytes = field(repr=False)
     _message: Message = field(repr=False)
@@ -32,8 +35,13 @@ class Record:
 
 
 class UserFunction:
-    def __init__(self, name: str, layout: RecordSchema) -> None:
-        self._function, self._layout = load_function(name, "input.function"), layout
+    """Calls `input.function` on each record. An exception from it rejects only that record.
+
+    A `SetupError` from it stops the run.
+    """
+
+    def __init__(self, name: str, record_schema: RecordSchema) -> None:
+        self._function, self._record_schema = load_function(name, "input.function"), record_schema
 
     def read(
         self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
@@ -44,7 +52,7 @@ class UserFunction:
                 events[row] = self._call(value, messages[row])
             except (Unusable, Skip) as why:
                 sieve.drop_row(row, why)
-        return self._layout.convert(events, sieve)
+        return self._record_schema.convert(events, sieve)
 
     def _call(self, value: bytes | None, message: Message) -> Any:
         if not value:
@@ -58,5 +66,5 @@ class UserFunction:
         except Exception as error:
             raise Unusable("function_failed", failure_of("input.function", error)) from None
         if events is None:
-            raise _DECLINED
+            raise _FILTERED
         return events

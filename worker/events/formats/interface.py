@@ -1,4 +1,4 @@
-"""The encodings of a record's value. Each turns bytes into the structs of a `RecordSchema`."""
+"""The interface of every format: it parses record values into a `RecordSchema`'s structs."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
@@ -12,11 +12,11 @@ TOMBSTONE = Skip("tombstone")
 
 
 class RegistryUnavailable(Exception):
-    """Wait, and decode the same records again. None of them is at fault."""
+    """The Schema Registry is down. Wait and decode the same records again; reject none."""
 
 
 class RegistryBusy(RegistryUnavailable):
-    """The batch names more schemas than one call had time to fetch. The next call goes on."""
+    """The batch needs more schemas than one call had time to fetch. Call again for the rest."""
 
 
 class Message(Protocol):
@@ -33,11 +33,11 @@ class Format(Protocol):
     def read(
         self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
     ) -> list[Any]:
-        """One record for each value. It is None for a value that this puts in the sieve."""
+        """Parse each value to a struct. A rejected or skipped one is None, with why in `sieve`."""
         ...
 
 
 def arrival_s(messages: Iterable[Message]) -> Floats:
-    """Each message's Kafka timestamp, or NaN if it has none that can be a date."""
+    """Each message's Kafka timestamp in seconds, or NaN if it is missing or out of range."""
     milliseconds = np.array([message.timestamp()[1] for message in messages], np.float64)
     return np.where((milliseconds >= 0) & (milliseconds < 2**47), milliseconds / 1000, np.nan)

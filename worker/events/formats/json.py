@@ -1,4 +1,4 @@
-"""JSON. Each record is parsed by itself, so that a broken one can't affect the next."""
+"""Decode JSON. Each record is parsed by itself, so that a broken one can't affect the next."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -14,14 +14,16 @@ from worker.events.rejections import Sieve, Skip, Unusable
 
 _FRAMED = Unusable("not_json", "The record starts as a Schema Registry one: set input.format.")
 _NOT_UTF8 = Unusable("not_json", "The record is not UTF-8.")
-_LOT = 256
-"""Records whose Python objects fit the processor's cache together, even if they are wide."""
+_CHUNK_RECORDS = 256
+"""Records parsed at a time. Their Python objects fit the CPU's cache even if they are wide."""
 
 
 class PlainJson:
-    def __init__(self, layout: RecordSchema) -> None:
-        self._layout = layout
-        self._decode = msgspec.json.Decoder(layout.root.type).decode
+    """Reads JSON with msgspec, and retries with the standard library a record that it refuses."""
+
+    def __init__(self, record_schema: RecordSchema) -> None:
+        self._record_schema = record_schema
+        self._decode = msgspec.json.Decoder(record_schema.root.type).decode
 
     def read(
         self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
@@ -29,9 +31,9 @@ class PlainJson:
         return list(chain.from_iterable(self.lots(values, sieve)))
 
     def lots(self, values: list[bytes | None], sieve: Sieve) -> Iterator[list[Any]]:
-        """The records, parsed a few at a time as they are asked for."""
-        for first in range(0, len(values), _LOT):
-            yield self._parse(values[first : first + _LOT], first, sieve)
+        """Parse the records lazily, a chunk at a time."""
+        for first in range(0, len(values), _CHUNK_RECORDS):
+            yield self._parse(values[first : first + _CHUNK_RECORDS], first, sieve)
 
     def _parse(self, values: list[bytes | None], first_row: int, sieve: Sieve) -> list[Any]:
         records: list[Any] = []
@@ -42,7 +44,9 @@ class PlainJson:
                 records.extend(decoding)
             except (msgspec.DecodeError, TypeError, UnicodeError, RecursionError):
                 try:
-                    records.append(self._layout.project(parse_leniently(values[len(records)])))
+                    records.append(
+                        self._record_schema.project(parse_leniently(values[len(records)]))
+                    )
                 except (Unusable, Skip) as why:
                     sieve.drop_row(first_row + len(records), why)
                     records.append(None)
@@ -50,7 +54,10 @@ class PlainJson:
 
 
 def parse_leniently(value: bytes | None) -> Any:
-    """The standard library also takes NaN, Infinity and 1e999, which can then be named."""
+    """Parse with the standard library, or raise why the record is rejected or skipped.
+
+    Unlike msgspec it accepts NaN, Infinity and 1e999, so a rejection can name the field.
+    """
     try:
         parsed = json.loads(value.decode("utf-8-sig")) if value else None
     except UnicodeDecodeError:

@@ -1,4 +1,4 @@
-"""Protobuf, by one writer's schema. No generated code is needed."""
+"""Decode Protobuf records with their writer's schema. No generated code is needed."""
 
 import base64
 import re
@@ -22,24 +22,26 @@ from worker.events.formats.interface import Message
 from worker.events.formats.schemas import Schema, Schemas
 from worker.events.rejections import Sieve, Unusable
 
-_GOOGLES_FILE = re.compile(r"(google/(?:protobuf|type|api|rpc)/\w+)\.proto")
+_GOOGLE_FILE = re.compile(r"(google/(?:protobuf|type|api|rpc)/\w+)\.proto")
 
 _NOT_PROTOBUF = Unusable("not_protobuf", "The record doesn't fit its Protobuf schema.")
 _BAD_SCHEMA = Unusable("unknown_schema", "The record's Protobuf schema can't be loaded.")
 
 
 class Protobuf:
-    def __init__(self, schema: Schema, schemas: Schemas, layout: RecordSchema) -> None:
-        self._root = layout.root.event or layout.root
+    """Reads the records of one Protobuf schema, which may define several message types."""
+
+    def __init__(self, schema: Schema, schemas: Schemas, record_schema: RecordSchema) -> None:
+        self._root = record_schema.root.event or record_schema.root
         pool = descriptor_pool.DescriptorPool()
         try:
-            file = _add(pool, "record.proto", schema, schemas)
+            file = _add_file(pool, "record.proto", schema, schemas)
         except (TypeError, KeyError, RecursionError):
             raise _BAD_SCHEMA from None
         package = f"{file.package}." if file.package else ""
         self._classes = {
-            frame: message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
-            for frame, name in _frames(file.message_type, package, ()).items()
+            prefix: message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
+            for prefix, name in _types_by_prefix(file.message_type, package, ()).items()
         }
 
     def read(
@@ -48,7 +50,7 @@ class Protobuf:
         groups: dict[Any, dict[int, Any]] = defaultdict(dict)
         for row, value in enumerate(values):
             try:
-                size = _frame_size(value) if value and value[0] else 1
+                size = _prefix_size(value) if value and value[0] else 1
                 kind = self._classes[value[:size]]  # type: ignore[index]
                 groups[kind][row] = kind.FromString(value[size:])  # type: ignore[index]
             except (DecodeError, KeyError):
@@ -61,29 +63,29 @@ class Protobuf:
         return records
 
 
-def _add(pool: Any, name: str, schema: Schema | None, schemas: Schemas) -> Any:
+def _add_file(pool: Any, name: str, schema: Schema | None, schemas: Schemas) -> Any:
     """Add a file to the pool, after those that it imports. With no schema it is a built-in one."""
-    file = _described(schema) if schema else _built_in(name)
+    file = _file_descriptor(schema) if schema else _built_in(name)
     references = {it.name: it for it in (schema and schema.references) or ()}
     for imported in file.dependency:
-        if _holds(pool, imported):
+        if _has_file(pool, imported):
             continue
-        # The runtime's own files serve better than a writer's copy of another version.
+        # Prefer the runtime's own well-known files: the writer's may be of another version.
         reference = None if imported.startswith("google/protobuf/") else references.get(imported)
-        given = schemas.referenced(reference, schema) if schema and reference else None
-        _add(pool, imported, given, schemas)
+        referenced = schemas.referenced(reference, schema) if schema and reference else None
+        _add_file(pool, imported, referenced, schemas)
     file.name = name
     pool.Add(file)
     return file
 
 
-def _holds(pool: Any, name: str) -> bool:
+def _has_file(pool: Any, name: str) -> bool:
     with suppress(KeyError):
         return bool(pool.FindFileByName(name))
     return False
 
 
-def _described(schema: Schema) -> FileDescriptorProto:
+def _file_descriptor(schema: Schema) -> FileDescriptorProto:
     try:
         return FileDescriptorProto.FromString(base64.b64decode(schema.text, validate=True))
     except (ValueError, DecodeError):
@@ -91,30 +93,35 @@ def _described(schema: Schema) -> FileDescriptorProto:
 
 
 def _built_in(name: str) -> FileDescriptorProto:
-    """A file that a registry knows, and so leaves out of references. Raises `KeyError` if none."""
-    if googles := _GOOGLES_FILE.fullmatch(name):
+    """Load a well-known file, which a registry leaves out of references. Raises `KeyError`."""
+    if google_file := _GOOGLE_FILE.fullmatch(name):
         with suppress(ImportError):  # Importing its module puts a file in the default pool.
-            import_module(googles[1].replace("/", ".") + "_pb2")
+            import_module(google_file[1].replace("/", ".") + "_pb2")
     file = FileDescriptorProto()
     descriptor_pool.Default().FindFileByName(name).CopyToProto(file)
     return file
 
 
-def _frames(types: Any, prefix: str, parents: tuple[int, ...]) -> dict[bytes, str]:
-    """Each message type's name, by the bytes that pick it out after the schema's id."""
-    frames = {}
+def _types_by_prefix(types: Any, scope: str, parents: tuple[int, ...]) -> dict[bytes, str]:
+    """Map each message-index prefix to its message type's name.
+
+    After the schema id, Confluent's wire format gives the type's path through the nested types, as
+    zigzag varints: the path's length, then each index. A single 0 stands for the first type.
+    """
+    names = {}
     for index, it in enumerate(types):
         path = (*parents, index)
-        frames[b"".join(map(_zigzag, (len(path), *path)))] = prefix + it.name
-        frames |= _frames(it.nested_type, f"{prefix}{it.name}.", path)
-    return frames | ({b"\0": prefix + types[0].name} if types and not parents else {})
+        names[b"".join(map(_zigzag, (len(path), *path)))] = scope + it.name
+        names |= _types_by_prefix(it.nested_type, f"{scope}{it.name}.", path)
+    return names | ({b"\0": scope + types[0].name} if types and not parents else {})
 
 
 def _zigzag(number: int) -> bytes:
     return bytes([2 * number] if number < 64 else [2 * number & 127 | 128, number >> 6])
 
 
-def _frame_size(value: bytes) -> int:
+def _prefix_size(value: bytes) -> int:
+    """The bytes in the message-index prefix that starts `value`, or 0 if it is cut short."""
     ends = [at for at, byte in enumerate(value[:64], 1) if byte < 128]
     return ends[value[0] // 2] if value[0] // 2 < len(ends) else 0
 
@@ -122,7 +129,7 @@ def _frame_size(value: bytes) -> int:
 def _structs(node: Node, descriptor: Any, messages: list[Any]) -> list[Any]:
     """A struct for each message, built a field at a time."""
     if not node.children:
-        return list(map(_members, messages))
+        return list(map(_to_dict, messages))
     fields = descriptor.fields_by_name
     columns = (
         _column(child, fields[name], messages) if name in fields else [None] * len(messages)
@@ -132,7 +139,10 @@ def _structs(node: Node, descriptor: Any, messages: list[Any]) -> list[Any]:
 
 
 def _column(node: Node, field: Any, messages: list[Any]) -> list[Any]:
-    """A scalar that is left off the wire is its default, unless the schema tracks its presence."""
+    """Read one field from every message.
+
+    A scalar that is not on the wire reads as its default, or as None if the field tracks presence.
+    """
     values = list(map(attrgetter(field.name), messages))
     inner, target = field.message_type, node.event or node
     ordinary = inner and not inner.GetOptions().map_entry and inner.name != "Struct"
@@ -159,6 +169,7 @@ def _field_value(field: Any, value: Any) -> Any:
 
 
 def _one_value(field: Any, value: Any) -> Any:
+    """Convert one value to plain Python: an enum to its name, a well-known type to its value."""
     if field.enum_type:
         named = field.enum_type.values_by_number.get(value)
         return named.name if named else value
@@ -177,10 +188,10 @@ def _one_value(field: Any, value: Any) -> Any:
         return {"scale": value.scale, "value": value.value or b"\0"}
     if inner.full_name.startswith("google.") and list(inner.fields_by_name) == ["value"]:
         return value.value
-    return _members(value)
+    return _to_dict(value)
 
 
-def _members(message: Any) -> dict[str, Any]:
+def _to_dict(message: Any) -> dict[str, Any]:
     fields = message.DESCRIPTOR.fields
     present = (it for it in fields if not it.has_presence or message.HasField(it.name))
     return {it.name: _field_value(it, getattr(message, it.name)) for it in present}

@@ -1,4 +1,4 @@
-"""Records framed with the id of their schema, as Confluent's serializers write them."""
+"""Decode records that carry a Schema Registry id, in a prefix or a header, as Confluent's do."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -17,10 +17,10 @@ from worker.settings.input import InputSettings
 _HEADER = "__value_schema_id"
 _ID_SIZES = {0: 5, 1: 17}  # A first byte of 0 comes before a number, and of 1 before a GUID.
 _SCHEMA_TYPES = {"avro": "AVRO", "protobuf": "PROTOBUF", "json-schema": "JSON"}
-_REMEMBERED = 1000
-_FAULTS_KEPT_S = 10.0
-"""Short, since records are rejected for this long after their schema has been registered."""
-_FETCHING_S = 5.0
+_MAX_CACHED = 1000
+_FAULT_CACHE_S = 10.0
+"""How long a failed look-up is cached. A newly registered schema's records may fail this long."""
+_FETCH_BUDGET_S = 5.0
 
 _UNFRAMED = Unusable("not_framed", "The record names no schema: check input.format.")
 
@@ -28,22 +28,22 @@ _UNFRAMED = Unusable("not_framed", "The record names no schema: check input.form
 class Framed:
     """Reads each record by its writer's schema, so that schemas may evolve freely."""
 
-    def __init__(self, settings: InputSettings, layout: RecordSchema) -> None:
+    def __init__(self, settings: InputSettings, record_schema: RecordSchema) -> None:
         self._format, self._schemas = settings.format, Schemas(settings)
         self._readers: dict[bytes, Format] = {}
         self._faults: dict[bytes, Unusable] = {}
         self._faults_since = 0.0
         self._interrupted = False
-        self._make_reader: Callable[[Schema], Format] = lambda schema: PlainJson(layout)
+        self._make_reader: Callable[[Schema], Format] = lambda schema: PlainJson(record_schema)
         with extra_installed(self._format):
             if self._format == "avro":
                 from worker.events.formats.avro import Avro
 
-                self._make_reader = lambda schema: Avro(schema, self._schemas, layout)
+                self._make_reader = lambda schema: Avro(schema, self._schemas, record_schema)
             elif self._format == "protobuf":
                 from worker.events.formats.protobuf import Protobuf
 
-                self._make_reader = lambda schema: Protobuf(schema, self._schemas, layout)
+                self._make_reader = lambda schema: Protobuf(schema, self._schemas, record_schema)
 
     def read(
         self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
@@ -66,15 +66,19 @@ class Framed:
         return records
 
     def _load(self, schema_ids: Iterable[bytes], topic: str | None) -> None:
-        """Give each id a reader or a fault. No schema is asked for after `_FETCHING_S`."""
+        """Cache a reader for each schema id, or the reason why its records are rejected.
+
+        Raises `RegistryBusy` rather than start another request after `_FETCH_BUDGET_S`.
+        """
         start = monotonic()
-        if not self._interrupted:  # Or a batch that takes several calls might never be done.
-            self._forget(start)
+        # Expiring between the calls for one batch could keep that batch from ever finishing.
+        if not self._interrupted:
+            self._expire_caches(start)
         self._interrupted = True
         for schema_id in schema_ids:
             if schema_id in self._readers or schema_id in self._faults:
                 continue
-            if monotonic() - start > _FETCHING_S:
+            if monotonic() - start > _FETCH_BUDGET_S:
                 raise RegistryBusy("The Schema Registry is slow to give this batch's schemas.")
             try:
                 self._readers[schema_id] = self._make_reader(self._fetch(schema_id, topic))
@@ -82,10 +86,10 @@ class Framed:
                 self._faults[schema_id] = fault.with_traceback(None)
         self._interrupted = False
 
-    def _forget(self, now: float) -> None:
-        if len(self._readers) > _REMEMBERED:
+    def _expire_caches(self, now: float) -> None:
+        if len(self._readers) > _MAX_CACHED:
             self._readers.clear()
-        if not 0 < len(self._faults) <= _REMEMBERED or now - self._faults_since > _FAULTS_KEPT_S:
+        if not 0 < len(self._faults) <= _MAX_CACHED or now - self._faults_since > _FAULT_CACHE_S:
             self._faults, self._faults_since = {}, now
 
     def _fetch(self, schema_id: bytes, topic: str | None) -> Schema:
@@ -103,7 +107,7 @@ class Framed:
 def _by_schema(
     values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
 ) -> Mapping[bytes, tuple[Sequence[int], list[bytes | None]]]:
-    """For each schema id, the rows that have it and what follows it in each."""
+    """Group the records by schema id. Each group is its rows and their payloads without the id."""
     headers = [message.headers() for message in messages]
     if any(headers):
         frames = (dict(it or ()).get(_HEADER) or b"" for it in headers)

@@ -1,4 +1,4 @@
-"""The connection to a Schema Registry, and the response that each of its failures calls for."""
+"""Connect to a Schema Registry, and sort its failures into outages and setup errors."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ _TLS_SETTINGS = {
 
 
 class Refusal(SetupError):
-    """The registry answered a request with an error that waiting won't cure."""
+    """The registry answered with an HTTP error that retrying won't fix."""
 
     def __init__(self, status: int, code: int) -> None:
         self.status, self.code = status, code
@@ -33,10 +33,10 @@ def connect(settings: InputSettings) -> "SchemaRegistryClient":
     with extra_installed(settings.format):
         from confluent_kafka.schema_registry import SchemaRegistryClient
     # The caller retries, and can keep its place in the consumer group while it does.
-    ours = {"timeout": 5, "max.retries": 0}
+    defaults = {"timeout": 5, "max.retries": 0}
     url = settings.registry_url.get_secret_value() if settings.registry_url else ""
     try:
-        return SchemaRegistryClient(ours | settings.registry | {"url": url})
+        return SchemaRegistryClient(defaults | settings.registry | {"url": url})
     except (ValueError, TypeError, OSError) as error:
         detail = str(error).replace(url, "input.registry_url")
         raise SetupError(f"Wrong setting input.registry_url or input.registry: {detail}") from None
@@ -44,6 +44,7 @@ def connect(settings: InputSettings) -> "SchemaRegistryClient":
 
 @contextmanager
 def extra_installed(name: str) -> Iterator[None]:
+    """Turn an `ImportError` into a `SetupError` that names the extra to install."""
     try:
         yield
     except ImportError:
@@ -60,29 +61,37 @@ def asking_registry() -> Iterator[None]:
     try:
         yield
     except SchemaRegistryError as error:
-        if _is_passing(status := error.http_status_code):
+        if _is_transient(status := error.http_status_code):
             raise RegistryUnavailable(f"The Schema Registry answers {status}.") from None
         raise Refusal(status, error.error_code) from None
     except OAuthTokenError as error:
         server = "the Schema Registry's token endpoint"
-        raise _response(error.__context__ or error, server, "bearer.auth.*") from None
+        raise _classified(error.__context__ or error, server, "bearer.auth.*") from None
     except Exception as error:
-        raise _response(error, "the Schema Registry", "input.registry_url") from None
+        raise _classified(error, "the Schema Registry", "input.registry_url") from None
 
 
-def _is_passing(status: int) -> bool:
+def _is_transient(status: int) -> bool:
     return status in (408, 429) or (status >= 500 and status != 501)
 
 
-def _response(error: BaseException, server: str, setting: str) -> Exception:
-    """The error to raise. An HTTP error's own text is left out, as it may quote a password."""
+def _classified(error: BaseException, server: str, setting: str) -> Exception:
+    """Classify a client's error as an outage or a setup error.
+
+    The error's own text is left out, as it may quote a password.
+    """
     import httpx2 as httpx
 
-    if isinstance(error, httpx.HTTPStatusError) and _is_passing(error.response.status_code):
+    if isinstance(error, httpx.HTTPStatusError) and _is_transient(error.response.status_code):
         return RegistryUnavailable(f"Can't use {server}: it answers {error.response.status_code}.")
     name = type(error).__name__
-    away = httpx.NetworkError, httpx.TimeoutException, httpx.RemoteProtocolError, httpx.ProxyError
-    if not isinstance(error, away):
+    unreachable = (
+        httpx.NetworkError,
+        httpx.TimeoutException,
+        httpx.RemoteProtocolError,
+        httpx.ProxyError,
+    )
+    if not isinstance(error, unreachable):
         return SetupError(f"Can't use {server} ({name}): check {setting} and input.registry.")
     cause = _system_error(error)
     if cause and (advice := tls_advice(cause, **_TLS_SETTINGS)):

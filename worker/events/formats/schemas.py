@@ -1,4 +1,4 @@
-"""Looking schemas up in the registry: by id, by GUID and by reference."""
+"""Look schemas up in the registry: by id, by GUID and by reference."""
 
 import re
 from contextlib import suppress
@@ -33,16 +33,17 @@ class Schema(msgspec.Struct, frozen=True, rename={"text": "schema", "kind": "sch
 
 
 class Schemas:
-    """Each look-up raises `Unusable` if the registry has no such schema."""
+    """Fetches schemas. Each look-up raises `Unusable` if the registry has no such schema."""
 
     def __init__(self, settings: InputSettings) -> None:
         self._client = connect(settings)
         self._query = {"format": "serialized"} if settings.format == "protobuf" else {}
 
     def by_id(self, number: int, topic: str | None) -> Schema:
-        """Each context numbers its own schemas, and the subject tells the registry which is meant.
+        """Fetch a schema by its numeric id.
 
-        Some registries refuse an id that isn't under that subject, so it is then asked for alone.
+        Each registry context has its own ids, and the topic's subject selects the context. Some
+        registries refuse an id that isn't under that subject, so the second try leaves it out.
         """
         if not 0 < number < 2**31:
             raise _unknown()
@@ -57,13 +58,14 @@ class Schemas:
         except Refusal as refusal:
             if refusal.status not in _NO_ROUTE:
                 raise
-        # A registry before 8.0 has no such route. Nor has a wrong URL, which must reject nothing.
+        # A registry before 8.0 has no such route, but a wrong URL gives the same answer. Check the
+        # URL with another request, so that a wrong setting stops the worker and rejects no record.
         with asking_registry():
             self._client.get_schema_types()
         raise Unusable("unknown_schema", "The record starts as a GUID does: the registry has none.")
 
     def referenced(self, reference: Reference, parent: Schema) -> Schema:
-        """The schema that another refers to, in that one's context, even if since deleted."""
+        """Fetch a schema that `parent` references, in its context, even if it was soft-deleted."""
         subject, context = reference.subject, _CONTEXT.match(parent.subject or "")
         if context and not _CONTEXT.match(subject):
             subject = context[0] + subject
