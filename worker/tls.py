@@ -2,7 +2,8 @@
 
 import re
 
-# redis-py keeps only the text of the ssl module's errors, so the text is what is read.
+# The text is read, not `SSLError.reason`, because redis-py's Sentinel client raises a
+# MasterNotFoundError that quotes the ssl module's error and keeps no reference to it.
 _FAILURE = re.compile(r"\[SSL: (\w+)\] ([^(]*)")
 _DROPPED_CONNECTION = ("UNEXPECTED_EOF_WHILE_READING", "TLSV1_ALERT_INTERNAL_ERROR")
 _ADVICE = {
