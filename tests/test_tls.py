@@ -1,4 +1,4 @@
-"""A refused handshake is named with its cure, and is never waited out."""
+"""A refused handshake is named with its fix, and is never waited out."""
 
 import ssl
 from datetime import UTC, datetime, timedelta
@@ -76,7 +76,7 @@ def test_a_registry_with_a_sound_private_authority_is_read(tmp_path):
         ("plain", "may not speak TLS"),
     ],
 )
-def test_a_registrys_refused_handshake_is_named_with_its_cure(tmp_path, fault, advice):
+def test_a_registrys_refused_handshake_is_named_with_its_fix(tmp_path, fault, advice):
     with pytest.raises(SetupError, match=advice):
         read_over_tls(certificates(tmp_path, fault), plain=fault == "plain")
 
@@ -88,7 +88,7 @@ def test_a_registrys_refused_handshake_is_named_with_its_cure(tmp_path, fault, a
         ("stranger", "Set redis.ca_file"),
     ],
 )
-def test_a_refused_handshake_with_redis_is_named_with_its_cure(tmp_path, fault, advice):
+def test_a_refused_handshake_with_redis_is_named_with_its_fix(tmp_path, fault, advice):
     files, port = certificates(tmp_path, fault), free_port()
     tls = {"port": port, "cert-file": files.server, "key-file": files.server, "auth-clients": "no"}
     flags = [part for name, value in tls.items() for part in (f"--tls-{name}", value)]

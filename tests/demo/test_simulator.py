@@ -14,7 +14,7 @@ from worker.demo.simulator import Simulator
 @cache
 def month():
     simulator = Simulator(cards=1500, events=120_000, days=30)
-    kinds = np.array([*simulator.attacks, "honest"])
+    kinds = np.array([*simulator.attacks, "genuine"])
     return pl.concat(
         traffic.frame.with_columns(
             second=traffic.time, attack=traffic.attack, kind=kinds[traffic.attack]
@@ -71,15 +71,15 @@ def test_every_kind_of_attack_recurs_and_fraud_is_rare():
     assert 0.002 < (month()["attack"] >= 0).mean() < 0.01
 
 
-def test_honest_traffic_has_what_attacks_have():
-    honest = of_kind("honest")
-    assert 0.01 < 1 - honest["approved"].mean() < 0.05
-    assert 0.005 < (honest["amount"] < 0).mean() < 0.02
-    dollars = honest.filter(currency="USD")["amount"]
+def test_genuine_traffic_has_what_attacks_have():
+    genuine = of_kind("genuine")
+    assert 0.01 < 1 - genuine["approved"].mean() < 0.05
+    assert 0.005 < (genuine["amount"] < 0).mean() < 0.02
+    dollars = genuine.filter(currency="USD")["amount"]
     assert dollars.is_between(0, 2).sum() > len(of_kind("card testing"))
     assert (dollars > 300).sum() > len(of_kind("account takeover"))
-    assert honest["currency"].n_unique() > 4
-    assert len(speeds_kmh(honest)) > len(of_kind("impossible travel"))
+    assert genuine["currency"].n_unique() > 4
+    assert len(speeds_kmh(genuine)) > len(of_kind("impossible travel"))
 
 
 def test_nights_are_quiet():
@@ -88,13 +88,13 @@ def test_nights_are_quiet():
 
 
 def test_cards_return_to_their_own_merchants():
-    visits = of_kind("honest").filter(category="5411").group_by("card", "merchant").len()
+    visits = of_kind("genuine").filter(category="5411").group_by("card", "merchant").len()
     favourites = visits.group_by("card").agg(pl.col("len").max())
     assert favourites["len"].sum() > 0.55 * visits["len"].sum()
 
 
 def test_only_copied_cards_travel_faster_than_an_aeroplane():
-    assert speeds_kmh(of_kind("honest"))["kmh"].max() < 1000
+    assert speeds_kmh(of_kind("genuine"))["kmh"].max() < 1000
     too_fast = speeds_kmh(month()).filter(pl.col("kmh") > 1000, kind="impossible travel")
     assert too_fast["attack"].n_unique() == 6
 
@@ -102,7 +102,7 @@ def test_only_copied_cards_travel_faster_than_an_aeroplane():
 def test_a_bin_attack_tries_unknown_cards_of_one_issuer_at_one_merchant():
     attacks = of_kind("BIN attack")
     assert attacks.select("attack", "bin", "merchant").n_unique() == 6
-    assert not set(attacks["card"]) & set(of_kind("honest")["card"])
+    assert not set(attacks["card"]) & set(of_kind("genuine")["card"])
 
 
 def test_attacks_that_cannot_fit_are_refused():

@@ -14,9 +14,9 @@ from worker.cli.options import ConfigOption, SetOption, settings_from
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from worker.demo.embedded import EmbeddedWorker
+    from worker.demo.playback import Step
     from worker.demo.scorecard import Scorecard
-    from worker.demo.show import Step
-    from worker.demo.stage import Stage
     from worker.settings import Settings
 
 _CARDS, _DAYS, _EVENTS = 1000, 60, 150_000
@@ -64,9 +64,9 @@ def _simulate(settings: "Settings", out: "Console") -> None:
     from worker.settings.input import InputSettings
 
     out.print(f"Simulating {_CARDS:,} cards for {_DAYS} days, with planted attacks.", style="bold")
-    with _stage(settings.model_copy(update={"input": InputSettings()}), out) as stage:
+    with _embedded_worker(settings.model_copy(update={"input": InputSettings()}), out) as embedded:
+        from worker.demo.playback import play_simulation
         from worker.demo.scorecard import Scorecard
-        from worker.demo.show import play_simulation
         from worker.demo.simulator import Simulator
         from worker.detection.scoring.ranker import can_train
 
@@ -75,13 +75,13 @@ def _simulate(settings: "Settings", out: "Console") -> None:
         analysts = can_train()
         out.print(_WITH_ANALYSTS if analysts else _WITHOUT_ANALYSTS)
         steps = play_simulation(
-            stage, simulator, scorecard, rate=_EVENTS_A_SECOND, analysts=analysts
+            embedded, simulator, scorecard, rate=_EVENTS_A_SECOND, analysts=analysts
         )
-        _watch(_announcing_the_ranker(steps, scorecard, out), stage, out)
+        _watch(_announcing_the_ranker(steps, scorecard, out), embedded, out)
     _show_attacks(scorecard, out)
     _show_feedback(scorecard, out)
     if analysts and not scorecard.ranker_time:
-        newest = next(iter(stage.models().values()))
+        newest = next(iter(embedded.models().values()))
         out.print(f"No ranker went live: {newest['ranker_verdict'].rstrip('.')}.")
     out.print(
         "\nThis traffic is made up. To measure on yours: fraud-worker backtest FILE --out DIR"
@@ -91,12 +91,12 @@ def _simulate(settings: "Settings", out: "Console") -> None:
 def _replay(file: Path, settings: "Settings", out: "Console") -> None:
     out.print(f"Replaying {printable(file)}.", style="bold")
     with out.status("Reading the file"):
-        from worker.demo.show import open_file, play_file
+        from worker.demo.playback import open_file, play_file
 
         chunks = open_file(file, settings.input)
-    with _stage(settings, out) as stage:
-        _watch(play_file(stage, chunks), stage, out)
-    counts = stage.status.counts
+    with _embedded_worker(settings, out) as embedded:
+        _watch(play_file(embedded, chunks), embedded, out)
+    counts = embedded.status.counts
     if not counts["scored"]:
         out.print("Nothing was scored: the first model needs about 1,000 valid events.")
     if counts["rejected"]:
@@ -105,24 +105,24 @@ def _replay(file: Path, settings: "Settings", out: "Console") -> None:
 
 
 @contextmanager
-def _stage(settings: "Settings", out: "Console") -> Iterator["Stage"]:
+def _embedded_worker(settings: "Settings", out: "Console") -> Iterator["EmbeddedWorker"]:
     with ExitStack() as stack:
         with out.status("Compiling the kernels, which takes a while the first time") as doing:
-            from worker.demo.stage import compile_kernels, open_stage
+            from worker.demo.embedded import compile_kernels, start_embedded
 
             compile_kernels(settings)
             doing.update("Starting the worker on embedded Kafka and Redis")
-            stage = stack.enter_context(open_stage(settings))
-        yield stage
+            embedded = stack.enter_context(start_embedded(settings))
+        yield embedded
 
 
-def _watch(steps: Iterable["Step"], stage: "Stage", out: "Console") -> None:
+def _watch(steps: Iterable["Step"], embedded: "EmbeddedWorker", out: "Console") -> None:
     """Show progress, and new cases no faster than they can be read."""
     from rich.progress import BarColumn, Progress, TaskProgressColumn
 
     out.print("Here is the riskiest new case of each moment.\n")
     out.print(alert_table([]))
-    counts, due = stage.status.counts, 0.0
+    counts, due = embedded.status.counts, 0.0
     opening: list[Mapping[str, Any]] = []
     columns = BarColumn(20), TaskProgressColumn(), "{task.description}"
     with Progress(*columns, console=out, transient=True, disable=not out.is_terminal) as progress:

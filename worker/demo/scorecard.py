@@ -40,7 +40,7 @@ class Scorecard:
         """The number of the first event that a model with a ranker flagged."""
         self.ranker_time = ""
 
-    def tell(self, traffic: Traffic) -> None:
+    def add_traffic(self, traffic: Traffic) -> None:
         """Record which of the simulator's next events are fraud."""
         (rows,) = np.nonzero(traffic.attack >= 0)
         self._attack_of.update(
@@ -51,7 +51,7 @@ class Scorecard:
     def is_fraud(self, alert: Mapping[str, Any]) -> bool:
         return _number(alert) in self._attack_of
 
-    def count(self, alerts: Iterable[Mapping[str, Any]], rankers: Mapping[str, bool]) -> None:
+    def add_alerts(self, alerts: Iterable[Mapping[str, Any]], rankers: Mapping[str, bool]) -> None:
         """Record new alerts. `rankers` says, by model name, whether the model has a ranker."""
         for alert in sorted(alerts, key=_number):
             self._flagged.add(_number(alert))

@@ -12,7 +12,7 @@ from worker.events.extract.schema import RecordSchema
 from worker.events.formats.function import UserFunction
 from worker.events.formats.interface import Format, Message, RegistryUnavailable, arrival_s
 from worker.events.formats.json import PlainJson
-from worker.events.formats.registry import Framed
+from worker.events.formats.registry import RegistryFormat
 from worker.events.limits import MAX_NESTING, beyond_limits
 from worker.events.mapping.mapper import Mapping, RawEvents
 from worker.events.rejections import Decoded, Places, Rejection, Sieve
@@ -32,7 +32,7 @@ class Decoder:
     ) -> None:
         self.mapping = Mapping(settings, cards)
         self._shape = Envelope(settings, extra)
-        self._format = format_for(settings, self._shape.layout)
+        self._format = format_for(settings, self._shape.record_schema)
         self._as_json = settings.format in ("json", "json-schema") and not settings.function
 
     def decode(
@@ -59,15 +59,17 @@ class Decoder:
             sieve.dropped.update(refused)
             values = [None if row in refused else value for row, value in enumerate(values)]
         if isinstance(self._format, PlainJson):
-            return self._shape.spread(self._format.lots(values, sieve), places, sieve, arrival)
+            return self._shape.to_events(
+                self._format.read_chunks(values, sieve), places, sieve, arrival
+            )
         records = self._format.read(values, messages, sieve)
-        return self._shape.spread([records], places, sieve, arrival)
+        return self._shape.to_events([records], places, sieve, arrival)
 
 
 def format_for(settings: InputSettings, layout: RecordSchema) -> Format:
     if settings.function:
         return UserFunction(settings.function, layout)
-    return PlainJson(layout) if settings.format == "json" else Framed(settings, layout)
+    return PlainJson(layout) if settings.format == "json" else RegistryFormat(settings, layout)
 
 
 def warm_up() -> None:

@@ -20,12 +20,12 @@ values = st.recursive(
 
 
 @given(st.lists(values))
-def test_values_come_back_from_cells_as_they_went_in(given_values):
+def test_values_come_back_from_a_column_as_they_went_in(given_values):
     back = RawColumn.of(given_values).tolist()
     assert back == given_values
     assert list(map(type, back)) == list(map(type, given_values))
 
 
-def test_absent_cells_take_the_values_of_another_buffer():
+def test_absent_rows_take_the_values_of_another_buffer():
     merged = RawColumn.of(["a", None, None]).otherwise(RawColumn.of([1, "bb", None]))
     assert merged.tolist() == ["a", "bb", None]

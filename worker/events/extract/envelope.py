@@ -35,7 +35,7 @@ _NOTHING_THERE = Unusable("no_event", "The record has nothing at input.events.")
 
 
 class Envelope:
-    """Turns records, parsed with `self.layout`, into columns of raw events.
+    """Turns records, parsed with `self.record_schema`, into columns of raw events.
 
     It reads the paths in the settings, and the `extra` ones.
     """
@@ -59,16 +59,16 @@ class Envelope:
         self._unparsed = SCHEMA if unmapped and self._schemas.may_apply else ()
         features = [(OPEN_FEATURES,)] if self._open else []
         if self._list is None:
-            self.layout = self._event = RecordSchema(
+            self.record_schema = self._event = RecordSchema(
                 outer + features, sparse=sparse, unparsed=self._unparsed
             )
         else:
             self._event = RecordSchema(inner + features, sparse=sparse)
-            self.layout = RecordSchema(
+            self.record_schema = RecordSchema(
                 outer, (self._list, self._event), sparse=sparse, unparsed=self._unparsed
             )
 
-    def spread(
+    def to_events(
         self,
         chunks: Iterable[list[Any]],
         places: Places,
@@ -86,7 +86,7 @@ class Envelope:
         if self._list is not None:
             records = list(chain.from_iterable(chunks))
             events, owner, places, sieve = _flatten(
-                self.layout.detach(records, self._list), places, sieve
+                self.record_schema.detach(records, self._list), places, sieve
             )
             chunks = [events]
         inner = self._event.columns(chunks)
@@ -102,7 +102,7 @@ class Envelope:
         self, chunks: Iterable[list[Any]], schemas: list[Any]
     ) -> Iterator[list[Any]]:
         for chunk in chunks:
-            schemas += self.layout.detach(chunk, SCHEMA)
+            schemas += self.record_schema.detach(chunk, SCHEMA)
             yield chunk
 
     def _table(
@@ -115,7 +115,7 @@ class Envelope:
         """Build one column per path, taking each row's value from the first route that has one."""
         outer = inner
         if self._list is not None:
-            outer = self.layout.columns([records]) if self._list else {}
+            outer = self.record_schema.columns([records]) if self._list else {}
         if owner is not None:
             outer = {steps: column.take(owner) for steps, column in outer.items()}
         found: tuple[dict[Steps, RawColumn], ...] = (inner, outer)

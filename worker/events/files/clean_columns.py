@@ -12,7 +12,7 @@ from worker.arrays import Bools, Ints
 from worker.events.extract.msgpack import SIZE_BITS, SIZE_MASK, TEXT, Bytes
 from worker.events.extract.raw_columns import RawColumn
 from worker.events.files.locale import NULL_WORDS
-from worker.events.files.polars_columns import cells_of
+from worker.events.files.polars_columns import to_raw_column
 from worker.events.mapping.times import read_stamps
 from worker.native.jit import kernel
 
@@ -33,12 +33,12 @@ _MARKS_A_NUMBER = _is_one_of("., +")
 def clean_numbers(column: pl.Series) -> RawColumn | None:
     """Parse the column if every value is a plain number such as 1234.5, or else return None."""
     numbers = column.cast(pl.Float64, strict=False)
-    return cells_of(numbers) if numbers.null_count() == column.null_count() else None
+    return to_raw_column(numbers) if numbers.null_count() == column.null_count() else None
 
 
 def clean_times(column: pl.Series) -> RawColumn | None:
     """The column as it is if every value is ISO 8601, or else None."""
-    raw = cells_of(column)
+    raw = to_raw_column(column)
     _, _, unread = read_stamps(raw.kind, raw.value, raw.data, True)
     return None if len(unread) else raw
 
@@ -49,7 +49,7 @@ def clean_words(column: pl.Series) -> RawColumn | None:
     A value might need it if it is padded, has a spreadsheet's ' or = prefix, looks like a formatted
     number, or could be a word for null.
     """
-    raw = cells_of(column)
+    raw = to_raw_column(column)
     clean = raw.buffer.isascii() and _all_clean(raw.kind, raw.value, raw.data)
     return raw if clean else None
 

@@ -126,7 +126,7 @@ def _json_values(cells: RawColumn) -> list[Any]:
 class _LineWriter:
     def __init__(self, settings: InputSettings) -> None:
         self._settings = settings
-        self._layout = Envelope(settings, sparse=True).layout
+        self._layout = Envelope(settings, sparse=True).record_schema
         self._json = PlainJson(self._layout)
         flat = not (settings.events or settings.envelope)
         self._dates = flat and settings.time == "time" and not settings.is_mapped("time")

@@ -16,7 +16,7 @@ from iso4217 import Currency
 from worker.arrays import Bools
 from worker.errors import SetupError
 from worker.events.extract.raw_columns import RawColumn
-from worker.events.files.polars_columns import cells_of
+from worker.events.files.polars_columns import to_raw_column
 from worker.settings.input import InputSettings
 
 Role = Literal["number", "time", "name", "code", "decimal"]
@@ -47,7 +47,7 @@ _CLOCK = re.compile(
 _YEAR_LAST = re.compile(r"(\d{1,2})[-/. ]+(\d{1,2})[-/. ]+(\d{4}|\d\d)\.?")
 
 
-class Conventions:
+class FileLocale:
     """Converts one file's columns, inferring its decimal mark and date order when first needed.
 
     `scan(role)` reads the file again from its start, and yields that role's columns of text.
@@ -72,7 +72,7 @@ class Conventions:
         """Whether a point in a number without a comma is known to be a decimal point."""
         return self._decimal == "." or (not self._decimal and self._ambiguous_marks == ",")
 
-    def note(self, numbers: Iterable[pl.Series]) -> None:
+    def infer_decimal_mark(self, numbers: Iterable[pl.Series]) -> None:
         """Infer the decimal mark if these columns need it. Call this before `numbers`."""
         texts = (column for column in numbers if column.dtype == pl.String)
         if not self._decimal and any(it.str.contains(self._ambiguous_marks).any() for it in texts):
@@ -83,12 +83,12 @@ class Conventions:
     def numbers(self, column: pl.Series) -> RawColumn:
         """Parse numbers. Text that is not a number is kept, for the mapper to report."""
         if column.dtype != pl.String:
-            return cells_of(column)
+            return to_raw_column(column)
         numbers = _parse_numbers(column, self._decimal or ".", self._settings.purchases)
         if numbers.null_count() == column.null_count():
-            return cells_of(numbers)
+            return to_raw_column(numbers)
         rest = column.set(numbers.is_not_null() | column.is_in(_NO_NUMBER), None)
-        return cells_of(numbers).otherwise(cells_of(rest))
+        return to_raw_column(numbers).otherwise(to_raw_column(rest))
 
     def times(self, column: pl.Series, *, whole: bool) -> RawColumn:
         """Convert times to ISO 8601 text or epoch numbers.
@@ -98,27 +98,27 @@ class Conventions:
         if column.dtype == pl.Date or (column.dtype.is_temporal() and not whole):
             column = column.cast(pl.String).str.strip_suffix(" 00:00:00.000000")
         if column.dtype != pl.String or self._settings.time_format:
-            return cells_of(column)
+            return to_raw_column(column)
         if whole and column.str.contains(r"^-?\d+([.,]\d+)?([eE]\+?\d+)?$").any():
             if column.str.contains(r"^\d([.,]\d{1,5})?E\+\d+$").any():
                 raise self._rounding_error("times")
             numbers = column.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
             rest = _to_iso(column.set(numbers.is_not_null(), None), lambda: self._day_first)
             # A double keeps too few digits of a date such as 20260313183000123.
-            exact = cells_of(column.cast(pl.Int64, strict=False))
-            return exact.otherwise(cells_of(numbers)).otherwise(cells_of(rest))
-        return cells_of(_to_iso(column, lambda: self._day_first))
+            exact = to_raw_column(column.cast(pl.Int64, strict=False))
+            return exact.otherwise(to_raw_column(numbers)).otherwise(to_raw_column(rest))
+        return to_raw_column(_to_iso(column, lambda: self._day_first))
 
     def names(self, column: pl.Series) -> RawColumn:
         """Convert ids and codes, undoing number formats such as 1,234, 1234.0 and '1234."""
         if column.dtype.is_float():
-            return cells_of(column.fill_nan(None))
+            return to_raw_column(column.fill_nan(None))
         if not column.str.contains(r"^['=]|^\d+(\.0|[,. ]\d{3})").any():
-            return cells_of(column)
+            return to_raw_column(column)
         marks = "[,. ]" if self._decimal == "," else "[, ]"
         grouped = column.str.contains(rf"^[1-9]\d{{0,2}}({marks}\d{{3}})+$")
         column = column.str.replace_all(marks, "").zip_with(grouped, column)
-        return cells_of(column.str.replace(_WRAPPED, "${1}${2}${3}"))
+        return to_raw_column(column.str.replace(_WRAPPED, "${1}${2}${3}"))
 
     def rounded(self, column: pl.Series, title: str, *, clean: bool) -> Bools:
         """Mark the ids, cards or merchants that lost digits by being stored as numbers.

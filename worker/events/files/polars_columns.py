@@ -19,7 +19,7 @@ from worker.events.extract.raw_columns import RawColumn
 from worker.native.jit import kernel
 
 
-def cells_of(column: pl.Series) -> RawColumn:
+def to_raw_column(column: pl.Series) -> RawColumn:
     dtype, buffer = column.dtype, b""
     if dtype == pl.String:
         kind, (value, buffer) = TEXT, _spans(column)
@@ -59,5 +59,5 @@ def _end_to_end(sizes: NDArray[np.uint32]) -> Ints:
 
 def _other(column: pl.Series) -> RawColumn:
     if column.dtype.is_integer() or column.dtype.is_decimal():
-        return cells_of(column.cast(pl.String))
+        return to_raw_column(column.cast(pl.String))
     return RawColumn.of(column.to_list())

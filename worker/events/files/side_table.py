@@ -86,8 +86,8 @@ def _tables(
         return
     envelope = Envelope(flat, tuple(roles))
     for lines, _, _ in read_lines(path, flat, _CHUNK_ROWS):
-        records = PlainJson(envelope.layout).read(lines, (), sieve := Sieve())
-        raw = envelope.spread([records], Places.in_file(0, 0, len(lines)), sieve, _no_times)
+        records = PlainJson(envelope.record_schema).read(lines, (), sieve := Sieve())
+        raw = envelope.to_events([records], Places.in_file(0, 0, len(lines)), sieve, _no_times)
         yield raw.table, sieve, len(lines)
 
 

@@ -13,9 +13,9 @@ from worker.events.extract.raw_columns import RawColumn, Table
 from worker.events.files.clean_columns import clean_numbers, clean_times, clean_words
 from worker.events.files.csv import OVERFLOW, DataRows, DelimitedFile
 from worker.events.files.headers import column_names, find_column
-from worker.events.files.locale import Conventions, Role, stripped
+from worker.events.files.locale import FileLocale, Role, stripped
 from worker.events.files.parquet import ParquetFile
-from worker.events.files.polars_columns import cells_of
+from worker.events.files.polars_columns import to_raw_column
 from worker.events.mapping.custom_features import OPEN_FEATURES
 from worker.events.rejections import Sieve, Unusable
 from worker.settings.input import InputSettings
@@ -59,7 +59,7 @@ class TableFile:
             places = [find_column(path, self.names, name) for name in column_names(it)]
             if found := [at for at in places if at is not None]:
                 self.found[it] = found
-        self._conventions = Conventions(path, settings, self._file.separator, self._scan)
+        self._locale = FileLocale(path, settings, self._file.separator, self._scan)
         self._split_time = set(parts) if len(parts := settings.parts("time")) > 1 else set()
 
     def add_open_features(self) -> list[str]:
@@ -90,7 +90,7 @@ class TableFile:
 
     def _clean_cells(self, frame: pl.DataFrame) -> dict[_Use, RawColumn]:
         screens = {"time": clean_times, "name": clean_words}
-        if self._conventions.has_decimal_points:
+        if self._locale.has_decimal_points:
             screens["number"] = clean_numbers
         if self._delimited:
             screens["code"] = clean_words
@@ -122,7 +122,7 @@ class TableFile:
 
     def _table(self, frame: pl.DataFrame, clean: Mapping[_Use, RawColumn], sieve: Sieve) -> Table:
         numbers = self._columns("number")
-        self._conventions.note(frame[it] for it in numbers if (it, "number") not in clean)
+        self._locale.infer_decimal_mark(frame[it] for it in numbers if (it, "number") not in clean)
         return {
             path: reduce(
                 RawColumn.otherwise, (self._cells(frame[str(at)], path, clean, sieve) for at in it)
@@ -134,7 +134,7 @@ class TableFile:
         """The text of the times and numbers that are respelled."""
         columns = ((it, frame[str(at[0])], self._roles[it]) for it, at in self.found.items())
         return {
-            path: cells_of(it)
+            path: to_raw_column(it)
             for path, it, role in columns
             if role in ("time", "number") and it.dtype == pl.String and (it.name, role) not in clean
         }
@@ -149,15 +149,15 @@ class TableFile:
             with suppress(pl.exceptions.PolarsError):
                 column = column.cast(pl.String)
         if role == "name":
-            sieve.drop(self._conventions.rounded(column, path, clean=cells is not None), _ROUNDED)
+            sieve.drop(self._locale.rounded(column, path, clean=cells is not None), _ROUNDED)
         if cells is not None:
             return cells
         if role == "number":
-            return self._conventions.numbers(column)
+            return self._locale.numbers(column)
         if role == "time":
-            return self._conventions.times(column, whole=path not in self._split_time)
+            return self._locale.times(column, whole=path not in self._split_time)
         loose = self._delimited or column.dtype.is_float()
-        return self._conventions.names(column) if loose else cells_of(column)
+        return self._locale.names(column) if loose else to_raw_column(column)
 
     def _scan(self, role: Role) -> Iterator[list[pl.Series]]:
         for read, _ in self._frames(_SCAN_ROWS):

@@ -28,9 +28,9 @@ class PlainJson:
     def read(
         self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
     ) -> list[Any]:
-        return list(chain.from_iterable(self.lots(values, sieve)))
+        return list(chain.from_iterable(self.read_chunks(values, sieve)))
 
-    def lots(self, values: list[bytes | None], sieve: Sieve) -> Iterator[list[Any]]:
+    def read_chunks(self, values: list[bytes | None], sieve: Sieve) -> Iterator[list[Any]]:
         """Parse the records lazily, a chunk at a time."""
         for first in range(0, len(values), _CHUNK_RECORDS):
             yield self._parse(values[first : first + _CHUNK_RECORDS], first, sieve)

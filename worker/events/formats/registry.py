@@ -25,7 +25,7 @@ _FETCH_BUDGET_S = 5.0
 _UNFRAMED = Unusable("not_framed", "The record names no schema: check input.format.")
 
 
-class Framed:
+class RegistryFormat:
     """Reads each record by its writer's schema, so that schemas may evolve freely."""
 
     def __init__(self, settings: InputSettings, record_schema: RecordSchema) -> None:

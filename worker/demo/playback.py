@@ -6,10 +6,10 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from worker.demo.embedded import Alert, EmbeddedWorker
 from worker.demo.feed import paced
 from worker.demo.scorecard import Scorecard
 from worker.demo.simulator import Simulator
-from worker.demo.stage import Alert, Stage
 from worker.events.files.kafka_records import Records, file_records
 from worker.settings.input import InputSettings
 from worker.stream.feedback_format import Verdict
@@ -25,22 +25,27 @@ class Step(NamedTuple):
 
 
 def play_simulation(
-    stage: Stage, simulator: Simulator, scorecard: Scorecard, *, rate: float, analysts: bool
+    embedded: EmbeddedWorker,
+    simulator: Simulator,
+    scorecard: Scorecard,
+    *,
+    rate: float,
+    analysts: bool,
 ) -> Iterator[Step]:
     """Send simulated traffic. With `analysts`, also send a correct verdict on each alert."""
     for traffic in paced(simulator, rate, step_s=_STEP_S):
-        scorecard.tell(traffic)
-        stage.send(traffic.keys(), traffic.values())
-        if stage.sent == simulator.events:
-            stage.catch_up()
-        alerts, now = stage.take_alerts(), datetime.fromtimestamp(traffic.time[-1], UTC)
-        scorecard.count(alerts, {name: it["ranker"] for name, it in stage.models().items()})
+        scorecard.add_traffic(traffic)
+        embedded.send(traffic.keys(), traffic.values())
+        if embedded.sent == simulator.events:
+            embedded.catch_up()
+        alerts, now = embedded.take_alerts(), datetime.fromtimestamp(traffic.time[-1], UTC)
+        scorecard.add_alerts(alerts, {name: it["ranker"] for name, it in embedded.models().items()})
         if analysts:
-            stage.give(
+            embedded.send_verdicts(
                 Verdict(id=alert["event"]["id"], fraud=scorecard.is_fraud(alert), known_at=now)
                 for alert in alerts
             )
-        yield Step(stage.sent / simulator.events, alerts)
+        yield Step(embedded.sent / simulator.events, alerts)
 
 
 def open_file(path: Path, settings: InputSettings) -> Iterator[Records]:
@@ -49,10 +54,10 @@ def open_file(path: Path, settings: InputSettings) -> Iterator[Records]:
     return chain(list(islice(chunks, 1)), chunks)
 
 
-def play_file(stage: Stage, chunks: Iterator[Records]) -> Iterator[Step]:
+def play_file(embedded: EmbeddedWorker, chunks: Iterator[Records]) -> Iterator[Step]:
     """Send the records as fast as the worker takes them."""
     for records in chunks:
-        stage.send(records.keys, records.values)
-        yield Step(records.share_read, stage.take_alerts())
-    stage.catch_up()
-    yield Step(1, stage.take_alerts())
+        embedded.send(records.keys, records.values)
+        yield Step(records.share_read, embedded.take_alerts())
+    embedded.catch_up()
+    yield Step(1, embedded.take_alerts())

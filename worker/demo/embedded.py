@@ -37,8 +37,8 @@ _RECORD_OVERHEAD_BYTES = 64
 _PAUSE_S = 0.005
 
 
-class Stage:
-    """A running worker, with a way to feed it and to see its alerts. Get one from `open_stage`."""
+class EmbeddedWorker:
+    """A running worker that can be fed, and its alerts read. `start_embedded` makes one."""
 
     def __init__(self, settings: Settings, threads: ThreadPoolExecutor, stop: threading.Event):
         self.settings = settings
@@ -73,7 +73,7 @@ class Stage:
                 self._bursts.append((self.sent, size))
                 first, size = end, 0
 
-    def give(self, verdicts: Iterable[Verdict]) -> None:
+    def send_verdicts(self, verdicts: Iterable[Verdict]) -> None:
         self._analysts.send(map(Verdict.record, verdicts))
 
     def catch_up(self) -> None:
@@ -121,14 +121,16 @@ def compile_kernels(settings: Settings) -> None:
 
 
 @contextmanager
-def open_stage(settings: Settings) -> Iterator[Stage]:
+def start_embedded(settings: Settings) -> Iterator[EmbeddedWorker]:
     """Start the servers and the worker. The servers that `settings` name are never contacted."""
     stop = threading.Event()
     with _mock_cluster() as kafka, ThreadPoolExecutor(thread_name_prefix="demo") as threads:
         try:
-            with closing(Stage(_embedded(settings, kafka), threads, stop)) as stage:
-                stage.wait_until_ready()
-                yield stage
+            with closing(
+                EmbeddedWorker(_embedded_settings(settings, kafka), threads, stop)
+            ) as embedded:
+                embedded.wait_until_ready()
+                yield embedded
         finally:
             stop.set()
 
@@ -150,7 +152,7 @@ def _mock_cluster() -> Iterator[KafkaSettings]:
         yield kafka
 
 
-def _embedded(settings: Settings, kafka: KafkaSettings) -> Settings:
+def _embedded_settings(settings: Settings, kafka: KafkaSettings) -> Settings:
     # Pseudonyms for full card numbers need to last only as long as this run.
     secret = settings.input.card_secret or SecretStr(secrets.token_hex())
     mapping = settings.input.model_copy(update={"card_secret": secret})
