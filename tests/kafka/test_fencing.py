@@ -9,7 +9,8 @@ from confluent_kafka import TopicPartition
 from tests.stream.rig import until
 from worker.kafka.clients import group_consumer
 from worker.kafka.fencing import fence
-from worker.kafka.transactions import Outcome, Output, Transactions
+from worker.kafka.outputs import Output
+from worker.kafka.transactions import Outcome, Transactions
 
 # The broker won't time this transaction out while the test lasts.
 PATIENT = {"kafka.client.transaction.timeout.ms": 600_000}

@@ -9,7 +9,8 @@ from tests.stream.rig import until
 from tests.stream.traffic import FLAG_ALL, changed, traffic, trained_model
 from worker.detection.alerting.alerts import Alert, Source
 from worker.kafka.clients import group_consumer
-from worker.kafka.transactions import Outcome, Output, Transactions
+from worker.kafka.outputs import Output
+from worker.kafka.transactions import Outcome, Transactions
 from worker.stream.trimming import alert_output
 
 

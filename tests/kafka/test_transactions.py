@@ -2,7 +2,8 @@ from confluent_kafka import Producer, TopicPartition
 
 from tests.stream.rig import until
 from worker.kafka.clients import group_consumer
-from worker.kafka.transactions import Outcome, Output, Transactions
+from worker.kafka.outputs import Output
+from worker.kafka.transactions import Outcome, Transactions
 
 
 def test_only_a_present_member_of_the_group_can_commit(rig):

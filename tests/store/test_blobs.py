@@ -99,7 +99,7 @@ def test_what_a_newer_release_wrote_is_refused_and_left_untouched(redis, setting
 
 
 def test_a_save_that_fills_redis_leaves_the_old_value_and_no_debris(own_redis):
-    blobs = BlobStore(own_redis, "shelf")
+    blobs = BlobStore(own_redis, "blobs")
     old = blobs.add({"a": np.arange(5)}, {}, replace)
     own_redis.config_set("maxmemory", own_redis.info("memory")["used_memory"] + 3 * CHUNK_SIZE)
     with pytest.raises(StoreUnavailable, match="maxmemory"):

@@ -77,9 +77,9 @@ def test_a_stored_partition_remembers_its_events_and_cards_and_goes_on(stored, e
     detector.use(Models(stored, SETTINGS).named())
     values = [json.dumps(expected["last"] | it).encode() for it in ({}, {"id": "a", "amount": 9e6})]
     decoder = Decoder(SETTINGS.input, CardNames(SETTINGS.input, may_number=False))
-    judged = detector.score(decoder.decode(values, np.zeros(2, int), np.arange(2), ()).events)
-    assert (judged.repeats, judged.flagged.tolist()) == (1, [True])
-    assert judged.rows[0, judged.columns.index("amount_vs_card")] > 1000
+    result = detector.score(decoder.decode(values, np.zeros(2, int), np.arange(2), ()).events)
+    assert (result.repeats, result.flagged.tolist()) == (1, [True])
+    assert result.rows[0, result.columns.index("amount_vs_card")] > 1000
     assert train(saved.training_data([0]), detector.model, SETTINGS).model
 
 

@@ -46,7 +46,7 @@ def test_redis_holds_no_more_however_often_a_partition_is_saved(own_redis, setti
     assert sizes[0] < sizes[1] == sizes[4]
 
 
-def test_peers_evidence_is_fetched_again_only_when_it_has_changed(redis, settings, detector):
+def test_peers_training_data_is_fetched_again_only_when_it_has_changed(redis, settings, detector):
     saved = SavedPartitions(redis, settings)
     save(saved, detector, 1, partition=1)
     (first,) = saved.training_data([0, 1])

@@ -1,4 +1,4 @@
-"""A few thousand records: the first of a file, or the latest of a topic."""
+"""Sample a few thousand records: the first of a file, or the latest of a topic."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ _LEAST_PER_PARTITION = 50
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    """A sample under one mapping."""
+    """A sample as decoded with one set of input settings."""
 
     raw: RawEvents
     decoded: Decoded
@@ -45,11 +45,11 @@ class Sample(Protocol):
     partitions: int
 
     def records(self, settings: InputSettings) -> tuple[list[Any], Origin]:
-        """Some records read whole, and what kind of source they are from."""
+        """Return some records with all their fields, and the kind of source that they are from."""
         ...
 
     def read(self, settings: InputSettings) -> Reading | None:
-        """None if there is no record."""
+        """Decode the sample with these settings. Returns None if there is no record."""
         ...
 
 

@@ -1,4 +1,4 @@
-"""Trying the connections, the topics, and all else that `run` needs of the servers."""
+"""Try the connections, the topics, and all else that `run` needs of the servers."""
 
 import uuid
 from collections.abc import Callable
@@ -84,7 +84,7 @@ def _redis(settings: Settings) -> str:
 
 
 def _write_and_delete(redis: Redis, key: str) -> None:
-    """Use each kind of command that a worker does, on a key of no meaning."""
+    """Run each kind of command that a worker uses, on a scratch key."""
 
     def renew(pipeline: Any) -> None:
         pipeline.ttl(key)

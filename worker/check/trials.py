@@ -28,7 +28,7 @@ class _Forbidden(SetupError):
 
 
 class Trials:
-    """Each trial gives a few words on what worked, or raises `SetupError`."""
+    """Tries transactions and the group. Each method says what worked, or raises `SetupError`."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._wait_s = settings, settings.kafka.connect_timeout

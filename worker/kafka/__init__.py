@@ -1,1 +1,1 @@
-"""Kafka's clients, and the delivery guarantees that are built on them."""
+"""Kafka clients, and the exactly-once delivery that is built on them."""

@@ -1,4 +1,4 @@
-"""Kafka clients: their properties, their logs, a first contact, and joining a group."""
+"""Create Kafka clients: their properties, their logs, and membership of a group."""
 
 import logging
 import sys
@@ -22,6 +22,7 @@ log = structlog.get_logger()
 Client = TypeVar("Client")
 
 _REPEAT_AFTER_S = 10.0
+_LEAVE_S = 4.0
 _FETCH_BYTES = 48 << 10
 _REFUSALS = (KafkaError._AUTHENTICATION, KafkaError._SSL)
 _NO_SUCH_TOPIC = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
@@ -34,7 +35,7 @@ class MissingTopic(SetupError):
 
 
 class _ClientLog:
-    """Takes librdkafka's lines, which it hands over during `poll`, as a standard logger would."""
+    """Passes librdkafka's log lines, which arrive during `poll`, to ours. Throttles warnings."""
 
     def __init__(self) -> None:
         self._quiet_until: dict[str, float] = {}
@@ -50,7 +51,7 @@ class _ClientLog:
             log.warning("kafka_client", facility=facility, detail=line)
 
 
-def _common(settings: Settings) -> dict[str, Any]:
+def _common_properties(settings: Settings) -> dict[str, Any]:
     return {
         "bootstrap.servers": settings.kafka.bootstrap_servers,
         "client.id": settings.name,
@@ -65,7 +66,7 @@ def _common(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _theirs(settings: Settings) -> dict[str, Any]:
+def _user_properties(settings: Settings) -> dict[str, Any]:
     if (function := settings.kafka.token_function) is None:
         return settings.kafka.properties()
     oauth = {"sasl.mechanism": "OAUTHBEARER", "oauth_cb": token_source(function).renew}
@@ -73,7 +74,7 @@ def _theirs(settings: Settings) -> dict[str, Any]:
 
 
 def _dotted(extra: dict[str, Any]) -> dict[str, Any]:
-    """A few properties have underscores in their own names."""
+    """Turn keyword names into property names. A few properties really have underscores."""
     own = ("_cb", "log_level", "on_delivery")
     return {k if k.endswith(own) else k.replace("_", "."): value for k, value in extra.items()}
 
@@ -102,9 +103,9 @@ def consumer_config(settings: Settings, **extra: Any) -> dict[str, Any]:
         # A frozen broker or a cut link would hold a fetch for a minute.
         "socket.timeout.ms": 10_000,
     }
-    config = _common(settings) | ours | _theirs(settings)
+    config = _common_properties(settings) | ours | _user_properties(settings)
     # It limits only what is produced, yet librdkafka refuses a fetch size below it.
-    config["message.max.bytes"] = min(_whole(config, "fetch.max.bytes", 0), _FETCH_BYTES)
+    config["message.max.bytes"] = min(_integer(config, "fetch.max.bytes", 0), _FETCH_BYTES)
     return config | _dotted(extra)
 
 
@@ -116,7 +117,7 @@ def producer_config(settings: Settings, **extra: Any) -> dict[str, Any]:
         # A transaction begun just after another is told to retry until the first is written out.
         "retry.backoff.ms": 5,
     }
-    return _common(settings) | ours | _theirs(settings) | _dotted(extra)
+    return _common_properties(settings) | ours | _user_properties(settings) | _dotted(extra)
 
 
 def is_classic(settings: Settings) -> bool:
@@ -130,7 +131,7 @@ def member_config(settings: Settings, **extra: Any) -> dict[str, Any]:
     ours: dict[str, Any] = {"coordinator.query.interval.ms": 5000}
     if is_classic(settings):
         # Under the newer protocol, these are the broker's to decide.
-        session_ms = _whole(settings.kafka.properties(), "session.timeout.ms", 10_000)
+        session_ms = _integer(settings.kafka.properties(), "session.timeout.ms", 10_000)
         ours |= {
             "partition.assignment.strategy": "cooperative-sticky",
             "session.timeout.ms": session_ms,
@@ -140,22 +141,22 @@ def member_config(settings: Settings, **extra: Any) -> dict[str, Any]:
 
 
 def transactional_config(settings: Settings) -> dict[str, Any]:
-    """Properties of a transactional producer, with an id that no other has had."""
+    """Properties of a transactional producer, with a new and unique `transactional.id`."""
     config = producer_config(settings)
     # librdkafka's own limit on a record's size is below the broker's, and the topic should decide.
     # But a record larger than the whole queue would wait for room for ever.
-    queue_bytes = _whole(config, "queue.buffering.max.kbytes", 1 << 20) << 10
-    config["message.max.bytes"] = min(_whole(config, "message.max.bytes", 64 << 20), queue_bytes)
+    queue_bytes = _integer(config, "queue.buffering.max.kbytes", 1 << 20) << 10
+    config["message.max.bytes"] = min(_integer(config, "message.max.bytes", 64 << 20), queue_bytes)
     # An open transaction holds up readers, and a partition's next owner, until it times out.
-    timeout_ms = _whole(config, "transaction.timeout.ms", 10_000)
+    timeout_ms = _integer(config, "transaction.timeout.ms", 10_000)
     for name in config:
         if name.removeprefix("topic.") in _WITHIN_A_TRANSACTION:
-            config[name] = min(_whole(config, name, 0) or timeout_ms, timeout_ms)
+            config[name] = min(_integer(config, name, 0) or timeout_ms, timeout_ms)
     identity = f"{settings.name}-{uuid.uuid4().hex}"
     return config | {"transaction.timeout.ms": timeout_ms, "transactional.id": identity}
 
 
-def _whole(config: dict[str, Any], name: str, default: int) -> int:
+def _integer(config: dict[str, Any], name: str, default: int) -> int:
     try:
         return int(config.get(name, default))
     except ValueError:
@@ -163,7 +164,7 @@ def _whole(config: dict[str, Any], name: str, default: int) -> int:
 
 
 def new_client(kind: Callable[[dict[str, Any]], Client], config: dict[str, Any]) -> Client:
-    """Raises `SetupError` if librdkafka refuses a property, a certificate or a key."""
+    """Create a client. Raises `SetupError` if librdkafka refuses a property, certificate or key."""
     try:
         return kind(config)
     except KafkaException as error:
@@ -173,7 +174,7 @@ def new_client(kind: Callable[[dict[str, Any]], Client], config: dict[str, Any])
 
 
 def explain_no_transactions(producer: Producer, topic: str) -> str:
-    """Why a producer may be unable to start transactions. Kafka itself only says to try again."""
+    """Give the likely reason why transactions can't start. Kafka itself only says to try again."""
     with suppress(KafkaException):
         brokers = len(producer.list_topics(topic, 1).brokers)
         return (
@@ -185,7 +186,7 @@ def explain_no_transactions(producer: Producer, topic: str) -> str:
 
 
 def require_topics(settings: Settings, *topics: str) -> dict[str, int]:
-    """Each topic's number of partitions. Raises `SetupError` unless all can be reached."""
+    """Return each topic's number of partitions. Raises `SetupError` unless all can be reached."""
     faults: list[KafkaError] = []
     quiet = {"log_level": 0, "enable.idempotence": False, "error_cb": faults.append}
     client = new_client(Producer, producer_config(settings) | quiet)
@@ -202,7 +203,7 @@ def require_topics(settings: Settings, *topics: str) -> dict[str, int]:
 
 
 def new_admin(settings: Settings) -> AdminClient:
-    """A quiet client for questions. Keep a reference to it until it has answered."""
+    """Create an admin client that logs nothing. Keep a reference to it until it has answered."""
     admin = new_client(
         AdminClient, producer_config(settings, log_level=0, enable_idempotence=False)
     )
@@ -224,7 +225,7 @@ def may_write(settings: Settings, topic: str) -> bool:
 
 
 def topic_config(settings: Settings, topic: str) -> dict[str, str]:
-    """The topic's settings, or none if our user lacks DescribeConfigs on it."""
+    """Return the topic's settings, or none if our user lacks DescribeConfigs on it."""
     admin, resource = new_admin(settings), ConfigResource(ResourceType.TOPIC, topic)
     asked = admin.describe_configs([resource], request_timeout=settings.kafka.connect_timeout)
     try:
@@ -241,7 +242,7 @@ def _is_refusal(fault: KafkaError) -> bool:
 
 
 def _describe(client: Producer, topic: str, settings: Settings, faults: list[KafkaError]) -> Any:
-    """The topic's metadata. `faults` is where the client's error callback puts its errors."""
+    """Fetch the topic's metadata. The client's error callback appends to `faults`."""
     deadline = time.monotonic() + settings.kafka.connect_timeout
     wait_s = 0.5
     while (left_s := deadline - time.monotonic()) > 0:
@@ -263,16 +264,16 @@ def _describe(client: Producer, topic: str, settings: Settings, faults: list[Kaf
     )
 
 
-_LEAVE_S = 4.0
-
-
 def group_consumer(settings: Settings, **extra: Any) -> Consumer:
     """A consumer that gives up only the partitions that move, under either group protocol."""
     return new_client(Consumer, member_config(settings, **extra))
 
 
 def generation(membership: bytes) -> int:
-    """From a consumer's group metadata, which has no accessor: a tag, a colon, then this."""
+    """Read the group's generation from a consumer's group metadata.
+
+    The client has no accessor for it. The bytes are a tag, a colon, and then the generation.
+    """
     return int.from_bytes(membership.partition(b":")[2][:4], sys.byteorder, signed=True)
 
 

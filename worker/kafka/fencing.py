@@ -28,9 +28,10 @@ _FENCE_FOR_S = 30.0
 
 
 class Roster:
-    """Keeps our id alive from a thread of its own, so a slow commit is not taken for a death.
+    """Sends our producer's heartbeat to Redis, and fences producers whose heartbeat has stopped.
 
-    A mistake is safe: the fenced worker's commit fails, and it opens a new producer.
+    It has a thread of its own, so that a slow commit is not taken for a death. Fencing a live
+    worker by mistake is safe: its commit fails, and it opens a new producer.
     """
 
     def __init__(self, redis: Redis, settings: Settings) -> None:
@@ -41,7 +42,7 @@ class Roster:
         self._thread: threading.Thread | None = None
 
     def enrol(self, transactional_id: str) -> None:
-        """List this id in place of our last one."""
+        """Send heartbeats for this id from now on, in place of our last one."""
         self._ours = transactional_id
         if self._thread is None:
             self._thread = threading.Thread(target=self._run, name="roster", daemon=True)
@@ -53,19 +54,19 @@ class Roster:
         self._wake.set()
 
     def _run(self) -> None:
-        # An id must be silent twice running, since all are after an outage of Redis.
+        # An id must be silent twice in a row, because every id is silent after a Redis outage.
         suspects: set[str] = set()
         while ours := self._ours:
             try:
                 with reaching(self._redis):
-                    suspects = self._call_roll(ours, suspects)
+                    suspects = self._beat(ours, suspects)
             except StoreUnavailable:
                 suspects = set()
             self._wake.wait(_BEAT_S)
             self._wake.clear()
 
-    def _call_roll(self, ours: str, suspects: set[str]) -> set[str]:
-        """Answer for our id, fence the suspects that are still silent, and give the new ones."""
+    def _beat(self, ours: str, suspects: set[str]) -> set[str]:
+        """Renew our heartbeat, fence the suspects that are still silent, and return new ones."""
         redis, key = self._redis, self._key
         redis.set(f"{key}:{ours}", 1, ex=_ALIVE_S)
         listed = {name.decode() for name in cast(dict[bytes, bytes], redis.hgetall(key))} | {ours}

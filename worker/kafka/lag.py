@@ -1,4 +1,4 @@
-"""How far the group is behind in each partition, by the brokers' own account."""
+"""Ask the brokers how far the group is behind in each partition."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -25,13 +25,13 @@ class Backlog:
     committed: int | None = None
     """Negative if the group has none."""
     fault: str | None = None
-    """Why some are missing, as a sentence."""
+    """Why some offsets are missing, as a sentence."""
 
 
 def backlogs(
     admin: AdminClient, group: Consumer, topic: str, timeout_s: float
 ) -> dict[int, Backlog]:
-    """Ask about every partition. Raises `KafkaException` if no broker answers.
+    """Fetch every partition's offsets. Raises `KafkaException` if no broker answers.
 
     `group` has the group's id and reads uncommitted, so it doesn't wait for open transactions.
     """
@@ -56,7 +56,7 @@ def _note_offsets(
     led: dict[int, list[TopicPartition]],
     timeout_s: float,
 ) -> None:
-    """Each leader is asked apart, so that a silent one hides only its own partitions."""
+    """Fill in log offsets. Each leader is asked separately, so a silent one hides only its own."""
     asked = [
         (leader, name, place.partition, answer)
         for leader, places in led.items()

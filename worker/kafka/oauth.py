@@ -25,7 +25,7 @@ class TokenSource:
         self._fetch()
 
     def renew(self, _config: str | None = None) -> tuple[Any, ...]:
-        """librdkafka's callback. A failure is ridden out for as long as the last token holds."""
+        """Return a token to librdkafka. If renewal fails, it gets the last token again."""
         with self._lock:
             if time.time() >= self._renew_at:
                 try:
@@ -36,13 +36,13 @@ class TokenSource:
 
     def _fetch(self) -> None:
         try:
-            given = self._function()
+            returned = self._function()
         except Exception as error:
             raise SetupError(failure_of(_SETTING, error)) from None
         now = time.time()
-        match given:
+        match returned:
             case (str(), int() | float() as expiry, *_) if now < expiry < now + 10 * _YEAR_S:
-                self._token, self._renew_at = tuple(given), (now + expiry) / 2
+                self._token, self._renew_at = tuple(returned), (now + expiry) / 2
             case _:
                 raise SetupError(
                     f"{_SETTING} must return the token and the time at which it expires, which "
@@ -52,5 +52,5 @@ class TokenSource:
 
 @cache
 def token_source(name: str) -> TokenSource:
-    """Raises `SetupError` unless the function gives a first token."""
+    """Return the process's one source. Raises `SetupError` unless it gives a first token."""
     return TokenSource(name)

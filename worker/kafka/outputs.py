@@ -7,6 +7,8 @@ from confluent_kafka import KafkaError
 
 
 class Output(NamedTuple):
+    """A record to publish in a transaction."""
+
     topic: str
     key: str | bytes | None
     value: bytes | None
@@ -16,7 +18,7 @@ class Output(NamedTuple):
     source: tuple[int, int] | None = None
     """The partition and offset of the record that it came from."""
     stand_ins: Callable[[], Iterable["Output | None"]] = tuple
-    """What may go instead if it is too large, best first. None means that it may be left out."""
+    """Yields what may go instead if it is too large, best first. None means leave it out."""
 
     @property
     def size(self) -> int:
@@ -26,7 +28,7 @@ class Output(NamedTuple):
 
 
 class Refusal(NamedTuple):
-    """Kafka refuses a whole batch for one record, and doesn't say which."""
+    """A batch that Kafka refused because of one record, without saying which."""
 
     error: KafkaError
     suspects: list[Output]

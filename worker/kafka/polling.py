@@ -1,4 +1,4 @@
-"""Micro-batches from a consumer, as columns."""
+"""Poll a consumer for a batch of records, with their partitions and offsets as arrays."""
 
 from dataclasses import dataclass
 from itertools import compress
@@ -25,7 +25,7 @@ _REFUSALS = (
 
 @dataclass(frozen=True)
 class Records:
-    """Within a partition, offsets rise. They may have gaps."""
+    """A polled batch. Within a partition, offsets rise, and may have gaps."""
 
     messages: list[Any]
     partition: Ints
@@ -59,13 +59,13 @@ class Records:
         return [stamp_ms / 1000 for stamp_ms in stamps_ms if stamp_ms > 0]
 
     def next_offsets(self) -> dict[int, int]:
-        """Where each partition goes on after these records."""
+        """The next offset to read in each partition, after these records."""
         run_ends = self._run_ends()
         partitions, offsets = self.partition[run_ends], self.offset[run_ends] + 1
         return dict(zip(partitions.tolist(), offsets.tolist(), strict=True))
 
     def next_places(self) -> list[TopicPartition]:
-        """The same with leader epochs. Once committed, those tell if the log is truncated."""
+        """The next offsets with their leader epochs, by which a truncated log is detected later."""
         lasts = (self.messages[row] for row in self._run_ends().tolist())
         return [_place_after(it) for it in {it.partition(): it for it in lasts}.values()]
 
@@ -79,7 +79,7 @@ def _place_after(message: Any) -> TopicPartition:
 
 
 def poll(consumer: Consumer, wait_s: float) -> tuple[list[Any], list[Any]]:
-    """Whatever has arrived, waiting only if nothing has: records, and messages that are errors.
+    """Return the records and the error messages that have arrived, waiting only if none has.
 
     The size of the first few sets how many more are taken, so that a batch is about `BATCH_BYTES`
     at most. Rebalance callbacks run in here, so a record may be of a partition that has since gone.

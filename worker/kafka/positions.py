@@ -22,7 +22,7 @@ class Positions:
         consumer.subscribe([topic], self._moved, self._moved, self._moved)
 
     def poll(self) -> Records:
-        """The next batch. Commit all of it, or call `rewind`, before asking again."""
+        """Return the next batch. Commit all of it, or call `rewind`, before polling again."""
         with suppress(KafkaException):  # The partitions wait, and are tried again at the next poll.
             self._seek_to_committed()
         messages, _ = poll(self._consumer, 0.1)
@@ -45,7 +45,7 @@ class Positions:
         # Under read_committed, Kafka answers only when no transaction holds these offsets.
         for place in consumer.committed(places, _ASK_S):
             if not place.error:
-                # The place's leader epoch lets librdkafka find where a truncated log parts.
+                # The place's leader epoch lets librdkafka find where a truncated log diverges.
                 beginning = TopicPartition(self._topic, place.partition, OFFSET_BEGINNING)
                 consumer.seek(place if place.offset >= 0 else beginning)
                 consumer.resume([place])

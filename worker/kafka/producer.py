@@ -1,4 +1,4 @@
-"""Writing to a topic outside any transaction, as the commands do."""
+"""Write to a topic outside any transaction, as the commands do."""
 
 from collections.abc import Iterable
 
@@ -36,6 +36,7 @@ class Sender:
         self._check(0)
 
     def finish(self) -> None:
+        """Wait until Kafka has every record."""
         while self._producer.flush(0.2):
             self._check(0)
         self._check(0)

@@ -18,20 +18,20 @@ from worker.kafka.outputs import Output, Refusal
 
 _TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
 _INVALID = (KafkaError.INVALID_TIMESTAMP, KafkaError.INVALID_RECORD)
-"""librdkafka reports a timestamp as either."""
+"""librdkafka reports a refused timestamp as either."""
 RECORD_ERRORS = (*_TOO_LARGE, *_INVALID)
 """Errors that one record can cause."""
 
 _REMEMBER_S = 60.0
-"""So that a topic whose settings are corrected soon gets whole outputs again."""
+"""Limits are forgotten after this, so that a corrected topic soon gets whole outputs again."""
 
 Amendments = dict[str, list[Output]]
-"""The outputs as they were, under what was done: trimmed, left_out, restamped or keyed."""
+"""The original outputs, by the change made: trimmed, left_out, restamped or keyed."""
 
 
 @dataclass
 class _TopicLimits:
-    """Each number is the least that counts as refused."""
+    """What one topic refuses. Each number is the smallest value that counts as refused."""
 
     size: float = math.inf
     ahead_ms: float = math.inf
@@ -40,6 +40,8 @@ class _TopicLimits:
 
 
 class Limits:
+    """The limits learned so far, for every output topic."""
+
     def __init__(self) -> None:
         self.batch_bytes: int | None = None
         """The producer's `batch.size`, if a topic refused a batch of records that each fit."""
@@ -47,7 +49,7 @@ class Limits:
         self._forget_at = 0.0
 
     def fit(self, outputs: Sequence[Output]) -> tuple[Sequence[Output], Amendments]:
-        """The outputs as their topics will take them, as far as is known, and what was changed."""
+        """Amend the outputs to fit their topics' known limits. Also returns what was changed."""
         if not self._topics:
             return outputs, {}
         amendments: Amendments = defaultdict(list)
@@ -96,7 +98,11 @@ class Limits:
     def _learn_times(
         self, limits: _TopicLimits, suspects: list[Output], refuses: Callable[[Output], bool]
     ) -> None:
-        """The limits lie midway between taken and refused, since a record's distance changes."""
+        """Find how far a timestamp may be from now.
+
+        The limit is put midway between an accepted and a refused distance, because a record's
+        distance from now keeps changing.
+        """
         now_ms = int(time.time() * 1000)
         stamped = [it._replace(key=it.key or "trial") for it in suspects if it.timestamp]
         ahead = {it.timestamp - now_ms: it for it in stamped if it.timestamp > now_ms}
@@ -107,7 +113,10 @@ class Limits:
             limits.behind_ms = sum(_boundary(behind, refuses)) / 2
 
     def _fit(self, output: Output, now_ms: float, amendments: Amendments) -> Output | None:
-        """Dead letters may stand in for an output, so each choice meets its own topic's limits."""
+        """Return the first of the output and its fallbacks that fits, or None to leave it out.
+
+        A fallback may be a dead letter, so each is checked against its own topic's limits.
+        """
         for rank, choice in enumerate(_choices(output)):
             if choice is None:
                 amendments["left_out"].append(output)
@@ -137,7 +146,10 @@ def _choices(output: Output) -> Iterator[Output | None]:
 
 
 def _boundary(outputs: dict[int, Output], refuses: Callable[[Output], bool]) -> tuple[int, int]:
-    """The greatest measure that is taken, or 0, and the least refused. The greatest is refused."""
+    """Bisect for the largest key whose output is accepted (or 0) and the smallest that is refused.
+
+    The keys are sizes or time distances. The largest is already known to be refused.
+    """
     measures = sorted(outputs)
     if len(measures) > 1 and not refuses(outputs[measures[-2]]):  # Mostly just one is at fault.
         return measures[-2], measures[-1]

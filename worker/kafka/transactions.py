@@ -26,13 +26,11 @@ from worker.kafka.outputs import Output, Refusal
 from worker.kafka.topic_limits import RECORD_ERRORS, Amendments, Limits
 from worker.settings import Settings
 
-__all__ = ["Outcome", "Output", "Transactions"]
-
 log = structlog.get_logger()
 
 _ATTEMPT_S = 2.0
-_HINDERED_AFTER_S = 10.0
-"""A rebalance fails a commit or two in the ordinary way."""
+_FAULT_AFTER_S = 10.0
+"""Commits must fail this long to be reported, since any rebalance fails one or two."""
 _REFUSALS = (
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
@@ -53,7 +51,9 @@ class Outcome(enum.Enum):
 
 
 class Transactions:
-    """`give_up` says when to stop waiting for a broker that doesn't answer.
+    """Commits batches of outputs with their offsets, and replaces the producer when it fails.
+
+    `give_up` says when to stop waiting for a broker that doesn't answer.
 
     After a broker's restart, librdkafka can block for ever in a call that was given a timeout. So
     each transaction runs on a thread of its own, which can be left behind with its producer.
@@ -74,7 +74,7 @@ class Transactions:
         """Committed outputs that were changed to fit their topic, by the kind of change."""
         self._settings, self._topics, self._give_up = settings, topics, give_up
         timeout_ms = transactional_config(settings)["transaction.timeout.ms"]
-        self._patience_s = timeout_ms / 1000 + _ATTEMPT_S
+        self._time_limit_s = timeout_ms / 1000 + _ATTEMPT_S
         self._session: _Session | None = None
         self._limits = Limits()
         self._roster = None if redis is None else Roster(redis, settings)
@@ -82,27 +82,29 @@ class Transactions:
         self._failed_at = 0.0
 
     def open(self) -> bool:
-        """Make sure of a producer."""
+        """Start a producer unless there is one. Returns whether one is ready."""
         if self._session is not None:
             with suppress(KafkaException):  # The next commit meets a fatal error again.
                 self._session.producer.poll(0)
-            if time.monotonic() > self._failed_at + _HINDERED_AFTER_S:
+            if time.monotonic() > self._failed_at + _FAULT_AFTER_S:
                 self._failing_since = self.hindrance = None  # Nothing is waiting to commit.
             return True
         session = self._new_session()
-        if self._watch(session, session.start):
+        if self._run_with_deadline(session, session.start):
             self._session, self._failed_at = session, time.monotonic()
             self.hindrance = self.hindrance if self._failing_since else None
             if self._roster:
                 self._roster.enrol(session.transactional_id)
         elif not self._give_up():
-            self._hinder(explain_no_transactions(session.producer, self._topics[0]))
+            self._report_fault(explain_no_transactions(session.producer, self._topics[0]))
         return self._session is not None
 
     def commit(
         self, outputs: Sequence[Output], offsets: list[TopicPartition], membership: bytes
     ) -> Outcome:
-        """`membership` is the consumer's group metadata, with which Kafka refuses a past owner.
+        """Publish the outputs and commit the offsets in one transaction.
+
+        `membership` is the consumer's group metadata, with which Kafka refuses a past owner.
 
         If Kafka refuses single outputs, the transaction is aborted and the next one amends them.
         """
@@ -113,7 +115,7 @@ class Transactions:
             self._note_failure("The consumer is not a member of its group")
             return Outcome.ABORTED
         fitted, amendments = self._limits.fit(outputs)
-        if self._watch(session, partial(session.commit, fitted, offsets, membership)):
+        if self._run_with_deadline(session, partial(session.commit, fitted, offsets, membership)):
             self._note_success(amendments)
             return Outcome.COMMITTED
         # If a restarting broker misses the abort, the next commit under the same id would
@@ -142,9 +144,9 @@ class Transactions:
             config["batch.size"] = self._limits.batch_bytes
         return _Session(config, self._topics)
 
-    def _watch(self, session: "_Session", work: Callable[[], bool]) -> bool:
-        """The work's result. If it fails or outlasts a transaction, the session is abandoned."""
-        job, deadline = _in_background(work), time.monotonic() + self._patience_s
+    def _run_with_deadline(self, session: "_Session", work: Callable[[], bool]) -> bool:
+        """Run `work` on a thread. If it raises or outlasts a transaction, abandon the session."""
+        job, deadline = _in_background(work), time.monotonic() + self._time_limit_s
         while not wait([job], 0.1).done and not self._give_up() and time.monotonic() < deadline:
             pass
         try:
@@ -158,9 +160,9 @@ class Transactions:
             return False
 
     def _try_out(self, output: Output) -> int | None:
-        """The code of the error that this output draws alone. May raise `TimeoutError`."""
+        """Send one output alone, and return its error's code, if any. May raise `TimeoutError`."""
         session = self._new_session()
-        if self._watch(session, partial(session.try_out, output)):
+        if self._run_with_deadline(session, partial(session.try_out, output)):
             return None
         if refusal := session.refusal([output]):
             return refusal.error.code()
@@ -179,10 +181,10 @@ class Transactions:
     def _note_failure(self, cause: str) -> None:
         self._failed_at = time.monotonic()
         self._failing_since = self._failing_since or self._failed_at
-        if self._failed_at - self._failing_since >= _HINDERED_AFTER_S:
-            self._hinder(f"Commits keep failing: {cause}.")
+        if self._failed_at - self._failing_since >= _FAULT_AFTER_S:
+            self._report_fault(f"Commits keep failing: {cause}.")
 
-    def _hinder(self, cause: str) -> None:
+    def _report_fault(self, cause: str) -> None:
         if cause != self.hindrance:
             log.error("commits_hindered", cause=cause)
         self.hindrance = cause
@@ -195,9 +197,9 @@ class _Session:
         self.transactional_id: str = config["transactional.id"]
         self.started = False
         self.cause = "Kafka doesn't answer"
-        """Of the last failure."""
+        """The cause of the last failure."""
         self.may_have_committed = False
-        """Of the last transaction. It can be trusted once the session is abandoned."""
+        """Whether the last transaction reached its commit. Final once the session is abandoned."""
         self._topics = topics
         self._abandoned = False
         self._failures = failures = list[tuple[KafkaError, str | None, Any]]()
@@ -209,7 +211,7 @@ class _Session:
         self.producer = new_client(Producer, config | reports)
 
     def start(self) -> bool:
-        self._persist(self.producer.init_transactions)
+        self._retry(self.producer.init_transactions)
         self.started = True
         for topic in self._topics:  # Or the first output waits for its topic's metadata.
             with suppress(KafkaException):
@@ -219,21 +221,21 @@ class _Session:
     def commit(
         self, outputs: Sequence[Output], offsets: list[TopicPartition], membership: bytes
     ) -> bool:
-        """False if the transaction was aborted instead."""
+        """Run one transaction. Returns False if it was aborted."""
         self.may_have_committed = False
         try:
             self.producer.begin_transaction()
             self._produce(outputs)
-            self._persist(partial(self.producer.send_offsets_to_transaction, offsets, membership))
+            self._retry(partial(self.producer.send_offsets_to_transaction, offsets, membership))
             self.may_have_committed = True
-            self._persist(self.producer.commit_transaction)
+            self._retry(self.producer.commit_transaction)
         except KafkaException as exception:
             error = exception.args[0]
             if self.may_have_committed and not error.txn_requires_abort():
                 raise
             self.cause = error.str()
             log.warning("transaction_aborted", cause=self.cause)
-            self._persist(self.producer.abort_transaction)
+            self._retry(self.producer.abort_transaction)
             self.may_have_committed = False
             return False
         return True
@@ -246,11 +248,11 @@ class _Session:
             self._produce([output])
         while self.producer.flush(0.1) and not self._abandoned:
             pass
-        self._persist(self.producer.abort_transaction)
+        self._retry(self.producer.abort_transaction)
         return not self._failures
 
     def refusal(self, outputs: Sequence[Output]) -> Refusal | None:
-        """The first refusal that a single one of these outputs may have caused."""
+        """Find the first failure that a single output may have caused, and the outputs it hit."""
         failures = [it for it in list(self._failures) if it[0].code() in RECORD_ERRORS]
         if not failures:
             return None
@@ -276,7 +278,7 @@ class _Session:
                     self._require_no_refusal(error)
                     raise
 
-    def _persist(self, step: Callable[[float], object]) -> None:
+    def _retry(self, step: Callable[[float], object]) -> None:
         """Repeat a step that timed out. librdkafka resumes it, and sends nothing twice."""
         while not self._abandoned:
             try:
@@ -292,7 +294,7 @@ class _Session:
         raise TimeoutError
 
     def _require_no_refusal(self, exception: KafkaException) -> None:
-        """Some failures would only come again, whatever is sent."""
+        """Raise `SetupError` for a failure that no retry can cure, such as a missing ACL."""
         with suppress(KafkaException):  # A fatal error is raised here a second time.
             self.producer.poll(0)
         for error in (*(failure[0] for failure in self._failures), exception.args[0]):
@@ -302,7 +304,7 @@ class _Session:
 
 
 def _in_background(work: Callable[[], bool]) -> Future[bool]:
-    """Unlike an executor's thread, this one doesn't keep the process from exiting."""
+    """Run `work` on a daemon thread, which unlike an executor's doesn't hold up the exit."""
     job: Future[bool] = Future()
 
     def run() -> None:

@@ -1,4 +1,4 @@
-"""Find where a partition's log parts from the one that we read, as after an unclean election."""
+"""Find where a partition's log diverges from the one that we read, as after an unclean election."""
 
 import time
 
@@ -12,7 +12,7 @@ _LEAST_BYTES = 1000
 
 
 def surviving_offset(settings: Settings, place: TopicPartition) -> int:
-    """The place's offset, or a lower one if the log was cut short after its leader epoch began.
+    """Return the place's offset, or a lower one if the log was truncated below it.
 
     Only a seek makes librdkafka ask the leader where an epoch ends. If that is below the offset,
     it goes on from there, and so the first thing that it reads gives the answer. Raises
@@ -28,7 +28,7 @@ def surviving_offset(settings: Settings, place: TopicPartition) -> int:
         message_max_bytes=_LEAST_BYTES,
         fetch_max_bytes=_LEAST_BYTES,
     )
-    # A static member's id would be no business of this consumer, which joins no group.
+    # This consumer joins no group, so it must not carry the worker's static member id.
     properties.pop("group.instance.id", None)
     consumer = Consumer(properties)
     try:

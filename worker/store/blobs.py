@@ -27,7 +27,7 @@ _UNLISTED_S = 600
 
 
 class Entry(msgspec.Struct, frozen=True):
-    """One stored value. `about` is its owner's to fill."""
+    """One stored value, as a manifest lists it. `about` is metadata for the caller's own use."""
 
     id: str
     size: int
@@ -36,6 +36,8 @@ class Entry(msgspec.Struct, frozen=True):
 
 
 class Manifest(msgspec.Struct, frozen=True):
+    """The list of values under one key."""
+
     entries: tuple[Entry, ...] = ()
     """Newest first."""
     pinned: str | None = None
@@ -53,12 +55,12 @@ class BlobStore:
         self._reported: bytes | None = None
 
     def manifest(self) -> Manifest:
-        """What is stored. A damaged manifest is reported, and lists nothing."""
+        """Read the manifest. A damaged one is logged, and lists nothing."""
         with reaching(self._redis):
             return self._parse(self._redis.get(self._key)) or Manifest()
 
     def read(self, entry: Entry) -> Arrays:
-        """The value in today's layout. Raises `Damaged` unless it is as it was written."""
+        """Read a value, migrated to today's format. Raises `Damaged` if it is changed or gone."""
         stored = np.empty(entry.size, np.uint8).data
         with reaching(self._redis):
             for number, key in enumerate(self._chunk_keys(entry)):
@@ -75,7 +77,10 @@ class BlobStore:
         about: dict[str, Any],
         place: Callable[[Manifest, Entry], Manifest | None],
     ) -> Manifest | None:
-        """Store a value, if `place` gives a manifest that lists it. See `change`."""
+        """Write a value's chunks, then swap in the manifest that `place` makes for it.
+
+        `place` is run as `edit` is in `change`. If it returns None, the chunks are deleted again.
+        """
         parts = encoded_parts(arrays)
         entry = Entry(secrets.token_hex(8), sum(map(len, parts)), time.time(), about)
         keys = self._chunk_keys(entry)
@@ -134,7 +139,7 @@ class BlobStore:
             pipeline.unlink(*dropped)
 
     def _parse(self, stored: Any) -> Manifest | None:
-        """None if the manifest is damaged, or has gone since we saw it."""
+        """Decode a manifest. Returns None if it is damaged, or has vanished since we saw it."""
         if stored is None:
             return None if self._was_filled else Manifest()
         self._was_filled = True
@@ -148,7 +153,7 @@ class BlobStore:
             return None
 
     def _find_chunks(self) -> list[bytes]:
-        """Every chunk under our key, whatever lists it."""
+        """Scan for every chunk under our key, whether or not a manifest lists it."""
         pattern = f"{self._key}:{'[0-9a-f]' * 16}:[0-9]*"
         try:
             return list(self._redis.scan_iter(pattern, count=1000))

@@ -1,4 +1,4 @@
-"""The stored form of state: plain data behind a line that gives its format and checksum."""
+"""Encode state as bytes: plain arrays after a header line with the format and a checksum."""
 
 import re
 import zlib
@@ -28,11 +28,11 @@ class Damaged(Exception):
 
 
 class Incompatible(SetupError):
-    """Stop and leave this value as it is: it is whole, but not for this release to read."""
+    """Stop and leave this value as it is: it is intact, but this release can't read it."""
 
 
 def seal(*parts: Buffer) -> list[Buffer]:
-    """The parts, behind the line with their checksum and the format."""
+    """Put the header line, with the checksum and the format number, before the parts."""
     covered = [b" fraud-worker %09d\n" % FORMAT, *parts]
     checksum = 0
     for part in covered:
@@ -41,7 +41,7 @@ def seal(*parts: Buffer) -> list[Buffer]:
 
 
 def unseal(stored: Buffer) -> tuple[int, memoryview]:
-    """The format of a sealed value, and what `seal` was given. A newer one is `Incompatible`."""
+    """Verify the header, and return the format number and the body. A newer is `Incompatible`."""
     sealed = memoryview(stored)
     line = _SEAL.fullmatch(sealed[:_SEAL_SIZE])
     if line is None or int(line[1], 16) != zlib.crc32(sealed[_CHECKSUM_SIZE:]):
@@ -55,12 +55,12 @@ def unseal(stored: Buffer) -> tuple[int, memoryview]:
 
 
 def encode(arrays: Arrays) -> bytes:
-    """The size of a JSON index, the index, then each array's memory; all aligned and sealed."""
+    """Serialise the arrays as a header, a JSON index's size, the index, and each array, aligned."""
     return b"".join(encoded_parts(arrays))
 
 
 def encoded_parts(arrays: Arrays) -> list[Buffer]:
-    """What `encode` joins. They share the arrays' memory."""
+    """Return the pieces that `encode` joins. They share the arrays' memory."""
     index = msgspec.json.encode(
         [(name, _describe(array.dtype), array.shape) for name, array in arrays.items()]
     )
@@ -71,7 +71,7 @@ def encoded_parts(arrays: Arrays) -> list[Buffer]:
 
 
 def cut(parts: Iterable[Buffer], size: int) -> Iterator[Buffer]:
-    """The parts end to end, in chunks of `size` bytes. Only a chunk that spans parts is a copy."""
+    """Regroup the parts into chunks of `size` bytes. Only a chunk that spans parts is a copy."""
     held: list[Buffer] = []
     room = size
     for part in parts:
@@ -86,7 +86,7 @@ def cut(parts: Iterable[Buffer], size: int) -> Iterator[Buffer]:
 
 
 def decode(stored: Buffer) -> tuple[int, Arrays]:
-    """The format and the arrays as they were encoded, for `migrations` to bring up to date.
+    """Return the format number and the arrays as stored, for `migrations` to bring up to date.
 
     They are writable, C-contiguous views of `stored`, or else of a copy.
     """
@@ -112,7 +112,10 @@ def _plain(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _describe(dtype: np.dtype[Any]) -> str | dict[str, Any]:
-    """What `np.dtype` takes. numpy's own `descr` drops `aligned`, and numba would compile anew."""
+    """Describe a dtype as `np.dtype` takes it.
+
+    numpy's own `descr` drops `aligned`, and numba would then compile its kernels again.
+    """
     if dtype.subdtype:
         return f"{dtype.shape}{dtype.base.str}"
     if dtype.fields is None:

@@ -1,4 +1,4 @@
-"""The smaller things that all workers of one name share. Any may raise `StoreUnavailable`."""
+"""Small state that a deployment's workers share in Redis. Calls may raise `StoreUnavailable`."""
 
 import secrets
 from collections.abc import Iterator, Mapping
@@ -20,13 +20,16 @@ _SIGHTINGS_S = 86400
 
 
 def label_blobs(redis: Redis, settings: Settings) -> BlobStore:
-    """Where the label book lies."""
+    """Open the store of the shared label book."""
     return BlobStore(redis, redis_key(settings, "labels"))
 
 
 @contextmanager
 def ranker_lease(redis: Redis, settings: Settings) -> Iterator[bool]:
-    """Whether we alone may train the ranker now. A dead holder's lease runs out by itself."""
+    """Try to take the lease on training the ranker, and yield whether we hold it.
+
+    A dead holder's lease expires by itself.
+    """
     # redis-py's Lock releases through a Lua script. The documented Redis user may not run
     # scripts, and the demo's fakeredis can't, so the release here is a WATCH transaction.
     key, token = redis_key(settings, "ranker-lease"), secrets.token_bytes(8)
@@ -48,7 +51,7 @@ def ranker_lease(redis: Redis, settings: Settings) -> Iterator[bool]:
 def require_same_secret(
     redis: Redis, settings: Settings, fingerprint: str, *, remember: bool = True
 ) -> None:
-    """Refuse to go on if cards would be named differently than in the stored history."""
+    """Raise `SetupError` if the card secret is not the one that built the stored history."""
     key = redis_key(settings, "input", "card-names")
     with reaching(redis):
         # Reading first lets a worker start on a Redis that is full.

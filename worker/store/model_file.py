@@ -14,7 +14,7 @@ _LARGEST = 256 * 2**20
 
 
 def write_model(model: Model, path: Path) -> None:
-    """Never replaces a file."""
+    """Write the model to a new file. An existing file is never replaced."""
     try:
         with path.open("xb") as file:
             file.write(encode(model.to_arrays()))
@@ -23,6 +23,7 @@ def write_model(model: Model, path: Path) -> None:
 
 
 def read_model(path: Path) -> Model:
+    """Read an exported model. Raises `SetupError` for any other file."""
     try:
         with path.open("rb") as file:
             data = file.read(_LARGEST + 1)

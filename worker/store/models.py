@@ -39,7 +39,7 @@ class Catalog:
         return self.pinned or next(iter(self.entries), None)
 
     def resolve(self, prefix: str) -> str:
-        """The one name that starts so."""
+        """Return the one model name that starts with `prefix`, or raise `SetupError`."""
         names = [name for name in self.entries if name.startswith(prefix)]
         if len(names) != 1:
             fault = "Several stored models start" if names else "No stored model starts"
@@ -48,7 +48,7 @@ class Catalog:
 
 
 class Models:
-    """Every method may raise `StoreUnavailable`."""
+    """Stores, loads and pins models. Every method may raise `StoreUnavailable`."""
 
     def __init__(self, redis: Redis, settings: Settings) -> None:
         self._blobs = BlobStore(redis, redis_key(settings, "models"))
@@ -58,11 +58,11 @@ class Models:
         return Catalog(self._blobs.manifest())
 
     def load(self, entry: Entry) -> Model:
-        """Raises `Damaged` if its data is gone or changed."""
+        """Load one model. Raises `Damaged` if its data is gone or changed."""
         return Model.from_arrays(self._blobs.read(entry))
 
     def named(self, prefix: str | None = None) -> Model:
-        """The model whose name starts so. None and "serving" mean the serving one."""
+        """Load the model whose name starts with `prefix`. None or "serving" is the serving one."""
         catalog = self.catalog()
         if catalog.serving is None:
             raise SetupError("No model is stored yet: run the worker until its warm-up ends.")
@@ -73,7 +73,7 @@ class Models:
             raise SetupError(f"Model {name} is damaged ({damage}): choose another.") from None
 
     def load_serving(self, catalog: Catalog) -> Model | None:
-        """The pinned or newest model; where its data is lost, the newest that is whole."""
+        """Load the pinned or newest model. If it is damaged, load the newest intact one."""
         entries = catalog.entries
         for name in sorted(entries, key=lambda name: name != catalog.serving):
             try:
@@ -133,7 +133,7 @@ class Models:
 
 
 def open_model(settings: Settings, name: str | None) -> Model:
-    """As `Models.named`. Anything with a dot or a slash is an exported file, and needs no Redis."""
+    """Load a model as `Models.named` does, or from a file if `name` has a dot or a slash."""
     if name and not name.isalnum():
         return read_model(Path(name))
     return Models(connect(settings), settings).named(name)

@@ -1,4 +1,4 @@
-"""The connection to one Redis, a primary behind Sentinels or a cluster; its failures; our keys."""
+"""Connect to one Redis, a primary behind Sentinels or a cluster; name our keys; report failures."""
 
 import ssl
 from collections.abc import Iterator
@@ -27,11 +27,67 @@ from worker.settings import Settings
 from worker.settings.servers import RedisSettings
 from worker.tls import tls_advice
 
+log = structlog.get_logger()
+
 _TIMEOUT_S = 3.0
+_FAILURES = (RedisError, RedisClusterException)
+_TLS_SETTINGS = {"url": "redis.url", "authority": "redis.ca_file", "certificate": "redis.cert_file"}
+
+
+class StoreUnavailable(SetupError):
+    """A running worker goes on without Redis and tries again later. A command exits."""
+
+    def __init__(self, message: str, *, unreachable: bool = False) -> None:
+        super().__init__(message)
+        self.unreachable = unreachable
+        """False if Redis answered with a refusal, as it does when it is full."""
+
+
+def connect(settings: Settings) -> Redis:
+    """Return a thread-safe client that has answered once. No call on it blocks for long."""
+    try:
+        return client_for(settings.redis)
+    except _FAILURES as error:
+        raise SetupError(_advice(error)) from None
+
+
+@contextmanager
+def reaching(redis: Redis) -> Iterator[None]:
+    """Turn any failure of the calls inside into `StoreUnavailable`."""
+    try:
+        yield
+    except _FAILURES as error:
+        if isinstance(error, ReadOnlyError) and isinstance(redis, Redis):
+            # A demoted primary keeps its connections open. Its address leads to the new one.
+            redis.connection_pool.disconnect(inuse_connections=False)
+        if isinstance(redis, RedisCluster):
+            renew_startup_nodes(redis)
+        # For a pipeline, redis-py quotes the command, data included, before the cause.
+        cause = tls_advice(error, **_TLS_SETTINGS) or str(error).rpartition("caused error: ")[2]
+        refused = isinstance(error, ResponseError) and not isinstance(error, ClusterDownError)
+        raise StoreUnavailable(f"Redis failed: {cause}", unreachable=not refused) from None
+
+
+def redis_key(settings: Settings, *group: str | int) -> str:
+    """Build a key under the deployment's name. Keys that extend it share its cluster slot."""
+    return f"{settings.name}:{{{':'.join(map(str, group))}}}"
+
+
+def report_eviction(redis: Redis) -> None:
+    """Warn if the server may drop our keys when it is full."""
+    with reaching(redis):
+        try:
+            memory = redis.info("memory")
+        except ResponseError:
+            return  # Restricted users may not ask.
+    policy = memory.get("maxmemory_policy", "")
+    if memory.get("maxmemory") and policy.startswith("allkeys"):
+        advice = "set maxmemory-policy to noeviction, or snapshots and models may vanish"
+        log.warning("redis_may_evict", policy=policy, advice=advice)
 
 
 def client_for(settings: RedisSettings) -> Redis:
-    """It has answered once. A cluster's client has the same methods for all that we do."""
+    """Create a client and ping it. A cluster's client has the same methods for all that we do."""
     try:
         options = _options(settings)
         redis = _through_sentinels(settings, options) if settings.sentinels else Redis(**options)
@@ -77,7 +133,7 @@ def _options(settings: RedisSettings) -> dict[str, Any]:
         "retry": Retry(NoBackoff(), retries=1),
         **parse_url(settings.url.get_secret_value()),  # type: ignore[no-untyped-call]
     }
-    given = {
+    optional = {
         "ssl": options.pop("connection_class", None) is SSLConnection,
         "unix_socket_path": options.pop("path", None),
         "password": settings.passwords()[0],
@@ -85,11 +141,11 @@ def _options(settings: RedisSettings) -> dict[str, Any]:
         "ssl_certfile": settings.cert_file,
         "ssl_keyfile": settings.key_file,
     }
-    return options | {name: value for name, value in given.items() if value}
+    return options | {name: value for name, value in optional.items() if value}
 
 
 def _through_sentinels(settings: RedisSettings, options: dict[str, Any]) -> Redis:
-    """The Sentinels are reached as the primary is, with or without TLS, but as their own user."""
+    """Find the primary through Sentinels, which share its TLS settings but have their own login."""
     # The parsed host is in lower case, and a primary's name need not be.
     name = urlsplit(settings.url.get_secret_value()).netloc.rpartition("@")[2].partition(":")[0]
     transport = {key: it for key, it in options.items() if key.startswith(("ssl", "socket_"))}
@@ -99,40 +155,22 @@ def _through_sentinels(settings: RedisSettings, options: dict[str, Any]) -> Redi
         [(host.strip("[]"), int(port)) for host, _, port in addresses],
         sentinel_kwargs=transport | login,
     )
-    placeless = {key: it for key, it in options.items() if key not in ("host", "port")}
-    return cast(Redis, sentinels.master_for(name, **placeless))
+    without_address = {key: it for key, it in options.items() if key not in ("host", "port")}
+    return cast(Redis, sentinels.master_for(name, **without_address))
 
 
 def _mode(redis: Redis) -> str:
-    """HELLO needs no permission, unlike INFO. A proxy may not know it."""
+    """Ask whether the server is standalone, a Sentinel or in a cluster.
+
+    HELLO needs no permission, unlike INFO. A proxy may not know it.
+    """
     with suppress(ResponseError):
-        said = redis.execute_command("HELLO")  # type: ignore[no-untyped-call]
-        facts = said if isinstance(said, dict) else dict(zip(said[::2], said[1::2], strict=True))
+        reply = redis.execute_command("HELLO")  # type: ignore[no-untyped-call]
+        facts = (
+            reply if isinstance(reply, dict) else dict(zip(reply[::2], reply[1::2], strict=True))
+        )
         return str(facts.get(b"mode", b"").decode())
     return ""
-
-
-log = structlog.get_logger()
-
-_FAILURES = (RedisError, RedisClusterException)
-_TLS_SETTINGS = {"url": "redis.url", "authority": "redis.ca_file", "certificate": "redis.cert_file"}
-
-
-class StoreUnavailable(SetupError):
-    """A running worker goes on without Redis and tries again later. A command exits."""
-
-    def __init__(self, message: str, *, unreachable: bool = False) -> None:
-        super().__init__(message)
-        self.unreachable = unreachable
-        """False if Redis answered with a refusal, as it does when it is full."""
-
-
-def connect(settings: Settings) -> Redis:
-    """A thread-safe client that has answered once. No call on it blocks for long."""
-    try:
-        return client_for(settings.redis)
-    except _FAILURES as error:
-        raise SetupError(_advice(error)) from None
 
 
 def _advice(error: Exception) -> str:
@@ -151,42 +189,7 @@ def _advice(error: Exception) -> str:
 
 
 def _caused_by_tls(error: BaseException | None) -> bool:
-    """redis-py wraps the ssl module's errors in its own `ConnectionError`."""
+    """Whether an error of the ssl module lies behind this one. redis-py wraps them in its own."""
     while error is not None and not isinstance(error, ssl.SSLError):
         error = error.__cause__ or error.__context__
     return error is not None
-
-
-@contextmanager
-def reaching(redis: Redis) -> Iterator[None]:
-    """Turn any failure of the calls inside into `StoreUnavailable`."""
-    try:
-        yield
-    except _FAILURES as error:
-        if isinstance(error, ReadOnlyError) and isinstance(redis, Redis):
-            # A demoted primary keeps its connections open. Its address leads to the new one.
-            redis.connection_pool.disconnect(inuse_connections=False)
-        if isinstance(redis, RedisCluster):
-            renew_startup_nodes(redis)
-        # For a pipeline, redis-py quotes the command, data included, before the cause.
-        cause = tls_advice(error, **_TLS_SETTINGS) or str(error).rpartition("caused error: ")[2]
-        refused = isinstance(error, ResponseError) and not isinstance(error, ClusterDownError)
-        raise StoreUnavailable(f"Redis failed: {cause}", unreachable=not refused) from None
-
-
-def redis_key(settings: Settings, *group: str | int) -> str:
-    """A key under the deployment's name. Keys that extend it lie in its cluster slot."""
-    return f"{settings.name}:{{{':'.join(map(str, group))}}}"
-
-
-def report_eviction(redis: Redis) -> None:
-    """Warn if the server may drop our keys when it is full."""
-    with reaching(redis):
-        try:
-            memory = redis.info("memory")
-        except ResponseError:
-            return  # Restricted users may not ask.
-    policy = memory.get("maxmemory_policy", "")
-    if memory.get("maxmemory") and policy.startswith("allkeys"):
-        advice = "set maxmemory-policy to noeviction, or snapshots and models may vanish"
-        log.warning("redis_may_evict", policy=policy, advice=advice)

@@ -1,4 +1,4 @@
-"""What is saved of each input partition: its whole state, and its share of the training data."""
+"""Store each input partition's state, and its share of the training data, in Redis."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -18,6 +18,8 @@ from worker.store.redis import redis_key
 log = structlog.get_logger()
 
 _ABOUT = ("next_offset", "topic_id", "partition_count", "leader_epoch")
+_TRAINING_DATA = "evidence"
+"""The last part of its Redis key, which is fixed by what is already stored."""
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,13 @@ class Snapshot:
     """Kafka's id of the topic, which tells a recreated one; empty if the broker has none."""
     partition_count: int
     leader_epoch: int | None = None
-    """That of the record before `next_offset`, if it is known."""
+    """The leader epoch of the record before `next_offset`, if it is known."""
     saved_at: float = field(default=0.0, compare=False)
     """When it was stored, for one that was loaded."""
 
 
 class SavedPartitions:
-    """Every method may raise `StoreUnavailable`."""
+    """Saves and loads snapshots. Every method may raise `StoreUnavailable`."""
 
     def __init__(self, redis: Redis, settings: Settings) -> None:
         self._redis = redis
@@ -46,17 +48,18 @@ class SavedPartitions:
     def save(self, partition: int, snapshot: Snapshot, training_data: TrainingData) -> bool:
         """Store both and keep the previous snapshot. False if a later one is already there.
 
-        It empties `snapshot.arrays`, so that their memory is free before the evidence is copied.
+        It empties `snapshot.arrays`, to free their memory before the training data is copied.
         """
         about = {name: getattr(snapshot, name) for name in _ABOUT}
         stored = _advance(self._blobs(partition, "state"), snapshot.arrays, about, keep=2)
         snapshot.arrays.clear()
         if stored:
-            _advance(self._blobs(partition, "evidence"), training_data.to_arrays(), about, keep=1)
+            blobs = self._blobs(partition, _TRAINING_DATA)
+            _advance(blobs, training_data.to_arrays(), about, keep=1)
         return stored
 
     def load(self, partition: int) -> Snapshot | None:
-        """The newest snapshot that is whole."""
+        """Load the newest snapshot that is intact."""
         blobs = self._blobs(partition, "state")
         for entry in blobs.manifest().entries:
             try:
@@ -69,10 +72,10 @@ class SavedPartitions:
         return None
 
     def training_data(self, partitions: Iterable[int]) -> list[TrainingData]:
-        """The last saved evidence of those that have any. Only what has changed is fetched."""
+        """Load these partitions' last saved training data. Only what has changed is fetched."""
         known, self._training_data = self._training_data, {}
         for partition in partitions:
-            blobs = self._blobs(partition, "evidence")
+            blobs = self._blobs(partition, _TRAINING_DATA)
             for entry in blobs.manifest().entries:
                 if partition in known and known[partition][0] == entry.id:
                     self._training_data[partition] = known[partition]
@@ -90,6 +93,8 @@ class SavedPartitions:
 
 
 def _advance(blobs: BlobStore, arrays: Arrays, about: dict[str, Any], keep: int) -> bool:
+    """Store the arrays as the newest of `keep` entries, unless a later entry is there."""
+
     def place(now: Manifest, entry: Entry) -> Manifest | None:
         if any(_is_later(it.about, about) for it in now.entries):
             return None
@@ -99,7 +104,10 @@ def _advance(blobs: BlobStore, arrays: Arrays, about: dict[str, Any], keep: int)
 
 
 def _is_later(stored: dict[str, Any], ours: dict[str, Any]) -> bool:
-    """After a log is truncated, a lower offset of a later leader is the later one."""
+    """Whether the stored entry is later than ours.
+
+    After a log is truncated, a lower offset under a newer leader is the later one.
+    """
     theirs, epoch = stored.get("leader_epoch"), ours["leader_epoch"]
     newer_leader = epoch is not None and (theirs is None or theirs < epoch)
     return stored["next_offset"] > ours["next_offset"] and not newer_leader

@@ -1,4 +1,4 @@
-"""The partitions that this worker owns, from their assignment until they are let go."""
+"""The partitions that this worker owns, from their assignment until their release."""
 
 import time
 from collections.abc import Iterable
@@ -29,7 +29,8 @@ log = structlog.get_logger()
 _RESTORES_AT_ONCE = 4
 _RETRY_S = 1.0
 _WAKE_S = 2.0
-"""Well above the wait of a fetch ahead of it: a request that times out costs the connection."""
+"""Timeout of the request that wakes the fetcher. It may queue behind a fetch, and if it times out
+librdkafka drops the connection, so it is well above a fetch's wait."""
 _IDENTIFY_EVERY_S = 5.0
 _NEVER = np.iinfo(np.int64).max
 
@@ -48,7 +49,7 @@ class AssignedPartition:
     epoch: int | None = None
     """The leader epoch of the record before `next_offset`, if it is known."""
     saved_labels: int = 0
-    """The version of the label book then, since labels change state as records do."""
+    """The label book's version at that snapshot, since labels change state as records do."""
     saved_at: float = field(default_factory=time.monotonic)
     unsaved_since: float | None = None
     """When work that no snapshot holds was first committed, in seconds since the epoch."""
@@ -63,7 +64,10 @@ class AssignedPartition:
 
 
 class Assignment:
-    """An assigned partition stays paused until its state is loaded. The others flow meanwhile."""
+    """Restores assigned partitions, and tracks their offsets.
+
+    A partition stays paused until its state is loaded. The others flow meanwhile.
+    """
 
     def __init__(
         self,
@@ -93,7 +97,7 @@ class Assignment:
 
     @property
     def restored(self) -> bool:
-        return not self.waiting and not any(held.replaying for held in self.active.values())
+        return not self.waiting and not any(owned.replaying for owned in self.active.values())
 
     def assign(self, partitions: list[int]) -> None:
         # Were a later seek ever missed, `unread` would drop the old records and none be skipped.
@@ -119,8 +123,8 @@ class Assignment:
         self._consumer.pause([TopicPartition(self._name, number) for number in self.active])
 
     def resume(self) -> list[int]:
-        """Fetch again from where each partition's state ends. Gives those that can't be."""
-        return [n for n, held in self.active.items() if not self._fetch_from(n, held.position)]
+        """Fetch again from where each partition's state ends. Returns those whose seek failed."""
+        return [n for n, owned in self.active.items() if not self._fetch_from(n, owned.position)]
 
     def release(self, partitions: list[int]) -> None:
         for number in partitions:
@@ -138,79 +142,85 @@ class Assignment:
                 restore.start(partial(self._recover, number, new=number >= self._first_count))
         asked = self._identify.busy
         if identity := self._identify.take():
-            self._recognise(identity)
+            self._check_identity(identity)
         if asked and not self._identify.busy:
             self._status.kafka_up = identity is not None
         if self._identify.due:
             self._identify.start(self._topic.identity)
 
     def unread(self, records: Records) -> tuple[Records, Records]:
-        """The records to replay, and the new ones. Paused and past partitions have neither."""
+        """Split a batch into records to replay and new ones.
+
+        Records that were already read, or whose partition is paused or gone, are dropped.
+        """
         size = int(records.partition.max()) + 1
         next_offset: Ints = np.full(size, _NEVER)
         committed = next_offset.copy()
-        for number, held in self.active.items():
+        for number, owned in self.active.items():
             if number < size:
-                next_offset[number], committed[number] = held.next_offset, held.committed
+                next_offset[number], committed[number] = owned.next_offset, owned.committed
         wanted = records.offset >= next_offset[records.partition]
         new = records.offset >= committed[records.partition]
         return records.where(wanted & ~new), records.where(wanted & new)
 
     def advance(self, next_offsets: dict[int, int]) -> None:
         for number, offset in next_offsets.items():
-            if held := self.active.get(number):
-                if held.next_offset < held.committed <= offset:
-                    log.info("partition_replayed", partition=number, next_offset=held.committed)
-                if held.next_offset < offset:
-                    held.next_offset, held.epoch = offset, None
+            if owned := self.active.get(number):
+                if owned.next_offset < owned.committed <= offset:
+                    log.info("partition_replayed", partition=number, next_offset=owned.committed)
+                if owned.next_offset < offset:
+                    owned.next_offset, owned.epoch = offset, None
 
     def note_epochs(self, places: Iterable[TopicPartition]) -> None:
-        """Take the leader epoch of each place that is just where its partition now stands."""
+        """Record the leader epoch of each place whose offset is its partition's `next_offset`."""
         for place in places:
-            held = self.active.get(place.partition)
-            if held and held.next_offset == place.offset and held.epoch is None:
-                held.epoch = place.leader_epoch
+            owned = self.active.get(place.partition)
+            if owned and owned.next_offset == place.offset and owned.epoch is None:
+                owned.epoch = place.leader_epoch
 
     def reach_end(self, partition: int, offset: int) -> None:
-        """Pass transaction markers, which would otherwise show as lag."""
+        """Advance to the partition's end, past transaction markers, which would show as lag."""
         self.advance({partition: offset})
         # The markers may be a later leader's than the last record, and only librdkafka saw them.
         self.note_epochs(self._consumer.position([TopicPartition(self._name, partition)]))
 
     def uncommitted(self) -> list[TopicPartition]:
+        """The offsets that the next transaction must commit."""
         return [
-            held.position.place(self._name, number, held.streak.metadata)
-            for number, held in self.active.items()
-            if held.next_offset > held.committed or (held.unrecorded and not held.replaying)
+            owned.position.place(self._name, number, owned.streak.metadata)
+            for number, owned in self.active.items()
+            if owned.next_offset > owned.committed or (owned.unrecorded and not owned.replaying)
         ]
 
     def note_committed(self, offsets: list[TopicPartition]) -> None:
         for place in offsets:
-            held = self.active[place.partition]
-            held.committed, held.unrecorded = place.offset, False
-            if held.saved < held.committed:
-                held.unsaved_since = held.unsaved_since or time.time()
+            owned = self.active[place.partition]
+            owned.committed, owned.unrecorded = place.offset, False
+            if owned.saved < owned.committed:
+                owned.unsaved_since = owned.unsaved_since or time.time()
 
     def measure(self) -> None:
         """Bring the figures of the restored partitions in `Status` up to date."""
         status, states = self._status, self._detector.partitions
-        status.unsaved_since = {number: held.unsaved_since for number, held in self.active.items()}
+        status.unsaved_since = {
+            number: owned.unsaved_since for number, owned in self.active.items()
+        }
         status.clocks = {number: it.time for number, it in states.items() if it.clock.events}
         status.late_events = {number: it.clock.late_events for number, it in states.items()}
 
     def claims(self) -> dict[int, Claim]:
-        """Where each assigned partition stands, and why if it waits. Any thread may ask."""
+        """Report each partition's committed offset, and why it waits. Safe on any thread."""
         claims = {}
         for number, restore in dict(self.waiting).items():
             cause = f": {restore.failure.rstrip('.')}." if restore.failure else "."
             claims[number] = Claim(None, f"It is waiting to be restored{cause}")
-        for number, held in dict(self.active).items():
-            replay = "It is replaying records to rebuild its history." if held.replaying else None
-            claims[number] = Claim(held.committed, replay)
+        for number, owned in dict(self.active).items():
+            replay = "It is replaying records to rebuild its history." if owned.replaying else None
+            claims[number] = Claim(owned.committed, replay)
         return claims
 
     def _activate(self, number: int, recovery: Recovery) -> None:
-        self._recognise(recovery.identity)
+        self._check_identity(recovery.identity)
         (start, epoch), emit_from = recovery.start, recovery.plan.emit_from
         if not self._fetch_from(number, recovery.start):
             return  # librdkafka hasn't started the partition yet. The restore is tried again.
@@ -237,7 +247,8 @@ class Assignment:
             self._consumer.get_watermark_offsets(place, _WAKE_S)
         return True
 
-    def _recognise(self, identity: Identity) -> None:
+    def _check_identity(self, identity: Identity) -> None:
+        """Follow added partitions, and raise `SetupError` if the topic was recreated."""
         if "" != self.identity.topic_id != identity.topic_id != "":
             raise SetupError(
                 f"The topic {self._name} was recreated: stop all workers and run "

@@ -1,4 +1,4 @@
-"""Slow work that the scoring thread starts and collects, but never does itself."""
+"""Run slow work on another thread, for the scoring thread to start and collect."""
 
 import time
 from collections.abc import Callable
@@ -15,7 +15,7 @@ log = structlog.get_logger()
 
 T = TypeVar("T")
 
-_COMPLAIN_EVERY_S = 30.0
+_LOG_EVERY_S = 30.0
 
 
 class BackgroundJob(Generic[T]):
@@ -35,7 +35,7 @@ class BackgroundJob(Generic[T]):
         self._status = status
         self._pool = pool or ThreadPoolExecutor(1, name)
         self._job: Future[T | None] | None = None
-        self._started = self._complained = -float("inf")
+        self._started = self._logged_at = -float("inf")
 
     @property
     def busy(self) -> bool:
@@ -51,17 +51,17 @@ class BackgroundJob(Generic[T]):
         self._job = self._pool.submit(job)
 
     def take(self, wait_s: float = 0.0) -> T | None:
-        """The job's result, if it has one by then."""
+        """Return the job's result, or None if it hasn't finished within `wait_s`."""
         if self._job is None or not (self._job.done() or (wait_s and wait([self._job], wait_s)[0])):
             return None
         job, self._job = self._job, None
         try:
             return job.result()
         except StoreUnavailable as error:
-            self._complain("redis_unavailable", str(error))
+            self._log_failure("redis_unavailable", str(error))
             self._status.redis_up = self._status.redis_up and not error.unreachable
         except KafkaException as error:
-            self._complain("kafka_unavailable", error.args[0].str())
+            self._log_failure("kafka_unavailable", error.args[0].str())
         return None
 
     def cancel(self) -> None:
@@ -69,8 +69,8 @@ class BackgroundJob(Generic[T]):
         if self._job is not None:
             self._job.cancel()
 
-    def _complain(self, event: str, cause: str) -> None:
+    def _log_failure(self, event: str, cause: str) -> None:
         self.failure = cause
-        if time.monotonic() >= self._complained + _COMPLAIN_EVERY_S:
-            self._complained = time.monotonic()
+        if time.monotonic() >= self._logged_at + _LOG_EVERY_S:
+            self._logged_at = time.monotonic()
             log.warning(event, postponed=self._name, cause=cause)

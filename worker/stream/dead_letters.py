@@ -1,4 +1,4 @@
-"""Rejected records: their dead letters, and the run of them that means the format has changed."""
+"""Dead letters for rejected records, and the streak of rejections that stops the worker."""
 
 import re
 from collections.abc import Sequence
@@ -17,9 +17,10 @@ from worker.stream.trimming import shortened
 
 
 def dead_letter(rejection: Rejection, settings: Settings, topic: str | None = None) -> Output:
-    """Where the record is and what is wrong with it. Its own bytes may hold a card number.
+    """Build a dead letter that says where the record is and what is wrong with it.
 
-    `topic` is where it was read, if not on the input topic.
+    The record's own bytes are left out, since they may hold a card number. `topic` is where it was
+    read, if not on the input topic.
     """
     place = {"partition": rejection.partition, "offset": rejection.offset}
     letter = {
@@ -57,9 +58,9 @@ class Streak:
     def after(
         self, good: Ints, rejected: Sequence[Rejection], limit: int
     ) -> tuple["Streak", Rejection | None]:
-        """Follow the partition's next good offsets and rejections, both in order.
+        """Return the streak after the partition's next good offsets and rejections, both sorted.
 
-        Ends early at the rejection that reaches a `limit` above 0, and gives that too.
+        If it reaches a `limit` above 0, it ends at that rejection, which is returned too.
         """
         length, first_offset, good_passed = self.length, self.first_offset, 0
         good_before = np.searchsorted(good, [it.offset for it in rejected], "right").tolist()

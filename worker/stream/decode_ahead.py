@@ -18,7 +18,7 @@ log = structlog.get_logger()
 
 
 def decode(decoder: Decoder, records: Records) -> Decoded:
-    """Raises `RegistryUnavailable`. The caller must go on polling while it waits to try again."""
+    """Decode a batch. On `RegistryUnavailable`, the caller must keep polling until it retries."""
     try:
         return decoder.decode(records.values(), records.partition, records.offset, records.messages)
     except RegistryUnavailable as error:
@@ -31,12 +31,15 @@ class _Polled:
     records: Records
     errors: list[Any]
     owners: dict[int, AssignedPartition]
-    """The partitions as they were held at the poll."""
+    """The restored partitions at the time of the poll."""
     decoding: Future[Decoded] | None = None
 
 
 class Intake:
-    """A batch that waits here has changed no state, like one that librdkafka still holds."""
+    """Holds one polled batch back, so that it can be decoded while the one before is scored.
+
+    A batch that waits here has changed no state, like one that librdkafka still holds.
+    """
 
     def __init__(self, decoder: Decoder, assignment: Assignment, status: Status) -> None:
         self._decoder, self._assignment, self._status = decoder, assignment, status
@@ -51,7 +54,7 @@ class Intake:
     def batches(
         self, messages: list[Any], errors: list[Any], *, keep_back: bool
     ) -> Iterator[tuple[Records, list[Any]]]:
-        """The poll that was kept back last time, then this one unless it is kept back.
+        """Yield the batch that was kept back last time, then this one unless `keep_back`.
 
         A partition that was restored since a poll is left out of it, as it has gone back to an
         earlier offset. A batch whose handling raises is given again by the next call.
@@ -62,14 +65,14 @@ class Intake:
         while len(self._polled) > keep_back:
             polled = self._polled[0]
             records, errors = polled.records, polled.errors
-            if restored := [n for n, held in active.items() if polled.owners.get(n) is not held]:
+            if restored := [n for n, owned in active.items() if polled.owners.get(n) is not owned]:
                 records = records.where(~np.isin(records.partition, restored))
                 errors = [error for error in errors if error.partition() not in restored]
             yield records, errors
             self._polled.popleft()
 
     def decoded(self, records: Records) -> Decoded:
-        """`records` are all or part of the batch that was last given out."""
+        """Decode all or part of the batch that was last yielded, and start on the next."""
         current, *later = self._polled
         if current.decoding and records is current.records:
             job, current.decoding = current.decoding, None  # If it has failed, it is done anew.
@@ -77,7 +80,7 @@ class Intake:
         else:
             wait([self._last_job] if self._last_job else [])  # The decoder serves one at a time.
             decoded = self._decode(records)
-        # No sooner, so that parsing, which needs the GIL, meets the detector's long kernel.
+        # Parsing needs the GIL. Started only now, it overlaps the long kernel, which frees the GIL.
         for polled in later:
             if polled.records and not polled.decoding:
                 self._last_job = polled.decoding = self._pool.submit(self._decode, polled.records)

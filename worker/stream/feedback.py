@@ -1,4 +1,4 @@
-"""Bring verdicts to the detector, and share its label book with the other workers."""
+"""Bring labels from the feedback topic to the detector, and share them with other workers."""
 
 import time
 from collections import Counter
@@ -37,7 +37,7 @@ _LOOK_EVERY_S = 3.0
 _WAIT_S = 0.5
 _CATCH_UP_S = 10.0
 _FRESH_S = 60.0
-"""A label that was sent within this of its `known_at` is a verdict given now, not history."""
+"""A label that was sent within this of its `known_at` was given just now, and is not history."""
 _SHARE_EVERY_S = 1.0
 _SHARE_BYTES_PER_S = 2**20
 
@@ -63,39 +63,42 @@ class FeedbackTopic:
         return self._read_once >= self._partitions
 
     def read(self, wait_s: float = _WAIT_S) -> tuple[list[Label], Counter[str]]:
-        """Blocks briefly. Gives the labels that have arrived, and a count of what was amiss."""
+        """Wait briefly, and return the labels that have arrived and a count of each problem."""
         if time.monotonic() >= self._look_at:
             try:
                 self._find_partitions()
             finally:  # Or a broker that is silent would leave no time to read from the others.
                 self._look_at = time.monotonic() + _LOOK_EVERY_S
-        labels, amiss = [], Counter[str]()
+        labels, problems = [], Counter[str]()
         messages, errors = poll(self._consumer, wait_s)
         ends = (it for it in errors if it.error().code() == KafkaError._PARTITION_EOF)
         self._read_once.update(it.partition() for it in ends)
         for message in messages:
             try:
-                labels.append(self._label(message, amiss))
+                labels.append(self._label(message, problems))
             except (ValueError, RecursionError):
-                if not amiss["malformed"]:
+                if not problems["malformed"]:
                     place = {"partition": message.partition(), "offset": message.offset()}
                     log.warning("feedback_malformed", **place)
-                amiss["malformed"] += 1
-        return labels, amiss
+                problems["malformed"] += 1
+        return labels, problems
 
-    def _label(self, message: Message, amiss: Counter[str]) -> Label:
+    def _label(self, message: Message, problems: Counter[str]) -> Label:
         verdict = self._decoder.decode((message.value() or b"").decode("utf-8-sig"))
         arrived_s = message.timestamp()[1] / 1000
         try:
             label = verdict.label(self._cards, arrived_s)
         except SetupError:
-            amiss["card_number_ignored"] += 1
+            problems["card_number_ignored"] += 1
             label = msgspec.structs.replace(verdict, card=None).label(self._cards, arrived_s)
         is_fresh = abs(label.known_at - arrived_s) <= _FRESH_S
         return label._replace(sent_at=arrived_s) if is_fresh else label
 
     def _find_partitions(self) -> None:
-        """Asking on the reading client also tells it of new leaders, before its own refresh."""
+        """Start reading any new partitions.
+
+        Asking on the reading client also tells it of new leaders, before its own refresh.
+        """
         topic = self._consumer.list_topics(self._name, _LOOK_EVERY_S).topics[self._name]
         if new := topic.partitions.keys() - self._partitions:
             places = [TopicPartition(self._name, number, OFFSET_BEGINNING) for number in new]
@@ -105,6 +108,8 @@ class FeedbackTopic:
 
 
 class _Exchange(NamedTuple):
+    """The result of one exchange of label books with Redis."""
+
     entry: Entry | None
     """The stored book."""
     theirs: Arrays | None = None
@@ -113,6 +118,8 @@ class _Exchange(NamedTuple):
 
 
 class Feedback:
+    """Keeps the detector's label book up to date with the feedback topic and with Redis."""
+
     def __init__(self, detector: Detector, blobs: BlobStore, settings: Settings, status: Status):
         self._detector, self._blobs, self._status = detector, blobs, status
         self._topic = FeedbackTopic(settings)
@@ -124,38 +131,42 @@ class Feedback:
         )
         self._seen: Entry | None = None
         self._shared_version: int | None = detector.labels.version
-        self._absorb(self._exchange(None, 0))
-        self._heard: list[tuple[int, str]] = []
+        self._apply(self._exchange(None, 0))
+        self._unjoined: list[tuple[int, str]] = []
         self._catch_up()
 
     def _catch_up(self) -> None:
         """Read the topic before any event, or a backlog would be scored without its labels."""
         deadline, book = time.monotonic() + _CATCH_UP_S, self._detector.labels
-        with suppress(KafkaException):  # The chore tries again, and reports it.
+        with suppress(KafkaException):  # The background job tries again, and reports it.
             while time.monotonic() < deadline:
-                labels, amiss = self._topic.read(wait_s=0.02)
-                self._heard += [(label.id, book.add(label)) for label in labels]
-                self._status.feedback += amiss
+                labels, problems = self._topic.read(wait_s=0.02)
+                self._unjoined += [(label.id, book.add(label)) for label in labels]
+                self._status.feedback += problems
                 if self._topic.caught_up:
                     return
 
     def tend(self) -> None:
-        """Labels wait while partitions are restored, so that they find their events."""
-        if self._status.ready and self._heard:
-            self._status.feedback += self._detector.join_added(self._heard)
-            self._status.precision, self._heard = self._detector.labels.precision(), []
+        """Add the labels that have arrived, and start the next read and exchange.
+
+        Labels wait while partitions are restored, so that they find their events.
+        """
+        if self._status.ready and self._unjoined:
+            self._status.feedback += self._detector.join_added(self._unjoined)
+            self._status.precision, self._unjoined = self._detector.labels.precision(), []
         if self._status.ready and (arrived := self._read.take()) and any(arrived):
-            labels, amiss = arrived
-            self._status.feedback += amiss + self._detector.add_labels(labels)
+            labels, problems = arrived
+            self._status.feedback += problems + self._detector.add_labels(labels)
             self._status.precision = self._detector.labels.precision()
         if self._read.due:
             self._read.start(self._topic.read)
-        self._absorb(self._share.take())
+        self._apply(self._share.take())
         if self._share.due and self._status.redis_up:
             self._start_sharing()
 
     def share_now(self, deadline: float) -> None:
-        self._absorb(self._share.take(max(0, deadline - time.monotonic())))
+        """Write our label book to Redis before the monotonic deadline, if possible."""
+        self._apply(self._share.take(max(0, deadline - time.monotonic())))
         if not self._share.busy and self._status.redis_up:
             self._start_sharing()
             self._share.take(max(0, deadline - time.monotonic()))
@@ -166,7 +177,7 @@ class Feedback:
         self._share.start(partial(self._exchange, ours, book.version))
 
     def _exchange(self, ours: Arrays | None, version: int) -> _Exchange:
-        """Fetch a book that we haven't seen, or else replace the one that we have merged."""
+        """Fetch the stored book if it is new to us. Otherwise replace it with ours, if given."""
         manifest = self._blobs.manifest()
         entry = next(iter(manifest.entries), None)
         if entry and entry != self._seen:
@@ -180,7 +191,7 @@ class Feedback:
                 return _Exchange(written.entries[0], written_version=version)
         return _Exchange(entry)
 
-    def _absorb(self, exchange: _Exchange | None) -> None:
+    def _apply(self, exchange: _Exchange | None) -> None:
         if exchange is None:
             return
         if exchange.written_version is not None:

@@ -19,6 +19,8 @@ _Text = Annotated[str, msgspec.Meta(max_length=1024)]
 
 
 class Verdict(msgspec.Struct, frozen=True):
+    """One record of the feedback topic."""
+
     id: _Text | int
     fraud: bool
     source: Source = "analyst"
@@ -31,7 +33,7 @@ class Verdict(msgspec.Struct, frozen=True):
         return str(self.id).encode(), msgspec.json.encode(self)
 
     def label(self, cards: CardNames, arrived_s: float) -> Label:
-        """Raises `SetupError` for a card number that there is no secret to hash."""
+        """Convert to a `Label`. Raises `SetupError` for a card number with no secret to hash it."""
         known, safe = self.known_at, _without_card_number(self, cards)
         return Label(
             key_of(str(safe.id)),
@@ -60,10 +62,10 @@ def send_verdicts(settings: Settings, verdicts: Sequence[Verdict]) -> int:
 def _without_card_number(verdict: Verdict, cards: CardNames) -> Verdict:
     card = None if verdict.card in (None, "") else cards.name(str(verdict.card))
     merchant = cards.reference("merchant", str(verdict.merchant)) if verdict.merchant else None
-    given = trimmed(str(verdict.id))
-    if cards.needs_its_event(given):
-        # It finds no event, but counts towards fraud history, and a later word still corrects it.
-        event_id = stand_in("id", given, card, merchant)
+    raw_id = trimmed(str(verdict.id))
+    if cards.needs_its_event(raw_id):
+        # It finds no event, but counts towards fraud history, and a later label still corrects it.
+        event_id = stand_in("id", raw_id, card, merchant)
     else:
-        event_id = cards.reference("id", given)
+        event_id = cards.reference("id", raw_id)
     return msgspec.structs.replace(verdict, id=event_id, card=card, merchant=merchant)

@@ -1,4 +1,4 @@
-"""Questions to the broker about the input topic. They block, so ask them off the scoring thread."""
+"""Ask the brokers about the input topic. The calls block, so keep them off the scoring thread."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -40,7 +40,7 @@ class Extent(NamedTuple):
 class Position(NamedTuple):
     offset: int
     epoch: int | None = None
-    """The leader epoch of the record before it. With it, a log that was rewritten can be told."""
+    """The leader epoch of the record before it. It shows whether the log was rewritten."""
 
     def place(self, topic: str, partition: int, metadata: str = "") -> TopicPartition:
         epoch = -1 if self.epoch is None else self.epoch
@@ -48,7 +48,7 @@ class Position(NamedTuple):
 
 
 class InputTopic:
-    """Has its own connections, so that no answer queues behind a fetch.
+    """Queries on connections of their own, so that no answer queues behind a fetch.
 
     Every method may raise `KafkaException`.
     """
@@ -79,7 +79,7 @@ class InputTopic:
         return Identity("" if str(topic_id) == str(Uuid(0, 0)) else str(topic_id), count)
 
     def extent(self, partition: int) -> Extent:
-        """The committed offset is given only once any open transaction on it has ended."""
+        """Fetch a partition's offsets. It fails while a transaction on the group's is open."""
         # A query for offsets goes to the cached leader, and its failure doesn't renew the cache.
         self._consumer.list_topics(self._name, _TIMEOUT_S)
         place = TopicPartition(self._name, partition)
@@ -89,7 +89,7 @@ class InputTopic:
         return Extent(first, end, offset, committed.metadata, committed.leader_epoch)
 
     def verify(self, partition: int, position: Position, extent: Extent) -> Position:
-        """The position, or a lower one if the log before it has since been truncated."""
+        """Return the position, or a lower one if the log before it has since been truncated."""
         if position.epoch is None or position.offset <= extent.first:
             return Position(position.offset)
         self._admin.list_topics(self._name, _TIMEOUT_S)
@@ -109,7 +109,7 @@ class InputTopic:
         return backlogs(self._admin, self._observer, self._name, _TIMEOUT_S)
 
     def start(self, partition: int, extent: Extent) -> int:
-        """The offset that `kafka.start_from` means."""
+        """Return the offset that `kafka.start_from` means."""
         if not isinstance(self._start_from, datetime):
             return extent.first if self._start_from == "earliest" else extent.end
         time_ms = max(0, int(self._start_from.timestamp() * 1000))

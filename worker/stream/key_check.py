@@ -17,12 +17,14 @@ from worker.stream.monitoring.status import Status
 
 _EVERY_S = 2.0
 _SETTLE_S = 600.0
-"""After partitions are added, producers disagree about their number until each has refreshed."""
+"""The check pauses after partitions are added, while producers disagree about their number."""
 _FORGET_AFTER_S = 7 * 86400.0
-"""Or a long, well-keyed past would hide a producer that has just gone wrong."""
+"""Counts restart after this, or a well-keyed past would hide a producer that has just broken."""
 
 
 class SpreadCheck:
+    """Follows a sample of cards, to find those whose events arrive on several partitions."""
+
     _shared: Ints
     """How many events each partition had noted when it was last shared."""
     _since: float
@@ -44,7 +46,7 @@ class SpreadCheck:
             record_sightings(self._sightings, events.partition, events.card, events.time)
 
     def tend(self, partition_count: int) -> SetupError | None:
-        """The reason to stop, if there is one."""
+        """Start a comparison if one is due. Returns the error to stop with, if one was found."""
         if partition_count != len(self._sightings):
             self._restart(partition_count, _SETTLE_S)
         elif time.monotonic() >= self._since + _FORGET_AFTER_S:

@@ -26,16 +26,24 @@ from worker.stream.monitoring.status import Status
 
 log = structlog.get_logger()
 
+_SYNC_EVERY_S = 1.0
+_REST_PER_FIT = 10
+"""After a fit, rest this many times its CPU time, so that a backlog isn't spent on training."""
+
 
 class Serving(NamedTuple):
+    """The model that this worker should use now."""
+
     model: Model | None
     pinned: bool
     trained: bool = False
-    """By this worker, just now."""
+    """Whether this worker has just trained it."""
     stored_at: float | None = None
 
 
 class SharedModel:
+    """Trains, publishes and fetches models. Its calls block, so they run in the background."""
+
     def __init__(self, redis: Redis, settings: Settings) -> None:
         self._redis, self._settings = redis, settings
         self._models = Models(redis, settings)
@@ -59,7 +67,7 @@ class SharedModel:
         return Serving(self._model, catalog.pinned is not None, stored_at=stored_at)
 
     def refit(self, ours: Mapping[int, TrainingData], partition_count: int) -> Serving:
-        """Train on all partitions' evidence and publish, unless a peer just has."""
+        """Train on all partitions' training data and publish, unless a peer just has."""
         before = self._model
         try:
             serving = self.sync()
@@ -101,12 +109,9 @@ class SharedModel:
             self._model = model
 
 
-_SYNC_EVERY_S = 1.0
-_REST_PER_FIT = 10
-"""After a fit, rest this many times its CPU time, so that a backlog isn't spent on training."""
-
-
 class Refits:
+    """Schedules refits and syncs from the scoring thread, and gives the detector their models."""
+
     def __init__(
         self, detector: Detector, shared: SharedModel, status: Status, stopping: Callable[[], bool]
     ) -> None:

@@ -15,8 +15,8 @@ from worker.detection.state.labels import LabelBook
 from worker.errors import SetupError
 from worker.events.batch import EventBatch
 from worker.events.decoder import Decoded, Rejection
+from worker.kafka.outputs import Output
 from worker.kafka.polling import Records
-from worker.kafka.transactions import Output
 from worker.settings import Settings
 from worker.stream.assignment import Assignment
 from worker.stream.dead_letters import dead_letter
@@ -26,9 +26,13 @@ from worker.stream.model_sync import Refits
 from worker.stream.monitoring.status import Status
 from worker.stream.trimming import alert_output
 
+log = structlog.get_logger()
+
 
 @dataclass
 class Outbox:
+    """The outputs and counts of the work since the last commit."""
+
     outputs: list[Output] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     causes: Counter[tuple[str, str]] = field(default_factory=Counter)
@@ -37,7 +41,11 @@ class Outbox:
     opened: float = field(default_factory=time.monotonic)
 
     def is_due(self, *, caught_up: bool, commit_s: float) -> bool:
-        """Outputs go at once unless there is a backlog. Then commits take a small share of time."""
+        """Whether to commit now, given that the last commit took `commit_s`.
+
+        Outputs go at once unless there is a backlog. Then they wait for 50 * commit_s, kept between
+        0.1 and 0.5 s, so that commits take a small share of the time.
+        """
         age_s = time.monotonic() - self.opened
         if not self.outputs:
             return age_s >= 0.5
@@ -45,7 +53,7 @@ class Outbox:
 
 
 def with_arrivals(events: EventBatch, records: Records, labels: LabelBook) -> EventBatch:
-    """Fill in `arrived`, unless the events' own times already settle which labels count."""
+    """Fill in `arrived` from the records' timestamps, if it can affect which labels count."""
     if not len(events) or not labels.any_sent_after(events.time.min()):
         return events
     stamps_ms = np.array([message.timestamp()[1] for message in records.messages])
@@ -56,11 +64,10 @@ def with_arrivals(events: EventBatch, records: Records, labels: LabelBook) -> Ev
     return replace(events, arrived=stamps_ms[rows] / 1000)
 
 
-log = structlog.get_logger()
-
-
 @dataclass
 class Processor:
+    """Takes a batch through decoding and detection, into the outbox."""
+
     settings: Settings
     intake: Intake
     detector: Detector
@@ -85,6 +92,7 @@ class Processor:
         self.status.counts["replayed"] += len(records)
 
     def score(self, records: Records, outbox: Outbox) -> None:
+        """Score new records, and put their alerts and dead letters in the outbox."""
         decoded = self.intake.decoded(records)
         if stop_at := self._follow_streaks(decoded):
             # The streak stays unread, so that it is scored once the settings are right.
@@ -106,7 +114,10 @@ class Processor:
     def _detect(
         self, events: EventBatch, records: Records, outbox: Outbox | None
     ) -> set[tuple[int, int]]:
-        """Gives the partition and offset of each record that raised an alert."""
+        """Run the detector, and return the partition and offset of each record with an alert.
+
+        A replay has no outbox, and raises no alerts.
+        """
         events, flagged = with_arrivals(events, records, self.detector.labels), set()
         for piece in self.detector.pieces(events, punctual=False):
             with self.status.timing("detect"):
@@ -133,7 +144,10 @@ class Processor:
         return alerts
 
     def _follow_streaks(self, decoded: Decoded) -> tuple[int, int] | None:
-        """Update every partition's streak, or none and give where one that is too long began."""
+        """Update every partition's streak of rejections.
+
+        If one is too long, update none, set `halt`, and return its partition and first offset.
+        """
         active, kafka, events = self.assignment.active, self.settings.kafka, decoded.events
         rejected: dict[int, list[Rejection]] = {n: [] for n in active if active[n].streak.length}
         for rejection in sorted(decoded.rejected, key=attrgetter("offset")):

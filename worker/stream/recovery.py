@@ -1,4 +1,4 @@
-"""Where a partition that has just arrived goes on from, and with what state."""
+"""Restore a newly assigned partition: load its snapshot, and choose the offset to read from."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -43,7 +43,10 @@ class Recovery:
 def recover(
     partition: int, topic: InputTopic, saved: SavedPartitions, settings: Settings, *, new: bool
 ) -> Recovery:
-    """Blocks on both servers. `new` says that the partition was added while we ran."""
+    """Load a partition's state and plan its replay. It blocks on both Kafka and Redis.
+
+    `new` says that the partition was added while we ran.
+    """
     # In this order, a save by the previous owner can't put the snapshot ahead of the offset.
     snapshot = saved.load(partition)
     extent, identity = topic.extent(partition), topic.identity()
@@ -97,7 +100,7 @@ def _follow_truncation(
 
 
 def make_plan(snapshot_at: int | None, resume_at: int, first: int, max_replay: int) -> Plan:
-    """Replay from the snapshot. Without one in reach, rebuild from as far back as is allowed."""
+    """Plan a replay from the snapshot, or from `max_replay` records back if that is nearer."""
     emit_from = max(resume_at, first)
     if snapshot_at is not None and emit_from - max(snapshot_at, first) <= max_replay:
         return Plan(max(snapshot_at, first), emit_from, keeps_snapshot=True)

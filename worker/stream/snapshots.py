@@ -18,14 +18,14 @@ log = structlog.get_logger()
 
 class _Copy(NamedTuple):
     partition: int
-    held: AssignedPartition
+    owned: AssignedPartition
     next_offset: int
     labels_version: int
     at: float
 
 
 class Snapshots:
-    """At most one copy exists at a time, and only ever of committed work."""
+    """Takes snapshots of committed work, with at most one copy in memory at a time."""
 
     def __init__(
         self,
@@ -40,40 +40,42 @@ class Snapshots:
         self._write: BackgroundJob[_Copy] = BackgroundJob("snapshot", status)
 
     def tend(self) -> None:
-        """Start on the partition that has waited longest, if its time has come."""
+        """Start saving the partition that has waited longest, if its snapshot is due."""
         self._collect(0)
         if self._write.busy or not self._status.redis_up:
             return
         waits = [
-            (held.saved_at, n) for n, held in self._assignment.active.items() if self._savable(held)
+            (owned.saved_at, n)
+            for n, owned in self._assignment.active.items()
+            if self._savable(owned)
         ]
         if waits and time.monotonic() >= min(waits)[0] + self._every_s:
             self._start(min(waits)[1])
 
     def save_now(self, partitions: list[int], deadline: float) -> None:
-        """Those that miss the monotonic deadline are replayed by their next owner."""
+        """Save these partitions. Any that miss the monotonic deadline are replayed later."""
         self._collect(deadline - time.monotonic())
         for number in partitions:
-            held = self._assignment.active.get(number)
-            if held and self._savable(held) and self._status.redis_up and not self._write.busy:
+            owned = self._assignment.active.get(number)
+            if owned and self._savable(owned) and self._status.redis_up and not self._write.busy:
                 self._start(number)
                 self._collect(deadline - time.monotonic())
 
-    def _savable(self, held: AssignedPartition) -> bool:
-        labelled = held.saved_labels != self._detector.labels.version
-        committed = held.next_offset <= held.committed and not held.unrecorded
-        return committed and (held.saved < held.next_offset or labelled)
+    def _savable(self, owned: AssignedPartition) -> bool:
+        labelled = owned.saved_labels != self._detector.labels.version
+        committed = owned.next_offset <= owned.committed and not owned.unrecorded
+        return committed and (owned.saved < owned.next_offset or labelled)
 
     def _start(self, number: int) -> None:
-        held = self._assignment.active[number]
-        held.saved_at = time.monotonic()
+        owned = self._assignment.active[number]
+        owned.saved_at = time.monotonic()
         with self._status.timing("snapshot"):
             arrays, training_data = (
                 self._detector.snapshot(number),
                 self._detector.training_data(number),
             )
-        snapshot = Snapshot(arrays, held.next_offset, *self._assignment.identity, held.epoch)
-        copy = _Copy(number, held, held.next_offset, self._detector.labels.version, time.time())
+        snapshot = Snapshot(arrays, owned.next_offset, *self._assignment.identity, owned.epoch)
+        copy = _Copy(number, owned, owned.next_offset, self._detector.labels.version, time.time())
         self._write.start(partial(self._save, copy, snapshot, training_data))
 
     def _save(self, copy: _Copy, snapshot: Snapshot, training_data: TrainingData) -> _Copy:
@@ -84,6 +86,6 @@ class Snapshots:
 
     def _collect(self, wait_s: float) -> None:
         copy = self._write.take(max(0, wait_s))
-        if copy and self._assignment.active.get(copy.partition) is copy.held:
-            copy.held.saved, copy.held.saved_labels = copy.next_offset, copy.labels_version
-            copy.held.unsaved_since = copy.at if copy.held.committed > copy.next_offset else None
+        if copy and self._assignment.active.get(copy.partition) is copy.owned:
+            copy.owned.saved, copy.owned.saved_labels = copy.next_offset, copy.labels_version
+            copy.owned.unsaved_since = copy.at if copy.owned.committed > copy.next_offset else None

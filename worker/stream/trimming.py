@@ -14,7 +14,7 @@ _ESSENTIAL_FIELDS = ("id", "time", "card", "amount", "currency")
 
 
 def alert_output(alert: Alert, topic: str) -> Output:
-    """The alert as JSON, keyed by its card."""
+    """Encode the alert as JSON, keyed by its card."""
     return Output(
         topic,
         alert.event.get("card"),
@@ -25,14 +25,14 @@ def alert_output(alert: Alert, topic: str) -> Output:
 
 
 def shortened(output: Output, document: dict[str, Any]) -> Iterator[Output]:
-    """The output with `document` as its value, marked as trimmed and with long texts cut."""
+    """Yield the output with `document` as its value, marked as trimmed, with long texts cut."""
     fields = {name: it if name == "source" else _cut(it) for name, it in document.items()}
     value = msgspec.json.encode(fields | {"trimmed": True})
     yield output._replace(key=_cut(output.key), value=value)
 
 
 def _shorter_alerts(alert: Alert, topic: str) -> Iterator[Output]:
-    """Ever shorter forms. The last holds no text of the event's, so no record can make it long."""
+    """Yield ever shorter forms. The last has no text from the event, so its size is bounded."""
     output, whole = alert_output(alert, topic), msgspec.json.decode(msgspec.json.encode(alert))
     yield from shortened(output, whole)
     event = {name: it for name, it in whole["event"].items() if name in _ESSENTIAL_FIELDS}

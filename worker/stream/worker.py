@@ -36,7 +36,7 @@ from worker.stream.snapshots import Snapshots
 log = structlog.get_logger()
 
 _HANDOVER_S = 8.0
-"""For the commit of partitions that are leaving, and as much again for their snapshots."""
+"""Time allowed to commit partitions that are leaving, and as much again for their snapshots."""
 _STOPPING_S = 4.0
 _RESEND_FOR_S = 30.0
 _ASK_REGISTRY_EVERY_S = 1.0
@@ -71,6 +71,8 @@ def run_worker(
 
 
 class Worker:
+    """One member of the consumer group. `run` is its loop."""
+
     def __init__(
         self,
         settings: Settings,
@@ -90,13 +92,15 @@ class Worker:
         )
         self._keepalive = Keepalive(kafka.input_topic)
         topic = InputTopic(settings)
-        self._assignment = held = Assignment(
+        self._assignment = assignment = Assignment(
             self._consumer, detector, topic, saved, settings, status
         )
-        self._snapshots = Snapshots(detector, held, saved, settings.redis.snapshot_every, status)
-        self._intake = Intake(decoder, held, status)
+        self._snapshots = Snapshots(
+            detector, assignment, saved, settings.redis.snapshot_every, status
+        )
+        self._intake = Intake(decoder, assignment, status)
         self._processor = Processor(
-            settings, self._intake, detector, held, self._refits, self._spread, status
+            settings, self._intake, detector, assignment, self._refits, self._spread, status
         )
         outputs = (kafka.alerts_topic, kafka.dead_letter_topic)
         self._transactions = Transactions(settings, outputs, self._out_of_time, redis)
@@ -107,21 +111,21 @@ class Worker:
         self._closed = False
         self._commit_s = self._measure_at = self._report_at = self._ask_registry_at = 0.0
         self._deadline = math.inf
-        self._watch = StallWatch(topic.backlogs, held.claims, status)
+        self._watch = StallWatch(topic.backlogs, assignment.claims, status)
 
     def run(self) -> None:
         try:
             self._transactions.open()
             self._consumer.subscribe([self._topic], self._assigned, self._revoked, self._lost)
             while not self._stop.is_set() and not self._processor.halt:
-                self._turn()
+                self._iterate()
             self._feedback.share_now(self._hand_over(list(self._assignment.active)))
         finally:
             self._close()
         if self._processor.halt:
             raise self._processor.halt
 
-    def _turn(self) -> None:
+    def _iterate(self) -> None:
         self._transactions.open()
         with self._status.timing("poll"):
             messages, errors = poll(self._consumer, self._wait_s())
@@ -134,10 +138,10 @@ class Worker:
             return
         if self._outbox.is_due(caught_up=caught_up, commit_s=self._commit_s):
             self._checkpoint()
-        self._tend()
+        self._housekeeping()
 
     def _score(self, messages: list[Any], errors: list[Any], *, keep_back: bool) -> bool:
-        """False if the schema registry is away. Fetching then pauses, and the batch waits."""
+        """Score polled records. False if the schema registry is away: the batch then waits."""
         try:
             for records, its_errors in self._intake.batches(messages, errors, keep_back=keep_back):
                 if records:
@@ -162,7 +166,10 @@ class Worker:
                 self._restart(partition)
 
     def _wait_s(self) -> float:
-        """A poll waits out its time after an assignment too, and restores go on between polls."""
+        """Choose how long the next poll may wait.
+
+        A poll waits out its time even after an assignment, and restores advance only between polls.
+        """
         if self._intake.has_batch and not self._status.registry_fault:
             return 0
         if self._assignment.waiting and self._status.redis_up:
@@ -170,7 +177,7 @@ class Worker:
         return 0.25 if self._status.joined else 0.03
 
     def _checkpoint(self) -> bool:
-        """Outputs and offsets commit together. Only then do they count, and may state be saved."""
+        """Commit outputs and offsets together. Only then are they counted, and state saved."""
         outcome = Outcome.COMMITTED
         if offsets := self._assignment.uncommitted():
             start = time.monotonic()
@@ -192,7 +199,10 @@ class Worker:
         return True
 
     def _recover(self, outcome: Outcome) -> None:
-        """An aborted outbox is sent again after the next poll, but may not grow for ever."""
+        """After a failed commit, keep the outbox to send again, or else start over.
+
+        An aborted outbox is sent again after the next poll, but may not grow for ever.
+        """
         self._status.aborts += 1
         if outcome is Outcome.IN_DOUBT or time.monotonic() > self._outbox.opened + _RESEND_FOR_S:
             self._start_over()
@@ -217,7 +227,8 @@ class Worker:
         self._hand_over([partition])
         self._assignment.restart(partition)
 
-    def _tend(self) -> None:
+    def _housekeeping(self) -> None:
+        """Collect and start background work, and bring the status up to date."""
         status, assignment = self._status, self._assignment
         assignment.tend()
         self._keepalive.tend(self._consumer)
@@ -245,7 +256,7 @@ class Worker:
             log.info("progress", ready=not causes, hindrances=causes, **status.summary())
 
     def _hand_over(self, partitions: list[int]) -> float:
-        """Commit and save before letting go. Returns the time by which saving had to end."""
+        """Commit, and save these partitions. Returns the deadline that saving had."""
         self._deadline = min(self._deadline, time.monotonic() + _HANDOVER_S)
         if not self._checkpoint():
             self._start_over()

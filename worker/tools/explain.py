@@ -1,4 +1,4 @@
-"""Why an event was flagged, or why not, from its alert or else from a snapshot."""
+"""Explain why an event was flagged, or why not, from its alert or else from a snapshot."""
 
 import json
 import re
@@ -29,6 +29,10 @@ from worker.tools.read_alerts import read_alerts
 
 _NEXT_VALUE = re.compile(r"\S")
 _MOST_BYTES = 64 << 20
+_ALERT_ID = re.compile(r"[0-9a-f]{24}")
+
+Report = dict[str, Any]
+"""Has `event`, `flagged`, `outcome` and `features`, and whichever scores and places are known."""
 
 
 class Trace(NamedTuple):
@@ -38,6 +42,34 @@ class Trace(NamedTuple):
     next_offset: int
     saved_at: float
     found: ScoredEvent | None
+
+
+def explain_alerts(
+    settings: Settings, alerts: Iterable[Alert], model: Model | None
+) -> list[Report]:
+    """Score each alert again with `model`, or else with the stored model that raised it."""
+    own = cache(partial(_stored, settings))
+    return [_of_alert(alert, model or own(alert.model)) for alert in alerts]
+
+
+def explain_id(
+    settings: Settings, asked_id: str, model: Model | None, partition: int | None
+) -> list[Report]:
+    """Explain the alert with this id or on this event, or else the event from a snapshot."""
+    cards = CardNames(settings.input, may_number=True)
+    wanted = cards.reference("id", asked_id)
+    # One alert id in some hundred thousand passes for a card number itself.
+    for candidate in {wanted, asked_id} if _ALERT_ID.fullmatch(asked_id) else {wanted}:
+        if alert := find_alert(settings, candidate):
+            return explain_alerts(settings, [alert], model)
+    if cards.needs_its_event(asked_id):
+        raise SetupError(
+            "That id passes for a card number, and there is no card secret, so its event has "
+            "another: give the id that the alert shows."
+        )
+    if model:
+        raise SetupError(f"No alert has the id {wanted}, and --model is only for alerts.")
+    return [_of_event(wanted, trace_event(settings, wanted, partition))]
 
 
 def alerts_in_file(path: Path) -> list[Alert]:
@@ -55,7 +87,7 @@ def alerts_in(file: BinaryIO, origin: str) -> list[Alert]:
 
 
 def parse_alerts(text: str, origin: str) -> list[Alert]:
-    """One alert, a JSON list of them, or one after another; on single lines or indented."""
+    """Parse one alert, a JSON list of them, or several in a row, on single lines or indented."""
     try:
         alerts = [msgspec.convert(it, Alert) for it in _json_values(text)]
     except (ValueError, RecursionError) as error:
@@ -73,7 +105,7 @@ def _json_values(text: str) -> Iterator[Any]:
 
 
 def find_alert(settings: Settings, wanted: str) -> Alert | None:
-    """The first committed alert with this id, or on the event with this id."""
+    """Find the first committed alert with this id, or on the event with this id."""
     quoted = msgspec.json.encode(wanted)
     for batch in read_alerts(
         settings, threading.Event(), from_start=True, follow=False, containing=quoted
@@ -85,9 +117,9 @@ def find_alert(settings: Settings, wanted: str) -> Alert | None:
 
 
 def trace_event(settings: Settings, event_id: str, partition: int | None) -> list[Trace]:
-    """Open one partition's snapshot, or each in turn until one remembers the event.
+    """Search one partition's snapshot, or each in turn until one has the event.
 
-    That one comes last.
+    The snapshot that has it comes last in the result.
     """
     topic, saved = settings.kafka.input_topic, SavedPartitions(connect(settings), settings)
     numbers = range(require_topics(settings, topic)[topic]) if partition is None else [partition]
@@ -100,40 +132,6 @@ def trace_event(settings: Settings, event_id: str, partition: int | None) -> lis
         if traces[-1].found:
             break
     return traces
-
-
-_ALERT_ID = re.compile(r"[0-9a-f]{24}")
-
-Report = dict[str, Any]
-"""Has `event`, `flagged`, `outcome` and `features`, and whichever scores and places are known."""
-
-
-def explain_alerts(
-    settings: Settings, alerts: Iterable[Alert], model: Model | None
-) -> list[Report]:
-    """Each alert as `model` sees it, or else as its own stored model does."""
-    own = cache(partial(_stored, settings))
-    return [_of_alert(alert, model or own(alert.model)) for alert in alerts]
-
-
-def explain_id(
-    settings: Settings, given: str, model: Model | None, partition: int | None
-) -> list[Report]:
-    """The alert with this id or on this event; without one, what a snapshot remembers."""
-    cards = CardNames(settings.input, may_number=True)
-    wanted = cards.reference("id", given)
-    # One alert id in some hundred thousand passes for a card number itself.
-    for candidate in {wanted, given} if _ALERT_ID.fullmatch(given) else {wanted}:
-        if alert := find_alert(settings, candidate):
-            return explain_alerts(settings, [alert], model)
-    if cards.needs_its_event(given):
-        raise SetupError(
-            "That id passes for a card number, and there is no card secret, so its event has "
-            "another: give the id that the alert shows."
-        )
-    if model:
-        raise SetupError(f"No alert has the id {wanted}, and --model is only for alerts.")
-    return [_of_event(wanted, trace_event(settings, wanted, partition))]
 
 
 def _stored(settings: Settings, name: str | None) -> Model | None:

@@ -13,7 +13,7 @@ from worker.settings import Settings
 log = structlog.get_logger()
 
 
-class _Shown(msgspec.Struct):
+class _RequiredFields(msgspec.Struct):
     """What a record must have to be an alert."""
 
     alert_id: str
@@ -32,7 +32,7 @@ def read_alerts(
     follow: bool,
     containing: bytes = b"",
 ) -> Iterator[list[dict[str, Any]]]:
-    """Alerts as they come, until `stop`. Without `follow`, it ends at the end of the topic.
+    """Yield batches of alerts until `stop`. Without `follow`, it ends at the end of the topic.
 
     Records that lack the bytes of `containing` are passed over unparsed.
     """
@@ -46,7 +46,7 @@ def read_alerts(
 def _alert(message: Any) -> dict[str, Any] | None:
     try:
         alert: dict[str, Any] = msgspec.json.decode(message.value() or b"")
-        msgspec.convert(alert, _Shown)
+        msgspec.convert(alert, _RequiredFields)
     except (ValueError, RecursionError):
         log.warning("not_an_alert", partition=message.partition(), offset=message.offset())
         return None

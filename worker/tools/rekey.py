@@ -30,8 +30,8 @@ Place = tuple[int, int]
 _REPORT_EVERY_S = 10.0
 _RETRY_S = 1.0
 _CARDLESS_LIMIT = 1000
-_STRAYS = 100
-"""So many records may be too large or hold several cards. Past that, they must be a minority."""
+_TOLERATED = 100
+"""This many records may be too large or hold several cards. Past that, they must be a minority."""
 
 
 def run_rekey(settings: Settings, source: str, stop: threading.Event) -> None:
@@ -49,7 +49,7 @@ def run_rekey(settings: Settings, source: str, stop: threading.Event) -> None:
 
 
 class _Rekey:
-    """It has no state, so after a failed commit it just reads the records again."""
+    """The copying loop. It has no state, so after a failed commit it reads the records again."""
 
     def __init__(
         self,
@@ -66,7 +66,7 @@ class _Rekey:
         self._transactions = Transactions(settings, [self._target], stop.is_set)
         self._counts = Counter(keyed=0, without_card=0, several_cards=0, too_large=0)
         self._too_large: set[Place] = set()
-        """Of the batch in hand."""
+        """The records of the current batch that are too large."""
         self._seen = 0
         """Records so far, that batch included."""
         self._consumer = group_consumer(settings, group_id=f"{settings.name}-rekey")
@@ -92,7 +92,7 @@ class _Rekey:
         return {**self._counts, "restamped": self._transactions.amended["restamped"]}
 
     def _copy(self, records: Records) -> bool:
-        """Whether the batch is now committed."""
+        """Copy one batch in a transaction. Returns whether it was committed."""
         try:
             cards, mixed = self._cards(records)
         except RegistryUnavailable:
@@ -111,7 +111,7 @@ class _Rekey:
         return True
 
     def _outputs(self, records: Records, cards: dict[Place, str]) -> list[Output]:
-        """A record without a card goes too: the worker scores, skips or rejects it."""
+        """Key each record by its card. One with no card goes too, for the worker to deal with."""
         places = zip(records.partition.tolist(), records.offset.tolist(), strict=True)
         return [
             Output(
@@ -121,16 +121,16 @@ class _Rekey:
                 max(0, it.timestamp()[1]),
                 it.headers(),
                 place,
-                partial(self._give_up_on, place),
+                partial(self._fallbacks, place),
             )
             for it, place in zip(records.messages, places, strict=True)
         ]
 
-    def _give_up_on(self, place: Place) -> Iterator[Output | None]:
-        """What stands in for a record that is too large: a dead letter, if one can be written."""
+    def _fallbacks(self, place: Place) -> Iterator[Output | None]:
+        """Yield the fallbacks for a record that is too large: a dead letter, or else nothing."""
         self._too_large.add(place)
         detail = f"The record is larger than max.message.bytes of {self._target} allows."
-        if self._counts["too_large"] + len(self._too_large) > max(_STRAYS, self._seen / 2):
+        if self._counts["too_large"] + len(self._too_large) > max(_TOLERATED, self._seen / 2):
             raise SetupError(
                 f"Most records of {self._source} are too large for {self._target}, such as "
                 f"offset {place[1]} of partition {place[0]}: raise the topic's max.message.bytes."
@@ -140,7 +140,7 @@ class _Rekey:
         yield None
 
     def _cards(self, records: Records) -> tuple[dict[Place, str], set[Place]]:
-        """Each record's first card, by the name that is safe to show, and those with others too."""
+        """Return each record's first card, by its safe name, and the records with several cards."""
         events = decode(self._decoder, records).events
         cards: dict[Place, str] = {}
         mixed = set()
@@ -149,7 +149,7 @@ class _Rekey:
             if card is not None and cards.setdefault(place, card) != card and self._partitions > 1:
                 mixed.add(place)
         keyed = self._counts["keyed"] + len(cards) - len(mixed)
-        if mixed and self._counts["several_cards"] + len(mixed) > max(_STRAYS, keyed):
+        if mixed and self._counts["several_cards"] + len(mixed) > max(_TOLERATED, keyed):
             raise SetupError(
                 f"Most records of {self._source} hold events of several cards, so no key fits "
                 "them: use an input topic with one partition."

@@ -1,4 +1,4 @@
-"""Say when a topic will delete what `rekey` copies to it."""
+"""Warn when a topic will delete what `rekey` copies to it."""
 
 import math
 import time
@@ -13,7 +13,7 @@ _REPEAT_AFTER_S = 60.0
 
 
 class Retention:
-    """Kafka deletes by the records' own timestamps, which a copy keeps.
+    """A topic's retention. Kafka deletes by the records' own timestamps, which a copy keeps.
 
     `config` is the topic's settings, and is empty if they can't be read.
     """

@@ -1,4 +1,4 @@
-"""Putting a file's events on the input topic."""
+"""Send a file's events to the input topic."""
 
 import time
 from collections import Counter
@@ -54,7 +54,7 @@ def send_file(
 
 
 def _bursts(chunks: Iterable[Records], size: int, sent: Sent) -> Iterator[list[KeyAndValue]]:
-    """The records, `size` at a time. What was found in reading them is noted in `sent`."""
+    """Yield the records `size` at a time, and count skipped and rejected ones in `sent`."""
     for chunk in chunks:
         sent.skipped += chunk.skipped
         for rejection in chunk.rejected:

@@ -1,4 +1,4 @@
-"""Verdicts from a table, as a case system or a spreadsheet saves it."""
+"""Read labels from a table, as a case system or a spreadsheet saves it, and publish them."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,9 +17,9 @@ _FRAUD = "fraud | label"
 def read_verdicts(
     path: Path, settings: InputSettings, source: Source, fraud: bool | None = None
 ) -> list[Verdict]:
-    """One for each row that has a verdict. `source` serves the rows that name none.
+    """Read a label from each row that has one. `source` is for the rows that name none.
 
-    `fraud` is the verdict on every row of a file that has no column for it.
+    `fraud` applies to every row of a file that has no column for it.
     """
     texts = ["id", "source", "card", "merchant"]
     table = read_table(path, settings, texts=texts, truths=[_FRAUD], times=["known_at"])

@@ -78,7 +78,7 @@ def shown(monkeypatch, logs):
     """Waits until partition 0's lag, the log and the reasons for being unready all tell of it."""
     monkeypatch.setattr("worker.stream.monitoring.stalls.STALL_S", 0.5)
     monkeypatch.setattr("worker.stream.monitoring.stalls._LOOK_EVERY_S", 0.2)
-    monkeypatch.setattr("worker.stream.monitoring.stalls._COMPLAIN_EVERY_S", 0.2)
+    monkeypatch.setattr("worker.stream.monitoring.stalls._LOG_EVERY_S", 0.2)
 
     def wait(worker, lag, cause):
         status = worker.status
@@ -139,10 +139,10 @@ def test_a_lone_broker_that_cannot_hold_transactions_leaves_the_worker_unready(m
     with KafkaServer({"transaction.state.log.replication.factor": 3}) as kafka:
         rig = make_rig(kafka=kafka)
         rig.send(traffic(2000)[:100])
-        worker, verdicts = rig.thread(), []
-        until(lambda: verdicts.append(worker.status.hindrances()) or worker.status.started)
+        worker, reasons = rig.thread(), []
+        until(lambda: reasons.append(worker.status.hindrances()) or worker.status.started)
         shown(worker, 100, "transaction.state.log.replication.factor")
-        assert all(verdicts)
+        assert all(reasons)
         worker.stop()
 
 

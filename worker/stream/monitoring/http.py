@@ -32,12 +32,12 @@ class _Page(NamedTuple):
 
 @contextmanager
 def serving(settings: Settings, status: Status) -> Iterator[int]:
-    """Answer on threads of its own while the block runs. Gives the port."""
+    """Serve the pages on background threads while the block runs. Yields the port."""
     registry = registry_of(status, settings.name)
     pages = {
         "/metrics": lambda: _Page(HTTPStatus.OK, generate_latest(registry)),
-        "/healthz": lambda: _verdict(_stalls(status, settings.http.stuck_after)),
-        "/readyz": lambda: _verdict(status.hindrances()),
+        "/healthz": lambda: _probe_page(_stuck_loop(status, settings.http.stuck_after)),
+        "/readyz": lambda: _probe_page(status.hindrances()),
     }
     with _listen(settings.http, pages) as server:
         threading.Thread(target=server.serve_forever, args=[0.2], name="http", daemon=True).start()
@@ -47,19 +47,20 @@ def serving(settings: Settings, status: Status) -> Iterator[int]:
             server.shutdown()
 
 
-def _stalls(status: Status, stuck_after_s: float) -> list[str]:
+def _stuck_loop(status: Status, stuck_after_s: float) -> list[str]:
     limit_s = stuck_after_s if status.started else max(stuck_after_s, _START_S)
     age_s = status.turn_age_s()
     return [f"The loop has been stuck for {age_s:.0f} s."] if age_s > limit_s else []
 
 
-def _verdict(faults: list[str]) -> _Page:
+def _probe_page(faults: list[str]) -> _Page:
+    """Answer a probe: 200 and "ok", or 503 and a line for each fault."""
     status = HTTPStatus.SERVICE_UNAVAILABLE if faults else HTTPStatus.OK
     return _Page(status, "".join(f"{line}\n" for line in faults or ["ok"]).encode())
 
 
 def _listen(http: HttpSettings, pages: Mapping[str, Callable[[], _Page]]) -> "_Server":
-    """A port that the user chose must be free. The default gives way to any other."""
+    """Bind the port. If it is taken, fail if the user chose it, or else take any free one."""
     try:
         return _Server(http.host, http.port, pages)
     except (OSError, UnicodeError) as error:
@@ -111,4 +112,4 @@ class _Handler(BaseHTTPRequestHandler):
         self.do_GET()
 
     def log_message(self, *_: object) -> None:
-        """Requests come every few seconds, and would drown the log."""
+        """Log nothing: requests come every few seconds, and would drown the log."""

@@ -13,9 +13,9 @@ from worker.stream.monitoring.status import OUTCOMES, Status
 PREFIX = "fraud_"
 
 
-class Declared(NamedTuple):
+class MetricSpec(NamedTuple):
     name: str
-    """A counter's ends in _total."""
+    """A name that ends in _total makes it a counter."""
     meaning: str
     read: Callable[[Status], float | Mapping[Any, float] | Histogram | None]
     """A value, or one for each value of the labels. None leaves the metric out."""
@@ -33,123 +33,123 @@ def _of_model(read: Callable[[Any], Any]) -> Callable[[Status], Any]:
 _RELEASE = version("fraud-worker")
 
 METRICS = (
-    Declared("worker_info", "The release.", lambda _: {_RELEASE: 1}, ("version",)),
-    Declared("ready", "1 if /readyz says so.", lambda it: not it.hindrances()),
-    Declared(
+    MetricSpec("worker_info", "The release.", lambda _: {_RELEASE: 1}, ("version",)),
+    MetricSpec("ready", "1 if /readyz says so.", lambda it: not it.hindrances()),
+    MetricSpec(
         "server_up",
         "1 if the server answered when last asked.",
         lambda it: {"kafka": it.kafka_up, "redis": it.redis_up},
         ("server",),
     ),
-    Declared(
+    MetricSpec(
         "loop_age_seconds", "Time since the loop last went round.", lambda it: it.turn_age_s()
     ),
-    Declared(
+    MetricSpec(
         "lag_records", "Records past the committed offset.", lambda it: it.lag, ("partition",)
     ),
-    Declared(
+    MetricSpec(
         "stalled_seconds",
         "Time for which the partition has been behind without a commit.",
         lambda it: it.stalled_s,
         ("partition",),
     ),
-    Declared(
+    MetricSpec(
         "truncations_total",
         "Times that a partition's log was found to have lost records that were scored.",
         lambda it: it.truncations,
     ),
-    Declared(
+    MetricSpec(
         "clock_timestamp_seconds",
         "The partition's event time, in seconds since the epoch.",
         lambda it: it.clocks,
         ("partition",),
     ),
-    Declared(
+    MetricSpec(
         "late_events",
         "Events over an hour behind the partition's clock. The count moves with the partition.",
         lambda it: it.late_events,
         ("partition",),
     ),
-    Declared("records_total", "Records committed.", lambda it: it.counts["records"]),
-    Declared(
+    MetricSpec("records_total", "Records committed.", lambda it: it.counts["records"]),
+    MetricSpec(
         "events_total",
         "Events committed, each with one outcome.",
         lambda it: {outcome: it.counts[outcome] for outcome in OUTCOMES},
         ("outcome",),
     ),
-    Declared(
+    MetricSpec(
         "unscored_events_total",
         "Skipped and rejected events.",
         lambda it: it.causes,
         ("outcome", "cause"),
     ),
-    Declared(
+    MetricSpec(
         "replayed_records_total",
         "Records read again to rebuild history.",
         lambda it: it.counts["replayed"],
     ),
-    Declared("alerts_total", "Alerts committed.", lambda it: it.counts["flagged"]),
-    Declared("cases_total", "Alerts that opened a case.", lambda it: it.counts["cases"]),
-    Declared(
+    MetricSpec("alerts_total", "Alerts committed.", lambda it: it.counts["flagged"]),
+    MetricSpec("cases_total", "Alerts that opened a case.", lambda it: it.counts["cases"]),
+    MetricSpec(
         "suppressed_total",
         "Events that would have been flagged, but were suppressed.",
         lambda it: it.counts["suppressed"],
     ),
-    Declared(
+    MetricSpec(
         "amended_outputs_total",
         "Outputs that were changed to fit their topic.",
         lambda it: it.amended,
         ("change",),
     ),
-    Declared("failed_commits_total", "Transactions aborted or in doubt.", lambda it: it.aborts),
-    Declared(
+    MetricSpec("failed_commits_total", "Transactions aborted or in doubt.", lambda it: it.aborts),
+    MetricSpec(
         "stage_seconds_total",
         "Time by stage. Poll includes waiting for input; decode may overlap the others.",
         lambda it: it.stage_s,
         ("stage",),
     ),
-    Declared(
+    MetricSpec(
         "snapshot_age_seconds",
         "Age of the oldest committed work that no snapshot holds, or 0.",
         lambda it: {number: _age_s(at) or 0 for number, at in it.unsaved_since.items()},
         ("partition",),
     ),
-    Declared("model_info", "The serving model.", _of_model(lambda it: {it.name: 1}), ("model",)),
-    Declared(
+    MetricSpec("model_info", "The serving model.", _of_model(lambda it: {it.name: 1}), ("model",)),
+    MetricSpec(
         "model_age_seconds",
         "Time since the serving model was stored.",
         lambda it: _age_s(it.model_stored_at),
     ),
-    Declared("model_pinned", "1 while a model is pinned.", lambda it: it.pinned),
-    Declared(
+    MetricSpec("model_pinned", "1 while a model is pinned.", lambda it: it.pinned),
+    MetricSpec(
         "model_ranker",
         "1 if the serving model has a ranker, learned from labels.",
         _of_model(lambda it: it.ranker is not None),
     ),
-    Declared(
+    MetricSpec(
         "model_held_slices",
         "Slices of time left out of the serving model's sample, as surges.",
         _of_model(lambda it: it.facts.held_slices),
     ),
-    Declared("refits_total", "Models that this worker trained.", lambda it: it.refits),
-    Declared(
+    MetricSpec("refits_total", "Models that this worker trained.", lambda it: it.refits),
+    MetricSpec(
         "refits_held_back_total",
         "Refits that were due and not made.",
         lambda it: it.held_back,
         ("cause",),
     ),
-    Declared(
+    MetricSpec(
         "feedback_total",
         "Verdicts and chargebacks read. Every worker reads all of them.",
         lambda it: it.feedback,
         ("outcome",),
     ),
-    Declared(
+    MetricSpec(
         "precision",
         "Share of recent verdicts on flagged events that say fraud.",
         lambda it: it.precision,
     ),
-    Declared(
+    MetricSpec(
         "alert_delay_seconds",
         "From the timestamp of an event's record to the commit of its alert.",
         lambda it: it.alert_delay_s,
@@ -158,7 +158,7 @@ METRICS = (
 
 
 def registry_of(status: Status, deployment: str) -> CollectorRegistry:
-    """Our metrics, each labelled with the deployment's name, and the process's own."""
+    """Build a registry of the process's metrics and ours, labelled with the deployment's name."""
     registry = CollectorRegistry()
     registry.register(_StatusCollector(status, {"deployment": deployment}))
     ProcessCollector(registry=registry)
@@ -172,19 +172,19 @@ class _StatusCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from map(self._metric, METRICS)
 
-    def _metric(self, declared: Declared) -> Metric:
-        name, read = PREFIX + declared.name, declared.read(self._status)
+    def _metric(self, spec: MetricSpec) -> Metric:
+        name, read = PREFIX + spec.name, spec.read(self._status)
         if isinstance(read, Histogram):
-            return self._histogram(name, declared.meaning, read)
+            return self._histogram(name, spec.meaning, read)
         kind = "counter" if name.endswith("_total") else "gauge"
-        metric = Metric(name.removesuffix("_total"), declared.meaning, kind)
+        metric = Metric(name.removesuffix("_total"), spec.meaning, kind)
         if read is None:
             return metric
         # Copying is one step, so the scoring thread can't add a key while we walk the table.
         for key, value in (dict(read) if isinstance(read, Mapping) else {(): read}).items():
             labels = map(str, key if isinstance(key, tuple) else (key,))
             metric.add_sample(
-                name, self._common | dict(zip(declared.labels, labels, strict=True)), value
+                name, self._common | dict(zip(spec.labels, labels, strict=True)), value
             )
         return metric
 

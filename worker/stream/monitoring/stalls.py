@@ -1,7 +1,7 @@
 """Report each partition's lag, and every partition that has stopped, whatever stopped it.
 
 A partition is stalled when it is not known to be caught up, and its committed offset has stood
-still for `STALL_S`. Causes play no part in that judgement, so one that nobody foresaw shows too.
+still for `STALL_S`. The test ignores causes, so that an unforeseen one shows too.
 """
 
 import math
@@ -22,7 +22,7 @@ log = structlog.get_logger()
 
 STALL_S = 30.0
 _LOOK_EVERY_S = 2.0
-_COMPLAIN_EVERY_S = 30.0
+_LOG_EVERY_S = 30.0
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,14 @@ class _Progress:
         self.committed = next(it for it in (ours, backlog.committed, before) if it is not None)
         self.first = self.first if backlog.first is None else backlog.first
         self.end = self.end if backlog.end is None else backlog.end
-        # Our own trouble in asking is no evidence against another worker's partition.
+        # If our query fails, that doesn't show that another worker's partition is stalled.
         in_doubt = claim is not None and (backlog.end is None or ours is None)
         if self.committed != before or not (self.lag or in_doubt):
             self.moved_at = now
 
 
 class Stalls:
-    """Follows all of the topic's partitions, since one that nobody owns must show as well."""
+    """Tracks the progress of all the topic's partitions, since one with no owner must show too."""
 
     def __init__(self, status: Status) -> None:
         self._status = status
@@ -102,7 +102,7 @@ class Stalls:
         self._stalled = {number: self._stalled.get(number, -math.inf) for number in causes}
         due = defaultdict(list)
         for number, cause in causes.items():
-            if now >= self._stalled[number] + _COMPLAIN_EVERY_S:
+            if now >= self._stalled[number] + _LOG_EVERY_S:
                 self._stalled[number] = now
                 due[cause].append(number)
         for cause, numbers in due.items():
@@ -111,7 +111,7 @@ class Stalls:
 
 
 class StallWatch:
-    """Looks from a thread of its own, because the worker's loop may be what is stuck."""
+    """Checks for stalls on a thread of its own, because the worker's loop may be what is stuck."""
 
     def __init__(
         self,

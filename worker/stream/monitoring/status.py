@@ -16,7 +16,7 @@ OUTCOMES = ("scored", "warm_up", "repeated", "skipped", "rejected")
 COUNTS = ("records", *OUTCOMES, "flagged", "suppressed", "cases", "replayed")
 STAGES = ("poll", "decode", "detect", "alert", "commit", "snapshot", "wait_for_fit")
 _DELAY_BUCKETS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 600)
-_LONG_TURN_S = 15.0
+_SLOW_LOOP_S = 15.0
 
 
 @dataclass
@@ -70,17 +70,17 @@ class Status:
         return time.monotonic() - self.last_turn
 
     def obstacles(self) -> list[str]:
-        """What keeps all of the worker's partitions from moving, a sentence for each cause."""
+        """List what keeps all of the worker's partitions from moving, a sentence for each."""
         causes = [
             None if self.joined else "The worker is not in its consumer group.",
             self.commit_fault,
             self.registry_fault,
-            "The worker's loop is held up." if self.turn_age_s() > _LONG_TURN_S else None,
+            "The worker's loop is held up." if self.turn_age_s() > _SLOW_LOOP_S else None,
         ]
         return list(filter(None, causes))
 
     def hindrances(self) -> list[str]:
-        """Why the worker should not be counted on now, a sentence for each cause."""
+        """List why /readyz fails now, a sentence for each reason."""
         causes = [
             None
             if self.ready
