@@ -8,7 +8,7 @@ from tests.servers.secured import PASSWORD
 from tests.stream.rig import anonymous, nested, until
 from tests.stream.traffic import FLAG_ALL, traffic
 from worker.errors import SetupError
-from worker.kafka.clients import require_topics
+from worker.kafka.topics import require_topics
 from worker.settings import load_settings
 
 TOKENS = """

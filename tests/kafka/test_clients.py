@@ -2,7 +2,8 @@ import pytest
 
 from tests.servers import free_port
 from worker.errors import SetupError
-from worker.kafka.clients import consumer_config, require_topics
+from worker.kafka.clients import consumer_config
+from worker.kafka.topics import require_topics
 from worker.settings import load_settings
 
 

@@ -12,7 +12,8 @@ from worker.demo.simulator import Simulator
 from worker.settings import Settings
 from worker.store.coordination import label_blobs
 from worker.stream.feedback import FeedbackTopic
-from worker.stream.feedback_format import Verdict, send_verdicts
+from worker.stream.feedback_format import Verdict
+from worker.tools.send_feedback import send_verdicts
 
 
 def test_a_feedback_topic_that_appears_later_is_read_and_every_line_counted(rig, kafka):

@@ -21,8 +21,8 @@ from worker.events.files.reader import FileReader, labels_of
 from worker.events.formats.json import PlainJson
 from worker.events.mapping.mapper import RawEvents
 from worker.events.rejections import Decoded, Places, Sieve
-from worker.kafka.clients import require_topics
 from worker.kafka.topic_reader import TopicReader, read_latest
+from worker.kafka.topics import require_topics
 from worker.settings import Settings
 from worker.settings.input import InputSettings
 

@@ -13,7 +13,7 @@ from worker.errors import SetupError
 from worker.events.card_names import CardNames
 from worker.events.formats import registry_client
 from worker.events.formats.interface import RegistryUnavailable
-from worker.kafka.clients import MissingTopic, require_topics
+from worker.kafka.topics import MissingTopic, require_topics
 from worker.settings import Settings
 from worker.store.coordination import require_same_secret
 from worker.store.redis import connect, reaching, redis_key, report_eviction

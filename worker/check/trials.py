@@ -10,12 +10,12 @@ from confluent_kafka.admin import AclOperation  # type: ignore[attr-defined]
 from worker.errors import SetupError
 from worker.kafka.clients import (
     explain_no_transactions,
-    may_write,
     member_config,
     new_admin,
     new_client,
     transactional_config,
 )
+from worker.kafka.topics import may_write
 from worker.settings import Settings
 
 _NOT_TRIED = "not tried: this user has none of a worker's permissions"

@@ -36,8 +36,8 @@ def feedback(
 ) -> None:
     """Send a verdict on one event, or a file of verdicts."""
     settings = settings_from(config, sets, kafka=kafka)
-    from worker.stream.feedback_format import Source, Verdict, send_verdicts
-    from worker.tools.send_feedback import read_verdicts
+    from worker.stream.feedback_format import Source, Verdict
+    from worker.tools.send_feedback import read_verdicts, send_verdicts
 
     source: Source = "chargeback" if chargeback else "analyst"
     if names_file(subject):

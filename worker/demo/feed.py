@@ -10,8 +10,9 @@ from confluent_kafka import Consumer, TopicPartition
 
 from worker.demo.simulator import Simulator, Traffic
 from worker.errors import SetupError
-from worker.kafka.clients import consumer_config, new_client, require_topics
+from worker.kafka.clients import consumer_config, new_client
 from worker.kafka.producer import Sender
+from worker.kafka.topics import require_topics
 from worker.settings import Settings
 
 _WRITERS: dict[str, Callable[[pl.DataFrame, BinaryIO], object]] = {

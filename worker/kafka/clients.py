@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 import structlog
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicCollection
-from confluent_kafka.admin import AclOperation, AdminClient, ConfigResource, ResourceType  # type: ignore[attr-defined]
+from confluent_kafka import Consumer, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
 
 from worker.errors import SetupError
 from worker.kafka.oauth import token_source
@@ -24,14 +24,8 @@ Client = TypeVar("Client")
 _REPEAT_AFTER_S = 10.0
 _LEAVE_S = 4.0
 _FETCH_BYTES = 48 << 10
-_REFUSALS = (KafkaError._AUTHENTICATION, KafkaError._SSL)
-_NO_SUCH_TOPIC = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
 _WITHIN_A_TRANSACTION = ("socket.timeout.ms", "message.timeout.ms", "delivery.timeout.ms")
 """librdkafka refuses these if they are longer than a transaction, which ends them anyway."""
-
-
-class MissingTopic(SetupError):
-    """Kafka answered, but has no topic of that name."""
 
 
 class _ClientLog:
@@ -185,23 +179,6 @@ def explain_no_transactions(producer: Producer, topic: str) -> str:
     return "Kafka doesn't answer."
 
 
-def require_topics(settings: Settings, *topics: str) -> dict[str, int]:
-    """Return each topic's number of partitions. Raises `SetupError` unless all can be reached."""
-    faults: list[KafkaError] = []
-    quiet = {"log_level": 0, "enable.idempotence": False, "error_cb": faults.append}
-    client = new_client(Producer, producer_config(settings) | quiet)
-    found = {topic: _describe(client, topic, settings, faults) for topic in topics}
-    if missing := [name for name, it in found.items() if it.error and it.error in _NO_SUCH_TOPIC]:
-        raise MissingTopic(
-            f"Kafka at {settings.kafka.bootstrap_servers} has no topic {' or '.join(missing)}: "
-            f"create {'them' if missing[1:] else 'it'}, or correct the name in the kafka settings."
-        )
-    for name, topic in found.items():
-        if topic.error:
-            raise SetupError(f"Can't use the topic {name}: {topic.error.str()}.")
-    return {name: len(topic.partitions) for name, topic in found.items()}
-
-
 def new_admin(settings: Settings) -> AdminClient:
     """Create an admin client that logs nothing. Keep a reference to it until it has answered."""
     admin = new_client(
@@ -209,59 +186,6 @@ def new_admin(settings: Settings) -> AdminClient:
     )
     admin.poll(0)
     return admin
-
-
-def may_write(settings: Settings, topic: str) -> bool:
-    """False if Kafka says that the topic is missing, or that our user may not write to it."""
-    admin, timeout_s = new_admin(settings), settings.kafka.connect_timeout
-    asked = admin.describe_topics(
-        TopicCollection([topic]), include_authorized_operations=True, request_timeout=timeout_s
-    )
-    try:
-        allowed = asked[topic].result().authorized_operations
-    except KafkaException as error:
-        return error.args[0].code() not in (*_NO_SUCH_TOPIC, KafkaError.TOPIC_AUTHORIZATION_FAILED)
-    return allowed is None or AclOperation.WRITE in allowed
-
-
-def topic_config(settings: Settings, topic: str) -> dict[str, str]:
-    """Return the topic's settings, or none if our user lacks DescribeConfigs on it."""
-    admin, resource = new_admin(settings), ConfigResource(ResourceType.TOPIC, topic)
-    asked = admin.describe_configs([resource], request_timeout=settings.kafka.connect_timeout)
-    try:
-        return {name: entry.value for name, entry in asked[resource].result().items()}
-    except KafkaException:
-        return {}
-
-
-def _is_refusal(fault: KafkaError) -> bool:
-    """Whether a broker refused our login or our certificate."""
-    # Under TLS 1.3 a certificate is refused after the handshake. librdkafka then gives the same
-    # code as for a broker that is down, and only the text tells the two apart.
-    return fault.code() in _REFUSALS or "SSL alert" in fault.str()
-
-
-def _describe(client: Producer, topic: str, settings: Settings, faults: list[KafkaError]) -> Any:
-    """Fetch the topic's metadata. The client's error callback appends to `faults`."""
-    deadline = time.monotonic() + settings.kafka.connect_timeout
-    wait_s = 0.5
-    while (left_s := deadline - time.monotonic()) > 0:
-        try:
-            described = client.list_topics(topic, timeout=min(wait_s, left_s)).topics[topic]
-            if not described.error or described.error != KafkaError.LEADER_NOT_AVAILABLE:
-                return described
-            time.sleep(0.1)
-        except KafkaException:
-            wait_s *= 2
-            client.poll(0)
-        if refusal := next(filter(_is_refusal, faults), None):
-            raise SetupError(f"Kafka refused the connection; check kafka.client: {refusal.str()}")
-    causes = [fault.str() for fault in faults if fault.code() != KafkaError._ALL_BROKERS_DOWN]
-    silence = "no answer; if it needs TLS or a login, set security.protocol in kafka.client"
-    raise SetupError(
-        f"Can't reach Kafka at {settings.kafka.bootstrap_servers}: start it, or correct "
-        f"kafka.bootstrap_servers ({causes[-1] if causes else silence})."
-    )
 
 
 def group_consumer(settings: Settings, **extra: Any) -> Consumer:

@@ -18,7 +18,8 @@ from confluent_kafka import (
 )
 
 from worker.errors import SetupError
-from worker.kafka.clients import consumer_config, leave, new_client, require_topics
+from worker.kafka.clients import consumer_config, leave, new_client
+from worker.kafka.topics import require_topics
 from worker.settings import Settings
 
 _POLL_RECORDS = 2**12

@@ -14,9 +14,10 @@ from worker.detection.precompile import warm_up as compile_detection
 from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder, RegistryUnavailable
 from worker.events.decoder import warm_up as compile_decoding
-from worker.kafka.clients import generation, group_consumer, is_classic, leave, require_topics
+from worker.kafka.clients import generation, group_consumer, is_classic, leave
 from worker.kafka.keepalive import Keepalive
 from worker.kafka.polling import BATCH_SIZE, poll
+from worker.kafka.topics import require_topics
 from worker.kafka.transactions import Outcome, Transactions
 from worker.settings import Settings
 from worker.store.coordination import label_blobs, require_same_secret

@@ -19,7 +19,7 @@ from worker.detection.scoring.model import Model
 from worker.errors import SetupError
 from worker.events.card_names import CardNames
 from worker.events.mapping.hashing import field_key
-from worker.kafka.clients import require_topics
+from worker.kafka.topics import require_topics
 from worker.settings import Settings
 from worker.store.models import Models
 from worker.store.redis import connect

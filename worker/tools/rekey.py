@@ -12,11 +12,12 @@ import structlog
 from worker.errors import SetupError
 from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder, RegistryUnavailable, Rejection, warm_up
-from worker.kafka.clients import group_consumer, leave, may_write, require_topics, topic_config
+from worker.kafka.clients import group_consumer, leave
 from worker.kafka.keepalive import Keepalive
 from worker.kafka.outputs import Output
 from worker.kafka.polling import Records
 from worker.kafka.positions import Positions
+from worker.kafka.topics import may_write, require_topics, topic_config
 from worker.kafka.transactions import Outcome, Transactions
 from worker.settings import Settings
 from worker.stream.dead_letters import dead_letter

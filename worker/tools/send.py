@@ -9,8 +9,8 @@ from pathlib import Path
 from worker.events.files.kafka_records import Records, file_records
 from worker.events.plausibility import require_plausible
 from worker.events.rejections import Rejection
-from worker.kafka.clients import require_topics
 from worker.kafka.producer import KeyAndValue, Sender
+from worker.kafka.topics import require_topics
 from worker.settings import Settings
 
 _BURST_S = 0.02

@@ -1,5 +1,6 @@
 """Read labels from a table, as a case system or a spreadsheet saves it, and publish them."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, get_args
@@ -7,7 +8,11 @@ from typing import Any, get_args
 import polars as pl
 
 from worker.errors import SetupError
+from worker.events.card_names import CardNames
 from worker.events.files.reader import read_table
+from worker.kafka.producer import Sender
+from worker.kafka.topics import require_topics
+from worker.settings import Settings
 from worker.settings.input import InputSettings
 from worker.stream.feedback_format import Source, Verdict
 
@@ -37,6 +42,20 @@ def read_verdicts(
         for number, row in enumerate(table.iter_rows(named=True), 1)
         if row[_FRAUD] is not None
     ]
+
+
+def send_verdicts(settings: Settings, verdicts: Sequence[Verdict]) -> int:
+    """Publish the labels without any card number. If one can't be made safe, none is sent.
+
+    Returns how many have an id by which no worker can find the event.
+    """
+    cards = CardNames(settings.input, may_number=False)
+    records = [verdict.without_card_numbers(cards).record() for verdict in verdicts]
+    require_topics(settings, settings.kafka.feedback_topic)
+    sender = Sender(settings, settings.kafka.feedback_topic)
+    sender.send(records)
+    sender.finish()
+    return sum(cards.needs_its_event(str(verdict.id)) for verdict in verdicts)
 
 
 def _verdict(row: dict[str, Any], default_source: Source, place: str) -> Verdict:

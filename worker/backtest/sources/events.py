@@ -28,7 +28,7 @@ from worker.events.mapping.filters import TruthReader
 from worker.events.mapping.times import TimeReader
 from worker.events.plausibility import Plausibility, require_plausible
 from worker.events.rejections import Decoded, Sieve
-from worker.kafka.clients import require_topics
+from worker.kafka.topics import require_topics
 from worker.settings import Settings
 
 CHUNK_ROWS = 2**16

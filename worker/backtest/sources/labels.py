@@ -26,7 +26,7 @@ from worker.events.mapping.mapper import Mapping, RawEvents
 from worker.events.mapping.text import BatchText
 from worker.events.mapping.times import TimeReader
 from worker.events.rejections import Unusable
-from worker.kafka.clients import require_topics
+from worker.kafka.topics import require_topics
 from worker.settings import Settings
 from worker.settings.input import InputSettings
 
