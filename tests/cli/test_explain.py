@@ -58,7 +58,7 @@ def test_an_alert_whose_model_is_gone_is_explained_from_an_exported_file(rig, al
 
 
 def test_an_alert_is_found_by_its_id_and_can_be_scored_by_another_model(rig, alerts):
-    rig.models.stock(other := trained_model())
+    rig.models.add_without_serving(other := trained_model())
     (report,) = explained(rig, alerts[3]["alert_id"], "--model", other.name)
     assert (report["event"], report["model"]) == (alerts[3]["event"]["id"], other.name)
     assert report["risk"] != alerts[3]["risk"]

@@ -7,8 +7,8 @@ from tests.events.decoding import decode
 from worker.errors import SetupError
 from worker.events.card_names import CardNames
 from worker.settings.input import InputSettings
-from worker.stream.feedback_format import Verdict
-from worker.tools.send_feedback import read_verdicts
+from worker.stream.feedback_format import LabelRecord
+from worker.tools.send_feedback import read_labels
 
 NUMBER = "4111 1111 1111 1111"
 
@@ -37,7 +37,7 @@ def test_a_verdict_finds_an_id_and_a_merchant_that_pass_for_card_numbers(rig, ka
     sent = json.loads(record.value())
     events = decode({"id": NUMBER, "merchant": NUMBER, "amount": 1}, card_secret="s" * 32).events
     for given in ((NUMBER, NUMBER), (sent["id"], sent["merchant"])):
-        verdict = Verdict(given[0], True, merchant=given[1])
+        verdict = LabelRecord(given[0], True, merchant=given[1])
         label = verdict.label(CardNames(InputSettings(card_secret="s" * 32), may_number=False), 0)
         assert (label.id, label.merchant) == (events.id[0], events.merchant[0])
 
@@ -50,10 +50,10 @@ def test_without_a_secret_only_the_id_that_alerts_show_finds_such_an_event(rig, 
     assert b"4111" not in record.key() + record.value()
     cards = CardNames(InputSettings(), may_number=False)
     events = decode({"id": NUMBER, "merchant": NUMBER, "amount": 1}).events
-    sent = msgspec.json.decode(record.value(), type=Verdict).label(cards, 0)
-    assert sent == Verdict(NUMBER, True, merchant=NUMBER).label(cards, 0)
+    sent = msgspec.json.decode(record.value(), type=LabelRecord).label(cards, 0)
+    assert sent == LabelRecord(NUMBER, True, merchant=NUMBER).label(cards, 0)
     assert sent.merchant == events.merchant[0]
-    assert Verdict(events.texts("id")[0], True).label(cards, 0).id == events.id[0] != sent.id
+    assert LabelRecord(events.texts("id")[0], True).label(cards, 0).id == events.id[0] != sent.id
 
 
 def test_a_list_of_ids_takes_one_verdict_and_a_mistyped_file_is_no_id(rig, kafka, tmp_path):
@@ -68,7 +68,7 @@ def test_a_list_of_ids_takes_one_verdict_and_a_mistyped_file_is_no_id(rig, kafka
 def test_a_files_own_verdicts_are_never_overruled(tmp_path):
     (tmp_path / "a.csv").write_text("id,fraud\na,no\n")
     with pytest.raises(SetupError, match="verdicts of its own"):
-        read_verdicts(tmp_path / "a.csv", InputSettings(), "analyst", fraud=True)
+        read_labels(tmp_path / "a.csv", InputSettings(), "analyst", fraud=True)
 
 
 def test_a_spreadsheets_file_gives_the_same_verdicts_as_json_lines(tmp_path):
@@ -81,7 +81,7 @@ def test_a_spreadsheets_file_gives_the_same_verdicts_as_json_lines(tmp_path):
         '{"id": "b", "fraud": false}\n'
     )
     saved, clean = (
-        read_verdicts(tmp_path / n, InputSettings(), "analyst") for n in ("a.csv", "a.jsonl")
+        read_labels(tmp_path / n, InputSettings(), "analyst") for n in ("a.csv", "a.jsonl")
     )
     assert saved == clean
     assert [(it.id, it.fraud) for it in clean] == [("007", True), ("b", False)]
@@ -98,4 +98,4 @@ def test_a_spreadsheets_file_gives_the_same_verdicts_as_json_lines(tmp_path):
 def test_a_faulty_file_is_refused_by_cause(tmp_path, text, cause):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(SetupError, match=cause):
-        read_verdicts(tmp_path / "a.csv", InputSettings(), "analyst")
+        read_labels(tmp_path / "a.csv", InputSettings(), "analyst")

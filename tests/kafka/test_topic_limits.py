@@ -89,9 +89,9 @@ def test_an_abortable_error_at_commit_is_aborted_and_hinders_until_one_succeeds(
         outputs, offsets = [Output(rig.alerts_topic, None, b"1")], [TopicPartition(rig.input, 0, 1)]
         return transactions.commit(outputs, offsets, member.consumer_group_metadata())
 
-    assert (commit(), aborts, transactions.hindrance) == (Outcome.ABORTED, [True], None)
-    until(lambda: commit() and transactions.hindrance)
-    assert "odd" in transactions.hindrance
+    assert (commit(), aborts, transactions.fault) == (Outcome.ABORTED, [True], None)
+    until(lambda: commit() and transactions.fault)
+    assert "odd" in transactions.fault
     faults.clear()
-    assert (commit(), transactions.hindrance) == (Outcome.COMMITTED, None)
+    assert (commit(), transactions.fault) == (Outcome.COMMITTED, None)
     assert published(rig, rig.alerts_topic) == [1]

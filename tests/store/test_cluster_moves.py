@@ -7,7 +7,7 @@ from redis import Redis
 from tests.servers import RedisServer, free_port
 from tests.stream.rig import until
 from worker.settings import Settings
-from worker.store.redis import StoreUnavailable, connect, reaching
+from worker.store.redis import StoreUnavailable, connect, redis_errors
 
 CONFIGURED = "127.0.0.1"
 
@@ -25,7 +25,7 @@ def await_slots(server, host):
 
 
 def answers(redis):
-    with suppress(StoreUnavailable), reaching(redis):
+    with suppress(StoreUnavailable), redis_errors(redis):
         return redis.get("key") == b"kept"
 
 

@@ -4,7 +4,7 @@ from structlog.testing import capture_logs
 from tests.servers import RedisServer
 from worker.errors import SetupError
 from worker.settings import Settings
-from worker.store.redis import StoreUnavailable, connect, reaching, report_eviction
+from worker.store.redis import StoreUnavailable, connect, redis_errors, report_eviction
 
 
 def test_a_wrong_password_a_bad_url_and_a_stopped_server_are_named_without_the_secret():
@@ -35,7 +35,7 @@ def test_a_demoted_primary_is_left_for_a_new_connection(own_redis):
     with RedisServer() as primary:
         own_redis.replicaof("127.0.0.1", primary.port)
         before = own_redis.client_id()
-        with pytest.raises(StoreUnavailable, match="read only"), reaching(own_redis):
+        with pytest.raises(StoreUnavailable, match="read only"), redis_errors(own_redis):
             own_redis.set("a", 1)
         assert own_redis.client_id() != before
 

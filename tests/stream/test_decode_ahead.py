@@ -13,7 +13,7 @@ from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder
 from worker.kafka.transactions import Outcome, Transactions
 from worker.settings.input import InputSettings
-from worker.stream.decode_ahead import Intake
+from worker.stream.decode_ahead import DecodeAhead
 from worker.stream.monitoring.status import Status
 
 
@@ -31,17 +31,17 @@ def active():
 
 
 @pytest.fixture
-def intake(active):
+def decode_ahead(active):
     settings = InputSettings()
     decoder = Decoder(settings, CardNames(settings, may_number=False))
-    return Intake(decoder, SimpleNamespace(active=active), Status())
+    return DecodeAhead(decoder, SimpleNamespace(active=active), Status())
 
 
 @pytest.fixture
-def amounts(intake):
+def amounts(decode_ahead):
     return lambda messages, keep_back: [
-        intake.decoded(records).events.amount.tolist()
-        for records, _ in intake.batches(messages, [], keep_back=keep_back)
+        decode_ahead.decoded(records).events.amount.tolist()
+        for records, _ in decode_ahead.batches(messages, [], keep_back=keep_back)
     ]
 
 
@@ -59,11 +59,13 @@ def test_records_polled_before_their_partition_was_restored_are_dropped(amounts,
     assert amounts(polled((1, 5), (2, 6)), keep_back=False) == [[2], [5, 6]]
 
 
-def test_the_end_of_a_partition_waits_with_its_records_and_is_dropped_with_them(intake, active):
+def test_the_end_of_a_partition_waits_with_its_records_and_is_dropped_with_them(
+    decode_ahead, active
+):
     ends = polled((0, 2), (1, 91))
-    assert not list(intake.batches(polled((0, 1), (1, 90)), ends, keep_back=True))
+    assert not list(decode_ahead.batches(polled((0, 1), (1, 90)), ends, keep_back=True))
     active[1] = object()
-    ((records, errors),) = intake.batches([], [], keep_back=False)
+    ((records, errors),) = decode_ahead.batches([], [], keep_back=False)
     assert (records.offset.tolist(), errors) == ([1], ends[:1])
 
 
@@ -82,7 +84,7 @@ def test_failed_commits_under_a_backlog_neither_lose_nor_repeat_an_alert(
     rig = make_rig(3)
     rig.pin(trained_model())
     rig.send(traffic(30_000))
-    commit, batches, calls, ahead = Transactions.commit, Intake.batches, [], threading.Event()
+    commit, batches, calls, ahead = Transactions.commit, DecodeAhead.batches, [], threading.Event()
 
     def watched(self, *polled, keep_back):
         (ahead.set if keep_back else ahead.clear)()
@@ -96,7 +98,7 @@ def test_failed_commits_under_a_backlog_neither_lose_nor_repeat_an_alert(
         for module in ("kafka.polling", "stream.worker"):
             patch.setattr(f"worker.{module}.BATCH_SIZE", 500)
         patch.setattr("worker.stream.processor.Outbox.is_due", lambda *_, **__: True)
-        patch.setattr(Intake, "batches", watched)
+        patch.setattr(DecodeAhead, "batches", watched)
         patch.setattr(Transactions, "commit", faulty)
         counts = rig.run()
     assert rig.processes[0].status.aborts == 3

@@ -12,8 +12,8 @@ from worker.demo.simulator import Simulator
 from worker.settings import Settings
 from worker.store.coordination import label_blobs
 from worker.stream.feedback import FeedbackTopic
-from worker.stream.feedback_format import Verdict
-from worker.tools.send_feedback import send_verdicts
+from worker.stream.feedback_format import LabelRecord
+from worker.tools.send_feedback import send_labels
 
 
 def test_a_feedback_topic_that_appears_later_is_read_and_every_line_counted(rig, kafka):
@@ -129,9 +129,9 @@ def test_verdicts_are_read_soon_after_their_partitions_leader_has_left(cluster):
             heard.extend(topic.read()[0])
         return len(heard) == count
 
-    send_verdicts(settings, [Verdict("first", fraud=True)])
+    send_labels(settings, [LabelRecord("first", fraud=True)])
     until(lambda: hears(1))
     cluster.leader(name).stop()
     cluster.await_recovery()
-    send_verdicts(settings, [Verdict("second", fraud=True)])
+    send_labels(settings, [LabelRecord("second", fraud=True)])
     until(lambda: hears(2), "the second verdict", 30)

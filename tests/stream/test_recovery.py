@@ -113,16 +113,16 @@ def test_aborted_input_is_not_scored_and_markers_leave_no_lag(rig):
 def test_records_that_age_out_under_a_running_worker_are_reported_and_passed(
     rig, kafka, logs, monkeypatch, reloading
 ):
-    heed = Worker._heed
+    handle_errors = Worker._handle_errors
 
     def after_a_failed_commit(self, errors):
         if any(it.error().code() == KafkaError._AUTO_OFFSET_RESET for it in errors):
             self._checkpoint()  # So that the group has an offset to measure the gap from.
             self._recover(Outcome.IN_DOUBT)
-        heed(self, errors)
+        handle_errors(self, errors)
 
     if reloading:
-        monkeypatch.setattr(Worker, "_heed", after_a_failed_commit)
+        monkeypatch.setattr(Worker, "_handle_errors", after_a_failed_commit)
     worker = rig.thread().await_ready()
     # An open transaction keeps the worker from reading what comes after it.
     producer = Producer(producer_config(rig.settings, transactional_id=rig.name))

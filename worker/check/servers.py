@@ -16,7 +16,7 @@ from worker.events.formats.interface import RegistryUnavailable
 from worker.kafka.topics import MissingTopic, require_topics
 from worker.settings import Settings
 from worker.store.coordination import require_same_secret
-from worker.store.redis import connect, reaching, redis_key, report_eviction
+from worker.store.redis import connect, redis_errors, redis_key, report_eviction
 
 _SCRATCH_S = 60
 
@@ -78,7 +78,7 @@ def _redis(settings: Settings) -> str:
     with connect(settings) as redis:
         report_eviction(redis)
         require_same_secret(redis, settings, fingerprint, remember=False)
-        with reaching(redis):
+        with redis_errors(redis):
             _write_and_delete(redis, redis_key(settings, "check", uuid.uuid4().hex))
     return "answers, and takes writes"
 

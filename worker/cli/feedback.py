@@ -36,22 +36,22 @@ def feedback(
 ) -> None:
     """Send a verdict on one event, or a file of verdicts."""
     settings = settings_from(config, sets, kafka=kafka)
-    from worker.stream.feedback_format import Source, Verdict
-    from worker.tools.send_feedback import read_verdicts, send_verdicts
+    from worker.stream.feedback_format import LabelRecord, Source
+    from worker.tools.send_feedback import read_labels, send_labels
 
     source: Source = "chargeback" if chargeback else "analyst"
     if names_file(subject):
         if card or merchant:
             raise SetupError("--card and --merchant are for one event: give a file such columns.")
-        verdicts = read_verdicts(Path(subject), settings.input, source, fraud)
+        labels = read_labels(Path(subject), settings.input, source, fraud)
     elif fraud is not None and subject.strip():
-        verdicts = [Verdict(subject, fraud, source, card=card, merchant=merchant)]
+        labels = [LabelRecord(subject, fraud, source, card=card, merchant=merchant)]
     else:
         raise SetupError("Give an event's id with --fraud or --not-fraud, or a file that exists.")
-    unfindable = send_verdicts(settings, verdicts)
-    frauds = sum(verdict.fraud for verdict in verdicts)
+    unfindable = send_labels(settings, labels)
+    frauds = sum(label.fraud for label in labels)
     topic = settings.kafka.feedback_topic
-    console().print(f"Sent to {topic}: {frauds:,} fraud, {len(verdicts) - frauds:,} not fraud.")
+    console().print(f"Sent to {topic}: {frauds:,} fraud, {len(labels) - frauds:,} not fraud.")
     if unfindable:
         console(stderr=True).print(
             f"{unfindable:,} will join no event: their ids pass for card numbers, and there is no "

@@ -133,7 +133,7 @@ def import_model(
     from worker.store.model_file import read_model
 
     model, models = read_model(file), stored_models(settings)
-    models.stock(model)
+    models.add_without_serving(model)
     console().print(f"Stored model {model.name} in the deployment {settings.name}.")
     if not model.suits(settings):
         console().print("It was fitted with other features, forest settings or seed than these.")

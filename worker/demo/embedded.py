@@ -23,7 +23,7 @@ from worker.settings import Settings
 from worker.settings.section import ClientSettings
 from worker.settings.servers import KafkaSettings, RedisSettings
 from worker.store.models import Models
-from worker.stream.feedback_format import Verdict
+from worker.stream.feedback_format import LabelRecord
 from worker.stream.monitoring.status import Status
 from worker.stream.worker import run_worker
 from worker.tools.read_alerts import read_alerts
@@ -73,8 +73,8 @@ class EmbeddedWorker:
                 self._bursts.append((self.sent, size))
                 first, size = end, 0
 
-    def send_verdicts(self, verdicts: Iterable[Verdict]) -> None:
-        self._analysts.send(map(Verdict.record, verdicts))
+    def send_verdicts(self, verdicts: Iterable[LabelRecord]) -> None:
+        self._analysts.send(map(LabelRecord.record, verdicts))
 
     def catch_up(self) -> None:
         """Wait until the worker has dealt with all that was sent, and its alerts have arrived."""

@@ -12,7 +12,7 @@ from worker.demo.scorecard import Scorecard
 from worker.demo.simulator import Simulator
 from worker.events.files.kafka_records import Records, file_records
 from worker.settings.input import InputSettings
-from worker.stream.feedback_format import Verdict
+from worker.stream.feedback_format import LabelRecord
 
 _STEP_S = 0.1
 
@@ -42,7 +42,7 @@ def play_simulation(
         scorecard.add_alerts(alerts, {name: it["ranker"] for name, it in embedded.models().items()})
         if analysts:
             embedded.send_verdicts(
-                Verdict(id=alert["event"]["id"], fraud=scorecard.is_fraud(alert), known_at=now)
+                LabelRecord(id=alert["event"]["id"], fraud=scorecard.is_fraud(alert), known_at=now)
                 for alert in alerts
             )
         yield Step(embedded.sent / simulator.events, alerts)

@@ -16,7 +16,7 @@ from redis import Redis
 from worker.errors import SetupError
 from worker.kafka.clients import new_client, transactional_config
 from worker.settings import Settings
-from worker.store.redis import StoreUnavailable, reaching, redis_key
+from worker.store.redis import StoreUnavailable, redis_errors, redis_key
 
 log = structlog.get_logger()
 
@@ -27,7 +27,7 @@ _FENCE_FOR_S = 30.0
 """After that, the broker has timed the transaction out."""
 
 
-class Roster:
+class Heartbeat:
     """Sends our producer's heartbeat to Redis, and fences producers whose heartbeat has stopped.
 
     It has a thread of its own, so that a slow commit is not taken for a death. Fencing a live
@@ -41,11 +41,11 @@ class Roster:
         self._wake = threading.Event()
         self._thread: threading.Thread | None = None
 
-    def enrol(self, transactional_id: str) -> None:
+    def register(self, transactional_id: str) -> None:
         """Send heartbeats for this id from now on, in place of our last one."""
         self._ours = transactional_id
         if self._thread is None:
-            self._thread = threading.Thread(target=self._run, name="roster", daemon=True)
+            self._thread = threading.Thread(target=self._run, name="heartbeat", daemon=True)
             self._thread.start()
         self._wake.set()
 
@@ -58,7 +58,7 @@ class Roster:
         suspects: set[str] = set()
         while ours := self._ours:
             try:
-                with reaching(self._redis):
+                with redis_errors(self._redis):
                     suspects = self._beat(ours, suspects)
             except StoreUnavailable:
                 suspects = set()

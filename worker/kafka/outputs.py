@@ -17,7 +17,7 @@ class Output(NamedTuple):
     headers: Any = None
     source: tuple[int, int] | None = None
     """The partition and offset of the record that it came from."""
-    stand_ins: Callable[[], Iterable["Output | None"]] = tuple
+    fallbacks: Callable[[], Iterable["Output | None"]] = tuple
     """Yields what may go instead if it is too large, best first. None means leave it out."""
 
     @property

@@ -142,7 +142,7 @@ class Limits:
 
 def _choices(output: Output) -> Iterator[Output | None]:
     yield output
-    yield from output.stand_ins()
+    yield from output.fallbacks()
 
 
 def _boundary(outputs: dict[int, Output], refuses: Callable[[Output], bool]) -> tuple[int, int]:

@@ -21,7 +21,7 @@ from worker.kafka.clients import (
     new_client,
     transactional_config,
 )
-from worker.kafka.fencing import Roster, fence
+from worker.kafka.fencing import Heartbeat, fence
 from worker.kafka.outputs import Output, Refusal
 from worker.kafka.topic_limits import RECORD_ERRORS, Amendments, Limits
 from worker.settings import Settings
@@ -68,7 +68,7 @@ class Transactions:
         give_up: Callable[[], bool],
         redis: Redis | None = None,
     ) -> None:
-        self.hindrance: str | None = None
+        self.fault: str | None = None
         """A sentence that names the cause, while no producer opens or commits keep failing."""
         self.amended: Counter[str] = Counter()
         """Committed outputs that were changed to fit their topic, by the kind of change."""
@@ -77,7 +77,7 @@ class Transactions:
         self._time_limit_s = timeout_ms / 1000 + _ATTEMPT_S
         self._session: _Session | None = None
         self._limits = Limits()
-        self._roster = None if redis is None else Roster(redis, settings)
+        self._heartbeat = None if redis is None else Heartbeat(redis, settings)
         self._failing_since: float | None = None
         self._failed_at = 0.0
 
@@ -87,14 +87,14 @@ class Transactions:
             with suppress(KafkaException):  # The next commit meets a fatal error again.
                 self._session.producer.poll(0)
             if time.monotonic() > self._failed_at + _FAULT_AFTER_S:
-                self._failing_since = self.hindrance = None  # Nothing is waiting to commit.
+                self._failing_since = self.fault = None  # Nothing is waiting to commit.
             return True
         session = self._new_session()
         if self._run_with_deadline(session, session.start):
             self._session, self._failed_at = session, time.monotonic()
-            self.hindrance = self.hindrance if self._failing_since else None
-            if self._roster:
-                self._roster.enrol(session.transactional_id)
+            self.fault = self.fault if self._failing_since else None
+            if self._heartbeat:
+                self._heartbeat.register(session.transactional_id)
         elif not self._give_up():
             self._report_fault(explain_no_transactions(session.producer, self._topics[0]))
         return self._session is not None
@@ -130,8 +130,8 @@ class Transactions:
 
     def close(self) -> None:
         self._drop_session()
-        if self._roster:
-            self._roster.close()
+        if self._heartbeat:
+            self._heartbeat.close()
 
     def _drop_session(self) -> None:
         if self._session is not None:
@@ -169,7 +169,7 @@ class Transactions:
         raise TimeoutError
 
     def _note_success(self, amendments: Amendments) -> None:
-        self._failing_since = self.hindrance = None
+        self._failing_since = self.fault = None
         self._limits.forget_old()
         for change, outputs in amendments.items():
             self.amended[change] += len(outputs)
@@ -185,9 +185,9 @@ class Transactions:
             self._report_fault(f"Commits keep failing: {cause}.")
 
     def _report_fault(self, cause: str) -> None:
-        if cause != self.hindrance:
+        if cause != self.fault:
             log.error("commits_hindered", cause=cause)
-        self.hindrance = cause
+        self.fault = cause
 
 
 class _Session:

@@ -15,7 +15,7 @@ from redis.exceptions import NoPermissionError
 from worker.arrays import Arrays
 from worker.store.codec import Damaged, cut, encoded_parts, seal
 from worker.store.migrations import read_arrays, read_json
-from worker.store.redis import StoreUnavailable, reaching
+from worker.store.redis import StoreUnavailable, redis_errors
 
 log = structlog.get_logger()
 
@@ -56,13 +56,13 @@ class BlobStore:
 
     def manifest(self) -> Manifest:
         """Read the manifest. A damaged one is logged, and lists nothing."""
-        with reaching(self._redis):
+        with redis_errors(self._redis):
             return self._parse(self._redis.get(self._key)) or Manifest()
 
     def read(self, entry: Entry) -> Arrays:
         """Read a value, migrated to today's format. Raises `Damaged` if it is changed or gone."""
         stored = np.empty(entry.size, np.uint8).data
-        with reaching(self._redis):
+        with redis_errors(self._redis):
             for number, key in enumerate(self._chunk_keys(entry)):
                 room = stored[number * CHUNK_SIZE :][:CHUNK_SIZE]
                 chunk = cast(bytes | None, self._redis.get(key))
@@ -91,7 +91,7 @@ class BlobStore:
             return now if entry in now.entries else place(now, entry)
 
         try:
-            with reaching(self._redis):
+            with redis_errors(self._redis):
                 for key, chunk in zip(keys, cut(parts, CHUNK_SIZE), strict=True):
                     self._redis.set(key, chunk, ex=_UNLISTED_S)
             listing = self.change(edit, keys)
@@ -118,7 +118,7 @@ class BlobStore:
             self._queue_swap(pipeline, old, new, orphans=[] if whole else self._find_chunks())
             return new
 
-        with reaching(self._redis):
+        with redis_errors(self._redis):
             swapped = self._redis.transaction(swap, self._key, *fresh, value_from_callable=True)
         return cast(Manifest | None, swapped)
 
@@ -163,7 +163,7 @@ class BlobStore:
 
     def _drop_unless_listed(self, keys: list[str]) -> None:
         # Ask, since a swap whose answer was lost may have happened.
-        with suppress(StoreUnavailable), reaching(self._redis):
+        with suppress(StoreUnavailable), redis_errors(self._redis):
             if self._redis.ttl(keys[0]) != -1:
                 self._redis.unlink(*keys)
 

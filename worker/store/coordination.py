@@ -13,7 +13,7 @@ from worker.settings import Settings
 from worker.store.blobs import BlobStore
 from worker.store.codec import FORMAT, Damaged, encode
 from worker.store.migrations import read_arrays
-from worker.store.redis import StoreUnavailable, reaching, redis_key
+from worker.store.redis import StoreUnavailable, redis_errors, redis_key
 
 _LEASE_S = 120
 _SIGHTINGS_S = 86400
@@ -39,12 +39,12 @@ def ranker_lease(redis: Redis, settings: Settings) -> Iterator[bool]:
             pipeline.multi()
             pipeline.delete(key)
 
-    with reaching(redis):
+    with redis_errors(redis):
         held = bool(redis.set(key, token, nx=True, ex=_LEASE_S))
     try:
         yield held
     finally:
-        with suppress(StoreUnavailable), reaching(redis):
+        with suppress(StoreUnavailable), redis_errors(redis):
             redis.transaction(release, key)
 
 
@@ -53,7 +53,7 @@ def require_same_secret(
 ) -> None:
     """Raise `SetupError` if the card secret is not the one that built the stored history."""
     key = redis_key(settings, "input", "card-names")
-    with reaching(redis):
+    with redis_errors(redis):
         # Reading first lets a worker start on a Redis that is full.
         if remember and fingerprint and redis.get(key) is None:
             redis.set(key, fingerprint, nx=True)
@@ -72,7 +72,7 @@ def exchange_sightings(
     # Workers write here before they read, and every few seconds. With one key for all formats, an
     # older worker would overwrite what it can't read, and stop as soon as a newer one started.
     key = redis_key(settings, "input", settings.kafka.input_topic, "sightings", FORMAT)
-    with reaching(redis):
+    with redis_errors(redis):
         if ours:
             redis.hset(key, mapping={str(p): encode(arrays) for p, arrays in ours.items()})
             redis.expire(key, _SIGHTINGS_S)
@@ -90,5 +90,5 @@ def forget(redis: Redis, settings: Settings, *, everything: bool) -> int:
     Returns the number of keys deleted.
     """
     pattern = f"{settings.name}:{{{'' if everything else 'input:'}*"
-    with reaching(redis):
+    with redis_errors(redis):
         return sum(redis.unlink(key) for key in redis.scan_iter(pattern, count=1000))

@@ -86,7 +86,7 @@ class Models:
         """Make this the newest model. With `after`, only if nothing has changed since then."""
         return self._add(model, lambda now: now if after is None or now == after.manifest else None)
 
-    def stock(self, model: Model) -> None:
+    def add_without_serving(self, model: Model) -> None:
         """Store a model just behind the newest, where it can be pinned but does not serve."""
         self._add(model, lambda now: None if model.name in Catalog(now).entries else now, rank=1)
 

@@ -52,7 +52,7 @@ def connect(settings: Settings) -> Redis:
 
 
 @contextmanager
-def reaching(redis: Redis) -> Iterator[None]:
+def redis_errors(redis: Redis) -> Iterator[None]:
     """Turn any failure of the calls inside into `StoreUnavailable`."""
     try:
         yield
@@ -75,7 +75,7 @@ def redis_key(settings: Settings, *group: str | int) -> str:
 
 def report_eviction(redis: Redis) -> None:
     """Warn if the server may drop our keys when it is full."""
-    with reaching(redis):
+    with redis_errors(redis):
         try:
             memory = redis.info("memory")
         except ResponseError:

@@ -20,7 +20,7 @@ from worker.store.snapshots import SavedPartitions
 from worker.stream.background import BackgroundJob
 from worker.stream.dead_letters import Streak
 from worker.stream.input_topic import Identity, InputTopic, Position
-from worker.stream.monitoring.stalls import Claim
+from worker.stream.monitoring.stalls import OwnerReport
 from worker.stream.monitoring.status import Status
 from worker.stream.recovery import Recovery, announce_growth, recover
 
@@ -133,7 +133,7 @@ class Assignment:
             if restore := self.waiting.pop(number, None):
                 restore.cancel()
 
-    def tend(self) -> None:
+    def update(self) -> None:
         """Start and finish restores, and notice changes to the topic."""
         for number, restore in list(self.waiting.items()):
             if recovery := restore.take():
@@ -208,16 +208,16 @@ class Assignment:
         status.clocks = {number: it.time for number, it in states.items() if it.clock.events}
         status.late_events = {number: it.clock.late_events for number, it in states.items()}
 
-    def claims(self) -> dict[int, Claim]:
+    def reports(self) -> dict[int, OwnerReport]:
         """Report each partition's committed offset, and why it waits. Safe on any thread."""
-        claims = {}
+        reports = {}
         for number, restore in dict(self.waiting).items():
             cause = f": {restore.failure.rstrip('.')}." if restore.failure else "."
-            claims[number] = Claim(None, f"It is waiting to be restored{cause}")
+            reports[number] = OwnerReport(None, f"It is waiting to be restored{cause}")
         for number, owned in dict(self.active).items():
             replay = "It is replaying records to rebuild its history." if owned.replaying else None
-            claims[number] = Claim(owned.committed, replay)
-        return claims
+            reports[number] = OwnerReport(owned.committed, replay)
+        return reports
 
     def _activate(self, number: int, recovery: Recovery) -> None:
         self._check_identity(recovery.identity)
@@ -226,7 +226,7 @@ class Assignment:
             return  # librdkafka hasn't started the partition yet. The restore is tried again.
         self.release([number])
         self._detector.adopt(number, recovery.state)
-        unrecorded = recovery.extent.committed != emit_from
+        unrecorded = recovery.offsets.committed != emit_from
         self.active[number] = AssignedPartition(
             start, emit_from, start, recovery.streak, unrecorded, epoch
         )

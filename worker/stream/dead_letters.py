@@ -33,7 +33,7 @@ def dead_letter(rejection: Rejection, settings: Settings, topic: str | None = No
     whole = Output(
         settings.kafka.dead_letter_topic, None, msgspec.json.encode(letter), source=source
     )
-    return whole._replace(stand_ins=partial(shortened, whole, letter))
+    return whole._replace(fallbacks=partial(shortened, whole, letter))
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class _Polled:
     decoding: Future[Decoded] | None = None
 
 
-class Intake:
+class DecodeAhead:
     """Holds one polled batch back, so that it can be decoded while the one before is scored.
 
     A batch that waits here has changed no state, like one that librdkafka still holds.

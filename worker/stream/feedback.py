@@ -28,7 +28,7 @@ from worker.settings import Settings
 from worker.store.blobs import BlobStore, Entry, Manifest
 from worker.store.codec import Damaged
 from worker.stream.background import BackgroundJob
-from worker.stream.feedback_format import Verdict
+from worker.stream.feedback_format import LabelRecord
 from worker.stream.monitoring.status import Status
 
 log = structlog.get_logger()
@@ -52,7 +52,7 @@ class FeedbackTopic:
             settings, log_level=0, fetch_wait_max_ms=500, enable_partition_eof=True
         )
         self._consumer = new_client(Consumer, properties)
-        self._decoder = msgspec.json.Decoder(Verdict, strict=False)
+        self._decoder = msgspec.json.Decoder(LabelRecord, strict=False)
         self._partitions: set[int] = set()
         self._read_once: set[int] = set()
         self._look_at = 0.0
@@ -84,13 +84,13 @@ class FeedbackTopic:
         return labels, problems
 
     def _label(self, message: Message, problems: Counter[str]) -> Label:
-        verdict = self._decoder.decode((message.value() or b"").decode("utf-8-sig"))
+        record = self._decoder.decode((message.value() or b"").decode("utf-8-sig"))
         arrived_s = message.timestamp()[1] / 1000
         try:
-            label = verdict.label(self._cards, arrived_s)
+            label = record.label(self._cards, arrived_s)
         except SetupError:
             problems["card_number_ignored"] += 1
-            label = msgspec.structs.replace(verdict, card=None).label(self._cards, arrived_s)
+            label = msgspec.structs.replace(record, card=None).label(self._cards, arrived_s)
         is_fresh = abs(label.known_at - arrived_s) <= _FRESH_S
         return label._replace(sent_at=arrived_s) if is_fresh else label
 
@@ -146,7 +146,7 @@ class Feedback:
                 if self._topic.caught_up:
                     return
 
-    def tend(self) -> None:
+    def update(self) -> None:
         """Add the labels that have arrived, and start the next read and exchange.
 
         Labels wait while partitions are restored, so that they find their events.

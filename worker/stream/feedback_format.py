@@ -15,7 +15,7 @@ Source = Literal["analyst", "chargeback"]
 _Text = Annotated[str, msgspec.Meta(max_length=1024)]
 
 
-class Verdict(msgspec.Struct, frozen=True):
+class LabelRecord(msgspec.Struct, frozen=True):
     """One record of the feedback topic."""
 
     id: _Text | int
@@ -47,7 +47,7 @@ class Verdict(msgspec.Struct, frozen=True):
         merchant = cards.reference("merchant", str(self.merchant)) if self.merchant else None
         raw_id = trimmed(str(self.id))
         if cards.needs_its_event(raw_id):
-            # It finds no event, but counts towards fraud history, and a later label still corrects it.
+            # It finds no event, but counts towards fraud history, and a later label corrects it.
             event_id = stand_in("id", raw_id, card, merchant)
         else:
             event_id = cards.reference("id", raw_id)

@@ -27,7 +27,7 @@ class Identity(NamedTuple):
     partition_count: int
 
 
-class Extent(NamedTuple):
+class PartitionOffsets(NamedTuple):
     """Offsets of one partition."""
 
     first: int
@@ -78,7 +78,7 @@ class InputTopic:
         topic_id = asked[self._name].result().topic_id
         return Identity("" if str(topic_id) == str(Uuid(0, 0)) else str(topic_id), count)
 
-    def extent(self, partition: int) -> Extent:
+    def offsets(self, partition: int) -> PartitionOffsets:
         """Fetch a partition's offsets. It fails while a transaction on the group's is open."""
         # A query for offsets goes to the cached leader, and its failure doesn't renew the cache.
         self._consumer.list_topics(self._name, _TIMEOUT_S)
@@ -86,11 +86,11 @@ class InputTopic:
         committed = self._committed(place)
         first, end = self._consumer.get_watermark_offsets(place, _TIMEOUT_S)
         offset = committed.offset if committed.offset >= 0 else None
-        return Extent(first, end, offset, committed.metadata, committed.leader_epoch)
+        return PartitionOffsets(first, end, offset, committed.metadata, committed.leader_epoch)
 
-    def verify(self, partition: int, position: Position, extent: Extent) -> Position:
+    def verify(self, partition: int, position: Position, offsets: PartitionOffsets) -> Position:
         """Return the position, or a lower one if the log before it has since been truncated."""
-        if position.epoch is None or position.offset <= extent.first:
+        if position.epoch is None or position.offset <= offsets.first:
             return Position(position.offset)
         self._admin.list_topics(self._name, _TIMEOUT_S)
         asked = {TopicPartition(self._name, partition): LATEST}
@@ -108,16 +108,16 @@ class InputTopic:
         self._observer.poll(0)
         return backlogs(self._admin, self._observer, self._name, _TIMEOUT_S)
 
-    def start(self, partition: int, extent: Extent) -> int:
+    def start(self, partition: int, offsets: PartitionOffsets) -> int:
         """Return the offset that `kafka.start_from` means."""
         if not isinstance(self._start_from, datetime):
-            return extent.first if self._start_from == "earliest" else extent.end
+            return offsets.first if self._start_from == "earliest" else offsets.end
         time_ms = max(0, int(self._start_from.timestamp() * 1000))
         asked = [TopicPartition(self._name, partition, time_ms)]
         (found,) = self._consumer.offsets_for_times(asked, _TIMEOUT_S)
         if found.error:
             raise KafkaException(found.error)
-        return found.offset if found.offset >= 0 else extent.end
+        return found.offset if found.offset >= 0 else offsets.end
 
     def _committed(self, place: TopicPartition) -> TopicPartition:
         try:

@@ -22,7 +22,7 @@ _FORGET_AFTER_S = 7 * 86400.0
 """Counts restart after this, or a well-keyed past would hide a producer that has just broken."""
 
 
-class SpreadCheck:
+class KeyCheck:
     """Follows a sample of cards, to find those whose events arrive on several partitions."""
 
     _shared: Ints
@@ -45,7 +45,7 @@ class SpreadCheck:
         if self._on and time.monotonic() >= self._since:
             record_sightings(self._sightings, events.partition, events.card, events.time)
 
-    def tend(self, partition_count: int) -> SetupError | None:
+    def update(self, partition_count: int) -> SetupError | None:
         """Start a comparison if one is due. Returns the error to stop with, if one was found."""
         if partition_count != len(self._sightings):
             self._restart(partition_count, _SETTLE_S)

@@ -124,7 +124,7 @@ class Refits:
         self._rest_until = 0.0
         self._serve(shared.sync())
 
-    def tend(self) -> None:
+    def update(self) -> None:
         """Take up a new model, start a fit that is due, and wait for one that is overdue."""
         self._step(0)
         while self._detector.refit_overdue() and self._background.busy:

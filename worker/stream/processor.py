@@ -20,8 +20,8 @@ from worker.kafka.polling import Records
 from worker.settings import Settings
 from worker.stream.assignment import Assignment
 from worker.stream.dead_letters import dead_letter
-from worker.stream.decode_ahead import Intake
-from worker.stream.key_check import SpreadCheck
+from worker.stream.decode_ahead import DecodeAhead
+from worker.stream.key_check import KeyCheck
 from worker.stream.model_sync import Refits
 from worker.stream.monitoring.status import Status
 from worker.stream.trimming import alert_output
@@ -69,11 +69,11 @@ class Processor:
     """Takes a batch through decoding and detection, into the outbox."""
 
     settings: Settings
-    intake: Intake
+    decode_ahead: DecodeAhead
     detector: Detector
     assignment: Assignment
     refits: Refits
-    spread: SpreadCheck
+    key_check: KeyCheck
     status: Status
     halt: SetupError | None = None
     """Why the worker must stop, once it has committed what came before."""
@@ -87,19 +87,19 @@ class Processor:
 
     def replay(self, records: Records) -> None:
         """Rebuild state from records whose outputs are already committed."""
-        self._detect(self.intake.decoded(records).events, records, None)
+        self._detect(self.decode_ahead.decoded(records).events, records, None)
         self.assignment.advance(records.next_offsets())
         self.status.counts["replayed"] += len(records)
 
     def score(self, records: Records, outbox: Outbox) -> None:
         """Score new records, and put their alerts and dead letters in the outbox."""
-        decoded = self.intake.decoded(records)
+        decoded = self.decode_ahead.decoded(records)
         if stop_at := self._follow_streaks(decoded):
             # The streak stays unread, so that it is scored once the settings are right.
             partition, offset = stop_at
             before = records.where((records.partition != partition) | (records.offset < offset))
             return self.score(before, outbox) if before else None
-        self.spread.observe(decoded.events)
+        self.key_check.observe(decoded.events)
         if flagged := self._detect(decoded.events, records, outbox):
             outbox.arrivals_s += records.arrivals_s(flagged)
         self.assignment.advance(records.next_offsets())
@@ -126,7 +126,7 @@ class Processor:
                 with self.status.timing("alert"):
                     alerts = self._publish(result, outbox)
                     flagged |= {(it.source.partition, it.source.offset) for it in alerts}
-            self.refits.tend()
+            self.refits.update()
         for event, fields in self.detector.take_notices():
             log.warning(event, **fields)
         return flagged

@@ -10,7 +10,7 @@ from worker.errors import SetupError
 from worker.settings import Settings
 from worker.store.snapshots import SavedPartitions, Snapshot
 from worker.stream.dead_letters import Streak
-from worker.stream.input_topic import Extent, Identity, InputTopic, Position
+from worker.stream.input_topic import Identity, InputTopic, PartitionOffsets, Position
 
 log = structlog.get_logger()
 
@@ -29,7 +29,7 @@ class Recovery:
     plan: Plan
     state: PartitionState | None
     identity: Identity
-    extent: Extent
+    offsets: PartitionOffsets
     start: Position
     """Where reading begins, which is `plan.replay_from`."""
     truncated: bool
@@ -37,7 +37,7 @@ class Recovery:
 
     @property
     def streak(self) -> Streak:
-        return Streak.from_metadata(self.extent.metadata)
+        return Streak.from_metadata(self.offsets.metadata)
 
 
 def recover(
@@ -49,54 +49,54 @@ def recover(
     """
     # In this order, a save by the previous owner can't put the snapshot ahead of the offset.
     snapshot = saved.load(partition)
-    extent, identity = topic.extent(partition), topic.identity()
+    offsets, identity = topic.offsets(partition), topic.identity()
     place = f"{settings.kafka.input_topic} partition {partition}"
     _require_same_topic(place, snapshot, identity)
-    snapshot, surviving, truncated = _follow_truncation(partition, topic, snapshot, extent)
+    snapshot, surviving, truncated = _follow_truncation(partition, topic, snapshot, offsets)
     _require_consistent(place, snapshot, surviving)
     if surviving.committed is not None:
         resume_at = surviving.committed
     elif snapshot is not None:
         resume_at = snapshot.next_offset
     else:
-        resume_at = extent.first if new else topic.start(partition, extent)
+        resume_at = offsets.first if new else topic.start(partition, offsets)
     saved_at = snapshot.next_offset if snapshot else None
-    has_past = snapshot is not None or extent.committed is not None
-    plan = make_plan(saved_at, resume_at, extent.first, settings.kafka.max_replay * has_past)
+    has_past = snapshot is not None or offsets.committed is not None
+    plan = make_plan(saved_at, resume_at, offsets.first, settings.kafka.max_replay * has_past)
     if has_past:
-        _report(partition, plan, snapshot, resume_at, extent, identity)
+        _report(partition, plan, snapshot, resume_at, offsets, identity)
     state, epochs = None, {surviving.committed: surviving.committed_epoch}
     if snapshot is not None and plan.keeps_snapshot:
         state = PartitionState.from_arrays(snapshot.arrays, settings, identity.partition_count)
         epochs.setdefault(snapshot.next_offset, snapshot.leader_epoch)
     start = Position(plan.replay_from, epochs.get(plan.replay_from))
-    return Recovery(plan, state, identity, extent, start, truncated)
+    return Recovery(plan, state, identity, offsets, start, truncated)
 
 
 def _follow_truncation(
-    partition: int, topic: InputTopic, snapshot: Snapshot | None, extent: Extent
-) -> tuple[Snapshot | None, Extent, bool]:
+    partition: int, topic: InputTopic, snapshot: Snapshot | None, offsets: PartitionOffsets
+) -> tuple[Snapshot | None, PartitionOffsets, bool]:
     """Move the snapshot and the committed offset back to the last record that the log still has.
 
     The snapshot keeps its state, since the events that the log has lost did happen.
     """
-    was = now = Position(extent.committed or 0, extent.committed_epoch)
-    if extent.committed is not None:
-        now = topic.verify(partition, was, extent)
-        extent = extent._replace(committed=now.offset, committed_epoch=now.epoch)
+    was = now = Position(offsets.committed or 0, offsets.committed_epoch)
+    if offsets.committed is not None:
+        now = topic.verify(partition, was, offsets)
+        offsets = offsets._replace(committed=now.offset, committed_epoch=now.epoch)
     if snapshot is not None:
         saved = Position(snapshot.next_offset, snapshot.leader_epoch)
-        left = now if saved == was else topic.verify(partition, saved, extent)
+        left = now if saved == was else topic.verify(partition, saved, offsets)
         if now.offset < min(was.offset, left.offset):  # A snapshot may have no epoch to tell by.
             left = now
-        if extent.committed is None:
+        if offsets.committed is None:
             was, now = saved, left
         snapshot = replace(snapshot, next_offset=left.offset, leader_epoch=left.epoch)
     if truncated := now.offset < was.offset:
         effect = "the records now at these offsets are scored"
         fields = {"first_offset": now.offset, "lost": was.offset - now.offset, "effect": effect}
         log.error("log_truncated", partition=partition, **fields)
-    return snapshot, extent, truncated
+    return snapshot, offsets, truncated
 
 
 def make_plan(snapshot_at: int | None, resume_at: int, first: int, max_replay: int) -> Plan:
@@ -112,16 +112,16 @@ def _require_same_topic(place: str, snapshot: Snapshot | None, identity: Identit
         raise SetupError(f"The snapshot of {place} is from a topic since recreated: {_RESET}.")
 
 
-def _require_consistent(place: str, snapshot: Snapshot | None, extent: Extent) -> None:
-    reached = extent.end if extent.committed is None else extent.committed
+def _require_consistent(place: str, snapshot: Snapshot | None, offsets: PartitionOffsets) -> None:
+    reached = offsets.end if offsets.committed is None else offsets.committed
     if snapshot and snapshot.next_offset > reached:
         raise SetupError(
             f"The snapshot of {place} is at offset {snapshot.next_offset}, ahead of Kafka's "
             f"{reached}. If the offsets were moved back on purpose, {_RESET}."
         )
-    if reached > extent.end:
+    if reached > offsets.end:
         raise SetupError(
-            f"The committed offset of {place} is {reached}, past its end at {extent.end}: "
+            f"The committed offset of {place} is {reached}, past its end at {offsets.end}: "
             f"move it back with kafka-consumer-groups --reset-offsets, then {_RESET}."
         )
 
@@ -131,15 +131,17 @@ def _report(
     plan: Plan,
     snapshot: Snapshot | None,
     resume_at: int,
-    extent: Extent,
+    offsets: PartitionOffsets,
     identity: Identity,
 ) -> None:
     say = log.bind(partition=partition)
-    if resume_at < extent.first:
-        say.error("records_aged_out", first_offset=resume_at, never_scored=extent.first - resume_at)
+    if resume_at < offsets.first:
+        say.error(
+            "records_aged_out", first_offset=resume_at, never_scored=offsets.first - resume_at
+        )
     known_to = snapshot.next_offset if snapshot and plan.keeps_snapshot else 0
     if known_to < plan.replay_from:
-        cause = "retention" if plan.replay_from == extent.first else "kafka.max_replay"
+        cause = "retention" if plan.replay_from == offsets.first else "kafka.max_replay"
         say.error("history_incomplete", lacks_from=known_to, to=plan.replay_from, cause=cause)
     if snapshot is None:
         say.warning("snapshot_missing", to_replay=plan.emit_from - plan.replay_from)

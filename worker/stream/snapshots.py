@@ -39,7 +39,7 @@ class Snapshots:
         self._every_s, self._status = every_s, status
         self._write: BackgroundJob[_Copy] = BackgroundJob("snapshot", status)
 
-    def tend(self) -> None:
+    def save_if_due(self) -> None:
         """Start saving the partition that has waited longest, if its snapshot is due."""
         self._collect(0)
         if self._write.busy or not self._status.redis_up:

@@ -20,7 +20,7 @@ def alert_output(alert: Alert, topic: str) -> Output:
         alert.event.get("card"),
         msgspec.json.encode(alert),
         source=(alert.source.partition, alert.source.offset),
-        stand_ins=partial(_shorter_alerts, alert, topic),
+        fallbacks=partial(_shorter_alerts, alert, topic),
     )
 
 

@@ -15,7 +15,7 @@ from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder, RegistryUnavailable
 from worker.events.decoder import warm_up as compile_decoding
 from worker.kafka.clients import generation, group_consumer, is_classic, leave
-from worker.kafka.keepalive import Keepalive
+from worker.kafka.coordinator_ping import CoordinatorPing
 from worker.kafka.polling import BATCH_SIZE, poll
 from worker.kafka.topics import require_topics
 from worker.kafka.transactions import Outcome, Transactions
@@ -24,10 +24,10 @@ from worker.store.coordination import label_blobs, require_same_secret
 from worker.store.redis import connect, report_eviction
 from worker.store.snapshots import SavedPartitions
 from worker.stream.assignment import Assignment
-from worker.stream.decode_ahead import Intake
+from worker.stream.decode_ahead import DecodeAhead
 from worker.stream.feedback import Feedback
 from worker.stream.input_topic import InputTopic
-from worker.stream.key_check import SpreadCheck
+from worker.stream.key_check import KeyCheck
 from worker.stream.model_sync import Refits, SharedModel
 from worker.stream.monitoring.stalls import StallWatch
 from worker.stream.monitoring.status import Status
@@ -85,13 +85,13 @@ class Worker:
     ) -> None:
         kafka, saved = settings.kafka, SavedPartitions(redis, settings)
         self._topic, self._stop, self._status = kafka.input_topic, stop, status
-        self._spread = SpreadCheck(redis, settings, status, detector.partition_count)
+        self._key_check = KeyCheck(redis, settings, status, detector.partition_count)
         self._refits = Refits(detector, SharedModel(redis, settings), status, stop.is_set)
         self._feedback = Feedback(detector, label_blobs(redis, settings), settings, status)
         self._consumer = group_consumer(
             settings, auto_offset_reset="error", enable_partition_eof=True
         )
-        self._keepalive = Keepalive(kafka.input_topic)
+        self._ping = CoordinatorPing(kafka.input_topic)
         topic = InputTopic(settings)
         self._assignment = assignment = Assignment(
             self._consumer, detector, topic, saved, settings, status
@@ -99,9 +99,15 @@ class Worker:
         self._snapshots = Snapshots(
             detector, assignment, saved, settings.redis.snapshot_every, status
         )
-        self._intake = Intake(decoder, assignment, status)
+        self._decode_ahead = DecodeAhead(decoder, assignment, status)
         self._processor = Processor(
-            settings, self._intake, detector, assignment, self._refits, self._spread, status
+            settings,
+            self._decode_ahead,
+            detector,
+            assignment,
+            self._refits,
+            self._key_check,
+            status,
         )
         outputs = (kafka.alerts_topic, kafka.dead_letter_topic)
         self._transactions = Transactions(settings, outputs, self._out_of_time, redis)
@@ -112,7 +118,7 @@ class Worker:
         self._closed = False
         self._commit_s = self._measure_at = self._report_at = self._ask_registry_at = 0.0
         self._deadline = math.inf
-        self._watch = StallWatch(topic.backlogs, assignment.claims, status)
+        self._watch = StallWatch(topic.backlogs, assignment.reports, status)
 
     def run(self) -> None:
         try:
@@ -144,13 +150,14 @@ class Worker:
     def _score(self, messages: list[Any], errors: list[Any], *, keep_back: bool) -> bool:
         """Score polled records. False if the schema registry is away: the batch then waits."""
         try:
-            for records, its_errors in self._intake.batches(messages, errors, keep_back=keep_back):
+            batches = self._decode_ahead.batches(messages, errors, keep_back=keep_back)
+            for records, its_errors in batches:
                 if records:
                     self._processor.handle(records, self._outbox)
                     self._assignment.note_epochs(records.next_places())
                 if self._processor.halt:
                     break
-                self._heed(its_errors)
+                self._handle_errors(its_errors)
         except RegistryUnavailable as error:
             self._status.registry_fault = str(error)
             self._ask_registry_at = time.monotonic() + _ASK_REGISTRY_EVERY_S
@@ -171,7 +178,7 @@ class Worker:
 
         A poll waits out its time even after an assignment, and restores advance only between polls.
         """
-        if self._intake.has_batch and not self._status.registry_fault:
+        if self._decode_ahead.has_batch and not self._status.registry_fault:
             return 0
         if self._assignment.waiting and self._status.redis_up:
             return 0.005
@@ -196,7 +203,7 @@ class Worker:
         for arrived_s in self._outbox.arrivals_s:
             self._status.alert_delay_s.observe(max(0.0, now - arrived_s))
         self._outbox = Outbox()
-        self._snapshots.tend()
+        self._snapshots.save_if_due()
         return True
 
     def _recover(self, outcome: Outcome) -> None:
@@ -213,7 +220,7 @@ class Worker:
         self._outbox = Outbox()
         self._assignment.reload(list(self._assignment.active))
 
-    def _heed(self, errors: list[Any]) -> None:
+    def _handle_errors(self, errors: list[Any]) -> None:
         for message in errors:
             error, partition = message.error(), message.partition()
             if error.code() == KafkaError._PARTITION_EOF:
@@ -231,29 +238,29 @@ class Worker:
     def _housekeeping(self) -> None:
         """Collect and start background work, and bring the status up to date."""
         status, assignment = self._status, self._assignment
-        assignment.tend()
-        self._keepalive.tend(self._consumer)
-        self._watch.tend()
+        assignment.update()
+        self._ping.send_if_due(self._consumer)
+        self._watch.raise_if_failed()
         status.amended = self._transactions.amended
-        status.commit_fault = self._transactions.hindrance
+        status.commit_fault = self._transactions.fault
         if not (status.joined or self._classic):  # KIP-848 has no callback for an empty assignment.
             status.joined = generation(self._consumer.consumer_group_metadata()) > 0
-        status.ready, status.last_turn = status.joined and assignment.restored, time.monotonic()
+        status.ready, status.last_loop_at = status.joined and assignment.restored, time.monotonic()
         status.started = True
-        self._feedback.tend()
-        self._refits.tend()
-        spread = self._spread.tend(assignment.identity.partition_count)
-        self._processor.halt = self._processor.halt or spread
+        self._feedback.update()
+        self._refits.update()
+        key_error = self._key_check.update(assignment.identity.partition_count)
+        self._processor.halt = self._processor.halt or key_error
         self._report()
 
     def _report(self) -> None:
         status = self._status
-        if status.last_turn >= self._measure_at:
-            self._measure_at = status.last_turn + _MEASURE_EVERY_S
+        if status.last_loop_at >= self._measure_at:
+            self._measure_at = status.last_loop_at + _MEASURE_EVERY_S
             self._assignment.measure()
-        if status.last_turn >= self._report_at:
-            self._report_at = status.last_turn + _REPORT_EVERY_S
-            causes = status.hindrances()
+        if status.last_loop_at >= self._report_at:
+            self._report_at = status.last_loop_at + _REPORT_EVERY_S
+            causes = status.unready_reasons()
             log.info("progress", ready=not causes, hindrances=causes, **status.summary())
 
     def _hand_over(self, partitions: list[int]) -> float:

@@ -13,7 +13,7 @@ from worker.errors import SetupError
 from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder, RegistryUnavailable, Rejection, warm_up
 from worker.kafka.clients import group_consumer, leave
-from worker.kafka.keepalive import Keepalive
+from worker.kafka.coordinator_ping import CoordinatorPing
 from worker.kafka.outputs import Output
 from worker.kafka.polling import Records
 from worker.kafka.positions import Positions
@@ -74,10 +74,10 @@ class _Rekey:
         self._positions = Positions(self._consumer, source)
 
     def run(self) -> None:
-        keepalive, report_at = Keepalive(self._source), 0.0
+        ping, report_at = CoordinatorPing(self._source), 0.0
         try:
             while not self._stop.is_set():
-                keepalive.tend(self._consumer)
+                ping.send_if_due(self._consumer)
                 records = self._positions.poll() if self._transactions.open() else None
                 if records and not self._copy(records):
                     self._positions.rewind()

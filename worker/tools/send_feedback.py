@@ -14,14 +14,14 @@ from worker.kafka.producer import Sender
 from worker.kafka.topics import require_topics
 from worker.settings import Settings
 from worker.settings.input import InputSettings
-from worker.stream.feedback_format import Source, Verdict
+from worker.stream.feedback_format import LabelRecord, Source
 
 _FRAUD = "fraud | label"
 
 
-def read_verdicts(
+def read_labels(
     path: Path, settings: InputSettings, source: Source, fraud: bool | None = None
-) -> list[Verdict]:
+) -> list[LabelRecord]:
     """Read a label from each row that has one. `source` is for the rows that name none.
 
     `fraud` applies to every row of a file that has no column for it.
@@ -38,27 +38,27 @@ def read_verdicts(
             "or --not-fraud."
         )
     return [
-        _verdict(row, source, f"{path}, row {number} of data")
+        _label_of_row(row, source, f"{path}, row {number} of data")
         for number, row in enumerate(table.iter_rows(named=True), 1)
         if row[_FRAUD] is not None
     ]
 
 
-def send_verdicts(settings: Settings, verdicts: Sequence[Verdict]) -> int:
+def send_labels(settings: Settings, labels: Sequence[LabelRecord]) -> int:
     """Publish the labels without any card number. If one can't be made safe, none is sent.
 
     Returns how many have an id by which no worker can find the event.
     """
     cards = CardNames(settings.input, may_number=False)
-    records = [verdict.without_card_numbers(cards).record() for verdict in verdicts]
+    records = [label.without_card_numbers(cards).record() for label in labels]
     require_topics(settings, settings.kafka.feedback_topic)
     sender = Sender(settings, settings.kafka.feedback_topic)
     sender.send(records)
     sender.finish()
-    return sum(cards.needs_its_event(str(verdict.id)) for verdict in verdicts)
+    return sum(cards.needs_its_event(str(label.id)) for label in labels)
 
 
-def _verdict(row: dict[str, Any], default_source: Source, place: str) -> Verdict:
+def _label_of_row(row: dict[str, Any], default_source: Source, place: str) -> LabelRecord:
     source: Any = (row.get("source") or default_source).strip().lower()
     if not row["id"]:
         raise SetupError(f"{place}: the id is missing.")
@@ -66,4 +66,6 @@ def _verdict(row: dict[str, Any], default_source: Source, place: str) -> Verdict
         raise SetupError(f"{place}: the source must be analyst or chargeback.")
     known_s = row.get("known_at")
     known_at = None if known_s is None else datetime.fromtimestamp(known_s, UTC)
-    return Verdict(row["id"], row[_FRAUD], source, known_at, row.get("card"), row.get("merchant"))
+    return LabelRecord(
+        row["id"], row[_FRAUD], source, known_at, row.get("card"), row.get("merchant")
+    )

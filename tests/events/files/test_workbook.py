@@ -7,7 +7,7 @@ import xlsxwriter
 from tests.events.decoding import NOON, causes, file_rows, read
 from worker.errors import SetupError
 from worker.settings.input import InputSettings
-from worker.tools.send_feedback import read_verdicts
+from worker.tools.send_feedback import read_labels
 
 HEADER = ["time", "card", "amount"]
 AT_NOON = datetime.fromisoformat("2026-03-09T12:00")
@@ -74,7 +74,7 @@ def test_among_several_sheets_the_user_chooses(workbook):
 
 def test_chargebacks_may_come_as_a_workbook(workbook):
     path = workbook(A=[["Chargebacks"], ["ID", "Known at"], [81, AT_NOON], [], ["tx_9", None]])
-    verdicts = read_verdicts(path, InputSettings(), "chargeback", fraud=True)
+    verdicts = read_labels(path, InputSettings(), "chargeback", fraud=True)
     found = [(it.id, it.known_at and it.known_at.timestamp()) for it in verdicts]
     assert found == [("81", NOON), ("tx_9", None)]
 

@@ -42,7 +42,7 @@ def any_port(**http):
 
 
 def test_health_fails_when_the_loop_is_stuck_but_not_while_kernels_compile():
-    status = Status(last_turn=time.monotonic() - 200)
+    status = Status(last_loop_at=time.monotonic() - 200)
     with serving(any_port(), status) as port:
         assert get(port, "/healthz") == (200, "ok\n")
         status.started = True

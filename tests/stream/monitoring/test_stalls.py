@@ -11,39 +11,39 @@ from tests.stream.traffic import FLAG_ALL, traffic, trained_model
 from worker.kafka.clients import producer_config
 from worker.kafka.lag import Backlog
 from worker.stream.input_topic import InputTopic
-from worker.stream.monitoring.stalls import STALL_S, Claim, Stalls
+from worker.stream.monitoring.stalls import STALL_S, OwnerReport, Stalls
 from worker.stream.monitoring.status import Status
 
 BEHIND = Backlog(first=0, stable=500, end=500, committed=100)
 LEVEL = Backlog(first=0, stable=100, end=100, committed=100)
 
 
-def after_standing_still(backlog, claim, **facts):
+def after_standing_still(backlog, report, **facts):
     status = Status(**{"joined": True, "ready": True} | facts)
-    stalls, claims = Stalls(status), {0: claim} if claim else {}
+    stalls, reports = Stalls(status), {0: report} if report else {}
     for now in (0, STALL_S - 1):
-        stalls.update({0: backlog}, claims, now)
+        stalls.update({0: backlog}, reports, now)
         assert not status.stalls
-    stalls.update({0: backlog}, claims, STALL_S)
+    stalls.update({0: backlog}, reports, STALL_S)
     return status
 
 
 @pytest.mark.parametrize(
-    ("backlog", "claim", "facts", "lag", "cause"),
+    ("backlog", "report", "facts", "lag", "cause"),
     [
-        (BEHIND, Claim(100), {}, 400, "none is fetched"),
-        (BEHIND, Claim(None, "Not restored."), {}, 400, "Not restored."),
-        (LEVEL, Claim(None, "Not restored."), {}, 0, "Not restored."),
-        (BEHIND, Claim(100), {"commit_fault": "Commits fail."}, 400, "Commits fail."),
-        (Backlog(fault="It has no leader."), Claim(100), {}, None, "no leader"),
-        (Backlog(0, 100, 500, 100), Claim(100), {}, 400, "still open at offset 100"),
-        (Backlog(300, 500, 500, -1001), Claim(None), {}, 200, "none is fetched"),
+        (BEHIND, OwnerReport(100), {}, 400, "none is fetched"),
+        (BEHIND, OwnerReport(None, "Not restored."), {}, 400, "Not restored."),
+        (LEVEL, OwnerReport(None, "Not restored."), {}, 0, "Not restored."),
+        (BEHIND, OwnerReport(100), {"commit_fault": "Commits fail."}, 400, "Commits fail."),
+        (Backlog(fault="It has no leader."), OwnerReport(100), {}, None, "no leader"),
+        (Backlog(0, 100, 500, 100), OwnerReport(100), {}, 400, "still open at offset 100"),
+        (Backlog(300, 500, 500, -1001), OwnerReport(None), {}, 200, "none is fetched"),
     ],
 )
-def test_a_partition_that_stands_still_shows_in_every_way(logs, backlog, claim, facts, lag, cause):
-    status = after_standing_still(backlog, claim, **facts)
+def test_a_partition_that_stands_still_shows_in_every_way(logs, backlog, report, facts, lag, cause):
+    status = after_standing_still(backlog, report, **facts)
     assert (status.lag.get(0), status.stalled_s[0]) == (lag, STALL_S)
-    assert cause in status.hindrances()[-1]
+    assert cause in status.unready_reasons()[-1]
     (line,) = logs("partitions_stalled")
     assert cause in line["cause"]
 
@@ -56,10 +56,11 @@ def test_a_partition_that_nobody_moves_shows_without_making_us_unready(logs, joi
 
 
 @pytest.mark.parametrize(
-    ("backlog", "claim"), [(LEVEL, Claim(100)), (LEVEL, None), (Backlog(fault="Cut off."), None)]
+    ("backlog", "report"),
+    [(LEVEL, OwnerReport(100)), (LEVEL, None), (Backlog(fault="Cut off."), None)],
 )
-def test_a_quiet_partition_is_not_stalled(logs, backlog, claim):
-    assert not any(after_standing_still(backlog, claim).stalled_s.values())
+def test_a_quiet_partition_is_not_stalled(logs, backlog, report):
+    assert not any(after_standing_still(backlog, report).stalled_s.values())
     assert not logs("partitions_stalled")
 
 
@@ -67,7 +68,7 @@ def test_a_backlog_that_is_being_worked_off_is_no_stall_and_a_commit_ends_one(lo
     status = Status(joined=True)
     stalls, seen = Stalls(status), []
     for step, committed in enumerate([100, 101, 102, 102, 103]):
-        stalls.update({0: BEHIND}, {0: Claim(committed)}, step * STALL_S)
+        stalls.update({0: BEHIND}, {0: OwnerReport(committed)}, step * STALL_S)
         seen.append(bool(status.stalls))
     assert seen == [False, False, False, True, False]
     assert logs("stall_ended")[0]["partitions"] == [0]
@@ -83,7 +84,7 @@ def shown(monkeypatch, logs):
     def wait(worker, lag, cause):
         status = worker.status
         until(lambda: status.lag.get(0) == lag and status.stalled_s[0] > 0, "the lag", 60)
-        until(lambda: any(cause in it for it in status.hindrances()), f"unready: {cause}", 60)
+        until(lambda: any(cause in it for it in status.unready_reasons()), f"unready: {cause}", 60)
         until(lambda: any(cause in it["cause"] for it in logs("partitions_stalled")), cause, 60)
 
     return wait
@@ -91,7 +92,7 @@ def shown(monkeypatch, logs):
 
 def recovers(rig, worker, records):
     rig.drain()
-    until(lambda: not worker.status.hindrances() and worker.status.lag == {0: 0})
+    until(lambda: not worker.status.unready_reasons() and worker.status.lag == {0: 0})
     assert worker.stop()["records"] == records
 
 
@@ -110,7 +111,7 @@ def test_a_partition_that_waits_for_redis_shows(make_rig, shown):
         first.stop()
         rig.send(traffic(2000)[:100])
         shown(second, 100, "waiting to be restored: Redis failed")
-        assert "Redis doesn't answer." in second.status.hindrances()
+        assert "Redis doesn't answer." in second.status.unready_reasons()
         redis.start()
         recovers(rig, second, 100)
 
@@ -140,7 +141,7 @@ def test_a_lone_broker_that_cannot_hold_transactions_leaves_the_worker_unready(m
         rig = make_rig(kafka=kafka)
         rig.send(traffic(2000)[:100])
         worker, reasons = rig.thread(), []
-        until(lambda: reasons.append(worker.status.hindrances()) or worker.status.started)
+        until(lambda: reasons.append(worker.status.unready_reasons()) or worker.status.started)
         shown(worker, 100, "transaction.state.log.replication.factor")
         assert all(reasons)
         worker.stop()
@@ -166,7 +167,7 @@ def test_without_its_registry_the_worker_pauses_and_stays_in_its_group(make_rig,
         rig.send((key, known + value) for key, value in records[200:300])
         shown(worker, 200, "Schema Registry")
         until(lambda: len(logs("registry_unavailable")) > 4, "more than a poll interval")
-        assert worker.status.turn_age_s() < 3
+        assert worker.status.loop_age_s() < 3
         registry.status = None
         recovers(rig, worker, 300)
         assert not logs("partitions_lost")
@@ -187,4 +188,4 @@ def test_a_partition_whose_leader_has_left_is_asked_of_the_new_one(make_rig, clu
 
 def extent_or_none(topic):
     with suppress(KafkaException):
-        return topic.extent(0)
+        return topic.offsets(0)

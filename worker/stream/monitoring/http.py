@@ -37,7 +37,7 @@ def serving(settings: Settings, status: Status) -> Iterator[int]:
     pages = {
         "/metrics": lambda: _Page(HTTPStatus.OK, generate_latest(registry)),
         "/healthz": lambda: _probe_page(_stuck_loop(status, settings.http.stuck_after)),
-        "/readyz": lambda: _probe_page(status.hindrances()),
+        "/readyz": lambda: _probe_page(status.unready_reasons()),
     }
     with _listen(settings.http, pages) as server:
         threading.Thread(target=server.serve_forever, args=[0.2], name="http", daemon=True).start()
@@ -49,7 +49,7 @@ def serving(settings: Settings, status: Status) -> Iterator[int]:
 
 def _stuck_loop(status: Status, stuck_after_s: float) -> list[str]:
     limit_s = stuck_after_s if status.started else max(stuck_after_s, _START_S)
-    age_s = status.turn_age_s()
+    age_s = status.loop_age_s()
     return [f"The loop has been stuck for {age_s:.0f} s."] if age_s > limit_s else []
 
 

@@ -34,7 +34,7 @@ _RELEASE = version("fraud-worker")
 
 METRICS = (
     MetricSpec("worker_info", "The release.", lambda _: {_RELEASE: 1}, ("version",)),
-    MetricSpec("ready", "1 if /readyz says so.", lambda it: not it.hindrances()),
+    MetricSpec("ready", "1 if /readyz says so.", lambda it: not it.unready_reasons()),
     MetricSpec(
         "server_up",
         "1 if the server answered when last asked.",
@@ -42,7 +42,7 @@ METRICS = (
         ("server",),
     ),
     MetricSpec(
-        "loop_age_seconds", "Time since the loop last went round.", lambda it: it.turn_age_s()
+        "loop_age_seconds", "Time since the loop last went round.", lambda it: it.loop_age_s()
     ),
     MetricSpec(
         "lag_records", "Records past the committed offset.", lambda it: it.lag, ("partition",)

@@ -26,7 +26,7 @@ _LOG_EVERY_S = 30.0
 
 
 @dataclass(frozen=True)
-class Claim:
+class OwnerReport:
     """What the worker says of a partition that is assigned to it."""
 
     committed: int | None
@@ -46,14 +46,14 @@ class _Progress:
     def lag(self) -> int | None:
         return None if self.end is None else max(0, self.end - max(self.committed, self.first))
 
-    def follow(self, backlog: Backlog, claim: Claim | None, now: float) -> None:
+    def follow(self, backlog: Backlog, report: OwnerReport | None, now: float) -> None:
         before = self.committed
-        ours = claim.committed if claim else None
+        ours = report.committed if report else None
         self.committed = next(it for it in (ours, backlog.committed, before) if it is not None)
         self.first = self.first if backlog.first is None else backlog.first
         self.end = self.end if backlog.end is None else backlog.end
         # If our query fails, that doesn't show that another worker's partition is stalled.
-        in_doubt = claim is not None and (backlog.end is None or ours is None)
+        in_doubt = report is not None and (backlog.end is None or ours is None)
         if self.committed != before or not (self.lag or in_doubt):
             self.moved_at = now
 
@@ -68,31 +68,31 @@ class Stalls:
         """When each stalled partition was last logged."""
 
     def update(
-        self, backlogs: Mapping[int, Backlog], claims: Mapping[int, Claim], now: float
+        self, backlogs: Mapping[int, Backlog], reports: Mapping[int, OwnerReport], now: float
     ) -> None:
         status, lag, stalled_s, causes = self._status, {}, {}, {}
-        for number in sorted({*backlogs, *claims}):
-            backlog, claim = backlogs.get(number, Backlog()), claims.get(number)
+        for number in sorted({*backlogs, *reports}):
+            backlog, report = backlogs.get(number, Backlog()), reports.get(number)
             progress = self._progress.setdefault(number, _Progress(now))
-            progress.follow(backlog, claim, now)
+            progress.follow(backlog, report, now)
             still_s = now - progress.moved_at
             if still_s >= STALL_S:
-                causes[number] = self._cause(progress, backlog, claim)
-            if claim or number in causes or not status.joined:
+                causes[number] = self._cause(progress, backlog, report)
+            if report or number in causes or not status.joined:
                 stalled_s[number] = still_s
                 if progress.lag is not None:
                     lag[number] = progress.lag
         status.lag, status.stalled_s = lag, stalled_s
-        status.stalls = {n: cause for n, cause in causes.items() if n in claims}
+        status.stalls = {n: cause for n, cause in causes.items() if n in reports}
         self._log(causes, now)
 
-    def _cause(self, progress: _Progress, backlog: Backlog, claim: Claim | None) -> str:
-        causes = [backlog.fault, claim.cause if claim else None]
+    def _cause(self, progress: _Progress, backlog: Backlog, report: OwnerReport | None) -> str:
+        causes = [backlog.fault, report.cause if report else None]
         if progress.lag and backlog.stable is not None and backlog.stable <= progress.committed:
             causes.append(f"A transaction on the input is still open at offset {backlog.stable}.")
-        if claim or not self._status.joined:
-            causes += self._status.obstacles()
-        if not claim:
+        if report or not self._status.joined:
+            causes += self._status.stall_causes()
+        if not report:
             causes.append("It is not assigned to this worker.")
         return " ".join(filter(None, causes)) or "Records are waiting, but none is fetched."
 
@@ -116,14 +116,14 @@ class StallWatch:
     def __init__(
         self,
         ask_brokers: Callable[[], dict[int, Backlog]],
-        ask_worker: Callable[[], dict[int, Claim]],
+        ask_worker: Callable[[], dict[int, OwnerReport]],
         status: Status,
     ) -> None:
         self._ask_brokers, self._ask_worker = ask_brokers, ask_worker
         self._stalls, self._closed = Stalls(status), threading.Event()
         self._job = ThreadPoolExecutor(1, "stall_watch").submit(self._watch)
 
-    def tend(self) -> None:
+    def raise_if_failed(self) -> None:
         """Raise whatever has ended the thread."""
         if self._job.done():
             self._job.result()

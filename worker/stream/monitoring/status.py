@@ -63,23 +63,23 @@ class Status:
     """It is in the group, and all of its partitions are restored and replayed."""
     started: bool = False
     """The loop has gone round once."""
-    last_turn: float = field(default_factory=time.monotonic)
+    last_loop_at: float = field(default_factory=time.monotonic)
     """When the loop last went round, which it also does while the topic is quiet."""
 
-    def turn_age_s(self) -> float:
-        return time.monotonic() - self.last_turn
+    def loop_age_s(self) -> float:
+        return time.monotonic() - self.last_loop_at
 
-    def obstacles(self) -> list[str]:
+    def stall_causes(self) -> list[str]:
         """List what keeps all of the worker's partitions from moving, a sentence for each."""
         causes = [
             None if self.joined else "The worker is not in its consumer group.",
             self.commit_fault,
             self.registry_fault,
-            "The worker's loop is held up." if self.turn_age_s() > _SLOW_LOOP_S else None,
+            "The worker's loop is held up." if self.loop_age_s() > _SLOW_LOOP_S else None,
         ]
         return list(filter(None, causes))
 
-    def hindrances(self) -> list[str]:
+    def unready_reasons(self) -> list[str]:
         """List why /readyz fails now, a sentence for each reason."""
         causes = [
             None

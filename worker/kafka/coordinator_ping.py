@@ -8,7 +8,7 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 _EVERY_S = 5.0
 
 
-class Keepalive:
+class CoordinatorPing:
     """Sends the coordinator a small request now and then, and doesn't wait for the answer.
 
     A consumer that is joining its group sends no heartbeats, and waits for the reply as long as
@@ -20,7 +20,7 @@ class Keepalive:
         self._place = TopicPartition(topic, 0)
         self._due_at = time.monotonic() + _EVERY_S
 
-    def tend(self, consumer: Consumer) -> None:
+    def send_if_due(self, consumer: Consumer) -> None:
         if time.monotonic() >= self._due_at:
             self._due_at = time.monotonic() + _EVERY_S
             with suppress(KafkaException):
