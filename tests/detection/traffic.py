@@ -8,13 +8,14 @@ import polars as pl
 from worker.backtest.replay import Replay
 from worker.backtest.sources.chunk import Chunk
 from worker.detection.alerting.alerts import build_alerts
-from worker.events.batch import KEYED_FIELDS, EventBatch
+from worker.events.batch import EventBatch
 from worker.events.mapping.hashing import field_key
 from worker.settings import Settings
+from worker.settings.fields import FIELDS, KEYED_FIELDS, NUMBER_FIELDS
 
 HOUR, DAY = 3600, 86400
 START = 1_772_409_600  # A Monday, at midnight.
-_OURS = {*KEYED_FIELDS, "time", "amount", "approved", "lat", "lon", "partition", "label"}
+_OURS = {*FIELDS, "partition", "label"}
 
 
 def ordinary(days=8, per_day=4000, cards=1500, seed=0):
@@ -85,7 +86,7 @@ def batch(frame):
     rows = np.arange(len(frame))
     return EventBatch(
         **{field: _keys(frame, field) for field in KEYED_FIELDS},
-        **{field: _numbers(frame, field) for field in ("time", "amount", "approved", "lat", "lon")},
+        **{field: _numbers(frame, field) for field in ("time", *NUMBER_FIELDS)},
         remote=_keys(frame, "channel") == field_key("channel", "online"),
         quiet=np.zeros(len(frame), bool),
         features=np.array([_numbers(frame, name) for name in names])

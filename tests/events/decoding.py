@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from confluent_kafka import Consumer, Producer, TopicPartition
 
-from worker.events.batch import KEYED_FIELDS
 from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder
 from worker.events.files.reader import read_events
 from worker.events.mapping.hashing import key_of
+from worker.settings.fields import KEYED_FIELDS, NUMBER_FIELDS
 from worker.settings.input import InputSettings
 
 NOON = 1773057600.0  # 2026-03-09T12:00:00Z
@@ -57,7 +57,7 @@ def rows(events):
     for name in KEYED_FIELDS:
         columns[name] = texts = events.texts(name)
         assert getattr(events, name).tolist() == [key_of(text) if text else 0 for text in texts]
-    for name in ("time", "amount", "approved", "lat", "lon"):
+    for name in ("time", *NUMBER_FIELDS):
         columns[name] = getattr(events, name).tolist()
     for name in ("remote", "quiet"):
         columns[name] = [flag or None for flag in getattr(events, name).tolist()]

@@ -22,9 +22,9 @@ from tests.events.decoding import (
 from tests.events.spellings import any_spelling, leaked
 from worker.card_numbers import card_number_in, card_number_of
 from worker.errors import SetupError
-from worker.events.batch import KEYED_FIELDS
 from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder
+from worker.settings.fields import KEYED_FIELDS
 from worker.settings.input import InputSettings
 
 NUMBER = "4111111111111111"

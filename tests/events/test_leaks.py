@@ -14,8 +14,8 @@ from tests.events.spellings import any_spelling, leaked
 from tests.servers import free_port
 from tests.servers.prometheus import open_url
 from tests.stream.rig import until
-from worker.events.batch import KEYED_FIELDS
 from worker.events.mapping.hashing import key_of
+from worker.settings.fields import KEYED_FIELDS
 
 NUMBER = "4000056655665556"
 SPACED = "4000 0566 5566 5556"

@@ -13,7 +13,8 @@ from worker.check.unused import Finding, idle_settings, unused_columns
 from worker.errors import SetupError
 from worker.events.formats.interface import RegistryUnavailable
 from worker.settings import Settings
-from worker.settings.input import FIELDS, InputSettings
+from worker.settings.fields import FIELDS
+from worker.settings.input import InputSettings
 
 _PLACES = {*FIELDS, "features", "events", "envelope", "function"}
 _GLANCE_ROWS = 2000

@@ -9,10 +9,11 @@ import numpy as np
 from worker.arrays import Floats
 from worker.card_numbers import card_number_of, masked, stars
 from worker.check.samples import Reading
-from worker.events.batch import KEYED_FIELDS, EventBatch
+from worker.events.batch import EventBatch
 from worker.events.extract.msgpack import ABSENT
 from worker.events.plausibility import written
-from worker.settings.input import FIELDS, InputSettings
+from worker.settings.fields import FIELDS, KEYED_FIELDS, Kind, Sensitivity
+from worker.settings.input import InputSettings
 from worker.times import iso_time
 
 _EXAMPLES = 3
@@ -32,8 +33,7 @@ def field_readings(reading: Reading, settings: InputSettings) -> Iterator[FieldR
     events = reading.decoded.events
     for name in FIELDS:
         paths = settings.parts(name)
-        column = getattr(events, name)
-        present = column != 0 if name in KEYED_FIELDS else ~np.isnan(column)
+        present = events.has(name)
         if name == "id" and (own := reading.raw.table.get(paths[0] if paths else "")):
             present = own.kind[events.text_row] != ABSENT
         source = " + ".join(paths) if any(it in reading.raw.table for it in paths) else ""
@@ -52,8 +52,9 @@ def field_readings(reading: Reading, settings: InputSettings) -> Iterator[FieldR
 def _examples(name: str, events: EventBatch) -> str:
     if not len(events):
         return ""
-    if name == "time":
-        return f"{iso_time(events.time.min())} to {iso_time(events.time.max())}"
+    if FIELDS[name].kind is Kind.TIME:
+        times = getattr(events, name)
+        return f"{iso_time(times.min())} to {iso_time(times.max())}"
     if name == "approved":
         return f"{1 - events.approved.mean():.1%} declined"
     if name not in KEYED_FIELDS:
@@ -83,7 +84,8 @@ def first_events(reading: Reading, settings: InputSettings) -> Iterator[tuple[st
             if name == "amount":
                 paths += (*settings.parts("refund_amount"), *settings.refunds)
             if text := written(raw, paths, event.text_row)[0]:
-                number = card_number_of(text) if name in ("card", "bin") else None
+                is_card = FIELDS[name].sensitivity in (Sensitivity.CARD, Sensitivity.BIN)
+                number = card_number_of(text) if is_card else None
                 text = stars(number) if number else masked(text)
                 yield place, name, text[:60], _decoded(name, event)
                 place = ""
@@ -93,10 +95,12 @@ def _decoded(name: str, event: EventBatch) -> str:
     if name in KEYED_FIELDS:
         absent = " (card absent)" if name == "channel" and event.remote[0] else ""
         return (event.texts(name)[0] or "")[:60] + absent
-    value = float(getattr(event, name)[0])
-    if name == "amount":
+    value, kind = float(getattr(event, name)[0]), FIELDS[name].kind
+    if kind is Kind.MONEY:
         return f"{value:,.{2 if round(value, 2) == value else 4}f}" + " (refund)" * (value < 0)
-    return iso_time(value) if name == "time" else str(bool(value) if name == "approved" else value)
+    if kind is Kind.TIME:
+        return iso_time(value)
+    return str(bool(value) if kind is Kind.YES_NO else value)
 
 
 def never_found(fields: list[FieldReading], settings: InputSettings) -> Iterator[str]:

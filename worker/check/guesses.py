@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from worker.events.extract.paths import Steps
+from worker.settings.fields import FIELDS
 
 Columns = dict[Steps, list[Any]]
 """The values at each path, without the absent ones."""
@@ -29,7 +30,7 @@ _ZEROS = {"0", "0.0", "0.00", "0,00"}
 _MOST_CODES = 12
 
 # Each field's names, best first, as patterns for a whole path in lower-case words.
-_NAMES = {
+_NAMES: dict[str, tuple[str, ...]] = {
     "amount": (
         "amount|amount_value",
         f"{_ANY}(billing|billed|cardholder|requested)_{_ANY}(amount|amt)(_value)?",
@@ -80,6 +81,8 @@ _NAMES = {
     "lon": ("lon", f"{_ANY}(merch|{_SELLER})_{_ANY}(lng|long?|longitude)", "lng|long|longitude"),
     "label": ("label", f"{_ANY}(is_?)?fraud(ulent|_flag|_label)?", "class|target"),
 }
+# A field with no patterns above is found by its own name, alone or at the end of a path.
+_NAMES |= {name: (name, f"{_ANY}{name}") for name in FIELDS if name not in _NAMES}
 
 
 def words(steps: Steps) -> str:

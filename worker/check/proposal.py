@@ -19,7 +19,8 @@ from worker.check.structure import columns_of, unwrapped
 from worker.events.extract.paths import TOP, Steps, path_of
 from worker.events.mapping.numbers import looks_encoded
 from worker.events.plausibility import likelier_reading
-from worker.settings.input import FIELDS, MAX_FEATURES
+from worker.settings.fields import FIELDS
+from worker.settings.input import MAX_FEATURES
 
 Origin = Literal["topic", "lines", "table"]
 

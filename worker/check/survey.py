@@ -22,6 +22,7 @@ from worker.events.mapping.spellings import minor_digits
 from worker.events.plausibility import Plausibility, written
 from worker.events.rejections import Rejection
 from worker.settings import Settings
+from worker.settings.fields import FIELDS, Sensitivity
 from worker.settings.input import InputSettings
 
 _ENOUGH_VALUES = 8
@@ -151,7 +152,7 @@ def _judge_card_numbers(found: Survey, reading: Reading, settings: InputSettings
 
 def _judge_references(found: Survey, reading: Reading, settings: InputSettings) -> None:
     """A tenth of long serial numbers pass for card numbers. Far more than that is no chance."""
-    for name in ("id", "merchant"):
+    for name in (it.name for it in FIELDS.values() if it.sensitivity is Sensitivity.REFERENCE):
         values = set() if name in settings.tokens else _texts(name, reading, settings)
         count = sum(bool(card_number_in(text)) for text in values)
         if 2 * count > len(values) >= _ENOUGH_VALUES:

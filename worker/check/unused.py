@@ -15,7 +15,8 @@ from worker.check.samples import Reading, Sample
 from worker.errors import SetupError
 from worker.events.extract.msgpack import FLOAT, INTEGER
 from worker.events.extract.paths import alternatives, path_of, steps_of
-from worker.settings.input import FIELDS, InputSettings
+from worker.settings.fields import FIELDS
+from worker.settings.input import InputSettings
 
 _ZONE, _MARK, _AMOUNT = "a zone", "a debit or credit mark", "an amount"
 _NAMES = {

@@ -11,9 +11,10 @@ from worker.detection.scoring.ranker import Booster, Ranker
 from worker.detection.state.labels import Label
 from worker.detection.training.schedule import WARM_UP_EVENTS
 from worker.detection.training.trainer import train
-from worker.events.batch import KEYED_FIELDS, EventBatch
+from worker.events.batch import EventBatch
 from worker.settings import Settings
 from worker.settings.detection import AlertSettings, HistorySettings
+from worker.settings.fields import KEYED_FIELDS
 
 
 class _NoText:

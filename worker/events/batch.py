@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 import numpy as np
 
 from worker.arrays import Bools, Floats, Ints, Keys
+from worker.settings.fields import KEYED_FIELDS
 
 if TYPE_CHECKING:
     import polars as pl
-
-KEYED_FIELDS = ("id", "card", "merchant", "category", "country", "currency", "channel", "bin")
 
 
 class EventText(Protocol):
@@ -30,7 +29,8 @@ class EventText(Protocol):
 class EventBatch:
     """Valid events in arrival order. Arrays are writable, C-contiguous and of one length.
 
-    A key is `key_of` the field's text, or 0 where the event lacks the field.
+    There is a column for each input field of `settings.fields`. A text field's column holds
+    `key_of(text)`, or 0 where the event lacks the field. Any other holds NaN there.
     """
 
     id: Keys
@@ -72,6 +72,12 @@ class EventBatch:
         """The chosen events. A slice shares memory with this batch."""
         parts: list[Any] = [it[rows] if type(it) is np.ndarray else it for it in _values(self)]
         return type(self)(*parts)
+
+    def has(self, field: str) -> Bools:
+        """Tell which events have a value for an input field."""
+        column = getattr(self, field)
+        present: Bools = column != 0 if field in KEYED_FIELDS else ~np.isnan(column)
+        return present
 
     def texts(self, field: str) -> list[str | None]:
         """The text of one of `KEYED_FIELDS`, for every event."""

@@ -8,6 +8,7 @@ from worker.card_numbers import card_number_in, card_number_of, truncated
 from worker.errors import SetupError
 from worker.events.mapping.hashing import key_of
 from worker.events.mapping.spellings import trimmed
+from worker.settings.fields import NAME_FIELDS
 from worker.settings.input import InputSettings
 
 MIN_SECRET_BYTES = 16
@@ -33,7 +34,7 @@ class CardNames:
     def __init__(self, settings: InputSettings, *, may_number: bool) -> None:
         self._secret = _read_secret(settings)
         self._tokens = settings.tokens
-        self._joins = {it: len(settings.parts(it)) - 1 for it in ("id", "card", "merchant")}
+        self._joins = {it: len(settings.parts(it)) - 1 for it in NAME_FIELDS}
         self._may_number = may_number
         self._numbered: dict[str, str] = {}
 

@@ -7,7 +7,6 @@ from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import (
-    AfterValidator,
     BeforeValidator,
     Field,
     FilePath,
@@ -17,20 +16,10 @@ from pydantic import (
 )
 
 from worker.card_numbers import card_number_in
-from worker.settings.section import DOTTED_KEYS, ClientSettings, FunctionName, Section
+from worker.settings.fields import FIELDS, NAME_FIELDS, FieldPaths, Kind, Sensitivity, fields_of
+from worker.settings.section import DOTTED_KEYS, ClientSettings, FunctionName, Path, one_of
 
 MAX_FEATURES = 512
-
-FIELDS = (
-    *("id", "time", "card", "amount", "currency", "merchant", "category", "country"),
-    *("channel", "approved", "bin", "lat", "lon"),
-)
-
-
-def _checked_path(path: str) -> str:
-    if re.search(r'["\x00-\x1f]|\\(?!\.)', path):
-        raise ValueError("a path can hold no quote, control code or lone backslash")
-    return path.strip()
 
 
 def _listed(value: object) -> object:
@@ -38,34 +27,20 @@ def _listed(value: object) -> object:
 
 
 Scalar = bool | int | str
-Path = Annotated[str, AfterValidator(_checked_path)]
 Choices = Annotated[tuple[Scalar, ...], BeforeValidator(_listed)]
 Conditions = Annotated[dict[Path, Choices], DOTTED_KEYS]
-Coded = Literal["approved", "category", "channel", "country", "currency", "label"]
-Named = Literal["id", "card", "merchant"]
+_TRANSLATABLE = [
+    name
+    for name in fields_of(Kind.CODE, Kind.YES_NO)
+    if FIELDS[name].sensitivity is Sensitivity.ORDINARY
+]
+TranslatableField = Annotated[str, one_of(*sorted([*_TRANSLATABLE, "label"]))]
+NameField = Annotated[str, one_of(*NAME_FIELDS)]
 
 
-class InputSettings(Section):
-    id: Path | tuple[Path, ...] = Field(
-        default="id", description="The event's id, or a list of paths that make it up together."
-    )
-    time: Path | tuple[Path, ...] = Field(
-        default="time", description="When it happened, or a list of its parts, the date first."
-    )
-    card: Path | tuple[Path, ...] = Field(default="card", description="The card's token or number.")
-    amount: Path = Field(default="amount", description="The amount; negative for a refund.")
-    refund_amount: Path = Field(
-        default="", description="Where refunds stand, if apart from purchases, as a Credit column."
-    )
-    currency: Path = Field(default="currency", description="An ISO 4217 code or number.")
-    merchant: Path | tuple[Path, ...] = Field(default="merchant", description="The merchant.")
-    category: Path = Field(default="category", description="The merchant's category.")
-    country: Path = Field(default="country", description="The merchant's country.")
-    channel: Path = Field(default="channel", description="How the card was used, such as online.")
-    approved: Path = Field(default="approved", description="Whether it was approved.")
-    bin: Path = Field(default="bin", description="The card's first six or eight digits.")
-    lat: Path = Field(default="lat", description="The merchant's latitude, in degrees.")
-    lon: Path = Field(default="lon", description="The merchant's longitude, in degrees.")
+class InputSettings(FieldPaths):
+    """The `[input]` table: the paths of the fields, and how their values are written."""
+
     features: tuple[Path, ...] | None = Field(
         default=None,
         max_length=MAX_FEATURES,
@@ -92,7 +67,7 @@ class InputSettings(Section):
     )
     keep: Conditions = Field(default={}, description="Skip an event unless all of these match.")
     skip: Conditions = Field(default={}, description="Skip an event if any of these matches.")
-    values: dict[Coded, dict[str, Scalar]] = Field(
+    values: dict[TranslatableField, dict[str, Scalar]] = Field(
         default={}, description='For each coded field, your values and ours; "*" is any other.'
     )
 
@@ -128,7 +103,7 @@ class InputSettings(Section):
     card_secret_file: FilePath | None = Field(
         default=None, description="A file that holds that key."
     )
-    tokens: Annotated[tuple[Named, ...], BeforeValidator(_listed)] = Field(
+    tokens: Annotated[tuple[NameField, ...], BeforeValidator(_listed)] = Field(
         default=(), description="Fields whose long numbers are not card numbers."
     )
 

@@ -2,9 +2,17 @@
 
 import re
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    TypeAdapter,
+)
 
 _UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -43,6 +51,17 @@ def matching(pattern: str, advice: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def one_of(*choices: str) -> GetPydanticSchema:
+    """Validate as `Literal[choices]` would, for choices that are computed."""
+    return GetPydanticSchema(lambda _, schema_of: schema_of(Literal[choices]))
+
+
+def _checked_path(path: str) -> str:
+    if re.search(r'["\x00-\x1f]|\\(?!\.)', path):
+        raise ValueError("a path can hold no quote, control code or lone backslash")
+    return path.strip()
+
+
 def _flattened(table: Any) -> Any:
     if not isinstance(table, dict):
         return table
@@ -58,6 +77,10 @@ def _flattened(table: Any) -> Any:
 DOTTED_KEYS = BeforeValidator(_flattened)
 """TOML reads an unquoted `a.b = 1` as a table within a table. This makes it "a.b" again."""
 
+Path = Annotated[str, AfterValidator(_checked_path)]
+"""Where a value is in a record, such as "merchant.id", or the name of a file's column."""
+Paths = Path | tuple[Path, ...]
+"""One path, or several whose values are joined."""
 Seconds = Annotated[float, BeforeValidator(seconds), Field(ge=0)]
 Time = Annotated[datetime, BeforeValidator(lambda given: moment(given))]
 FunctionName = Annotated[str, matching(r".+:\w+", 'write "module:name" or "file.py:name"')]

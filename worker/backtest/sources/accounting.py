@@ -4,17 +4,16 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from worker.backtest.recording.tables import append_csv
 from worker.backtest.sources.chunk import Chunk
 from worker.card_numbers import redacted
-from worker.events.batch import KEYED_FIELDS, EventBatch
+from worker.events.batch import EventBatch
+from worker.settings.fields import FIELDS
 from worker.settings.input import InputSettings
 
 _SHOWN = 20
-_NUMBER_FIELDS = ("amount", "approved", "lat", "lon")
 
 RejectedRow = tuple[str, str, str]
 """A rejected record's place, its cause and a sentence about it."""
@@ -48,12 +47,12 @@ class Accounting:
         self.notes: list[str] = []
         """What the user should know of how a topic was read."""
         self.refunds = 0
-        self._unseen = {*KEYED_FIELDS, *_NUMBER_FIELDS}
+        self._unseen = set(FIELDS)
 
     def admit(self, events: EventBatch) -> None:
         self.events += len(events)
         self.refunds += int((events.amount < 0).sum())
-        self._unseen = {name for name in self._unseen if _is_absent(name, events)}
+        self._unseen = {name for name in self._unseen if not events.has(name).any()}
 
     def lacking(self, settings: InputSettings) -> list[str]:
         """The card and the mapped fields, if no event has had them."""
@@ -69,8 +68,3 @@ class Accounting:
             self.first_rejections += rejections[: _SHOWN - len(self.first_rejections)]
             table = pl.LazyFrame(rejections, schema=["place", "cause", "detail"], orient="row")
             append_csv(table, self.folder / "rejected.csv")
-
-
-def _is_absent(name: str, events: EventBatch) -> bool:
-    column = getattr(events, name)
-    return bool((column == 0 if name in KEYED_FIELDS else np.isnan(column)).all())

@@ -8,7 +8,8 @@ import polars as pl
 
 from worker.arrays import Bools, Floats, Ints
 from worker.backtest.row_sample import select
-from worker.events.batch import KEYED_FIELDS, EventBatch, EventText
+from worker.events.batch import EventBatch, EventText
+from worker.settings.fields import KEYED_FIELDS
 
 EVENT_ARRAYS = tuple(
     field.name

@@ -14,15 +14,12 @@ from worker.detection.alerting.reasons import MOST_REASONS, Reason, in_words, le
 from worker.detection.features.matrix import Rows
 from worker.detection.scoring.model import Scores
 from worker.detection.scoring.result import BatchResult
-from worker.events.batch import KEYED_FIELDS, EventBatch
+from worker.events.batch import EventBatch
 from worker.settings import Settings
+from worker.settings.fields import FIELDS, KEYED_FIELDS, Kind
 from worker.times import iso_time
 
 SCHEMA = 1
-_EVENT_FIELDS = (
-    *("id", "time", "card", "amount", "currency", "merchant", "category"),
-    *("country", "channel", "approved", "bin", "lat", "lon"),
-)
 
 
 class Source(msgspec.Struct, gc=False):
@@ -92,19 +89,21 @@ def _digest(name: str, kind: str, identity: str | int) -> str:
 
 
 def _events(batch: EventBatch) -> list[dict[str, Any]]:
-    shape = len(_EVENT_FIELDS), len(batch)
+    """Build each alert's `event` object, which leaves out the fields that the event lacks."""
+    shape = len(FIELDS), len(batch)
     values, known = np.empty(shape, object), np.empty(shape, bool)
-    for at, field in enumerate(_EVENT_FIELDS):
-        column = getattr(batch, field)
-        known[at] = column != 0 if field in KEYED_FIELDS else ~np.isnan(column)
-        values[at] = batch.texts(field) if field in KEYED_FIELDS else _shown(field, column)
-    return _by_name(_EVENT_FIELDS, values.T, known.T)
+    for at, field in enumerate(FIELDS):
+        known[at], values[at] = batch.has(field), _shown(batch, field)
+    return _by_name(tuple(FIELDS), values.T, known.T)
 
 
-def _shown(field: str, column: NDArray[Any]) -> Any:
-    if field == "time":
+def _shown(batch: EventBatch, field: str) -> Any:
+    if field in KEYED_FIELDS:
+        return batch.texts(field)
+    column, kind = getattr(batch, field), FIELDS[field].kind
+    if kind is Kind.TIME:
         return list(map(iso_time, column.tolist()))
-    return column != 0 if field == "approved" else column
+    return column != 0 if kind is Kind.YES_NO else column
 
 
 def _reasons(

@@ -12,15 +12,15 @@ from worker.detection.features.catalog import BY_NAME
 from worker.detection.features.matrix import Rows, custom_names
 from worker.detection.scoring.model import Scores
 from worker.errors import SetupError
-from worker.events.batch import KEYED_FIELDS, EventBatch
+from worker.events.batch import EventBatch
 from worker.events.card_names import CardNames
 from worker.events.mapping.hashing import field_key, key_of
 from worker.settings import Settings
 from worker.settings.detection import Range, Rule
+from worker.settings.fields import FIELDS, KEYED_FIELDS, NUMBER_FIELDS, Sensitivity
 
 Condition = Callable[[EventBatch, Rows], Bools]
 
-_NUMBER_FIELDS = ("amount", "approved", "lat", "lon")
 _BOUNDS = {
     "above": operator.gt,
     "at_least": operator.ge,
@@ -65,7 +65,8 @@ def _condition(rule: Rule, name: str, wanted: Any, settings: Settings) -> Condit
 
 def _key(rule: Rule, field: str, text: str, settings: Settings) -> int:
     """Card numbers, and ids that pass for them, go by another name in events."""
-    if field not in ("card", "id", "merchant"):
+    sensitivity = FIELDS[field].sensitivity
+    if sensitivity not in (Sensitivity.CARD, Sensitivity.REFERENCE):
         return field_key(field, text)
     names = CardNames(settings.input, may_number=False)
     if field == "id" and names.needs_its_event(text):
@@ -73,11 +74,13 @@ def _key(rule: Rule, field: str, text: str, settings: Settings) -> int:
             f'Rule "{rule.name}": the id passes for a card number, so give it as alerts show it, '
             'or set a card secret or input.tokens = ["id"].'
         )
-    return names.key(text) if field == "card" else key_of(names.reference(field, text))
+    return (
+        names.key(text) if sensitivity is Sensitivity.CARD else key_of(names.reference(field, text))
+    )
 
 
 def _column(rule: Rule, name: str, settings: Settings) -> Callable[[EventBatch, Rows], Floats]:
-    if name in _NUMBER_FIELDS:
+    if name in NUMBER_FIELDS:
         return lambda batch, _: getattr(batch, name)
     if name in BY_NAME:
         return lambda _, rows: rows.shown((name,))[:, 0]

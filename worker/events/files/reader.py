@@ -25,12 +25,13 @@ from worker.events.limits import MAX_FEATURES
 from worker.events.mapping.filters import TruthReader
 from worker.events.mapping.mapper import RawEvents
 from worker.events.rejections import Decoded, Places, Sieve
-from worker.settings.input import FIELDS, InputSettings
+from worker.settings.fields import FIELDS, Kind, fields_of
+from worker.settings.input import InputSettings
 
 # Where one column serves two fields, the later role stands.
-_ROLES: dict[str, Role] = {"id": "name", "card": "name", "merchant": "name"}
-_ROLES |= {"time": "time", "lat": "number", "lon": "number"}
-_MONEY = ("amount", "refund_amount")
+_KIND_ROLES: dict[Kind, Role] = {Kind.NAME: "name", Kind.TIME: "time", Kind.NUMBER: "number"}
+_ROLES = {name: role for kind, role in _KIND_ROLES.items() for name in fields_of(kind)}
+_MONEY = (*fields_of(Kind.MONEY), "refund_amount")
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,9 +15,9 @@ from worker.events.mapping.hashing import LONG_NUMBER, PLAIN, SUSPECT, hash_colu
 from worker.events.mapping.lookup import REMEMBERED, REMEMBERED_CODES, Lookup
 from worker.events.mapping.spellings import as_text, normal_form, trimmed
 from worker.events.rejections import Sieve, Unusable
+from worker.settings.fields import FIELDS, Kind, Sensitivity
 from worker.settings.input import InputSettings
 
-_NAMES = ("id", "card", "merchant")
 _NO_ROWS = np.zeros(0, np.int64)
 _ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 
@@ -48,7 +48,7 @@ class Terms:
 
 def translator(settings: InputSettings, field: str) -> Mapping[str, str]:
     """The user's value map for a field, from lower-case text to text."""
-    values: Mapping[str, Any] = settings.values.get(field, {})  # type: ignore[call-overload]
+    values = settings.values.get(field, {})
     return {trimmed(raw).lower(): as_text(field, ours) for raw, ours in values.items()}
 
 
@@ -61,11 +61,12 @@ class TermReader:
 
     def __init__(self, field: str, settings: InputSettings, cards: CardNames) -> None:
         self._field, self._cards = field, cards
+        self._sensitivity, is_name = FIELDS[field].sensitivity, FIELDS[field].kind is Kind.NAME
         self._values = translator(settings, field)
         self._tokens = field in settings.tokens
-        self._look = LONG_NUMBER if field == "card" and not self._tokens else SUSPECT
-        self._look = self._look if field in _NAMES else PLAIN
-        self._lookup = Lookup(self._term, REMEMBERED if field in _NAMES else REMEMBERED_CODES)
+        may_be_number = self._sensitivity is Sensitivity.CARD and not self._tokens
+        self._look = (LONG_NUMBER if may_be_number else SUSPECT) if is_name else PLAIN
+        self._lookup = Lookup(self._term, REMEMBERED if is_name else REMEMBERED_CODES)
 
     def read(self, cells: RawColumn, sieve: Sieve) -> Terms:
         keys, looks = hash_column(cells.kind, cells.value, cells.data)
@@ -96,13 +97,13 @@ class TermReader:
     def _safe(self, text: str) -> str:
         if self._tokens:
             return text
-        if self._field == "card":
+        if self._sensitivity is Sensitivity.CARD:
             if _ROUNDED.fullmatch(text):
                 raise Unusable("bad_card", "card was rounded, as a spreadsheet rounds a number.")
             return self._cards.name(text)
-        if self._field in _NAMES:
+        if self._sensitivity is Sensitivity.REFERENCE:
             return self._cards.reference(self._field, text)
-        if self._field == "bin" and (number := card_number_of(text)):
+        if self._sensitivity is Sensitivity.BIN and (number := card_number_of(text)):
             return number[:6]
         return masked(text)
 

@@ -7,21 +7,23 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from worker.arrays import Bools, Floats, Ints
-from worker.events.batch import KEYED_FIELDS, EventBatch
+from worker.arrays import Bools, Floats, Ints, Keys
+from worker.events.batch import EventBatch
 from worker.events.card_names import CardNames
 from worker.events.extract.raw_columns import RawColumn, Table
 from worker.events.mapping.categorical import TermReader, Terms
 from worker.events.mapping.custom_features import read_features
 from worker.events.mapping.filters import Matcher, TruthReader
 from worker.events.mapping.hashing import hash_places
-from worker.events.mapping.numbers import decimal_reader, read_numbers
+from worker.events.mapping.numbers import LARGEST, decimal_reader, read_numbers
 from worker.events.mapping.spellings import as_text, is_remote, minor_digits
 from worker.events.mapping.stand_ins import StrayCards, name_after_events
 from worker.events.mapping.text import BatchText
 from worker.events.mapping.times import TimeReader
 from worker.events.rejections import Decoded, Places, Sieve, Skip, Unusable
+from worker.settings.fields import FIELDS, KEYED_FIELDS, Kind, fields_of
 from worker.settings.input import InputSettings
 
 _FILTERED = Skip("filtered")
@@ -56,7 +58,8 @@ class Mapping:
         self._parts = {name: settings.parts(name) for name in (*KEYED_FIELDS, "time")}
         self._terms = {name: TermReader(name, settings, cards) for name in KEYED_FIELDS}
         self._times = TimeReader(settings)
-        self._approved = TruthReader("approved", settings)
+        self._yes_no = {name: TruthReader(name, settings) for name in fields_of(Kind.YES_NO)}
+        self._plain_fields = fields_of(Kind.YES_NO, Kind.NUMBER)
         self._keep, self._skip = Matcher(settings.keep), Matcher(settings.skip)
         self._refunds = Matcher(settings.refunds)
         self._decimal = decimal_reader(settings.amount_scale)
@@ -69,19 +72,14 @@ class Mapping:
         amount = self._amount(raw, terms.get("currency"))
         names, features = self._features(raw, amount)
         name_after_events(terms, time, amount)
-        keys = {
-            n: terms[n].keys if n in terms else np.zeros(len(raw), np.uint64) for n in KEYED_FIELDS
+        columns: dict[str, NDArray[Any]] = {
+            **_keys(terms, raw.places),
+            **{name: self._number(raw, name) for name in self._plain_fields},
         }
-        if not keys["id"].all():
-            places = hash_places(raw.places.origin, raw.places.offset, raw.places.index)
-            keys["id"] = np.where(keys["id"], keys["id"], places)
         events = EventBatch(
-            **keys,
+            **columns,
             time=time,
             amount=amount,
-            approved=self._approval(raw),
-            lat=self._degrees(raw, "lat", 90),
-            lon=self._degrees(raw, "lon", 360),
             remote=_remote(terms.get("channel"), len(raw)),
             quiet=np.zeros(len(raw), np.bool_) if raw.quiet is None else raw.quiet,
             arrived=None,
@@ -154,14 +152,24 @@ class Mapping:
             raw.sieve.drop(rows[np.isnan(features[rows]).all(axis=1)], _NO_AMOUNT)
         return tuple(columns), features
 
-    def _approval(self, raw: RawEvents) -> Floats:
-        cells = raw.table.get(self._settings.approved)
-        return self._approved.read(cells, raw.sieve) if cells else np.full(len(raw), np.nan)
+    def _number(self, raw: RawEvents, name: str) -> Floats:
+        """Read a field of the kind `NUMBER` or `YES_NO`."""
+        if not (cells := raw.table.get(getattr(self._settings, name))):
+            return np.full(len(raw), np.nan)
+        if name in self._yes_no:
+            return self._yes_no[name].read(cells, raw.sieve)
+        limit = FIELDS[name].limit or LARGEST
+        return read_numbers(cells, name, f"bad_{name}", raw.sieve, limit=limit)
 
-    def _degrees(self, raw: RawEvents, name: str, limit: float) -> Floats:
-        if cells := raw.table.get(getattr(self._settings, name)):
-            return read_numbers(cells, name, f"bad_{name}", raw.sieve, limit=float(limit))
-        return np.full(len(raw), np.nan)
+
+def _keys(terms: dict[str, Terms], places: Places) -> dict[str, Keys]:
+    """Give each text field its keys. An event without an id gets one from its place."""
+    count = len(places.offset)
+    keys = {n: terms[n].keys if n in terms else np.zeros(count, np.uint64) for n in KEYED_FIELDS}
+    if not keys["id"].all():
+        made_up = hash_places(places.origin, places.offset, places.index)
+        keys["id"] = np.where(keys["id"], keys["id"], made_up)
+    return keys
 
 
 def _remote(channel: Terms | None, count: int) -> Bools:

@@ -7,6 +7,7 @@ from typing import Any
 
 from worker.events.limits import MAX_TEXT_BYTES
 from worker.events.rejections import Unusable
+from worker.settings.fields import NAME_FIELDS
 
 _BLANKS = "".join(map(chr, range(33)))
 _YES_OR_NO = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True)
@@ -46,7 +47,7 @@ def as_text(field: str, value: Any) -> str:
 
 def normal_form(field: str, text: str) -> str:
     """The one spelling of a code. Ids, cards and merchants are taken as they are."""
-    if field not in ("id", "card", "merchant"):
+    if field not in NAME_FIELDS:
         text = unicodedata.normalize("NFKC", text)
     number = text.isascii() and text.isdigit()
     if field == "currency":
@@ -60,7 +61,7 @@ def normal_form(field: str, text: str) -> str:
 
 def truth_of(field: str, text: str) -> bool | None:
     """What a word says of "approved" or "label", or None if it is not known."""
-    return _YES_OR_NO.get(text.lower(), _TRUE_OR_FALSE[field].get(text.lower()))
+    return _YES_OR_NO.get(text.lower(), _TRUE_OR_FALSE.get(field, {}).get(text.lower()))
 
 
 @lru_cache(maxsize=1024)
