@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.stream.traffic import traffic
-from worker.events.decoder import Rejection
+from worker.events.rejections import Rejection
 from worker.stream.dead_letters import Streak
 
 BAD = (b"k", b"<xml/>")

@@ -1,4 +1,4 @@
-"""What `fraud-worker check` finds out. Nothing here publishes a record or moves an offset."""
+"""`fraud-worker check`: tests the settings on a sample, without publishing or committing."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from worker.check.proposal import Proposal, literal, propose
 from worker.check.samples import FileSample, Sample, TopicSample
 from worker.check.servers import Probe, probe_servers
 from worker.check.structure import columns_of, events_in
-from worker.check.survey import Survey, judge_values, survey
+from worker.check.survey import Survey, check_values, survey
 from worker.check.unused import Finding, idle_settings, unused_columns
 from worker.errors import SetupError
 from worker.events.formats.interface import RegistryUnavailable
@@ -16,20 +16,22 @@ from worker.settings import Settings
 from worker.settings.fields import FIELDS
 from worker.settings.input import InputSettings
 
-_PLACES = {*FIELDS, "features", "events", "envelope", "function"}
-_GLANCE_ROWS = 2000
+_MAPPING_SETTINGS = {*FIELDS, "features", "events", "envelope", "function"}
+_FIRST_ROWS = 2000
 
 
 @dataclass
 class Checkup:
+    """Everything that `check` reports."""
+
     probes: list[Probe] = field(default_factory=list)
     proposal: Proposal | None = None
     survey: Survey | None = None
-    """Under the proposal, if there is one."""
+    """How the sample was read: with the proposed mapping, if there is one."""
     problems: list[str] = field(default_factory=list)
     """What must change before the input can be scored as it should."""
     notes: list[str] = field(default_factory=list)
-    """What only the user can tell to be right or wrong."""
+    """What may be wrong, but only the user can tell."""
 
 
 def check_input(settings: Settings, file: Path | None, size: int) -> Checkup:
@@ -49,24 +51,24 @@ def check_input(settings: Settings, file: Path | None, size: int) -> Checkup:
 
 
 def remarks_on(file: Path, settings: InputSettings, *, idle: bool = True) -> list[str]:
-    """What `check` would say of a file's first rows, and if `idle` of settings without effect.
+    """Check a file's first rows, and list the problems and notes. `idle` adds unused settings.
 
     Raises `SetupError` where an unused column shows that the amounts are misread.
     """
-    sample, found = FileSample(file, _GLANCE_ROWS), Survey()
+    sample, found = FileSample(file, _FIRST_ROWS), Survey()
     findings: list[Finding] = []
-    with suppress(SetupError):  # The command meets it too.
+    with suppress(SetupError):  # The command itself reports this when it reads the file.
         if (reading := sample.read(settings)) and len(reading.decoded.events):
-            judge_values(found, reading, settings)
+            check_values(found, reading, settings)
             findings += idle_settings(sample, settings) if idle else ()
             findings += _unused(sample, settings)
-    if faults := [it.text for it in findings if it.stops]:
-        raise SetupError(f"{file}: {' '.join(faults)}")
+    if fatal := [it.text for it in findings if it.stops]:
+        raise SetupError(f"{file}: {' '.join(fatal)}")
     return found.problems + found.notes + [it.text for it in findings]
 
 
 def _examine(checkup: Checkup, sample: Sample, settings: Settings) -> None:
-    is_mapped, given = bool(_PLACES & settings.input.model_fields_set), settings.input
+    is_mapped, given = bool(_MAPPING_SETTINGS & settings.input.model_fields_set), settings.input
     checkup.proposal = None if is_mapped else _proposal(sample, given)
     if checkup.proposal and checkup.proposal.settings:
         proposed = _merged(checkup.proposal, given)
@@ -89,7 +91,7 @@ def _examine(checkup: Checkup, sample: Sample, settings: Settings) -> None:
 
 
 def _proposal(sample: Sample, given: InputSettings) -> Proposal | None:
-    """A guess, with the remedies for what checking it finds. None if it adds nothing."""
+    """Guess a mapping, and add the fixes that checking it suggests. None if it sets nothing new."""
     guess = propose(*sample.records(given))
     proposal = guess or Proposal()
     for finding in _unused(sample, _merged(proposal, given)):
@@ -115,7 +117,7 @@ def _unused(sample: Sample, settings: InputSettings) -> list[Finding]:
 
 
 def _overlooked(guess: Proposal | None, found: Survey, settings: InputSettings) -> dict[str, str]:
-    """Fields that the records seem to have, and the mapping says nothing of."""
+    """Find the fields that the records seem to have, and that the mapping leaves out."""
     paths = guess.settings if guess else {}
     if (paths.get("events", ""), paths.get("envelope")) != (settings.events, settings.envelope):
         return {}

@@ -1,4 +1,4 @@
-"""What each field of a sample was understood as."""
+"""Summarises how each field of a sample was read."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -17,15 +17,17 @@ from worker.settings.input import InputSettings
 from worker.times import iso_time
 
 _EXAMPLES = 3
-_WITHOUT = {"id": "the record's place", "time": "the record's timestamp or row"}
+_FALLBACKS = {"id": "the record's place", "time": "the record's timestamp or row"}
 
 
 @dataclass(frozen=True, slots=True)
 class FieldReading:
+    """One row of the summary: a field, the paths that it came from, and some of its values."""
+
     name: str
     source: str
     share: float
-    """Of the events that have it."""
+    """The share of the events that have the field."""
     examples: str
 
 
@@ -37,9 +39,9 @@ def field_readings(reading: Reading, settings: InputSettings) -> Iterator[FieldR
         if name == "id" and (own := reading.raw.table.get(paths[0] if paths else "")):
             present = own.kind[events.text_row] != ABSENT
         source = " + ".join(paths) if any(it in reading.raw.table for it in paths) else ""
-        if source or name in _WITHOUT or settings.is_mapped(name):
+        if source or name in _FALLBACKS or settings.is_mapped(name):
             examples = _examples(name, events.take(present))
-            source = source or _WITHOUT.get(name) or " + ".join(paths)
+            source = source or _FALLBACKS.get(name) or " + ".join(paths)
             yield FieldReading(name, source, float(present.mean()), examples)
     for name, column in zip(events.feature_names, events.features.T, strict=True):
         present = ~np.isnan(column)
@@ -72,7 +74,7 @@ def _spread(values: Floats, form: str = ".4g") -> str:
 
 
 def first_events(reading: Reading, settings: InputSettings) -> Iterator[tuple[str, str, str, str]]:
-    """The place, field, raw value and decoded value of the first events and the first refund."""
+    """Yield (place, field, raw value, decoded value) for the first events and the first refund."""
     raw, events = reading.raw, reading.decoded.events
     for row in sorted({*range(min(len(events), _EXAMPLES)), int((events.amount < 0).argmax())}):
         event = events.take(slice(row, row + 1))
@@ -104,8 +106,9 @@ def _decoded(name: str, event: EventBatch) -> str:
 
 
 def never_found(fields: list[FieldReading], settings: InputSettings) -> Iterator[str]:
+    """Describe each mapped field that no event of the sample has."""
     for it in fields:
         setting = "features" if it.name == "feature" else it.name
-        placed = it.source == _WITHOUT.get(it.name)
+        placed = it.source == _FALLBACKS.get(it.name)
         if (placed or not it.share) and settings.is_mapped(setting):
             yield f"No event has a value at input.{setting}: check the path."

@@ -1,4 +1,4 @@
-"""Which of a record's paths is likeliest to be each of our fields, by its name and its values."""
+"""Guesses which path of a record holds each input field, from its name and its values."""
 
 import re
 from collections.abc import Callable
@@ -30,7 +30,7 @@ _ZEROS = {"0", "0.0", "0.00", "0,00"}
 _MOST_CODES = 12
 
 # Each field's names, best first, as patterns for a whole path in lower-case words.
-_NAMES: dict[str, tuple[str, ...]] = {
+_PATTERNS: dict[str, tuple[str, ...]] = {
     "amount": (
         "amount|amount_value",
         f"{_ANY}(billing|billed|cardholder|requested)_{_ANY}(amount|amt)(_value)?",
@@ -82,11 +82,11 @@ _NAMES: dict[str, tuple[str, ...]] = {
     "label": ("label", f"{_ANY}(is_?)?fraud(ulent|_flag|_label)?", "class|target"),
 }
 # A field with no patterns above is found by its own name, alone or at the end of a path.
-_NAMES |= {name: (name, f"{_ANY}{name}") for name in FIELDS if name not in _NAMES}
+_PATTERNS |= {name: (name, f"{_ANY}{name}") for name in FIELDS if name not in _PATTERNS}
 
 
 def words(steps: Steps) -> str:
-    """The path in lower case with "_" between its words: cardAcceptor.MCC is card_acceptor_mcc."""
+    """Spell a path as lower-case words joined by "_": cardAcceptor.MCC is card_acceptor_mcc."""
     spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", "_".join(steps))
     return "_".join(re.findall(r"[^\W_]+", spaced.lower()))
 
@@ -101,7 +101,7 @@ def _has_digits(values: list[Any]) -> bool:
 
 
 def is_money(name: str, values: list[Any]) -> bool:
-    """Whether a column is named or written like an amount, and holds more than zeros."""
+    """Tell whether a column is named or written like an amount, and holds more than zeros."""
     texts = list(map(str, values))
     named = re.fullmatch(f"{_ANY}({_SUM})(_.+)?|{_DEBIT}|{CREDIT}", name) and _has_digits(values)
     written = isinstance(values[0], str) and all(map(_CENTS.fullmatch, texts))
@@ -117,7 +117,7 @@ def is_clock(values: list[Any]) -> bool:
 
 
 def codes_in(values: list[Any]) -> list[str]:
-    """The different values, if they are a few words."""
+    """List a column's distinct values if they are a few words, and otherwise nothing."""
     codes = sorted({str(value).strip() for value in values} - {""})
     return codes if len(codes) <= _MOST_CODES and all(map(_CODE.fullmatch, codes)) else []
 
@@ -130,7 +130,7 @@ def _two_valued(values: list[Any]) -> bool:
     return len({str(value).strip().lower() for value in values}) <= 2
 
 
-_SUITS: dict[str, Callable[[list[Any]], bool]] = {
+_VALUE_TESTS: dict[str, Callable[[list[Any]], bool]] = {
     "amount": _has_digits,
     "time": _has_digits,
     "card": lambda values: not _CENTS.fullmatch(str(values[0])),
@@ -140,27 +140,34 @@ _SUITS: dict[str, Callable[[list[Any]], bool]] = {
 
 
 def best_path(field: str, columns: Columns) -> Steps | None:
-    """A path that most records fill wins, then the better name, then the one nearer the top."""
+    """Pick a field's likeliest path: one that most records fill, then by name, then shallowest."""
     fullest = max(map(len, columns.values()), default=0)
-    suits = _SUITS.get(field, bool)
+    suits = _VALUE_TESTS.get(field, bool)
     ranked = [
-        (_is_aside(field, steps, values), 2 * len(values) < fullest, rank, len(steps), order, steps)
+        (
+            _is_extra(field, steps, values),
+            2 * len(values) < fullest,
+            rank,
+            len(steps),
+            order,
+            steps,
+        )
         for order, (steps, values) in enumerate(columns.items())
-        for rank, pattern in enumerate(_NAMES[field])
+        for rank, pattern in enumerate(_PATTERNS[field])
         if re.fullmatch(pattern, words(steps)) and suits(values)
     ]
     return min(ranked)[-1] if ranked else None
 
 
-def _is_aside(field: str, steps: Steps, values: list[Any]) -> bool:
-    """Whether a would-be amount is only zeros, a charge on top, or one side of a statement."""
+def _is_extra(field: str, steps: Steps, values: list[Any]) -> bool:
+    """Tell whether a candidate for the amount is all zeros, a fee or tax, or a credit column."""
     name = words(steps)
     aside = _EXTRA.search(name) or re.fullmatch(CREDIT, name) or set(map(str, values)) <= _ZEROS
     return field == "amount" and bool(aside)
 
 
-def _is_foreign(currency: Steps, amount: Steps, columns: Columns) -> bool:
-    """Whether this is the currency of another amount, as Original Currency beside Billed Amount."""
+def _is_other_currency(currency: Steps, amount: Steps, columns: Columns) -> bool:
+    """Tell whether this is another amount's currency, as Original Currency beside Billed Amount."""
     owner = re.fullmatch(r"(.+_)(currency|ccy|curr?)(_code)?", words(currency))
     if not owner or words(amount).startswith(owner[1]):
         return False
@@ -168,18 +175,18 @@ def _is_foreign(currency: Steps, amount: Steps, columns: Columns) -> bool:
 
 
 def guess_paths(columns: Columns) -> dict[str, Steps]:
-    """No path serves two fields. The name of a wrapper around all of them says nothing."""
+    """Guess a path for each field, using none twice. A wrapper around all paths is ignored."""
     if len(tops := {steps[:1] for steps in columns}) == 1 and min(map(len, columns)) > 1:
         inner = guess_paths({steps[1:]: values for steps, values in columns.items()})
         return {field: (*min(tops), *steps) for field, steps in inner.items()}
     left, paths = dict(columns), {}
-    for field in _NAMES:
+    for field in _PATTERNS:
         if (steps := best_path(field, left)) is not None:
             paths[field] = steps
             del left[steps]
         if field == "amount" and steps:
-            left = {it: v for it, v in left.items() if not _is_foreign(it, steps, columns)}
-    # Whatever the language of its name, the only column that is written like one will be it.
+            left = {it: v for it, v in left.items() if not _is_other_currency(it, steps, columns)}
+    # If only one column is written like an amount or a date, take it, whatever its name.
     for field, form in (("amount", _CENTS), ("time", _DATE)):
         fits = [it for it, values in left.items() if _mostly(form, values)]
         if field not in paths and len(fits) == 1 and not re.search(_UNRELATED, words(fits[0])):

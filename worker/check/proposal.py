@@ -1,4 +1,4 @@
-"""A mapping to paste, guessed from a sample."""
+"""Proposes `[input]` settings from a sample, ready to paste."""
 
 import json
 import re
@@ -36,9 +36,9 @@ _REFUSED = re.compile(r"declin|denied|refus|reject|fail", re.IGNORECASE)
 class Proposal:
     settings: dict[str, Any] = field(default_factory=dict)
     remarks: dict[str, str] = field(default_factory=dict)
-    """On a setting that was a guess between two readings."""
+    """A comment for each setting that was a guess between two readings."""
     hints: list[str] = field(default_factory=list)
-    """Lines that only the user can decide on."""
+    """Commented-out lines, for choices that only the user can make."""
 
     def toml(self) -> str:
         lines = ["[input]"]
@@ -49,6 +49,7 @@ class Proposal:
 
 
 def literal(value: Any) -> str:
+    """Write a value as TOML."""
     if isinstance(value, dict):
         members = (f"{literal(key)} = {literal(inner)}" for key, inner in value.items())
         return "{ " + ", ".join(members) + " }"
@@ -56,7 +57,7 @@ def literal(value: Any) -> str:
 
 
 def propose(records: list[Any], origin: Origin) -> Proposal | None:
-    """None if there are no records, or they are already as we expect them."""
+    """Guess the settings. Return None if there are no records, or the defaults already fit them."""
     records = [record for record in records if isinstance(record, dict | list)]
     events, settings = unwrapped(records)
     proposal, columns = Proposal(settings), columns_of(events)
@@ -93,7 +94,7 @@ def _add_paths(
 def _add_time(
     proposal: Proposal, paths: dict[str, Steps], columns: Columns, *, described: bool
 ) -> None:
-    """A time of day needs its date, and a number may need a unit or a format."""
+    """Join a time of day to its date, or propose a unit or a format for a numeric time."""
     named = {words(steps): steps for steps in columns}
     clocks = [steps for steps, values in columns.items() if is_clock(values)]
     if (own := paths.get("time")) and own not in clocks and words(own).endswith("time"):
@@ -112,7 +113,7 @@ def _add_time(
 
 
 def _add_owner(proposal: Proposal, paths: dict[str, Steps], columns: Columns) -> None:
-    """Cards that are numbered 0, 1, 2 are told apart only by whose they are."""
+    """Join the card to its owner where cards are numbered 0, 1, 2 within each owner."""
     card = paths.get("card")
     owner = best_path("card", {steps: it for steps, it in columns.items() if steps != card})
     if card and owner and all(len(str(it)) == 1 for it in columns[card]):
@@ -129,7 +130,10 @@ def _add_approval(proposal: Proposal, paths: dict[str, Steps], columns: Columns)
 
 
 def _add_amount(proposal: Proposal, name: str, amounts: list[Any], *, described: bool) -> None:
-    """A record that is `described` by a Kafka Connect schema states its own decimal places."""
+    """Propose the amount's scale, unit and sign.
+
+    A record that is `described` by a Kafka Connect schema states its own decimal places.
+    """
     if any(map(looks_encoded, amounts)) and not described:
         proposal.settings["amount_scale"] = 2
         proposal.remarks["amount_scale"] = "a guess: give the column's decimal places"

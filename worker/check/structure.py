@@ -1,4 +1,4 @@
-"""How sample records are built: their paths, and the wrappers around their events."""
+"""Finds the paths in sample records, and the wrappers around their events."""
 
 import re
 from collections import defaultdict
@@ -14,11 +14,11 @@ _DEEPEST = 8
 
 
 def unwrapped(records: list[Any]) -> tuple[list[Any], dict[str, Any]]:
-    """The events or lists of events in the records, and the settings that lead to them."""
+    """Find the events or lists of events in the records, and the settings that lead to them."""
     if rows := _new_rows(records):
         return rows, {"envelope": "debezium"}
     steps: Steps = ()
-    way = iter(_around_the_amount(records))
+    way = iter(_event_path(records))
     # A path can end at a list of events, but not go through it.
     while not (listed := any(isinstance(it, list) for it in records)) and (step := next(way, "")):
         records = [record.get(step) for record in records if isinstance(record, dict)]
@@ -27,7 +27,7 @@ def unwrapped(records: list[Any]) -> tuple[list[Any], dict[str, Any]]:
 
 
 def events_in(records: list[Any], settings: InputSettings) -> list[Any]:
-    """The events or lists of events, where the settings say that they are."""
+    """Take the events or lists of events from where the settings say that they are."""
     for step in list_steps(settings):
         records = [record.get(step) for record in records if isinstance(record, dict)]
     return _new_rows(records) if settings.envelope else records
@@ -39,7 +39,7 @@ def _new_rows(records: list[Any]) -> list[Any]:
 
 
 def _leaves(value: Any, steps: Steps = ()) -> Iterator[tuple[Steps, Any]]:
-    """The members of a list share its path."""
+    """Yield each scalar with its path. The members of a list share the list's path."""
     if isinstance(value, list) and len(steps) < _DEEPEST:
         for member in value[:100]:
             yield from _leaves(member, steps) if isinstance(member, dict) else ()
@@ -61,8 +61,8 @@ def columns_of(records: list[Any]) -> Columns:
     return dict(columns)
 
 
-def _around_the_amount(records: list[Any]) -> Steps:
-    """An event is Kafka Connect's payload, or the innermost object around the amount with an id."""
+def _event_path(records: list[Any]) -> Steps:
+    """Find the event: the innermost object with the amount and an id, or Connect's payload."""
     columns = columns_of(records)
     amount = best_path("amount", columns) or ()
     for depth in range(len(amount) - 1, 0, -1):

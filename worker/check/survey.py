@@ -1,4 +1,4 @@
-"""How a sample was understood, and what in it would spoil detection."""
+"""Reads a sample with the settings, and finds what in it would spoil detection."""
 
 import re
 import time
@@ -34,12 +34,14 @@ _BARE_CODE = re.compile(r"\w{1,2}|\w*\d\w*|true|false|yes")
 
 @dataclass
 class Survey:
+    """How a sample was read, and what is wrong with it."""
+
     events: int = 0
     fields: list[FieldReading] = field(default_factory=list)
     first_events: list[tuple[str, str, str, str]] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
     rejected: list[tuple[int, Rejection]] = field(default_factory=list)
-    """For each cause, its count and its first case."""
+    """For each cause, its count and its first rejection."""
     facts: dict[str, str] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -52,27 +54,27 @@ def survey(sample: Sample, settings: Settings) -> Survey:
     found = Survey(len(events), skipped=reading.decoded.skipped)
     for cause, count in Counter(it.cause for it in rejected).most_common():
         found.rejected.append((count, next(it for it in rejected if it.cause == cause)))
-    found.problems += _tally(reading, settings.input).problems()
-    _judge_losses(found, reading, settings.input)
+    found.problems += _plausibility(reading, settings.input).problems()
+    _check_losses(found, reading, settings.input)
     if len(events):
         found.fields = list(field_readings(reading, settings.input))
         found.first_events = list(first_events(reading, settings.input))
         found.facts["lateness"] = _lateness(events)
-        _judge_repeats(found, events)
-        _judge_keying(found, reading, sample.partitions)
-        _judge_card_numbers(found, reading, settings.input)
-        _judge_references(found, reading, settings.input)
-        judge_values(found, reading, settings.input)
+        _check_repeats(found, events)
+        _check_keying(found, reading, sample.partitions)
+        _check_card_numbers(found, reading, settings.input)
+        _check_references(found, reading, settings.input)
+        check_values(found, reading, settings.input)
         found.facts |= _features(events, settings)
         found.problems += never_found(found.fields, settings.input)
     return found
 
 
-def _judge_losses(found: Survey, reading: Reading, settings: InputSettings) -> None:
+def _check_losses(found: Survey, reading: Reading, settings: InputSettings) -> None:
     count, rows = len(reading.decoded.rejected), len(reading.raw)
-    if count - _judge_undated(found, reading, settings) > _TOLERATED_REJECTIONS * rows:
+    if count - _check_undated(found, reading, settings) > _TOLERATED_REJECTIONS * rows:
         _, commonest = found.rejected[0]
-        # Of implausible times, the tally has given the better advice.
+        # `Plausibility` has already given better advice about bad times.
         if not (found.problems and commonest.cause == "bad_time"):
             found.problems.append(
                 f"{count / rows:.0%} of the sample is rejected. {commonest.detail}"
@@ -81,8 +83,8 @@ def _judge_losses(found: Survey, reading: Reading, settings: InputSettings) -> N
         found.problems.append("Every record is skipped: check input.keep and input.skip.")
 
 
-def _judge_undated(found: Survey, reading: Reading, settings: InputSettings) -> int:
-    """Count the rows with a word such as "Pending" for a time, which no setting could read."""
+def _check_undated(found: Survey, reading: Reading, settings: InputSettings) -> int:
+    """Note and count the rows with a word such as "Pending" for a time, which nothing can read."""
     parts, dropped = settings.parts("time")[:1], reading.raw.sieve.dropped.items()
     rows = [row for row, why in dropped if getattr(why, "cause", "") == "bad_time"]
     texts = written(reading.raw, parts, np.array(rows, np.int64))
@@ -93,7 +95,7 @@ def _judge_undated(found: Survey, reading: Reading, settings: InputSettings) -> 
     return len(texts)
 
 
-def _judge_repeats(found: Survey, events: EventBatch) -> None:
+def _check_repeats(found: Survey, events: EventBatch) -> None:
     repeats = len(events) - len(np.unique(events.id))
     unscored = f"{repeats:,} with an earlier event's id, which are not scored"
     found.facts["repeats"] = unscored if repeats else "none"
@@ -113,7 +115,7 @@ def _lateness(events: EventBatch) -> str:
     )
 
 
-def _judge_keying(found: Survey, reading: Reading, partitions: int) -> None:
+def _check_keying(found: Survey, reading: Reading, partitions: int) -> None:
     events = reading.decoded.events.take(reading.decoded.events.card != 0)
     if reading.keys is None or not len(events):
         return
@@ -125,19 +127,19 @@ def _judge_keying(found: Survey, reading: Reading, partitions: int) -> None:
     spread = sum(len({partition for partition, _ in seen}) > 1 for seen in again)
     rekeyed = sum(len({reading.keys[place] for place in seen}) > 1 for seen in again)
     if partitions == 1:
-        verdict = "no need, with one partition"
+        answer = "no need, with one partition"
     elif spread:
-        verdict = f"no: {spread:,} of {len(again):,} cards seen twice are on several partitions"
+        answer = f"no: {spread:,} of {len(again):,} cards seen twice are on several partitions"
     elif not any(reading.keys.values()) or 2 * rekeyed > len(again):
-        verdict = "no: a card's records don't share a key"
+        answer = "no: a card's records don't share a key"
     else:
-        verdict = "yes" if again else "can't tell, as no card was seen twice"
-    found.facts["keyed by card"] = verdict
-    if verdict.startswith("no:"):
+        answer = "yes" if again else "can't tell, as no card was seen twice"
+    found.facts["keyed by card"] = answer
+    if answer.startswith("no:"):
         found.problems.append("The topic is not keyed by card: put `fraud-worker rekey` before it.")
 
 
-def _judge_card_numbers(found: Survey, reading: Reading, settings: InputSettings) -> None:
+def _check_card_numbers(found: Survey, reading: Reading, settings: InputSettings) -> None:
     if "card" in settings.tokens or not any(map(card_number_of, _texts("card", reading, settings))):
         return
     found.facts["card numbers"] = "replaced by a keyed hash"
@@ -150,8 +152,11 @@ def _judge_card_numbers(found: Survey, reading: Reading, settings: InputSettings
             found.problems += [str(refusal)] if reading.keys is not None else []
 
 
-def _judge_references(found: Survey, reading: Reading, settings: InputSettings) -> None:
-    """A tenth of long serial numbers pass for card numbers. Far more than that is no chance."""
+def _check_references(found: Survey, reading: Reading, settings: InputSettings) -> None:
+    """Report ids and merchants that pass for card numbers.
+
+    One long serial number in ten passes the Luhn check by chance. If over half do, they are real.
+    """
     for name in (it.name for it in FIELDS.values() if it.sensitivity is Sensitivity.REFERENCE):
         values = set() if name in settings.tokens else _texts(name, reading, settings)
         count = sum(bool(card_number_in(text)) for text in values)
@@ -168,21 +173,21 @@ def _judge_references(found: Survey, reading: Reading, settings: InputSettings) 
 
 def _texts(name: str, reading: Reading, settings: InputSettings) -> set[str]:
     columns = (reading.raw.table[it] for it in settings.parts(name) if it in reading.raw.table)
-    return {str(value) for cells in columns for value in cells.tolist()}
+    return {str(value) for column in columns for value in column.tolist()}
 
 
-def _tally(reading: Reading, settings: InputSettings) -> Plausibility:
-    tally = Plausibility(settings, time.time())
+def _plausibility(reading: Reading, settings: InputSettings) -> Plausibility:
+    plausibility = Plausibility(settings, time.time())
     with suppress(SetupError):  # Its problems are listed with the others.
-        tally.add(reading.raw, reading.decoded.events)
-    return tally
+        plausibility.add(reading.raw, reading.decoded.events)
+    return plausibility
 
 
-def judge_values(found: Survey, reading: Reading, settings: InputSettings) -> None:
-    """Add what is doubtful in the times, the amounts and the channels."""
+def check_values(found: Survey, reading: Reading, settings: InputSettings) -> None:
+    """Add problems and notes about the times, the amounts and the channels."""
     events = reading.decoded.events
-    found.notes += _tally(reading, settings).notes()
-    _judge_amounts(found, events, settings)
+    found.notes += _plausibility(reading, settings).notes()
+    _check_amounts(found, events, settings)
     codes = sorted(filter(None, set(events.texts("channel"))))
     if codes and "channel" not in settings.values and all(map(_BARE_CODE.fullmatch, codes)):
         found.problems.append(
@@ -191,7 +196,7 @@ def judge_values(found: Survey, reading: Reading, settings: InputSettings) -> No
         )
 
 
-def _judge_amounts(found: Survey, events: EventBatch, settings: InputSettings) -> None:
+def _check_amounts(found: Survey, events: EventBatch, settings: InputSettings) -> None:
     given, share = settings.model_fields_set, (events.amount < 0).mean()
     if share > _USUAL_REFUNDS:
         advice = "check input.purchases"
@@ -215,7 +220,7 @@ def _judge_amounts(found: Survey, events: EventBatch, settings: InputSettings) -
 
 
 def _features(events: EventBatch, settings: Settings) -> dict[str, str]:
-    """Which built-in features the detector itself can work out from the sample."""
+    """Score the sample, and list the built-in features that got a value and those that did not."""
     detector, filled = Detector(settings), set()
     for partition in np.unique(events.partition).tolist():
         detector.adopt(partition)

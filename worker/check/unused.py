@@ -1,4 +1,4 @@
-"""Columns and settings that bear on what events mean, and that the mapping makes no use of."""
+"""Finds columns that the mapping ignores though they matter, and settings that have no effect."""
 
 import re
 from collections import defaultdict
@@ -19,7 +19,7 @@ from worker.settings.fields import FIELDS
 from worker.settings.input import InputSettings
 
 _ZONE, _MARK, _AMOUNT = "a zone", "a debit or credit mark", "an amount"
-_NAMES = {
+_NAME_PATTERNS = {
     _ZONE: r"(^|_)(time_?zone|tz|utc_offset)(_|$)|^zone$",
     "a currency": r"(^|_)(currency|ccy|curr?)(_code)?$",
     "a label": r"fraud(?!_?score)|charge_?back|(^|_)(cbk|disputed?|labels?|class|target)$",
@@ -37,7 +37,7 @@ _MARK_NAME = re.compile(
     r"|^(is_)?(refund|reversal)(_flag)?$"
 )
 _NO_MARK = re.compile(r"card_?([a-z]*$|\d)|(?<!re)fund|product|method|account|tender|country")
-_NO_READING = {*FIELDS, "label", "features", "format", "registry", "registry_url", "tokens"}
+_NEVER_IDLE = {*FIELDS, "label", "features", "format", "registry", "registry_url", "tokens"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,10 @@ class Finding:
 
 
 def unused_columns(sample: Sample, settings: InputSettings, columns: Columns) -> Iterator[Finding]:
-    """Name each such column. It is a problem where the sample shows that events are misread."""
+    """Report each ignored column that looks like a zone, an amount, a refund mark or the like.
+
+    It is a problem, and not only a note, where the sample shows that events are misread.
+    """
     used = {_key(it) for path in (*settings.paths(), settings.label) for it in alternatives(path)}
     spare = {path_of(steps): it for steps, it in columns.items() if words(steps) not in used}
     kinds = {path: kind for path, it in spare.items() if (kind := _kind(_key(path), it))}
@@ -62,8 +65,8 @@ def unused_columns(sample: Sample, settings: InputSettings, columns: Columns) ->
         if kind == _ZONE:
             problem = _unused_zone(path, spare[path], settings, columns)
         elif kind in (_AMOUNT, _MARK) and path in beside:
-            judge = _unused_amount if kind == _AMOUNT else _unused_mark
-            problem = judge(path, beside[path], amounts, settings)
+            check = _unused_amount if kind == _AMOUNT else _unused_mark
+            problem = check(path, beside[path], amounts, settings)
         yield from [problem] if problem else ()
         named[kind] += [] if problem else [path]
     for kind, paths in named.items():
@@ -88,14 +91,14 @@ def _kind(name: str, values: list[Any]) -> str:
         return _MARK
     if _MARK_NAME.search(name) and len(set(map(str, values))) <= 2 and "." not in str(values[0]):
         return _MARK
-    named = next((kind for kind, pattern in _NAMES.items() if re.search(pattern, name)), "")
+    named = next((kind for kind, pattern in _NAME_PATTERNS.items() if re.search(pattern, name)), "")
     if named or is_money(name, values):
         return named or _AMOUNT
     return "a part of the time" if is_clock(values) else ""
 
 
 def _credits(values: list[Any]) -> list[str]:
-    """The codes among these that mean money going back to the card."""
+    """Pick the codes that mean money going back to the card."""
     codes = codes_in(values)
     for debit, credit in _SIDES:
         if {it.lower() for it in codes} == {debit, credit}:
@@ -106,8 +109,8 @@ def _credits(values: list[Any]) -> list[str]:
 def _beside_the_amounts(
     sample: Sample, settings: InputSettings, paths: list[str]
 ) -> tuple[Floats, dict[str, list[str]]]:
-    """Each event's amount, NaN where it has none, and its text at each of the paths."""
-    # A condition without values has its path read, and skips nothing.
+    """Return each event's amount, NaN where it has none, and its text at each of the paths."""
+    # A `skip` condition with no values skips nothing, but makes the reader fetch its path.
     skip = dict.fromkeys(paths, ()) | settings.skip
     if not paths or not (reading := _read(sample, settings, skip=skip, time="")):
         return np.empty(0), {}
@@ -173,7 +176,7 @@ def _with_remedy(text: str, name: str, value: Any, stops: bool = False) -> Findi
 
 
 def idle_settings(sample: Sample, settings: InputSettings) -> Iterator[Finding]:
-    """Name the settings without which the sample is read just the same."""
+    """Report the settings that can be removed without changing how the sample is read."""
     if not (reading := _read(sample, settings)):
         return
     idle = [
@@ -195,8 +198,8 @@ def idle_settings(sample: Sample, settings: InputSettings) -> Iterator[Finding]:
 
 
 def _omissions(settings: InputSettings) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each setting or member of one that shapes the events, and the change that leaves it out."""
-    for name in sorted(settings.model_fields_set - _NO_READING):
+    """Yield each setting or table entry that affects events, and the change that removes it."""
+    for name in sorted(settings.model_fields_set - _NEVER_IDLE):
         value, default = getattr(settings, name), InputSettings.model_fields[name].default
         if isinstance(value, dict) and name != "minor_digits":
             for key in value:
@@ -213,7 +216,7 @@ def _outcome(reading: Reading) -> tuple[object, ...]:
 
 
 def _read(sample: Sample, settings: InputSettings, **change: Any) -> Reading | None:
-    """The sample under changed settings, or None if they can't read it."""
+    """Read the sample with changed settings. Return None if they can't read it."""
     try:
         return sample.read(settings.model_copy(update=change))
     except SetupError:

@@ -1,4 +1,4 @@
-"""Compiling or loading every kernel up front, since that takes longer than a poll may."""
+"""Compiles or loads every kernel at start-up, since that takes longer than Kafka allows a poll."""
 
 from dataclasses import fields, replace
 
@@ -23,7 +23,7 @@ class _NoText:
 
 
 def warm_up(settings: Settings) -> None:
-    """Take made-up events through every step, on a detector that is then thrown away."""
+    """Run made-up events through every step of a detector, which is then thrown away."""
     small = HistorySettings(recent_events=1000, flagged_events=1000)
     settings = settings.model_copy(update={"alerts": AlertSettings(), "history": small})
     detector, batch = Detector(settings), _made_up(WARM_UP_EVENTS + 64)

@@ -1,5 +1,5 @@
-"""Bytes and files in, columns of events out.
+"""Decodes Kafka records and files into batches of events.
 
-A format or a file yields `RawColumn`, the raw values at the mapped paths. One `Mapping` turns those
-into an `EventBatch`, whatever their source.
+A format or a file reader yields a `RawColumn` for each mapped path. One `Mapping` validates those
+and makes an `EventBatch` of them, whatever their source.
 """

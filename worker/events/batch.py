@@ -14,14 +14,14 @@ if TYPE_CHECKING:
 
 
 class EventText(Protocol):
-    """The text behind a batch's keys. It is fetched only for the rows that are shown."""
+    """Looks up the text that a batch's keys stand for, only for the rows that are shown."""
 
     def column(self, field: str, rows: Ints) -> list[str | None]:
-        """One of `KEYED_FIELDS` for the given `text_row`s. Never a full card number."""
+        """Return a text field's values at these `text_row`s. Card numbers are hidden."""
         ...
 
     def series(self, field: str, rows: Ints) -> "pl.Series":
-        """The same, for so many rows that Python strings would be slow."""
+        """Return the same as `column` in a polars series, which is faster for many rows."""
         ...
 
 
@@ -61,6 +61,7 @@ class EventBatch:
     offset: Ints
     """The record's offset, or the row's number from 0."""
     text_row: Ints
+    """Each event's row in `text`, which `take` leaves whole."""
     text: EventText
     arrived: Floats | None = None
     """The timestamps of the events' Kafka records, where labels need them."""
@@ -69,7 +70,7 @@ class EventBatch:
         return len(self.id)
 
     def take(self, rows: slice | Ints | Bools) -> Self:
-        """The chosen events. A slice shares memory with this batch."""
+        """Select some of the events. A slice shares memory with this batch."""
         parts: list[Any] = [it[rows] if type(it) is np.ndarray else it for it in _values(self)]
         return type(self)(*parts)
 
@@ -80,7 +81,7 @@ class EventBatch:
         return present
 
     def texts(self, field: str) -> list[str | None]:
-        """The text of one of `KEYED_FIELDS`, for every event."""
+        """Return a text field's value for every event."""
         return self.text.column(field, self.text_row)
 
 

@@ -1,4 +1,4 @@
-"""The names that take the place of full card numbers."""
+"""Replaces full card numbers with names that are safe to store and show."""
 
 import hashlib
 import hmac
@@ -40,7 +40,10 @@ class CardNames:
 
     @property
     def fingerprint(self) -> str:
-        """Differs wherever card numbers would be named differently. Empty if they get no name."""
+        """Identify the secret without revealing it, so that a change of secret can be noticed.
+
+        It is "tokens" if cards are declared to be tokens, and empty if there is no secret.
+        """
         if "card" in self._tokens:
             return "tokens"
         return _hash(self._secret, "fingerprint")[:12] if self._secret else ""
@@ -51,7 +54,7 @@ class CardNames:
 
     def name(self, card: str) -> str:
         card = trimmed(card)
-        number = None if "card" in self._tokens else card_number_of(self._parted("card", card))
+        number = None if "card" in self._tokens else card_number_of(self._separated("card", card))
         if number is None:
             return card
         if self._secret:
@@ -64,10 +67,10 @@ class CardNames:
         return key_of(self.name(card))
 
     def reference(self, field: str, text: str) -> str:
-        """An "id" or a "merchant" as it is stored and shown. The result is its own reference.
+        """Return an id or a merchant as it is stored and shown. Applying it twice changes nothing.
 
-        Many long serial numbers pass for card numbers, so one that does gets a name that is the
-        same each time. An id that `needs_its_event` is the exception: no event has this name.
+        Many long serial numbers pass for card numbers, so such a value is hashed and not rejected.
+        For an id that `needs_its_event`, no event has the name that this returns.
         """
         text = trimmed(text)
         if not self._holds_number(field, text):
@@ -77,25 +80,27 @@ class CardNames:
         return stand_in(field, text)
 
     def needs_its_event(self, event_id: str) -> bool:
-        """Whether the id can't be named by itself, so that nothing can find its event by it.
+        """Tell whether the id's name must be made from its whole event, and not the id alone.
 
-        Without a secret, any name that is unique to the id could be found by trying every number.
+        That is so for an id that passes for a card number when there is no secret: an unkeyed hash
+        of it could be reversed by trying every number. Labels and rules can't find such an event by
+        its original id.
         """
         return not self.has_secret and self._holds_number("id", event_id)
 
     def _holds_number(self, field: str, text: str) -> bool:
-        return field not in self._tokens and bool(card_number_in(self._parted(field, text)))
+        return field not in self._tokens and bool(card_number_in(self._separated(field, text)))
 
-    def _parted(self, field: str, text: str) -> str:
-        """The text with a letter where the mapping joined its parts, so that no number spans two.
+    def _separated(self, field: str, text: str) -> str:
+        """Put a letter between the parts of a joined field, so that no number spans two parts.
 
-        A terminal, a time and a counter together would often pass for one.
+        A terminal, a time and a counter together would often pass for a card number.
         """
         return text.replace(":", " x ") if text.count(":") == self._joins[field] else text
 
 
 def stand_in(field: str, text: str, *context: object) -> str:
-    """A name that needs no secret, since no more than ten digits of a number go into it.
+    """Make a name without a secret, by hashing no more than ten digits of any card number.
 
     Texts that differ only in the other digits get one name, unless `context` tells them apart.
     """
@@ -103,7 +108,7 @@ def stand_in(field: str, text: str, *context: object) -> str:
 
 
 def private_key(text: str) -> int:
-    """A key that tells all texts apart, but means nothing outside this process."""
+    """Hash text with a random key of this process, so that the result is useless outside it."""
     data = text.encode(errors="replace")
     return int.from_bytes(hashlib.blake2b(data, digest_size=8, key=_PROCESS_SECRET).digest())
 

@@ -1,4 +1,4 @@
-"""Kafka records in, events out."""
+"""Decodes a batch of Kafka records into events."""
 
 from collections.abc import Sequence
 
@@ -10,19 +10,17 @@ from worker.events.card_names import CardNames
 from worker.events.extract.envelope import Envelope
 from worker.events.extract.schema import RecordSchema
 from worker.events.formats.function import UserFunction
-from worker.events.formats.interface import Format, Message, RegistryUnavailable, arrival_s
+from worker.events.formats.interface import Format, Message, arrival_s
 from worker.events.formats.json import PlainJson
 from worker.events.formats.registry import RegistryFormat
 from worker.events.limits import MAX_NESTING, beyond_limits
 from worker.events.mapping.mapper import Mapping, RawEvents
-from worker.events.rejections import Decoded, Places, Rejection, Sieve
+from worker.events.rejections import Decoded, Places, Sieve
 from worker.settings.input import InputSettings
-
-__all__ = ["Decoded", "Decoder", "RegistryUnavailable", "Rejection", "format_for", "warm_up"]
 
 
 class Decoder:
-    """Accounts for every record as events, skips or rejections. It serves one thread at a time.
+    """Turns each record into events, a skip or a rejection. It is not thread-safe.
 
     `extra` names paths to read beside the mapping's, such as a label's.
     """
@@ -31,8 +29,8 @@ class Decoder:
         self, settings: InputSettings, cards: CardNames, extra: tuple[str, ...] = ()
     ) -> None:
         self.mapping = Mapping(settings, cards)
-        self._shape = Envelope(settings, extra)
-        self._format = format_for(settings, self._shape.record_schema)
+        self._envelope = Envelope(settings, extra)
+        self._format = format_for(settings, self._envelope.record_schema)
         self._as_json = settings.format in ("json", "json-schema") and not settings.function
 
     def decode(
@@ -42,14 +40,17 @@ class Decoder:
         offset: Ints,
         messages: Sequence[Message],
     ) -> Decoded:
-        """Raises `SetupError` or `RegistryUnavailable`, and nothing because of a bad record."""
+        """Decode the records' values. A bad record is rejected, and never raises.
+
+        Raises `SetupError` or `RegistryUnavailable`.
+        """
         places = Places(partition, offset, np.zeros(len(values), np.int64), partition)
         return self.mapping.apply(self.read(values, places, messages))
 
     def read(
         self, values: list[bytes | None], places: Places, messages: Sequence[Message]
     ) -> RawEvents:
-        """The first half of `decode`: the raw values at the mapped paths."""
+        """Extract the raw values at the mapped paths, which is the first half of `decode`."""
 
         def arrival(rows: Ints) -> Floats:
             return arrival_s(map(messages.__getitem__, rows.tolist()))
@@ -59,11 +60,11 @@ class Decoder:
             sieve.dropped.update(refused)
             values = [None if row in refused else value for row, value in enumerate(values)]
         if isinstance(self._format, PlainJson):
-            return self._shape.to_events(
+            return self._envelope.to_events(
                 self._format.read_chunks(values, sieve), places, sieve, arrival
             )
         records = self._format.read(values, messages, sieve)
-        return self._shape.to_events([records], places, sieve, arrival)
+        return self._envelope.to_events([records], places, sieve, arrival)
 
 
 def format_for(settings: InputSettings, layout: RecordSchema) -> Format:

@@ -1,4 +1,4 @@
-"""The bounds on one record. Past any of them it is rejected, and its neighbours are not."""
+"""Limits on one record. A record past any of them is rejected, and the rest of its batch is not."""
 
 from collections.abc import Sequence
 
@@ -9,8 +9,6 @@ from worker.arrays import Ints
 from worker.events.rejections import Unusable
 from worker.native.jit import kernel
 from worker.settings.input import MAX_FEATURES
-
-__all__ = ["MAX_EVENTS", "MAX_FEATURES", "MAX_NESTING", "MAX_RECORD_BYTES", "MAX_TEXT_BYTES"]
 
 MAX_RECORD_BYTES = 2**20
 MAX_NESTING = 256
@@ -24,17 +22,17 @@ TOO_MANY_FEATURES = Unusable("too_many_features", f"There are over {MAX_FEATURES
 
 
 def beyond_limits(values: Sequence[bytes | None], *, as_json: bool) -> dict[int, Unusable]:
-    """The records that are too large or, if they are JSON, too deep."""
-    # Each level of valid JSON takes two bytes.
+    """Find the records that are too large or, if they are JSON, nested too deeply."""
+    # Each level of valid JSON takes at least two bytes, so short records need no scan.
     if max(map(len, filter(None, values)), default=0) <= 2 * MAX_NESTING:
         return {}
     present = [value or b"" for value in values]
     sizes = np.fromiter(map(len, present), np.int64, len(present))
-    faults: dict[int, Unusable] = {}
+    rejected: dict[int, Unusable] = {}
     if as_json:
         deep = _too_deep(np.frombuffer(b"".join(present), np.uint8), sizes)
-        faults = dict.fromkeys(deep.nonzero()[0].tolist(), TOO_DEEP)
-    return faults | dict.fromkeys((sizes > MAX_RECORD_BYTES).nonzero()[0].tolist(), TOO_LARGE)
+        rejected = dict.fromkeys(deep.nonzero()[0].tolist(), TOO_DEEP)
+    return rejected | dict.fromkeys((sizes > MAX_RECORD_BYTES).nonzero()[0].tolist(), TOO_LARGE)
 
 
 @kernel
@@ -44,7 +42,8 @@ def _too_deep(data: NDArray[np.uint8], sizes: Ints) -> NDArray[np.bool_]:
     for row in range(len(sizes)):
         record = data[start : start + sizes[row]]
         start += sizes[row]
-        # Counting "[" and "{", which differ in one bit, is vectorised. Following them is not.
+        # Counting "[" and "{" (byte | 32 == 123) is vectorised, and tracking the depth is not.
+        # So the depth is tracked only in records that have enough of them to be too deep.
         openers = np.int32(0)
         for at in range(len(record)):
             openers = np.int32(openers + np.int32(np.uint8(record[at] | 32) == np.uint8(123)))

@@ -1,7 +1,7 @@
-"""Whether decoded times and amounts can be what the input meant.
+"""Detects a mapping that misreads times or amounts.
 
-A wrong mapping often gives valid events, all in 1970 or all of 0.00, so no single record is at
-fault. `check`, `backtest` and `send` judge the events as a whole here.
+A wrong mapping often gives valid events, all in 1970 or all of 0.00, so no single record is
+rejected. `check`, `backtest` and `send` look at the events as a whole here.
 """
 
 import re
@@ -34,14 +34,14 @@ _CLOSER = 10
 """Another reading is believed if it brings the times this many times closer together."""
 _SAMPLED_TIMES = 64
 _CHUNK_ROWS = 2**14
-_CONVINCING_ROWS = 2**18
+_ENOUGH_ROWS = 2**18
 _EPOCH_UNITS = ("s", "ms", "us", "ns")
 _NUMBER = re.compile(r"\d+(\.\d+)?")
 _SHORT_YEAR = re.compile(r"\d\d([-/.])\d\d\1\d\d(?:([ T])\d\d?:\d\d(:\d\d)?)?")
 
 
 class Plausibility:
-    """Tallies the events of one file or topic. `now_s` is the time on the wall clock."""
+    """Counts implausible times and amounts in one file or topic. `now_s` is the wall clock."""
 
     def __init__(self, settings: InputSettings, now_s: float, file: Path | None = None) -> None:
         self._settings, self._now_s = settings, now_s
@@ -65,19 +65,19 @@ class Plausibility:
             self._add_times(
                 raw, parts, events.take(raw.table[parts[0]].kind[events.text_row] != ABSENT)
             )
-        if before < _CONVINCING_ROWS <= self._rows and 2 * self._misdated >= self._timed:
+        if before < _ENOUGH_ROWS <= self._rows and 2 * self._misdated >= self._timed:
             self.require()
 
     def _add_times(self, raw: RawEvents, parts: list[str], events: EventBatch) -> None:
         dropped = raw.sieve.dropped.items()
-        faults = {
+        bad_times = {
             at: it for at, it in dropped if isinstance(it, Unusable) and it.cause == "bad_time"
         }
         # The decoder itself rejects numbers that are far out, and they count like the others.
-        rows = np.array(list(faults), np.int64)
+        rows = np.array(list(bad_times), np.int64)
         numeric = np.array([bool(_NUMBER.fullmatch(it)) for it in written(raw, parts, rows)], bool)
         refused = rows[numeric & (not (self._settings.time_format or self._settings.time_unit))]
-        self._unread.update(str(faults[at]) for at in np.setdiff1d(rows, refused).tolist())
+        self._unread.update(str(bad_times[at]) for at in np.setdiff1d(rows, refused).tolist())
         misdated = np.append(events.text_row[~_in_range(events.time, self._now_s)], refused)
         if len(events) and not self._first[0]:
             step = slice(None, None, len(events) // _SAMPLED_TIMES + 1)
@@ -95,11 +95,11 @@ class Plausibility:
             raise SetupError(self._place + " ".join(problems))
 
     def problems(self) -> Iterator[str]:
-        """What is implausible, each with the setting to change."""
+        """Describe what is implausible, each with the setting to change."""
         settings = self._settings
         # Times may count from a start of their own, so a unit that the user gave is believed.
-        if not settings.time_unit and (fault := self._out_of_range() or self._years_apart()):
-            yield fault
+        if not settings.time_unit and (problem := self._out_of_range() or self._years_apart()):
+            yield problem
         if self._unread.total() > self._timed:
             yield f"Most of the times can't be read: {self._unread.most_common(1)[0][0]}"
         if 2 * self._zeros > self._priced:
@@ -109,7 +109,7 @@ class Plausibility:
             )
 
     def notes(self) -> Iterator[str]:
-        """What the user should know of events that can be scored all the same."""
+        """Describe what is odd about the events, but doesn't prevent scoring them."""
         if self._events and not self._timed:
             yield (
                 "No event has a time, so a file's rows are dated a second apart from 1970, and a "
@@ -152,21 +152,21 @@ class Plausibility:
 def require_plausible(path: Path, settings: InputSettings, *, whole: bool = False) -> None:
     """Raise `SetupError` if a file's events are implausible.
 
-    Unless `whole`, a plausible start will do. Sorting puts stray times first, so an implausible
-    start is not the last word.
+    Unless `whole`, reading stops as soon as the events so far are plausible. An implausible start
+    doesn't settle it, since a sorted file has its few wrong times first.
     """
     source = FileReader(settings, CardNames(settings, may_number=True), labels=False)
-    tally = Plausibility(settings, time.time(), path)
+    plausibility = Plausibility(settings, time.time(), path)
     for chunk in source.read(path, _CHUNK_ROWS):
         events = source.decoder.mapping.apply(chunk.raw).events
-        tally.add(chunk.raw, events)
-        if len(events) and not (whole or any(tally.problems())):
+        plausibility.add(chunk.raw, events)
+        if len(events) and not (whole or any(plausibility.problems())):
             return
-    tally.require()
+    plausibility.require()
 
 
 def likelier_reading(values: list[Any], now_s: float) -> dict[str, str]:
-    """The unit or format to propose for a column of times, if it is numbers that are no epochs."""
+    """Propose a time unit or format for a column of numbers that don't look like epoch times."""
     texts = [_spelled(it).strip() for it in values[:: len(values) // _SAMPLED_TIMES + 1]]
     if not all(map(_NUMBER.fullmatch, texts)):
         return {}
@@ -183,7 +183,7 @@ def likelier_reading(values: list[Any], now_s: float) -> dict[str, str]:
 def _better_reading(
     texts: list[str], settings: InputSettings, now_s: float
 ) -> tuple[dict[str, str], Floats] | None:
-    """The unit or format that makes all these times plausible and puts them closest together."""
+    """Find the unit or format that makes all these times plausible and puts them closest."""
     readings = []
     for change in _readings(texts):
         other = settings.model_copy(update={"time_unit": None, "time_format": None} | change)
@@ -207,7 +207,7 @@ def _in_range(seconds: Floats, now_s: float) -> Bools:
 
 
 def written(raw: RawEvents, paths: Sequence[str], rows: Ints) -> list[str]:
-    """Each row's values at the paths, as the input spelled them. They may hold card numbers."""
+    """Return each row's values at the paths as the input spelled them, even card numbers."""
     table = raw.table | raw.written
     columns = [table[it].take(rows).tolist() for it in paths if it in table]
     return [

@@ -11,7 +11,7 @@ from worker.events.batch import EventBatch
 
 
 class Unusable(MalformedEvent):
-    """A `MalformedEvent` with a code for its cause."""
+    """Reject the record. `cause` is a fixed code, and the message quotes no payload."""
 
     def __init__(self, cause: str, detail: str) -> None:
         super().__init__(detail)
@@ -19,7 +19,7 @@ class Unusable(MalformedEvent):
 
 
 class Skip(Exception):
-    """Count the record under this cause, and go on."""
+    """Skip the record, and count it under the cause that is this exception's message."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +34,8 @@ class Rejection:
 
 @dataclass(frozen=True, slots=True)
 class Decoded:
+    """The outcome of decoding: every input row is an event, a rejection or a counted skip."""
+
     events: EventBatch
     rejected: list[Rejection]
     skipped: Counter[str]
@@ -41,7 +43,7 @@ class Decoded:
 
 @dataclass(frozen=True, slots=True)
 class Places:
-    """Where each would-be event came from."""
+    """Where each row came from: its partition and offset, or its file and row number."""
 
     partition: Ints
     offset: Ints
@@ -58,7 +60,7 @@ class Places:
 
 @dataclass(slots=True)
 class Sieve:
-    """The rows that have dropped out so far. The first cause given for a row stands."""
+    """The rows of a batch that were rejected or skipped so far. A row keeps its first cause."""
 
     dropped: dict[int, Unusable | Skip] = field(default_factory=dict)
 
@@ -72,12 +74,13 @@ class Sieve:
         self.dropped.setdefault(row, why.with_traceback(None))
 
     def kept(self, count: int) -> Bools:
+        """Tell which of `count` rows have not been dropped."""
         kept = np.ones(count, np.bool_)
         kept[list(self.dropped)] = False
         return kept
 
     def sift(self, events: EventBatch, places: Places) -> Decoded:
-        """Take the dropped rows out of a batch, and account for them."""
+        """Take the dropped rows out of a batch, and report each as a rejection or a skip."""
         rejected: list[Rejection] = []
         skipped: Counter[str] = Counter()
         for row, why in sorted(self.dropped.items()):

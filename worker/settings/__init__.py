@@ -28,7 +28,9 @@ class Settings(BaseSettings):
         default="fraud-worker",
         description="The deployment: its consumer group, and the prefix of its Redis keys.",
     )
-    seed: int = Field(default=0, ge=0, lt=2**32, description="Of sampling and training.")
+    seed: int = Field(
+        default=0, ge=0, lt=2**32, description="The seed of all random sampling and training."
+    )
     kafka: KafkaSettings = KafkaSettings()
     redis: RedisSettings = RedisSettings()
     http: HttpSettings = HttpSettings()

@@ -1,4 +1,4 @@
-"""What is learned, and what becomes an alert."""
+"""Settings of the forest, of alerts and rules, and of how much history is kept."""
 
 from typing import Literal, Self
 
@@ -28,6 +28,7 @@ class ForestSettings(Section):
 
     @property
     def pool(self) -> int:
+        """The number of rows that trees draw their samples from."""
         return self.reservoir_size or self.trees * self.sample_size
 
     @model_validator(mode="after")
@@ -119,11 +120,11 @@ class HistorySettings(Section):
     recent_events: int = Field(
         default=200_000,
         ge=1000,
-        description="The latest events kept, to tell repeats and to join labels to.",
+        description="How many recent events are kept, to detect repeats and to join labels to.",
     )
     flagged_events: int = Field(
         default=100_000,
         ge=1000,
-        description="The latest flagged events kept besides, for the same ends.",
+        description="How many recent flagged events are also kept, for the same purposes.",
     )
-    labels: int = Field(default=100_000, ge=1000, description="The latest labels kept.")
+    labels: int = Field(default=100_000, ge=1000, description="How many recent labels are kept.")

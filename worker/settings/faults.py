@@ -1,4 +1,4 @@
-"""Mistakes in settings, each as one line that names the setting and quotes no value."""
+"""Describes a mistake in the settings in one line that names the setting and quotes no value."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -12,7 +12,7 @@ _PLAIN_WORDS = {"tuple_type": 'write a list, as ["a", "b"]', "model_type": "writ
 
 
 def setting_names(model: type[BaseModel]) -> Iterator[str]:
-    """Each as `--set` takes it."""
+    """Yield every setting's dotted name, as `--set` takes it."""
     for name, field in model.model_fields.items():
         if isinstance(field.default, BaseModel):
             yield from (f"{name}.{inner}" for inner in setting_names(type(field.default)))
@@ -21,6 +21,7 @@ def setting_names(model: type[BaseModel]) -> Iterator[str]:
 
 
 def first_fault(error: ValidationError, names: list[str]) -> str:
+    """Describe pydantic's first error, suggesting one of `names` for an unknown setting."""
     fault = error.errors()[0]
     key = ".".join(part for part in map(str, fault["loc"]) if not _UNION_MEMBER.fullmatch(part))
     if fault["type"] != "extra_forbidden":
@@ -34,7 +35,7 @@ def first_fault(error: ValidationError, names: list[str]) -> str:
 
 
 def misspelt_variable(variables: Collection[str], names: list[str]) -> str | None:
-    """A complaint about a variable that was meant as a setting, but would be passed over.
+    """Describe an environment variable that was meant as a setting, but would be ignored.
 
     Other programs may have FRAUD_ variables too, so only one that resembles ours counts.
     """

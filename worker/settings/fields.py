@@ -83,7 +83,7 @@ class FieldPaths(Section):
     amount: Path = _field("amount", Kind.MONEY, "The amount; negative for a refund.")
     # Not a field of its own: the mapper subtracts it from the amount.
     refund_amount: Path = Field(
-        default="", description="Where refunds stand, if apart from purchases, as a Credit column."
+        default="", description="A refund's amount, if it has its own column, such as Credit."
     )
     currency: Path = _field("currency", Kind.CODE, "An ISO 4217 code or number.")
     merchant: Paths = _field("merchant", Kind.NAME, "The merchant.", Sensitivity.REFERENCE)

@@ -1,4 +1,4 @@
-"""A user's own function, named in a setting as `module:name` or `file.py:name`."""
+"""Loads a user's own function, named in a setting as `module:name` or `file.py:name`."""
 
 import importlib
 import runpy
@@ -23,7 +23,7 @@ def load_function(name: str, setting: str) -> Callable[..., Any]:
 
 
 def failure_of(setting: str, error: Exception) -> str:
-    """What the function raised and where. The error's own message often quotes its input."""
+    """Say what the function raised and where, without its message, which may quote the input."""
     call = error.__traceback__.tb_next if error.__traceback__ else None
     line = f" at line {call.tb_lineno}" if call else ""
     return f"{setting} raised {type(error).__name__}{line}."

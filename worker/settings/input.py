@@ -1,4 +1,4 @@
-"""How a record or a row maps to an event."""
+"""The `[input]` settings: how a record or a row maps to an event."""
 
 import re
 from contextlib import suppress
@@ -60,7 +60,7 @@ class InputSettings(FieldPaths):
         default={}, repr=False, description="Passed as is to the Schema Registry client."
     )
     events: Path = Field(
-        default="", description="Where in a record the event or the list of events stands."
+        default="", description="The path of the event, or of the list of events, in a record."
     )
     envelope: Literal["debezium"] | None = Field(
         default=None, description="Read the new rows of a change stream."
@@ -68,7 +68,8 @@ class InputSettings(FieldPaths):
     keep: Conditions = Field(default={}, description="Skip an event unless all of these match.")
     skip: Conditions = Field(default={}, description="Skip an event if any of these matches.")
     values: dict[TranslatableField, dict[str, Scalar]] = Field(
-        default={}, description='For each coded field, your values and ours; "*" is any other.'
+        default={},
+        description='For each coded field, what to read each value as; "*" is any other.',
     )
 
     amount_unit: Literal["major", "minor"] = Field(
@@ -87,7 +88,7 @@ class InputSettings(FieldPaths):
         default={}, description="An event is a refund, whatever its sign, if any of these matches."
     )
     time_unit: Literal["s", "ms", "us", "ns", "days", "excel"] | None = Field(
-        default=None, description="The unit of a numeric time. Unset: told from its size."
+        default=None, description="The unit of a numeric time. Unset: inferred from its size."
     )
     time_format: str | None = Field(
         default=None, description="A `strptime` format, for times that are not ISO 8601."
@@ -112,13 +113,13 @@ class InputSettings(FieldPaths):
         default=(), description="The sheet to read in a workbook that has several, or a list."
     )
     separator: str | None = Field(
-        default=None, min_length=1, max_length=1, description="The CSV separator. Unset: found."
+        default=None, min_length=1, max_length=1, description="The CSV separator. Unset: detected."
     )
     decimal: Literal[".", ","] | None = Field(
-        default=None, description="The decimal mark in files. Unset: found."
+        default=None, description="The decimal mark in files. Unset: detected."
     )
     day_first: bool | None = Field(
-        default=None, description="Whether 01/02/2024 in a file is in February. Unset: found."
+        default=None, description="Whether 01/02/2024 in a file is in February. Unset: detected."
     )
 
     @field_validator("time_zone")
@@ -167,16 +168,16 @@ class InputSettings(FieldPaths):
         return self
 
     def parts(self, field: str) -> tuple[str, ...]:
-        """The paths that make up one of our fields. There are none if it is set to ""."""
+        """Return the paths that make up a field. There are none if it is set to ""."""
         mapped = getattr(self, field)
         return tuple(filter(None, (mapped,) if isinstance(mapped, str) else mapped))
 
     def is_mapped(self, field: str) -> bool:
-        """Whether the user named a place for the field, which the input must then have."""
+        """Tell whether the user set a path for the field, which the input must then have."""
         return field in self.model_fields_set and bool(self.parts(field))
 
     def paths(self) -> tuple[str, ...]:
-        """Every path that is read to make an event, once each."""
+        """List every path that is read to make an event, once each."""
         fields = (path for field in (*FIELDS, "refund_amount") for path in self.parts(field))
         conditions = (*self.keep, *self.skip, *self.refunds)
         return tuple(dict.fromkeys((*fields, *(self.features or ()), *conditions)))

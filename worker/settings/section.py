@@ -1,4 +1,4 @@
-"""What every group of settings has in common: its strictness, and kinds of value."""
+"""The base class of every table of settings, and the types of value that they share."""
 
 import re
 from datetime import UTC, datetime
@@ -32,7 +32,7 @@ def seconds(duration: str | float) -> float:
 
 
 def moment(given: object, choices: str = "a time") -> datetime:
-    """Read a time, which is in UTC unless it names a zone. `choices` goes into the complaint."""
+    """Read a time, which is in UTC unless it names a zone. `choices` goes into the error."""
     try:
         time = TypeAdapter(datetime).validate_python(given)
     except ValueError:
@@ -41,7 +41,7 @@ def moment(given: object, choices: str = "a time") -> datetime:
 
 
 def matching(pattern: str, advice: str) -> AfterValidator:
-    """As pydantic's `pattern`, with a complaint in words."""
+    """Validate as pydantic's `pattern` does, but with `advice` as the error message."""
 
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):

@@ -1,4 +1,4 @@
-"""Where Kafka and Redis are, and how the worker uses them."""
+"""Settings of Kafka, Redis and the worker's own HTTP server."""
 
 from datetime import datetime
 from pathlib import Path
@@ -48,7 +48,7 @@ _RESERVED = {
 
 
 def _secret_in(path: Path) -> str:
-    """A file's text, less the line ending that an editor or `echo` adds."""
+    """Read a secret from a file, without the line ending that an editor or `echo` adds."""
     try:
         return path.read_text("utf-8-sig").rstrip("\r\n")
     except (OSError, UnicodeError) as error:
@@ -104,7 +104,7 @@ class KafkaSettings(Section):
     )
 
     def properties(self) -> ClientSettings:
-        """All that the user gives to librdkafka, secrets included."""
+        """Return all the user's librdkafka properties, including the secrets in files."""
         return self.client | {name: _secret_in(path) for name, path in self.client_files.items()}
 
     @field_validator("start_from", mode="before")
@@ -124,7 +124,10 @@ class KafkaSettings(Section):
 
     @model_validator(mode="after")
     def _security_is_switched_on(self) -> Self:
-        """librdkafka would ignore these properties, and connect in the clear or anonymously."""
+        """Refuse SASL and SSL properties unless `security.protocol` turns them on.
+
+        librdkafka would ignore them, and connect in the clear or anonymously.
+        """
         protocol = str(self.client.get("security.protocol", "")).lower()
         names = [*self.client, *self.client_files]
         if twice := self.client.keys() & self.client_files.keys():
@@ -161,7 +164,7 @@ class RedisSettings(Section):
         default=None, description="Certificates to trust, in PEM, besides the system's."
     )
     cert_file: FilePath | None = Field(
-        default=None, description="Our own certificate, in PEM, for mutual TLS."
+        default=None, description="The worker's certificate, in PEM, for mutual TLS."
     )
     key_file: FilePath | None = Field(
         default=None, description="Its key, unless that is in the same file."
@@ -182,7 +185,7 @@ class RedisSettings(Section):
     )
 
     def passwords(self) -> tuple[str | None, str | None]:
-        """For Redis and for the Sentinels, where the settings beside the URL give them."""
+        """Return the passwords of Redis and of the Sentinels, where set apart from the URL."""
         return (
             _secret(self.password, self.password_file),
             _secret(self.sentinel_password, self.sentinel_password_file),
@@ -212,5 +215,7 @@ class HttpSettings(Section):
         description="Port of /metrics, /healthz and /readyz; 0 is any that is free.",
     )
     stuck_after: Seconds = Field(
-        default=120.0, gt=0, description="/healthz fails when the loop has not turned for so long."
+        default=120.0,
+        gt=0,
+        description="/healthz fails when the main loop is blocked for this long.",
     )

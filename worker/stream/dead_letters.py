@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from worker.arrays import Ints
-from worker.events.decoder import Rejection
+from worker.events.rejections import Rejection
 from worker.kafka.outputs import Output
 from worker.settings import Settings
 from worker.stream.trimming import shortened

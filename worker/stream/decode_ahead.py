@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import structlog
 
-from worker.events.decoder import Decoded, Decoder, RegistryUnavailable
+from worker.events.decoder import Decoder
+from worker.events.formats.interface import RegistryUnavailable
+from worker.events.rejections import Decoded
 from worker.kafka.polling import Records
 from worker.stream.assignment import AssignedPartition, Assignment
 from worker.stream.monitoring.status import Status

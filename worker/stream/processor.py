@@ -14,7 +14,7 @@ from worker.detection.scoring.result import BatchResult
 from worker.detection.state.labels import LabelBook
 from worker.errors import SetupError
 from worker.events.batch import EventBatch
-from worker.events.decoder import Decoded, Rejection
+from worker.events.rejections import Decoded, Rejection
 from worker.kafka.outputs import Output
 from worker.kafka.polling import Records
 from worker.settings import Settings

@@ -12,8 +12,9 @@ from redis import Redis
 from worker.detection.detector import Detector
 from worker.detection.precompile import warm_up as compile_detection
 from worker.events.card_names import CardNames
-from worker.events.decoder import Decoder, RegistryUnavailable
+from worker.events.decoder import Decoder
 from worker.events.decoder import warm_up as compile_decoding
+from worker.events.formats.interface import RegistryUnavailable
 from worker.kafka.clients import generation, group_consumer, is_classic, leave
 from worker.kafka.coordinator_ping import CoordinatorPing
 from worker.kafka.polling import BATCH_SIZE, poll

@@ -11,7 +11,9 @@ import structlog
 
 from worker.errors import SetupError
 from worker.events.card_names import CardNames
-from worker.events.decoder import Decoder, RegistryUnavailable, Rejection, warm_up
+from worker.events.decoder import Decoder, warm_up
+from worker.events.formats.interface import RegistryUnavailable
+from worker.events.rejections import Rejection
 from worker.kafka.clients import group_consumer, leave
 from worker.kafka.coordinator_ping import CoordinatorPing
 from worker.kafka.outputs import Output

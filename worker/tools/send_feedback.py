@@ -9,7 +9,7 @@ import polars as pl
 
 from worker.errors import SetupError
 from worker.events.card_names import CardNames
-from worker.events.files.reader import read_table
+from worker.events.files.side_table import read_table
 from worker.kafka.producer import Sender
 from worker.kafka.topics import require_topics
 from worker.settings import Settings

@@ -15,7 +15,7 @@ from xopen import xopen
 from tests.backtest.history import backtest
 from tests.events.decoding import NOON, causes, file_rows, read, rows
 from worker.errors import SetupError
-from worker.events.files.reader import read_table
+from worker.events.files.side_table import read_table
 from worker.events.files.table import TableFile
 from worker.events.plausibility import require_plausible
 from worker.settings import load_settings

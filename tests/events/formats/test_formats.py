@@ -17,7 +17,7 @@ from tests.events.decoding import NOON, Message, causes, decoder_for, feed, rows
 from tests.events.registry import Registry, avro_bytes, avro_record, proto_message
 from tests.stream.rig import until
 from worker.errors import SetupError
-from worker.events.decoder import RegistryUnavailable
+from worker.events.formats.interface import RegistryUnavailable
 
 PAYMENT = avro_record("Payment", id="string", amount="double")
 

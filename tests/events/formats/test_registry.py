@@ -9,7 +9,7 @@ import pytest
 from tests.events.decoding import causes, decoder_for, feed
 from tests.events.registry import Registry, avro_bytes, avro_record
 from worker.errors import SetupError
-from worker.events.decoder import RegistryUnavailable
+from worker.events.formats.interface import RegistryUnavailable
 
 PAYMENT = avro_record("Payment", amount="double")
 STRAY = b"\1" + b"not a record of any schema"

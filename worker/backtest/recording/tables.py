@@ -1,4 +1,4 @@
-"""The outputs that are tables: scores and rejected records."""
+"""Writes the outputs that are tables: scores.parquet and CSV files."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,24 +16,24 @@ _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"  # noqa: RUF001
 _CONTROL = r"[\x00-\x1f\x7f-\x9f]"
 _GROUP_ROWS = 100_000
 _TIME = pl.Datetime("us", "UTC")
-_JUDGED = {"risk": pl.Float64(), "anomaly_score": pl.Float64(), "flagged": pl.Boolean()}
-_SCORES = pl.Schema({"id": pl.String(), "time": _TIME, "card": pl.String(), **_JUDGED})
+_RESULTS = {"risk": pl.Float64(), "anomaly_score": pl.Float64(), "flagged": pl.Boolean()}
+_SCORES = pl.Schema({"id": pl.String(), "time": _TIME, "card": pl.String(), **_RESULTS})
 
 
 class ScoreFile:
-    """scores.parquet, written as the replay goes on. It is complete once it is closed."""
+    """Writes scores.parquet as the replay goes on. The file is complete once it is closed."""
 
     def __init__(self, path: Path) -> None:
         self._waiting = _SCORES.to_frame()
         self._groups: SimpleQueue[pl.DataFrame | None] = SimpleQueue()
-        # polars has no writer to add rows to. It pulls them, so it needs a thread to wait in.
+        # polars can't append to a Parquet file. Its sink pulls rows, so it blocks in a thread.
         writer = side_thread("scores")
         self._writing = writer.submit(self._write, path)
         writer.shutdown(wait=False)
 
-    def add(self, events: EventBatch, judged: Arrays) -> None:
+    def add(self, events: EventBatch, results: Arrays) -> None:
         texts = {field: events.text.series(field, events.text_row) for field in ("id", "card")}
-        columns = {**texts, "time": timestamps(events.time), **judged}
+        columns = {**texts, "time": timestamps(events.time), **results}
         rows = pl.DataFrame({name: columns[name] for name in _SCORES}, nan_to_null=True)
         self._waiting = self._waiting.vstack(rows)
         while len(self._waiting) >= _GROUP_ROWS:
@@ -47,7 +47,10 @@ class ScoreFile:
         self._writing.result()
 
     def _hand_over(self) -> None:
-        """Groups of one size, each in one piece, give the same bytes at any batch size."""
+        """Pass one row group to the writer's thread.
+
+        Groups have a fixed size and are contiguous, so the file's bytes don't depend on batch size.
+        """
         if self._writing.done():
             self._writing.result()
         self._groups.put(self._waiting[:_GROUP_ROWS].rechunk())
@@ -66,7 +69,7 @@ class ScoreFile:
 
 
 def timestamps(seconds: Floats) -> pl.Series:
-    """Seconds since the epoch as UTC datetimes."""
+    """Convert seconds since the epoch to UTC datetimes."""
     return pl.Series((seconds * 1e6).round().astype("int64")).cast(_TIME)
 
 

@@ -1,4 +1,4 @@
-"""The account of what a source held."""
+"""Counts the events, skips and rejections of a backtest's source."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -55,7 +55,7 @@ class Accounting:
         self._unseen = {name for name in self._unseen if not events.has(name).any()}
 
     def lacking(self, settings: InputSettings) -> list[str]:
-        """The card and the mapped fields, if no event has had them."""
+        """List the card and the mapped fields, if no event has had a value for them."""
         wanted = (name for name in sorted(self._unseen) if settings.parts(name) and self.events)
         return [name for name in wanted if name == "card" or settings.is_mapped(name)]
 

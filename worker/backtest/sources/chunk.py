@@ -21,7 +21,7 @@ EVENT_ARRAYS = tuple(
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """Events with the truth about them."""
+    """A batch of events with their labels."""
 
     events: EventBatch
     labels: Floats
@@ -41,7 +41,7 @@ class Chunk:
 
 
 def interleaved(chunks: Sequence[Chunk]) -> Chunk:
-    """All the events by `clock`, with ties in the given order."""
+    """Merge chunks in order of `clock`. Ties keep the order of the chunks."""
     batches = [chunk.events for chunk in chunks]
     clock = np.concatenate([chunk.clock for chunk in chunks])
     order = np.argsort(clock, kind="stable")
@@ -97,6 +97,7 @@ class _FrameText:
 
 
 def to_frame(chunk: Chunk) -> pl.DataFrame:
+    """Convert a chunk to a data frame for sorting on disk. `from_frame` reverses it."""
     events = chunk.events
     features = zip(events.feature_names, events.features.T, strict=True)
     known_at = () if chunk.known_at is None else zip(_KNOWN_AT, chunk.known_at.T, strict=True)

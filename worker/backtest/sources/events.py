@@ -23,7 +23,8 @@ from worker.errors import SetupError
 from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder
 from worker.events.extract.raw_columns import RawColumn
-from worker.events.files.reader import file_place, read_events
+from worker.events.files.opening import file_place
+from worker.events.files.reader import read_events
 from worker.events.mapping.filters import TruthReader
 from worker.events.mapping.times import TimeReader
 from worker.events.plausibility import Plausibility, require_plausible

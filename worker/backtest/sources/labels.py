@@ -18,7 +18,7 @@ from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder
 from worker.events.extract.raw_columns import RawColumn
 from worker.events.files.locale import Role
-from worker.events.files.reader import file_place
+from worker.events.files.opening import file_place
 from worker.events.files.side_table import side_rows
 from worker.events.mapping.categorical import TermReader
 from worker.events.mapping.filters import TruthReader

@@ -1,4 +1,4 @@
-"""Flagged events as alerts, in the published format."""
+"""Builds the alerts of flagged events, in the published format."""
 
 import hashlib
 from itertools import islice, repeat
@@ -44,7 +44,7 @@ class Alert(msgspec.Struct):
 
 
 def build_alerts(result: BatchResult, settings: Settings, topic: str) -> list[Alert]:
-    """One alert for each flagged event, in order."""
+    """Build one alert for each flagged event, in order."""
     flagged = np.flatnonzero(result.flagged)
     if not len(flagged):
         return []
@@ -68,13 +68,13 @@ def build_alerts(result: BatchResult, settings: Settings, topic: str) -> list[Al
 
 
 def known_features(rows: Rows) -> list[dict[str, float]]:
-    """Each row's features by name, less those that are NaN."""
+    """Return each row's features by name, without those that are NaN."""
     values = rows.shown(rows.names)
     return _by_name(rows.names, values, ~np.isnan(values))
 
 
 def _by_name(names: tuple[str, ...], values: NDArray[Any], known: Bools) -> list[dict[str, Any]]:
-    """A dictionary for each row of (rows, len(names)) values, with no Python code run for each."""
+    """Make a dictionary of each row's known values, without running Python code for each row."""
     keys = np.array(names, object)[known.nonzero()[1]]
     pairs = zip(keys.tolist(), values[known].tolist(), strict=True)
     return list(map(dict, map(islice, repeat(pairs), known.sum(axis=1).tolist())))
@@ -114,18 +114,18 @@ def _reasons(
     events: list[dict[str, Any]],
     features: list[dict[str, float]],
 ) -> list[list[Reason]]:
-    """The rules that flagged each event come first, then the model's reasons if it agrees."""
+    """List each alert's reasons: the rules that flagged it, then the model's if it agrees."""
     reasons: list[list[Reason]] = [[] for _ in events]
     for row, index in np.argwhere(result.rules[flagged]).tolist():
         if (rule := settings.alerts.rules[index]).action == "flag":
             name = redacted(rule.name)
             reasons[row].append(Reason(f"rule:{name}", f'Matches the rule "{name}"'))
     if (model := result.model) is None:
-        return [given[:MOST_REASONS] for given in reasons]
-    judgement = Scores(*(getattr(result, name)[flagged] for name in Scores._fields))
-    leading = leading_features(model, rows, judgement)
-    agrees = (judgement.risk >= result.threshold).tolist()
-    for row, given in enumerate(reasons):
-        if agrees[row] or not given:
-            given += in_words(leading[row], features[row], events[row].get("currency"), model)
-    return [given[:MOST_REASONS] for given in reasons]
+        return [listed[:MOST_REASONS] for listed in reasons]
+    scores = Scores(*(getattr(result, name)[flagged] for name in Scores._fields))
+    leading = leading_features(model, rows, scores)
+    agrees = (scores.risk >= result.threshold).tolist()
+    for row, listed in enumerate(reasons):
+        if agrees[row] or not listed:
+            listed += in_words(leading[row], features[row], events[row].get("currency"), model)
+    return [listed[:MOST_REASONS] for listed in reasons]

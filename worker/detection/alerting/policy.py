@@ -1,4 +1,4 @@
-"""Which events are flagged: by the threshold, and by the rules in the settings."""
+"""Decides which events are flagged: by the threshold, and by the rules in the settings."""
 
 import math
 import operator
@@ -27,10 +27,12 @@ _BOUNDS = {
     "below": operator.lt,
     "at_most": operator.le,
 }
-_USERS_FEATURE = "features."
+_CUSTOM_PREFIX = "features."
 
 
 class Rules:
+    """The rules of the settings, compiled to functions of a batch."""
+
     def __init__(self, settings: Settings) -> None:
         self._conditions = [
             [_condition(rule, name, wanted, settings) for name, wanted in rule.when.items()]
@@ -39,7 +41,7 @@ class Rules:
         self.flags = np.array([rule.action == "flag" for rule in settings.alerts.rules], bool)
 
     def matches(self, batch: EventBatch, rows: Rows) -> Bools:
-        """(events, rules). A condition on something that the event lacks doesn't hold."""
+        """Return an (events, rules) matrix of matches. A condition on a missing value is false."""
         matched = np.ones((len(batch), len(self._conditions)), bool)
         for rule, conditions in enumerate(self._conditions):
             for holds in conditions:
@@ -64,7 +66,7 @@ def _condition(rule: Rule, name: str, wanted: Any, settings: Settings) -> Condit
 
 
 def _key(rule: Rule, field: str, text: str, settings: Settings) -> int:
-    """Card numbers, and ids that pass for them, go by another name in events."""
+    """Compute the key that events hold for a rule's text, hashing it if the mapper would."""
     sensitivity = FIELDS[field].sensitivity
     if sensitivity not in (Sensitivity.CARD, Sensitivity.REFERENCE):
         return field_key(field, text)
@@ -85,17 +87,19 @@ def _column(rule: Rule, name: str, settings: Settings) -> Callable[[EventBatch, 
     if name in BY_NAME:
         return lambda _, rows: rows.shown((name,))[:, 0]
     listed = settings.input.features
-    own = name if name in (listed or ()) else name.removeprefix(_USERS_FEATURE)
+    own = name if name in (listed or ()) else name.removeprefix(_CUSTOM_PREFIX)
     is_known = own != name if listed is None else own in listed
     if not is_known:
         raise SetupError(
             f'Rule "{rule.name}": {name} is no field or feature. '
-            f'Write one of your own features as "{_USERS_FEATURE}NAME".'
+            f'Write one of your own features as "{_CUSTOM_PREFIX}NAME".'
         )
     return lambda _, rows: rows.shown(custom_names((own,))[1:])[:, 0]
 
 
 class Decision(NamedTuple):
+    """For each event: whether it is flagged or suppressed, and which rules it matches."""
+
     flagged: Bools
     suppressed: Bools
     rules: Bools
@@ -107,14 +111,12 @@ class Policy:
         self._anomaly_score = settings.alerts.anomaly_score
         self._start = settings.alerts.start.timestamp() if settings.alerts.start else -math.inf
 
-    def decide(
-        self, batch: EventBatch, rows: Rows, judgement: Scores, threshold: float
-    ) -> Decision:
-        """A rule that flags wins over one that suppresses."""
+    def decide(self, batch: EventBatch, rows: Rows, scores: Scores, threshold: float) -> Decision:
+        """Apply the threshold and the rules. A rule that flags wins over one that suppresses."""
         if self._anomaly_score is None:
-            raised = judgement.risk >= threshold
+            raised = scores.risk >= threshold
         else:
-            raised = judgement.anomaly_score >= self._anomaly_score
+            raised = scores.anomaly_score >= self._anomaly_score
         silent = batch.quiet | (batch.time < self._start)
         matches, flags = self._rules.matches(batch, rows), self._rules.flags
         if len(flags):

@@ -1,4 +1,4 @@
-"""A batch as the kernels of profiles take it."""
+"""A batch's columns as a named tuple, since numba's kernels can't take a dataclass."""
 
 from operator import attrgetter
 from typing import NamedTuple, Self
@@ -12,6 +12,8 @@ GroupSlots = tuple[Ints, Ints, Ints]
 
 
 class Columns(NamedTuple):
+    """What the feature kernels read. An input field that no feature uses need not be here."""
+
     clock: Readings
     dates_only: Bools
     """The time is a bare date. The rest are as in `EventBatch`."""

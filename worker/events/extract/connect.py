@@ -11,6 +11,7 @@ import msgspec
 from worker.events.extract.paths import Steps, list_steps, routes
 from worker.events.extract.raw_columns import EPOCH, RawColumn
 from worker.events.mapping.numbers import scaled
+from worker.settings.fields import Kind, fields_of
 from worker.settings.input import InputSettings
 
 SCHEMA = ("schema",)
@@ -42,7 +43,7 @@ class ConnectSchemas:
     """
 
     def __init__(self, settings: InputSettings) -> None:
-        fields = ("time", "amount", "refund_amount", "lat", "lon")
+        fields = (*fields_of(Kind.TIME, Kind.MONEY, Kind.NUMBER), "refund_amount")
         paths = [path for it in fields for path in settings.parts(it)]
         every = (
             it for path in (*paths, *(settings.features or ())) for it in routes(path, settings)

@@ -1,4 +1,4 @@
-"""A file's rows as Kafka records, which the same settings decode to the same events."""
+"""Converts a file's rows to Kafka records, which the same settings decode to the same events."""
 
 import json
 from collections import Counter
@@ -46,9 +46,9 @@ class Records:
 def file_records(
     path: Path, settings: InputSettings, *, chunk_rows: int = 2**14
 ) -> Iterator[Records]:
-    """JSON with the mapped paths alone, so without labels. The key is the card, as it is given.
+    """Write each row as JSON with only the mapped paths, so without labels, keyed by its raw card.
 
-    Under `input.function`, lines go as they are.
+    Under `input.function`, lines are sent unchanged.
     """
     if settings.format != "json":
         raise SetupError(f"Files are sent as JSON, but input.format is {settings.format}.")
@@ -57,9 +57,9 @@ def file_records(
     for chunk in source.read(path, chunk_rows):
         decoded = source.decoder.mapping.apply(chunk.raw)
         values = lines.write(chunk, decoded) if chunk.lines else _rows(chunk, settings)
-        for fault in decoded.rejected:
-            if fault.cause in _lost_in_writing(chunk):
-                values[fault.offset - chunk.first_row] = _UNREADABLE
+        for rejection in decoded.rejected:
+            if rejection.cause in _lost_in_writing(chunk):
+                values[rejection.offset - chunk.first_row] = _UNREADABLE
         cards = source.decoder.mapping.cells_of("card", chunk.raw) or RawColumn.absent(
             len(chunk.raw)
         )
@@ -70,7 +70,7 @@ def file_records(
 
 
 def _lost_in_writing(chunk: RawChunk) -> tuple[str, ...]:
-    """The causes of rejection that the record might no longer show."""
+    """List the causes of rejection that writing the row as JSON could hide from the worker."""
     if chunk.lines:
         return "too_large", "too_deep"
     # A member of `features` that is no number is ignored, unlike a cell in such a column.
@@ -115,15 +115,17 @@ def _place(path: str, settings: InputSettings) -> Steps:
     return steps if from_top else list_steps(settings) + steps
 
 
-def _json_values(cells: RawColumn) -> list[Any]:
-    """JSON has no NaN, and null in its place would turn a rejected value into an absent one."""
-    values = cells.tolist()
-    for row in ((cells.kind == FLOAT) & ~np.isfinite(cells.value.view(np.float64))).nonzero()[0]:
+def _json_values(column: RawColumn) -> list[Any]:
+    """Convert a column for JSON. NaN becomes text, since null would read as absent and not bad."""
+    values = column.tolist()
+    for row in ((column.kind == FLOAT) & ~np.isfinite(column.value.view(np.float64))).nonzero()[0]:
         values[row] = str(values[row])
     return values
 
 
 class _LineWriter:
+    """Rewrites the lines of a JSON Lines file with only the mapped paths."""
+
     def __init__(self, settings: InputSettings) -> None:
         self._settings = settings
         self._layout = Envelope(settings, sparse=True).record_schema
@@ -139,13 +141,14 @@ class _LineWriter:
         records = self._json.read(lines, (), sieve)
         if self._dates:
             self._date(records, chunk.raw)
-        rejected = {fault.offset - chunk.first_row for fault in decoded.rejected}
+        rejected = {rejection.offset - chunk.first_row for rejection in decoded.rejected}
         values = [_encoded(record, row in rejected) for row, record in enumerate(records)]
         for row, why in sieve.dropped.items():
             values[row] = None if isinstance(why, Skip) else _UNREADABLE
         return values
 
     def _date(self, records: list[Any], raw: RawEvents) -> None:
+        """Give each record without a time the one that a backtest of the file would give it."""
         times = raw.table.get("time") or RawColumn.absent(len(raw))
         rows = (times.kind == ABSENT).nonzero()[0]
         attribute = self._layout.root.children["time"].attribute
@@ -155,7 +158,10 @@ class _LineWriter:
 
 
 def _encoded(record: Any, rejected: bool) -> bytes | None:
-    """The standard library keeps the NaN or the broken text that a record may be rejected for."""
+    """Encode a record as JSON, keeping any NaN or broken text that it is to be rejected for.
+
+    msgspec would lose those, so such a record goes through the standard library.
+    """
     try:
         if not rejected:
             return msgspec.json.encode(record)

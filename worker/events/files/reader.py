@@ -1,4 +1,4 @@
-"""Any file as events, numbered as the topic that `send` fills from it would number them."""
+"""Reads files of any format as events, numbered as `send` would number them in a topic."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -19,14 +19,12 @@ from worker.events.files.headers import require_header
 from worker.events.files.jsonl import read_lines
 from worker.events.files.locale import Role
 from worker.events.files.opening import file_place, kind_of
-from worker.events.files.side_table import read_table
 from worker.events.files.table import FEATURE_PREFIX, Rows, TableFile
-from worker.events.limits import MAX_FEATURES
 from worker.events.mapping.filters import TruthReader
 from worker.events.mapping.mapper import RawEvents
 from worker.events.rejections import Decoded, Places, Sieve
 from worker.settings.fields import FIELDS, Kind, fields_of
-from worker.settings.input import InputSettings
+from worker.settings.input import MAX_FEATURES, InputSettings
 
 # Where one column serves two fields, the later role stands.
 _KIND_ROLES: dict[Kind, Role] = {Kind.NAME: "name", Kind.TIME: "time", Kind.NUMBER: "number"}
@@ -36,6 +34,8 @@ _MONEY = (*fields_of(Kind.MONEY), "refund_amount")
 
 @dataclass(frozen=True, slots=True)
 class RawChunk:
+    """Some rows of a file, before validation."""
+
     raw: RawEvents
     first_row: int
     rows: int
@@ -45,20 +45,73 @@ class RawChunk:
     share_read: float
 
 
-class _Line(NamedTuple):
-    """Stands in for a Kafka message. Lines without a time are a second apart, from 1970."""
+@dataclass(frozen=True, slots=True)
+class FileChunk(Decoded):
+    """Some events of a file, with their labels.
 
-    second: int
+    A rejection's offset is the row's number in `path`, from 0, among its rows of data.
+    """
 
-    def timestamp(self) -> tuple[int, int]:
-        return 1, self.second * 1000
+    labels: Floats
+    """1 for fraud, 0, or NaN where unknown. One for each event."""
+    path: Path
+    share_read: float
+    """Of all the files' bytes, from 0 to 1."""
+    raw: RawEvents
+    known_at: RawColumn | None = None
+    """When each label became known, as the file has it. Only if that was asked for."""
 
-    def headers(self) -> None:
-        return None
+
+def read_events(
+    paths: Sequence[Path],
+    settings: InputSettings,
+    cards: CardNames,
+    *,
+    chunk_rows: int = 2**16,
+    known_at: bool = False,
+) -> Iterator[FileChunk]:
+    """Yield the files' events in order, about `chunk_rows` at a time. A chunk may have none.
+
+    Raises `SetupError` where a file as a whole can't be read, or could be read in two ways.
+    """
+    source = FileReader(settings, cards, labels=True, known_at=known_at)
+    sizes = np.array([path.stat().st_size if path.exists() else 0 for path in paths]) + 1
+    for path, size, before in zip(paths, sizes, sizes.cumsum() - sizes, strict=True):
+        for chunk in source.read(path, chunk_rows):
+            decoded = source.decoder.mapping.apply(chunk.raw)
+            labels = labels_of(path, chunk.raw, settings)
+            share_read = float((before + size * chunk.share_read) / sizes.sum())
+            skipped = decoded.skipped + chunk.skipped
+            known = chunk.raw.table.get("known_at")
+            known = known.take(chunk.raw.sieve.kept(len(known))) if known else None
+            yield FileChunk(
+                decoded.events,
+                decoded.rejected,
+                skipped,
+                labels,
+                path,
+                share_read,
+                chunk.raw,
+                known,
+            )
+
+
+def labels_of(path: Path, raw: RawEvents, settings: InputSettings) -> Floats:
+    """Read the labels of the rows of `raw` that became events."""
+    rows = raw.sieve.kept(len(raw)).nonzero()[0]
+    if settings.label not in raw.table:
+        return np.full(len(rows), np.nan)
+    faults = Sieve()
+    labels = TruthReader("label", settings).read(raw.table[settings.label].take(rows), faults)
+    if faults.dropped:
+        first = min(faults.dropped)
+        place = file_place(path, raw.places.offset[rows[first]])
+        raise SetupError(f"{place}: {faults.dropped[first]}")
+    return labels
 
 
 class FileReader:
-    """Reads files one after another. A row without a time takes its place among them all."""
+    """Reads files in turn. A row without a time is dated by its number among all their rows."""
 
     def __init__(
         self, settings: InputSettings, cards: CardNames, *, labels: bool, known_at: bool = False
@@ -79,7 +132,7 @@ class FileReader:
         self._files += 1
 
     def open_table(self, path: Path, parquet: bool) -> TableFile:
-        """Raises `SetupError` unless the file has the columns that the settings name."""
+        """Open a table. Raises `SetupError` unless it has the columns that the settings name."""
         settings = self._settings
         if settings.function:
             raise SetupError(
@@ -135,6 +188,18 @@ class FileReader:
         return raw
 
 
+class _Line(NamedTuple):
+    """Stands in for a Kafka message. Lines without a time are a second apart, from 1970."""
+
+    second: int
+
+    def timestamp(self) -> tuple[int, int]:
+        return 1, self.second * 1000
+
+    def headers(self) -> None:
+        return None
+
+
 @dataclass(frozen=True, slots=True)
 class _Lines:
     seconds: range
@@ -159,68 +224,3 @@ def _no_column(path: Path, names: list[str], setting: str, wanted: str) -> Setup
         f"{path} has no column {wanted}: set input.{setting}. It has {listed}. "
         "`fraud-worker check FILE` proposes a mapping."
     )
-
-
-__all__ = ["FileChunk", "file_place", "labels_of", "read_events", "read_table"]
-
-
-@dataclass(frozen=True, slots=True)
-class FileChunk(Decoded):
-    """A rejection's offset is the row's number in `path`, from 0, among its rows of data."""
-
-    labels: Floats
-    """1 for fraud, 0, or NaN where unknown. One for each event."""
-    path: Path
-    share_read: float
-    """Of all the files' bytes, from 0 to 1."""
-    raw: RawEvents
-    known_at: RawColumn | None = None
-    """When each label became known, as the file has it. Only if that was asked for."""
-
-
-def read_events(
-    paths: Sequence[Path],
-    settings: InputSettings,
-    cards: CardNames,
-    *,
-    chunk_rows: int = 2**16,
-    known_at: bool = False,
-) -> Iterator[FileChunk]:
-    """The files' events in order, about `chunk_rows` at a time. A chunk may have none.
-
-    Raises `SetupError` where a file as a whole can't be read, or could be read in two ways.
-    """
-    source = FileReader(settings, cards, labels=True, known_at=known_at)
-    sizes = np.array([path.stat().st_size if path.exists() else 0 for path in paths]) + 1
-    for path, size, before in zip(paths, sizes, sizes.cumsum() - sizes, strict=True):
-        for chunk in source.read(path, chunk_rows):
-            decoded = source.decoder.mapping.apply(chunk.raw)
-            labels = labels_of(path, chunk.raw, settings)
-            share_read = float((before + size * chunk.share_read) / sizes.sum())
-            skipped = decoded.skipped + chunk.skipped
-            known = chunk.raw.table.get("known_at")
-            known = known.take(chunk.raw.sieve.kept(len(known))) if known else None
-            yield FileChunk(
-                decoded.events,
-                decoded.rejected,
-                skipped,
-                labels,
-                path,
-                share_read,
-                chunk.raw,
-                known,
-            )
-
-
-def labels_of(path: Path, raw: RawEvents, settings: InputSettings) -> Floats:
-    """The labels of the events that the mapping has made from `raw`."""
-    rows = raw.sieve.kept(len(raw)).nonzero()[0]
-    if settings.label not in raw.table:
-        return np.full(len(rows), np.nan)
-    faults = Sieve()
-    labels = TruthReader("label", settings).read(raw.table[settings.label].take(rows), faults)
-    if faults.dropped:
-        first = min(faults.dropped)
-        place = file_place(path, raw.places.offset[rows[first]])
-        raise SetupError(f"{place}: {faults.dropped[first]}")
-    return labels

@@ -1,4 +1,4 @@
-"""A table's rows, as the cells at the mapped paths."""
+"""Reads the mapped columns of a CSV file, a workbook or a Parquet file, a chunk at a time."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -34,6 +34,8 @@ _Use = tuple[str, Role]
 
 @dataclass(frozen=True, slots=True)
 class Rows:
+    """One chunk of a table: the raw values at each mapped path."""
+
     table: Table
     written: Table
     count: int
@@ -45,7 +47,7 @@ class Rows:
 
 
 class TableFile:
-    """`roles` says what to expect at each path. `found` has those that the file has."""
+    """An open table. `roles` says how to parse each path, and `found` gives its columns."""
 
     def __init__(
         self, path: Path, settings: InputSettings, roles: Mapping[str, Role], *, parquet: bool
@@ -101,7 +103,7 @@ class TableFile:
     def _tidied(
         self, frame: pl.DataFrame, clean: Collection[_Use]
     ) -> tuple[pl.DataFrame, Counter[str]]:
-        """Without padding, and without the rows that hold no data, which are counted."""
+        """Strip padding, and remove and count the rows that hold no data."""
         loose = {
             it for it, role in self._uses() if (it, role) not in clean and self._is_loose(role)
         }
@@ -117,7 +119,7 @@ class TableFile:
         return DataRows(self.names, self._columns).sift(frame)
 
     def _is_loose(self, role: Role) -> bool:
-        """Parquet's names and codes are taken as they are."""
+        """Tell whether values in this role are stripped. Parquet's names and codes are not."""
         return self._delimited or role in ("number", "time")
 
     def _table(self, frame: pl.DataFrame, clean: Mapping[_Use, RawColumn], sieve: Sieve) -> Table:
@@ -131,7 +133,7 @@ class TableFile:
         }
 
     def _written(self, frame: pl.DataFrame, clean: Collection[_Use]) -> Table:
-        """The text of the times and numbers that are respelled."""
+        """Keep the original text of the times and numbers that are rewritten for parsing."""
         columns = ((it, frame[str(at[0])], self._roles[it]) for it, at in self.found.items())
         return {
             path: to_raw_column(it)

@@ -1,1 +1,1 @@
-"""From columns of raw values to valid events."""
+"""Validates columns of raw values, and turns them into events."""

@@ -1,4 +1,4 @@
-"""Names and codes: from raw cells to keys."""
+"""Reads the text fields, names and codes, into 64-bit keys."""
 
 import re
 from collections.abc import Mapping
@@ -23,31 +23,33 @@ _ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 
 
 class Term(NamedTuple):
+    """One distinct value of a text field: its text as it may be shown, and its key."""
+
     text: str | None
     key: int
     stands_for: str = ""
-    """What may be kept of a card or an id that passes for a card number, if there is no secret."""
+    """Without a secret: the truncated form of a card or an id that passes for a card number."""
 
 
 @dataclass(slots=True)
 class Terms:
-    """A keyed column. A row's text is `terms[code]`, or its own cell where the code is -1."""
+    """A text field's column. A row's text is `terms[code]`, or its raw value if the code is -1."""
 
     keys: Keys
-    cells: RawColumn
+    raw: RawColumn
     codes: Ints
     terms: list[Term]
-    given: Keys | None = None
-    """For ids that were named after their events: the keys by which a label file knows them."""
+    original_keys: Keys | None = None
+    """For ids that were named after their events: the keys that a label file has for them."""
 
     def stand_ins(self) -> Ints:
-        """The rows whose term `stands_for` something."""
+        """Find the rows whose value passes for a card number, and had no secret to hash it with."""
         marked = [bool(term.stands_for) for term in self.terms]
         return np.array([*marked, False])[self.codes].nonzero()[0] if any(marked) else _NO_ROWS
 
 
 def translator(settings: InputSettings, field: str) -> Mapping[str, str]:
-    """The user's value map for a field, from lower-case text to text."""
+    """Return `input.values` for a field, as a map from lower-case text to text."""
     values = settings.values.get(field, {})
     return {trimmed(raw).lower(): as_text(field, ours) for raw, ours in values.items()}
 
@@ -57,7 +59,11 @@ def translated(text: str, values: Mapping[str, str]) -> str:
 
 
 class TermReader:
-    """Reads one keyed field. Codes are few, so each is looked at; names only when suspect."""
+    """Reads one text field.
+
+    Codes have few values, so Python code normalises each. Names have too many for that: a kernel
+    hashes them, and Python sees only those that it marks, such as possible card numbers.
+    """
 
     def __init__(self, field: str, settings: InputSettings, cards: CardNames) -> None:
         self._field, self._cards = field, cards
@@ -65,36 +71,38 @@ class TermReader:
         self._values = translator(settings, field)
         self._tokens = field in settings.tokens
         may_be_number = self._sensitivity is Sensitivity.CARD and not self._tokens
-        self._look = (LONG_NUMBER if may_be_number else SUSPECT) if is_name else PLAIN
+        # The least mark from `hash_column` at which Python looks at a value.
+        self._least_mark = (LONG_NUMBER if may_be_number else SUSPECT) if is_name else PLAIN
         self._lookup = Lookup(self._term, REMEMBERED if is_name else REMEMBERED_CODES)
 
-    def read(self, cells: RawColumn, sieve: Sieve) -> Terms:
-        keys, looks = hash_column(cells.kind, cells.value, cells.data)
-        if self._look == PLAIN:
-            codes, terms = self._lookup(cells, sieve, keys=keys)
-            return Terms(_keys_of(terms)[codes], cells, codes, terms)
+    def read(self, column: RawColumn, sieve: Sieve) -> Terms:
+        keys, marks = hash_column(column.kind, column.value, column.data)
+        if self._least_mark == PLAIN:
+            codes, terms = self._lookup(column, sieve, keys=keys)
+            return Terms(_keys_of(terms)[codes], column, codes, terms)
         codes, terms = np.full(len(keys), -1), []
-        rows = (looks >= self._look).nonzero()[0]
+        rows = (marks >= self._least_mark).nonzero()[0]
         if len(rows) and sieve.dropped:
             rows = rows[sieve.kept(len(keys))[rows]]
         if len(rows):
-            codes[rows], terms = self._lookup(cells.take(rows), sieve, rows, keys[rows])
+            codes[rows], terms = self._lookup(column.take(rows), sieve, rows, keys[rows])
             keys[rows] = _keys_of(terms)[codes[rows]]
-        return Terms(keys, cells, codes, terms)
+        return Terms(keys, column, codes, terms)
 
     def _term(self, value: Any) -> Term:
-        given = translated(as_text(self._field, value), self._values)
-        if self._field == "id" and self._cards.needs_its_event(given):
-            return Term(masked(given), private_key(given), truncated(given))
+        original = translated(as_text(self._field, value), self._values)
+        if self._field == "id" and self._cards.needs_its_event(original):
+            return Term(masked(original), private_key(original), truncated(original))
         try:
-            safe = self._safe(given)
+            safe = self._safe(original)
         except NoSecret:
-            name = stand_in("card", given)
-            return Term(name, key_of(name), truncated(given))
+            name = stand_in("card", original)
+            return Term(name, key_of(name), truncated(original))
         text = safe and normal_form(self._field, safe)
         return Term(text, key_of(text)) if text else Term(None, 0)
 
     def _safe(self, text: str) -> str:
+        """Hide any card number in the text, as the field's sensitivity requires."""
         if self._tokens:
             return text
         if self._sensitivity is Sensitivity.CARD:

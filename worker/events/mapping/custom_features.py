@@ -1,4 +1,4 @@
-"""The user's own numeric inputs: those that the settings list, or those of a `features` object."""
+"""Reads custom features: the paths in `input.features`, or the members of a `features` object."""
 
 from itertools import compress
 from typing import Any
@@ -9,28 +9,29 @@ from worker.arrays import Floats, Ints
 from worker.card_numbers import card_number_in
 from worker.events.extract.msgpack import BOOLEAN, FLOAT, INTEGER, Bytes
 from worker.events.extract.raw_columns import RawColumn, Table
-from worker.events.limits import MAX_FEATURES, MAX_TEXT_BYTES, TOO_MANY_FEATURES
+from worker.events.limits import MAX_TEXT_BYTES, TOO_MANY_FEATURES
 from worker.events.mapping.lookup import Lookup, raw_keys
 from worker.events.mapping.numbers import read_numbers
 from worker.events.rejections import Sieve, Unusable
+from worker.settings.input import MAX_FEATURES
 
 OPEN_FEATURES = "features"
 
 _NUMERIC = (INTEGER, FLOAT, BOOLEAN)
-_TURNED_AT_ONCE = 32
+_TRANSPOSED_AT_ONCE = 32
 """Columns. One at a time would miss the cache, and all at once would take the memory twice."""
 _NOT_AN_OBJECT = Unusable("bad_feature", "features is not an object.")
 
 
 def read_features(columns: Table, count: int, sieve: Sieve) -> Floats:
-    """(count, len(columns)), NaN where a row lacks one."""
+    """Parse the columns into a (count, len(columns)) matrix, with NaN where a row lacks one."""
     features, named = np.empty((count, len(columns))), list(columns.items())
-    for start in range(0, len(named), _TURNED_AT_ONCE):
+    for start in range(0, len(named), _TRANSPOSED_AT_ONCE):
         block = [
-            read_numbers(cells, f"The feature {name}", "bad_feature", sieve)
-            for name, cells in named[start : start + _TURNED_AT_ONCE]
+            read_numbers(column, f"The feature {name}", "bad_feature", sieve)
+            for name, column in named[start : start + _TRANSPOSED_AT_ONCE]
         ]
-        features[:, start : start + _TURNED_AT_ONCE] = np.transpose(block)
+        features[:, start : start + _TRANSPOSED_AT_ONCE] = np.transpose(block)
     return features
 
 
@@ -42,7 +43,7 @@ def _feature_name(value: Any) -> str:
 
 
 class OpenFeatures:
-    """Turns each event's `features` object into columns. Only its numbers count."""
+    """Turns each event's `features` object into columns, ignoring members that aren't numbers."""
 
     def __init__(self) -> None:
         self._names = Lookup(_feature_name)
@@ -65,12 +66,16 @@ class OpenFeatures:
     def _scatter(
         self, sizes: Ints, names: RawColumn, values: RawColumn, sieve: Sieve
     ) -> tuple[list[str], Bytes, Ints]:
-        """Names, and kinds and values (names, objects), from every object's members in turn."""
+        """Make columns from objects whose members differ in name or order.
+
+        Returns the names, and the kinds and values as (names, objects) arrays.
+        """
         numeric = np.isin(values.kind, _NUMERIC)
         rows = np.repeat(np.arange(len(sizes)), sizes)[numeric]
         codes, texts = self._names(names.take(numeric), sieve, rows)
         if len(texts) > MAX_FEATURES:
-            # Each event has one vote to share among its names, so a wide one costs only itself.
+            # Keep the commonest names. Each counts 1 / (its event's members), so that one event
+            # with hundreds of odd names is rejected, and not the ordinary events beside it.
             ranked = np.argsort(-np.bincount(codes, 1 / sizes[rows]), kind="stable")
             sieve.drop(rows[np.isin(codes, ranked[MAX_FEATURES:])], TOO_MANY_FEATURES)
         live = sieve.kept(len(sizes))[rows]
@@ -83,7 +88,7 @@ class OpenFeatures:
 
 
 def _are_alike(sizes: Ints, names: RawColumn) -> bool:
-    """Whether all objects have the same names in the same order."""
+    """Tell whether all objects have the same names in the same order."""
     if (sizes != sizes[0]).any():
         return False
     keys = raw_keys(names).reshape(len(sizes), sizes[0])

@@ -1,4 +1,4 @@
-"""Questions that a coded value answers with yes or no."""
+"""Reads raw values as true or false: the conditions of `keep`, `skip` and `refunds`, and flags."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -16,13 +16,13 @@ from worker.settings.input import Conditions, InputSettings
 
 
 class Matcher:
-    """Compares cells with the wanted values as text, ignoring case. "" matches an absent one."""
+    """Compares raw values with the wanted ones as text, ignoring case. "" matches an absent one."""
 
     def __init__(self, conditions: Conditions) -> None:
         self._lookups = {path: Lookup(_is_one_of(wanted)) for path, wanted in conditions.items()}
 
     def each(self, table: Table, count: int) -> list[Bools]:
-        """For each condition, the rows that match it."""
+        """Tell, for each condition, which rows match it."""
         matches = []
         for path, lookup in self._lookups.items():
             codes, answers = lookup(table.get(path) or RawColumn.absent(count), Sieve())
@@ -43,16 +43,16 @@ def _is_one_of(wanted: Iterable[Any]) -> Callable[[Any], bool]:
 
 
 class TruthReader:
-    """Reads "approved" or "label" as 1, 0, or NaN where absent."""
+    """Reads a yes-or-no field or the label as 1, 0, or NaN where absent."""
 
     def __init__(self, field: str, settings: InputSettings) -> None:
         self._field, self._values = field, translator(settings, field)
         self._lookup = Lookup(self._truth)
 
-    def read(self, cells: RawColumn, sieve: Sieve) -> Floats:
-        if cells.holds_only(BOOLEAN) and not self._values:
-            return np.where(cells.kind == ABSENT, np.nan, cells.value)
-        codes, answers = self._lookup(cells, sieve)
+    def read(self, column: RawColumn, sieve: Sieve) -> Floats:
+        if column.holds_only(BOOLEAN) and not self._values:
+            return np.where(column.kind == ABSENT, np.nan, column.value)
+        codes, answers = self._lookup(column, sieve)
         return np.array(answers, np.float64)[codes]
 
     def _truth(self, value: Any) -> float:

@@ -1,4 +1,4 @@
-"""Python code that runs once for each distinct value, and not once for each event."""
+"""Runs a Python function once for each distinct value of a column, and not once for each event."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -14,55 +14,57 @@ T = TypeVar("T")
 
 REMEMBERED = 2**18
 REMEMBERED_CODES = 2**14
-"""Real codes are few, so a flood of made-up ones gets less memory than names do."""
+"""Real codes are few, so their cache is smaller. That bounds what a flood of bad ones can take."""
 
 
-def raw_keys(cells: RawColumn) -> Keys:
-    return hash_column(cells.kind, cells.value, cells.data)[0]
+def raw_keys(column: RawColumn) -> Keys:
+    return hash_column(column.kind, column.value, column.data)[0]
 
 
 class Lookup(Generic[T]):
-    """Applies a function of one raw value to cells, and remembers its recent answers.
+    """Applies a function to each value of a raw column, and caches the results.
 
-    The function must answer alike for an integer and its digits, for text and the same text
-    trimmed, and for blank text and None. Where it raises `Unusable` the row is dropped.
+    The cache is keyed by the value's hash, so the function must give the same result for an integer
+    and its digits, for text and the same text trimmed, and for blank text and None. Where it raises
+    `Unusable` the row is dropped.
     """
 
-    def __init__(self, function: Callable[[Any], T], remembered: int = REMEMBERED) -> None:
-        self._function, self._remembered = function, remembered
+    def __init__(self, function: Callable[[Any], T], cache_size: int = REMEMBERED) -> None:
+        self._function, self._cache_size = function, cache_size
         self._blank = function(None)
-        self._answers: dict[int, T] = {}
+        self._cache: dict[int, T] = {}
 
     def __call__(
-        self, cells: RawColumn, sieve: Sieve, rows: Ints | None = None, keys: Keys | None = None
+        self, column: RawColumn, sieve: Sieve, rows: Ints | None = None, keys: Keys | None = None
     ) -> tuple[Ints, list[T]]:
-        """A list of answers, and each cell's index into it.
+        """Return each row's index into a list of distinct results, and that list.
 
-        `rows` are the cells' rows in the sieve, and `keys` their `raw_keys`, if known.
+        `rows` are the rows' numbers in the whole batch, if the column is only a part of it. `keys`
+        are their `raw_keys`, if already computed.
         """
-        keys = raw_keys(cells) if keys is None else keys
+        keys = raw_keys(column) if keys is None else keys
         codes, firsts = distinct(keys)
         wanted = keys[firsts].tolist()
         try:
-            return codes, list(map(self._answers.__getitem__, wanted))
+            return codes, list(map(self._cache.__getitem__, wanted))
         except KeyError:
-            faults = self._learn(wanted, cells.take(firsts))
-        if faults:
-            failed = np.isin(codes, list(faults)).nonzero()[0]
+            errors = self._compute(wanted, column.take(firsts))
+        if errors:
+            failed = np.isin(codes, list(errors)).nonzero()[0]
             for row, code in zip(
                 failed if rows is None else rows[failed], codes[failed], strict=True
             ):
-                sieve.dropped.setdefault(int(row), faults[code])
-        return codes, [self._answers.get(key, self._blank) for key in wanted]
+                sieve.dropped.setdefault(int(row), errors[code])
+        return codes, [self._cache.get(key, self._blank) for key in wanted]
 
-    def _learn(self, keys: list[int], cells: RawColumn) -> dict[int, Unusable]:
-        if len(self._answers) > self._remembered:
-            self._answers.clear()
-        new = [code for code, key in enumerate(keys) if key not in self._answers]
-        faults = {}
-        for code, value in zip(new, cells.take(np.array(new, np.int64)).tolist(), strict=True):
+    def _compute(self, keys: list[int], column: RawColumn) -> dict[int, Unusable]:
+        if len(self._cache) > self._cache_size:
+            self._cache.clear()
+        new = [code for code, key in enumerate(keys) if key not in self._cache]
+        errors = {}
+        for code, value in zip(new, column.take(np.array(new, np.int64)).tolist(), strict=True):
             try:
-                self._answers[keys[code]] = self._function(value)
-            except Unusable as fault:
-                faults[code] = fault.with_traceback(None)
-        return faults
+                self._cache[keys[code]] = self._function(value)
+            except Unusable as error:
+                errors[code] = error.with_traceback(None)
+        return errors

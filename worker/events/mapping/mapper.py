@@ -1,4 +1,4 @@
-"""From raw cells to valid events. Topics and files of every format share this one path."""
+"""Maps raw values to valid events. Topics and files of every format share this one path."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -35,7 +35,7 @@ _NO_AMOUNT = Unusable(
 
 @dataclass(slots=True)
 class RawEvents:
-    """Would-be events as a source found them. Rows that it could not read are in the sieve."""
+    """A source's rows before validation. Those that it could not read are already dropped."""
 
     table: Table
     places: Places
@@ -53,6 +53,8 @@ class RawEvents:
 
 
 class Mapping:
+    """Applies the `[input]` settings to raw rows."""
+
     def __init__(self, settings: InputSettings, cards: CardNames) -> None:
         self._settings, self._strays = settings, StrayCards()
         self._parts = {name: settings.parts(name) for name in (*KEYED_FIELDS, "time")}
@@ -66,6 +68,7 @@ class Mapping:
         self._digits = {code.upper(): digits for code, digits in settings.minor_digits.items()}
 
     def apply(self, raw: RawEvents) -> Decoded:
+        """Filter and parse the rows. One with several bad values is rejected for the first read."""
         self._filter(raw)
         time = self._time(raw)
         terms = self._read_terms(raw)
@@ -93,7 +96,7 @@ class Mapping:
         return raw.sieve.sift(events, raw.places)
 
     def cells_of(self, name: str, raw: RawEvents) -> RawColumn | None:
-        """The raw values of the time or a keyed field, with its parts joined if it has several."""
+        """Return the raw values of the time or a text field, joining its parts if it has any."""
         parts = [raw.table[path] for path in self._parts[name] if path in raw.table]
         if len(self._parts[name]) > 1 and parts:
             return _joined(name, parts, raw.sieve)
@@ -107,14 +110,16 @@ class Mapping:
 
     def _read_terms(self, raw: RawEvents) -> dict[str, Terms]:
         columns = ((name, self.cells_of(name, raw)) for name in KEYED_FIELDS)
-        terms = {name: self._terms[name].read(cells, raw.sieve) for name, cells in columns if cells}
+        terms = {
+            name: self._terms[name].read(column, raw.sieve) for name, column in columns if column
+        }
         if "card" in terms:
             self._strays.admit(terms["card"], raw.places.offset)
         return terms
 
     def _time(self, raw: RawEvents) -> Floats:
-        cells = self.cells_of("time", raw)
-        time = self._times.read(cells, raw.sieve) if cells else np.full(len(raw), np.nan)
+        column = self.cells_of("time", raw)
+        time = self._times.read(column, raw.sieve) if column else np.full(len(raw), np.nan)
         if len(rows := np.isnan(time).nonzero()[0]):
             rows = rows[raw.sieve.kept(len(raw))[rows]]
             if len(rows) and not self._settings.is_mapped("time"):
@@ -139,8 +144,8 @@ class Mapping:
         return amount
 
     def _money(self, raw: RawEvents, name: str) -> Floats:
-        if cells := raw.table.get(getattr(self._settings, name)):
-            return read_numbers(cells, name, "bad_amount", raw.sieve, parse=self._decimal)
+        if column := raw.table.get(getattr(self._settings, name)):
+            return read_numbers(column, name, "bad_amount", raw.sieve, parse=self._decimal)
         return np.full(len(raw), np.nan)
 
     def _features(self, raw: RawEvents, amount: Floats) -> tuple[tuple[str, ...], Floats]:
@@ -154,12 +159,12 @@ class Mapping:
 
     def _number(self, raw: RawEvents, name: str) -> Floats:
         """Read a field of the kind `NUMBER` or `YES_NO`."""
-        if not (cells := raw.table.get(getattr(self._settings, name))):
+        if not (column := raw.table.get(getattr(self._settings, name))):
             return np.full(len(raw), np.nan)
         if name in self._yes_no:
-            return self._yes_no[name].read(cells, raw.sieve)
+            return self._yes_no[name].read(column, raw.sieve)
         limit = FIELDS[name].limit or LARGEST
-        return read_numbers(cells, name, f"bad_{name}", raw.sieve, limit=limit)
+        return read_numbers(column, name, f"bad_{name}", raw.sieve, limit=limit)
 
 
 def _keys(terms: dict[str, Terms], places: Places) -> dict[str, Keys]:
@@ -184,14 +189,14 @@ def _joined(name: str, parts: list[RawColumn], sieve: Sieve) -> RawColumn:
     for row, values in enumerate(zip(*(part.tolist() for part in parts), strict=True)):
         try:
             texts = [as_text(name, _spelled(value)) for value in values]
-        except Unusable as fault:
-            sieve.dropped.setdefault(row, fault)
+        except Unusable as error:
+            sieve.dropped.setdefault(row, error)
             texts = []
         joined.append(separator.join(texts) if any(texts) else None)
     return RawColumn.of(joined)
 
 
 def _spelled(value: Any) -> Any:
-    """A time or an amount can be part of an id. It is spelled as it would be in JSON."""
+    """Spell a time or a fraction as JSON would, so that it can be part of an id."""
     fraction = isinstance(value, float) and not value.is_integer()
     return str(msgspec.to_builtins(value)) if fraction or isinstance(value, datetime) else value

@@ -1,4 +1,4 @@
-"""Amounts, positions and features: from raw cells to doubles that are safe to learn from."""
+"""Parses amounts, positions and features into finite doubles that hold no card number."""
 
 import base64
 import binascii
@@ -29,9 +29,9 @@ _TWO_READINGS = Unusable(
 
 @kernel
 def plain_numbers(kind: Bytes, value: Ints, limit: float, booleans: bool) -> tuple[Floats, Ints]:
-    """Numeric cells as doubles and absent ones as NaN, and the rows that are not done with.
+    """Convert numeric values to doubles and absent ones to NaN, and list the rows left to parse.
 
-    Those are the cells of any other kind, and the numbers that are not within ±`limit`.
+    Those left are the values of any other type, and the numbers that are not within ±`limit`.
     """
     numbers, left = np.empty(len(kind)), np.empty(len(kind), np.int64)
     floats = value.view(np.float64)
@@ -46,7 +46,7 @@ def plain_numbers(kind: Bytes, value: Ints, limit: float, booleans: bool) -> tup
 
 
 def as_number(value: Any) -> float | None:
-    """A raw value as a number, or None for blank text. Raises `ValueError` if it is neither."""
+    """Parse a raw value as a number, or None for blank text. Otherwise raise `ValueError`."""
     if isinstance(value, str):
         if "_" in value:
             raise ValueError
@@ -57,12 +57,12 @@ def as_number(value: Any) -> float | None:
 
 
 def looks_encoded(value: Any) -> bool:
-    """Whether a raw value has the form of a decimal from Kafka Connect."""
+    """Tell whether a raw value has the form of a decimal from Kafka Connect."""
     return isinstance(value, bytes) or (isinstance(value, str) and bool(_BASE64.fullmatch(value)))
 
 
 def decimal_reader(scale: int | None) -> Callable[[Any], float | None]:
-    """`as_number` for amounts, which Kafka Connect writes as the base64 of an unscaled integer."""
+    """Make an `as_number` that also reads Kafka Connect's decimals, unscaled and in base64."""
 
     def read(value: Any) -> float | None:
         if isinstance(value, dict) and value.keys() == {"scale", "value"}:
@@ -82,7 +82,7 @@ def decimal_reader(scale: int | None) -> Callable[[Any], float | None]:
 
 
 def scaled(unscaled: Any, scale: Any) -> float:
-    """A decimal from its integer's bytes, or their base64. Raises `ValueError` if it is none."""
+    """Compute unscaled / 10**scale from bytes or their base64, or raise `ValueError`."""
     if not isinstance(unscaled, str | bytes) or not 0 < len(unscaled) <= 64:
         raise ValueError
     if not isinstance(scale, int) or abs(scale) > 38:
@@ -92,7 +92,7 @@ def scaled(unscaled: Any, scale: Any) -> float:
 
 
 def read_numbers(
-    cells: RawColumn,
+    column: RawColumn,
     name: str,
     cause: str,
     sieve: Sieve,
@@ -100,34 +100,37 @@ def read_numbers(
     limit: float = LARGEST,
     parse: Callable[[Any], float | None] = as_number,
 ) -> Floats:
-    """The cells as doubles, NaN where absent. A row with anything but a fit number is dropped."""
+    """Parse a column into doubles, NaN where absent. A row with any other value is rejected.
+
+    `name` begins the rejection's message, and `cause` is its code.
+    """
     ordinary = min(limit, _SHORTEST_CARD_NUMBER)
-    numbers, left = plain_numbers(cells.kind, cells.value, ordinary, cause == "bad_feature")
+    numbers, left = plain_numbers(column.kind, column.value, ordinary, cause == "bad_feature")
     if not len(left):
         return numbers
-    values = cells.take(left).tolist()
+    values = column.take(left).tolist()
     parsed = []
     for row, value in zip(left.tolist(), values, strict=True):
-        number, fault = None, ""
+        number, problem = None, ""
         try:
             number = parse(value)
         except Unusable as why:
             sieve.drop_row(row, why)
         except ValueError:
-            fault = "is not a number"
+            problem = "is not a number"
             if cause == "bad_amount" and looks_encoded(value):
-                fault += ": if it is a decimal in base64, set input.amount_scale"
+                problem += ": if it is a decimal in base64, set input.amount_scale"
         if number is not None and not abs(number) <= ordinary:
-            number, fault = _vetted(number, value, limit)
-        if fault:
-            sieve.dropped.setdefault(row, Unusable(cause, f"{name} {fault}."))
-        parsed.append(np.nan if fault or number is None else number)
+            number, problem = _checked_large(number, value, limit)
+        if problem:
+            sieve.dropped.setdefault(row, Unusable(cause, f"{name} {problem}."))
+        parsed.append(np.nan if problem or number is None else number)
     numbers[left] = parsed
     return numbers
 
 
-def _vetted(number: float, raw: Any, limit: float) -> tuple[float, str]:
-    """A very large number as it may be kept, and what is wrong with it, if anything is."""
+def _checked_large(number: float, raw: Any, limit: float) -> tuple[float, str]:
+    """Check a very large number. Return what may be kept of it, and why to reject it, or ""."""
     if not np.isfinite(number):
         return number, "is NaN" if np.isnan(number) else "is infinite"
     if abs(number) > limit:

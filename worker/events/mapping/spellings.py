@@ -1,4 +1,4 @@
-"""The spellings that mean the same: of codes, of yes and no, and of a card's absence."""
+"""Normalises text: codes, words for yes and no, and channels that mean card-not-present."""
 
 import re
 import unicodedata
@@ -29,7 +29,7 @@ def trimmed(text: str) -> str:
 
 
 def as_text(field: str, value: Any) -> str:
-    """A raw value as the text of a name or a code. It is empty for an absent one."""
+    """Convert a raw value to the text of a name or a code. It is empty for an absent value."""
     if value is None or isinstance(value, bool):
         return {None: "", True: "true", False: "false"}[value]
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
@@ -46,7 +46,7 @@ def as_text(field: str, value: Any) -> str:
 
 
 def normal_form(field: str, text: str) -> str:
-    """The one spelling of a code. Ids, cards and merchants are taken as they are."""
+    """Return a code's standard spelling, such as USD for "usd" or 840. Names are unchanged."""
     if field not in NAME_FIELDS:
         text = unicodedata.normalize("NFKC", text)
     number = text.isascii() and text.isdigit()
@@ -60,18 +60,18 @@ def normal_form(field: str, text: str) -> str:
 
 
 def truth_of(field: str, text: str) -> bool | None:
-    """What a word says of "approved" or "label", or None if it is not known."""
+    """Read a word as yes or no for this field, or return None if the word is not known."""
     return _YES_OR_NO.get(text.lower(), _TRUE_OR_FALSE.get(field, {}).get(text.lower()))
 
 
 @lru_cache(maxsize=1024)
 def is_remote(channel: str) -> bool:
-    """Whether a channel, in its normal form, says that the card was not present."""
+    """Tell whether a channel, in its normal form, says that the card was not present."""
     return bool(_REMOTE.search(re.sub(r"[\W_]+", " ", channel)))
 
 
 def minor_digits(currency: str) -> int:
-    """A currency's decimal places in ISO 4217, or 2 if it has none there."""
+    """Return a currency's decimal places in ISO 4217, or 2 if it has none there."""
     return _currencies()[1].get(currency, 2)
 
 

@@ -1,4 +1,4 @@
-"""Without a secret: what becomes of cards and ids that pass for card numbers."""
+"""Handles cards and ids that pass for card numbers when no card secret is set."""
 
 import numpy as np
 import structlog
@@ -18,7 +18,7 @@ _PRESUMED_EVENTS = 100
 class StrayCards:
     """Tells a column of card numbers, which needs a secret, from the odd token that looks like one.
 
-    Only whether to go on depends on the other cards. A stray's name never does.
+    The share of such cards decides only whether to stop. A card's name never depends on the others.
     """
 
     def __init__(self) -> None:
@@ -26,14 +26,15 @@ class StrayCards:
         self._warned = False
 
     def admit(self, cards: Terms, offsets: Ints) -> None:
-        """Raises `NoSecret` if over a twentieth of the recent cards look like card numbers."""
+        """Count a batch's cards. Raise `NoSecret` if over 5% of recent ones look like numbers."""
         fade = _RECENT_EVENTS / max(self._events, _RECENT_EVENTS)
         strays = len(cards.stand_ins())
         self._strays = fade * self._strays + strays
         self._events = fade * self._events + np.count_nonzero(cards.keys)
         if not strays:
             return
-        # After a restart a stray can come first and alone, though tokens came before it.
+        # After a restart, one such token may be the whole first batch. The offset shows that
+        # other records came before it, so up to 100 of them count as ordinary tokens.
         presumed = min(int(offsets.max()), _PRESUMED_EVENTS)
         if self._strays > _STRAYS_SHARE * max(self._events, presumed):
             raise NoSecret(NO_SECRET)
@@ -43,7 +44,7 @@ class StrayCards:
 
 
 def name_after_events(terms: dict[str, Terms], time: Floats, amount: Floats) -> None:
-    """Name each id that passes for a card number by a part of it, and by what its event says.
+    """Rename each id that passes for a card number, from its truncated form and its event's values.
 
     A repeat of the event gets the same name on any worker, and no name can give the number back.
     """
@@ -56,7 +57,7 @@ def name_after_events(terms: dict[str, Terms], time: Floats, amount: Floats) -> 
     names = [
         stand_in("id", part, *filter(None, event)) for part, event in zip(kept, facts, strict=True)
     ]
-    ids.given = ids.keys.copy()
+    ids.original_keys = ids.keys.copy()
     ids.keys[rows] = keys = list(map(key_of, names))
     ids.codes[rows] = len(ids.terms) + np.arange(len(rows))
     ids.terms += map(Term, names, keys)

@@ -1,4 +1,4 @@
-"""From a batch's keys back to text that is safe to show."""
+"""Looks up the text of a batch's keys, with card numbers hidden."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -30,7 +30,7 @@ class BatchText:
         texts: list[str | None] = [None] * len(rows)
         if (column := self.columns.get(field)) is not None:
             terms, codes = column.terms, column.codes[rows].tolist()
-            own = map(_own_text, column.cells.take(rows).tolist()) if -1 in codes else texts
+            own = map(_own_text, column.raw.take(rows).tolist()) if -1 in codes else texts
             pairs = zip(codes, own, strict=True)
             texts = [terms[code].text if code >= 0 else text for code, text in pairs]
         if field == "id" and None in texts:
@@ -40,14 +40,14 @@ class BatchText:
         return texts
 
     def series(self, field: str, rows: Ints) -> "pl.Series":
-        """The same as `column`, for many rows, without a Python string for each."""
+        """Return the same as `column`, without making a Python string for each row."""
         import polars as pl
 
         column = self.columns.get(field)
         if field == "id" and column is None and not self.places.index.any():
             parts = pl.DataFrame([self.places.origin[rows], self.places.offset[rows]], orient="col")
             return parts.select(pl.concat_str(pl.all(), separator="-").alias(field)).to_series()
-        own = _own_series(column.cells, rows) if column and not column.terms else None
+        own = _own_series(column.raw, rows) if column and not column.terms else None
         if own is not None:
             return own.alias(field)
         if field == "id":
@@ -57,30 +57,33 @@ class BatchText:
 
 
 def given_ids(events: EventBatch) -> Keys | None:
-    """The keys by which labels know freshly decoded events, if any differs from the event's own."""
+    """Return the keys of the ids as the input gave them, or None if no id was renamed.
+
+    A label file names events by those. Only a batch that came straight from the mapper has them.
+    """
     ids = events.text.columns.get("id") if isinstance(events.text, BatchText) else None
-    return None if ids is None or ids.given is None else ids.given[events.text_row]
+    return None if ids is None or ids.original_keys is None else ids.original_keys[events.text_row]
 
 
 def _own_text(value: Any) -> str | None:
     return None if value is None else trimmed(str(value)) or None
 
 
-def _own_series(cells: RawColumn, rows: Ints) -> "pl.Series | None":
-    """The cells as text, if they are all integers, or all text that needs no trimming."""
+def _own_series(raw: RawColumn, rows: Ints) -> "pl.Series | None":
+    """Convert raw values to text, if all are integers, or all are text that needs no trimming."""
     import polars as pl
 
-    kind, value = cells.kind[rows], cells.value[rows]
+    kind, value = raw.kind[rows], raw.value[rows]
     if (kind == INTEGER).all():
         return pl.Series(value).cast(pl.String)
-    if not ((kind == TEXT).all() and len(joined := _joined(value, cells.data))):
+    if not ((kind == TEXT).all() and len(joined := _joined(value, raw.data))):
         return None
     return pl.Series([joined.tobytes().decode(errors="replace")]).str.split("\0").explode()
 
 
 @kernel
 def _joined(spans: Ints, data: Bytes) -> Bytes:
-    """The texts with a NUL between them. Empty if any is empty, is padded or holds a NUL."""
+    """Join the texts with NULs. The result is empty if any is empty, is padded or holds a NUL."""
     text, end = np.zeros((spans & SIZE_MASK).sum() + len(spans), np.uint8), 0
     for span in spans:
         start, size = span >> SIZE_BITS, span & SIZE_MASK

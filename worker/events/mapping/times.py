@@ -1,4 +1,4 @@
-"""Times: ISO 8601, a given format or an epoch number, to seconds since the epoch."""
+"""Parses times into seconds since the epoch: ISO 8601, a given format, or an epoch number."""
 
 import re
 from collections.abc import Sequence
@@ -35,14 +35,14 @@ _DAYS_TO_EPOCH = 719162
 
 @inlined
 def _pair(data: Bytes, at: int) -> int:
-    """Two digits as a number, or a number too large for any field."""
+    """Read two digits as a number. For non-digits return 100,000, which fails every range check."""
     tens, ones = np.uint8(data[np.uint64(at)] - 48), np.uint8(data[np.uint64(at + 1)] - 48)
     return np.int64(tens) * 10 + np.int64(ones) if max(tens, ones) < 10 else 10**5  # type: ignore[return-value]
 
 
 @inlined
 def _clock(data: Bytes, at: int) -> tuple[int, bool]:
-    """Seconds since 1970 on the clock that reads YYYY-MM-DD hh:mm:ss, and whether it does."""
+    """Parse YYYY-MM-DD hh:mm:ss into seconds since 1970, with no zone, and tell if it is valid."""
     year, month = 100 * _pair(data, at) + _pair(data, at + 2), _pair(data, at + 5)
     day, hour = _pair(data, at + 8), _pair(data, at + 11)
     minute, second = _pair(data, at + 14), _pair(data, at + 17)
@@ -61,7 +61,7 @@ def _clock(data: Bytes, at: int) -> tuple[int, bool]:
 
 @inlined
 def _parse(data: Bytes, start: int, end: int) -> tuple[int, int]:
-    """Microseconds, and the kind of cell that they make: still text if it was not understood."""
+    """Parse ISO 8601 into microseconds and a kind: INSTANT, WALL_TIME, or TEXT if invalid."""
     seconds, valid = _clock(data, start)
     micros, at, place = seconds * 10**6, start + 19, 10**5
     if at + 1 < end and data[at] == _DOT and 48 <= data[at + 1] <= 57:
@@ -83,7 +83,10 @@ def _parse(data: Bytes, start: int, end: int) -> tuple[int, int]:
 
 @kernel
 def read_stamps(kind: Bytes, value: Ints, data: Bytes, iso: bool) -> tuple[Floats, Bools, Ints]:
-    """Seconds or NaN, which of them name no zone, and the rows that were not understood."""
+    """Convert timestamps, and ISO 8601 text if `iso`, to seconds.
+
+    Returns the seconds or NaN, which rows name no zone, and the rows left for Python to parse.
+    """
     seconds, wall = np.empty(len(kind)), np.zeros(len(kind), np.bool_)
     left = np.empty(len(kind), np.int64)
     count = 0
@@ -134,24 +137,28 @@ _OUT_OF_RANGE = Unusable("bad_time", "time is outside the years 1 to 9999: check
 
 
 class TimeReader:
+    """Reads the time field under the `input.time_*` settings."""
+
     def __init__(self, settings: InputSettings) -> None:
         self._unit, self._format = settings.time_unit, settings.time_format
         self._zone, self._local = ZoneInfo(settings.time_zone), settings.time_is_local
         self._lookup = Lookup(self._parse)
 
-    def read(self, cells: RawColumn, sieve: Sieve) -> Floats:
-        """Seconds since the epoch, NaN where absent. A row with an unusable time is dropped."""
-        if cells.holds_only(INTEGER, FLOAT) and not self._format:
-            numbers, left = plain_numbers(cells.kind, cells.value, np.inf, False)
+    def read(self, column: RawColumn, sieve: Sieve) -> Floats:
+        """Return seconds since the epoch, NaN where absent. A row with a bad time is rejected."""
+        if column.holds_only(INTEGER, FLOAT) and not self._format:
+            numbers, left = plain_numbers(column.kind, column.value, np.inf, False)
             seconds = self._from_epoch(numbers)
             if not self._unit:
                 sieve.drop(_unlikely(seconds), _NO_EPOCH)
         else:
-            seconds, wall, left = read_stamps(cells.kind, cells.value, cells.data, not self._format)
+            seconds, wall, left = read_stamps(
+                column.kind, column.value, column.data, not self._format
+            )
             if self._zone.key != "UTC":
                 seconds[wall] -= self._offsets(seconds[wall])
         if len(left):
-            codes, answers = self._lookup(cells.take(left), sieve, left)
+            codes, answers = self._lookup(column.take(left), sieve, left)
             seconds[left] = np.array(answers)[codes]
         sieve.drop((seconds < EARLIEST_S) | (seconds > LATEST_S), _OUT_OF_RANGE)
         return seconds
@@ -167,7 +174,7 @@ class TimeReader:
         return seconds - self._offsets(seconds) if self._local else seconds
 
     def _offsets(self, wall: Floats) -> Floats:
-        """The zone's offset at each reading of its clock. A repeated hour is taken as its first."""
+        """Find the zone's UTC offset at each local time. A repeated hour is taken as its first."""
         steps = np.nan_to_num(wall).clip(EARLIEST_S, LATEST_S) // _ZONE_STEP_S
         unique, codes = np.unique(steps, return_inverse=True)
         clocks = (EPOCH + timedelta(seconds=step * _ZONE_STEP_S) for step in unique.tolist())
@@ -200,7 +207,10 @@ class TimeReader:
         raise Unusable("bad_time", "time is not ISO 8601 or an epoch: set input.time_format.")
 
     def _in_zone(self, moment: datetime, name: str) -> datetime:
-        """An abbreviation such as CST has several meanings, so it must be `time_zone`'s own."""
+        """Place a time in the zone that its text names.
+
+        An abbreviation such as CST has several meanings, so it must be one that `time_zone` uses.
+        """
         if moment.tzinfo or name in ("UTC", "GMT"):
             return moment.replace(tzinfo=moment.tzinfo or UTC)
         if "/" in name:
@@ -218,14 +228,14 @@ class TimeReader:
 
 
 def other_readings(values: Sequence[Any]) -> list[tuple[str, str]]:
-    """Settings, with their values, that read all these numbers as dates from 1990 to 2100."""
+    """List each (setting, value) that reads all these numbers as dates from 1990 to 2100."""
     texts = {_text(value) for value in values if value is not None}
     if not texts or not all(re.fullmatch(r"\d+(\.\d+)?", text) for text in texts):
         return []
     days = np.array(list(map(float, texts))).clip(0, 1e9)
     units = [it for it, zero in _DAYS_TO_1970.items() if not _unlikely((days - zero) * 86400).any()]
     if units:
-        # A spreadsheet's day is after 2060 if it is counted from 1970, so the last unit is the one.
+        # If both fit, prefer "excel": counted from 1970, the same number is after 2060.
         return [("time_unit", units[-1])]
     formats = (form for form in _DIGIT_FORMATS if all(_is_date(text, form) for text in texts))
     return [("time_format", form) for form in formats]
@@ -247,7 +257,10 @@ def _text(value: Any) -> str:
 
 
 def _read(text: str, form: str) -> datetime | float:
-    """ISO 8601 is understood beside any format, since `send` writes it."""
+    """Parse text by the format, or as a number if there is none, or else as ISO 8601.
+
+    ISO 8601 is accepted beside any format, since `send` writes it.
+    """
     with suppress(ValueError):
         if form:
             return _formatted(text, form)
