@@ -20,7 +20,7 @@ from worker.events.files.parquet import ParquetFile
 from worker.events.files.reader import FileReader, labels_of
 from worker.events.formats.json import PlainJson
 from worker.events.mapping.mapper import RawEvents
-from worker.events.rejections import Decoded, Places, Sieve
+from worker.events.rejections import Decoded, DroppedRows, Places
 from worker.kafka.topic_reader import TopicReader, read_latest
 from worker.kafka.topics import require_topics
 from worker.settings import Settings
@@ -63,7 +63,7 @@ class FileSample:
         path, kind = self._path, kind_of(self._path, settings)
         if kind == "lines":
             lines, _, _ = next(read_lines(path, settings, 32 * _PROPOSAL_RECORDS), ([], 0, 1))
-            records = PlainJson(RecordSchema(())).read(lines[:_PROPOSAL_RECORDS], (), Sieve())
+            records = PlainJson(RecordSchema(())).read(lines[:_PROPOSAL_RECORDS], (), DroppedRows())
             return records, "lines"
         wanted = [name for it in settings.paths() for name in column_names(it)]
         file = ParquetFile(path) if kind == "parquet" else DelimitedFile(path, settings, wanted)
@@ -80,7 +80,7 @@ class FileSample:
         for chunk in source.read(self._path, self._size):
             skipped += chunk.skipped
             if chunk.rows:
-                decoded = source.decoder.mapping.apply(chunk.raw)
+                decoded = source.decoder.mapper.apply(chunk.raw)
                 decoded.skipped.update(skipped)
                 return Reading(chunk.raw, decoded, labels_of(self._path, chunk.raw, settings))
         return None
@@ -98,7 +98,7 @@ class TopicSample:
     def records(self, settings: InputSettings) -> tuple[list[Any], Origin]:
         messages = self._messages[:_PROPOSAL_RECORDS]
         values = [message.value() for message in messages]
-        return format_for(settings, RecordSchema(())).read(values, messages, Sieve()), "topic"
+        return format_for(settings, RecordSchema(())).read(values, messages, DroppedRows()), "topic"
 
     def read(self, settings: InputSettings) -> Reading | None:
         if not self._messages:
@@ -108,4 +108,4 @@ class TopicSample:
         places = Places(partition, offset, np.zeros_like(offset), partition)
         decoder = Decoder(settings, CardNames(settings, may_number=True))
         raw = decoder.read([it.value() for it in self._messages], places, self._messages)
-        return Reading(raw, decoder.mapping.apply(raw), keys=keys)
+        return Reading(raw, decoder.mapper.apply(raw), keys=keys)

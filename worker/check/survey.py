@@ -17,7 +17,7 @@ from worker.detection.features.catalog import FEATURES, Use
 from worker.errors import SetupError
 from worker.events.batch import EventBatch
 from worker.events.card_names import CardNames, NoSecret
-from worker.events.mapping.mapper import Mapping
+from worker.events.mapping.mapper import Mapper
 from worker.events.mapping.spellings import minor_digits
 from worker.events.plausibility import Plausibility, written
 from worker.events.rejections import Rejection
@@ -85,8 +85,8 @@ def _check_losses(found: Survey, reading: Reading, settings: InputSettings) -> N
 
 def _check_undated(found: Survey, reading: Reading, settings: InputSettings) -> int:
     """Note and count the rows with a word such as "Pending" for a time, which nothing can read."""
-    parts, dropped = settings.parts("time")[:1], reading.raw.sieve.dropped.items()
-    rows = [row for row, why in dropped if getattr(why, "cause", "") == "bad_time"]
+    parts, causes = settings.parts("time")[:1], reading.raw.dropped.by_row.items()
+    rows = [row for row, why in causes if getattr(why, "cause", "") == "bad_time"]
     texts = written(reading.raw, parts, np.array(rows, np.int64))
     if not 0 < len(texts) < found.events or re.search(r"\d", "".join(texts)):
         return 0
@@ -146,7 +146,7 @@ def _check_card_numbers(found: Survey, reading: Reading, settings: InputSettings
     if not CardNames(settings, may_number=True).has_secret:
         found.facts["card numbers"] = "a few cards look like them, and get other names"
         try:
-            Mapping(settings, CardNames(settings, may_number=False)).apply(reading.raw)
+            Mapper(settings, CardNames(settings, may_number=False)).apply(reading.raw)
         except NoSecret as refusal:
             found.facts["card numbers"] = f"a backtest numbers them, but run refuses. {refusal}"
             found.problems += [str(refusal)] if reading.keys is not None else []

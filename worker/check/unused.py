@@ -115,7 +115,9 @@ def _beside_the_amounts(
     if not paths or not (reading := _read(sample, settings, skip=skip, time="")):
         return np.empty(0), {}
     raw, events = reading.raw, reading.decoded.events
-    bare = [row for row, it in raw.sieve.dropped.items() if getattr(it, "cause", "") == "no_amount"]
+    bare = [
+        row for row, it in raw.dropped.by_row.items() if getattr(it, "cause", "") == "no_amount"
+    ]
     rows = np.append(events.text_row, bare).astype(np.int64)
     found = {it: raw.table[it].take(rows).tolist() for it in paths if it in raw.table}
     texts = {path: [str(it or "") for it in values] for path, values in found.items()}

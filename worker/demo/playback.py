@@ -10,7 +10,7 @@ from worker.demo.embedded import Alert, EmbeddedWorker
 from worker.demo.feed import paced
 from worker.demo.scorecard import Scorecard
 from worker.demo.simulator import Simulator
-from worker.events.files.kafka_records import Records, file_records
+from worker.events.files.kafka_records import FileRecords, file_records
 from worker.settings.input import InputSettings
 from worker.stream.feedback_format import LabelRecord
 
@@ -48,13 +48,13 @@ def play_simulation(
         yield Step(embedded.sent / simulator.events, alerts)
 
 
-def open_file(path: Path, settings: InputSettings) -> Iterator[Records]:
+def open_file(path: Path, settings: InputSettings) -> Iterator[FileRecords]:
     """Read a file as the records that `send` would send. An error at its start is raised now."""
     chunks = file_records(path, settings, chunk_rows=4096)
     return chain(list(islice(chunks, 1)), chunks)
 
 
-def play_file(embedded: EmbeddedWorker, chunks: Iterator[Records]) -> Iterator[Step]:
+def play_file(embedded: EmbeddedWorker, chunks: Iterator[FileRecords]) -> Iterator[Step]:
     """Send the records as fast as the worker takes them."""
     for records in chunks:
         embedded.send(records.keys, records.values)

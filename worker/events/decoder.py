@@ -14,8 +14,8 @@ from worker.events.formats.interface import Format, Message, arrival_s
 from worker.events.formats.json import PlainJson
 from worker.events.formats.registry import RegistryFormat
 from worker.events.limits import MAX_NESTING, beyond_limits
-from worker.events.mapping.mapper import Mapping, RawEvents
-from worker.events.rejections import Decoded, Places, Sieve
+from worker.events.mapping.mapper import Mapper, RawEvents
+from worker.events.rejections import Decoded, DroppedRows, Places
 from worker.settings.input import InputSettings
 
 
@@ -28,7 +28,7 @@ class Decoder:
     def __init__(
         self, settings: InputSettings, cards: CardNames, extra: tuple[str, ...] = ()
     ) -> None:
-        self.mapping = Mapping(settings, cards)
+        self.mapper = Mapper(settings, cards)
         self._envelope = Envelope(settings, extra)
         self._format = format_for(settings, self._envelope.record_schema)
         self._as_json = settings.format in ("json", "json-schema") and not settings.function
@@ -45,7 +45,7 @@ class Decoder:
         Raises `SetupError` or `RegistryUnavailable`.
         """
         places = Places(partition, offset, np.zeros(len(values), np.int64), partition)
-        return self.mapping.apply(self.read(values, places, messages))
+        return self.mapper.apply(self.read(values, places, messages))
 
     def read(
         self, values: list[bytes | None], places: Places, messages: Sequence[Message]
@@ -55,16 +55,16 @@ class Decoder:
         def arrival(rows: Ints) -> Floats:
             return arrival_s(map(messages.__getitem__, rows.tolist()))
 
-        sieve = Sieve()
+        dropped = DroppedRows()
         if refused := beyond_limits(values, as_json=self._as_json):
-            sieve.dropped.update(refused)
+            dropped.by_row.update(refused)
             values = [None if row in refused else value for row, value in enumerate(values)]
         if isinstance(self._format, PlainJson):
             return self._envelope.to_events(
-                self._format.read_chunks(values, sieve), places, sieve, arrival
+                self._format.read_chunks(values, dropped), places, dropped, arrival
             )
-        records = self._format.read(values, messages, sieve)
-        return self._envelope.to_events([records], places, sieve, arrival)
+        records = self._format.read(values, messages, dropped)
+        return self._envelope.to_events([records], places, dropped, arrival)
 
 
 def format_for(settings: InputSettings, layout: RecordSchema) -> Format:

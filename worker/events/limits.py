@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worker.arrays import Ints
-from worker.events.rejections import Unusable
+from worker.events.rejections import Reject
 from worker.native.jit import kernel
 from worker.settings.input import MAX_FEATURES
 
@@ -15,20 +15,20 @@ MAX_NESTING = 256
 MAX_EVENTS = 1000
 MAX_TEXT_BYTES = 512
 
-TOO_LARGE = Unusable("too_large", f"The record is over {MAX_RECORD_BYTES:,} bytes.")
-TOO_DEEP = Unusable("too_deep", f"The record is nested over {MAX_NESTING} levels deep.")
-TOO_MANY_EVENTS = Unusable("too_many_events", f"The record has over {MAX_EVENTS:,} events.")
-TOO_MANY_FEATURES = Unusable("too_many_features", f"There are over {MAX_FEATURES} features.")
+TOO_LARGE = Reject("too_large", f"The record is over {MAX_RECORD_BYTES:,} bytes.")
+TOO_DEEP = Reject("too_deep", f"The record is nested over {MAX_NESTING} levels deep.")
+TOO_MANY_EVENTS = Reject("too_many_events", f"The record has over {MAX_EVENTS:,} events.")
+TOO_MANY_FEATURES = Reject("too_many_features", f"There are over {MAX_FEATURES} features.")
 
 
-def beyond_limits(values: Sequence[bytes | None], *, as_json: bool) -> dict[int, Unusable]:
+def beyond_limits(values: Sequence[bytes | None], *, as_json: bool) -> dict[int, Reject]:
     """Find the records that are too large or, if they are JSON, nested too deeply."""
     # Each level of valid JSON takes at least two bytes, so short records need no scan.
     if max(map(len, filter(None, values)), default=0) <= 2 * MAX_NESTING:
         return {}
     present = [value or b"" for value in values]
     sizes = np.fromiter(map(len, present), np.int64, len(present))
-    rejected: dict[int, Unusable] = {}
+    rejected: dict[int, Reject] = {}
     if as_json:
         deep = _too_deep(np.frombuffer(b"".join(present), np.uint8), sizes)
         rejected = dict.fromkeys(deep.nonzero()[0].tolist(), TOO_DEEP)

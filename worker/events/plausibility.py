@@ -23,7 +23,7 @@ from worker.events.extract.raw_columns import EPOCH, RawColumn
 from worker.events.files.reader import FileReader
 from worker.events.mapping.mapper import RawEvents
 from worker.events.mapping.times import TimeReader, other_readings
-from worker.events.rejections import Sieve, Unusable
+from worker.events.rejections import DroppedRows, Reject
 from worker.settings.input import InputSettings
 
 _YEAR_S = 365 * 86400
@@ -69,9 +69,9 @@ class Plausibility:
             self.require()
 
     def _add_times(self, raw: RawEvents, parts: list[str], events: EventBatch) -> None:
-        dropped = raw.sieve.dropped.items()
+        causes = raw.dropped.by_row.items()
         bad_times = {
-            at: it for at, it in dropped if isinstance(it, Unusable) and it.cause == "bad_time"
+            at: it for at, it in causes if isinstance(it, Reject) and it.cause == "bad_time"
         }
         # The decoder itself rejects numbers that are far out, and they count like the others.
         rows = np.array(list(bad_times), np.int64)
@@ -158,7 +158,7 @@ def require_plausible(path: Path, settings: InputSettings, *, whole: bool = Fals
     source = FileReader(settings, CardNames(settings, may_number=True), labels=False)
     plausibility = Plausibility(settings, time.time(), path)
     for chunk in source.read(path, _CHUNK_ROWS):
-        events = source.decoder.mapping.apply(chunk.raw).events
+        events = source.decoder.mapper.apply(chunk.raw).events
         plausibility.add(chunk.raw, events)
         if len(events) and not (whole or any(plausibility.problems())):
             return
@@ -170,9 +170,9 @@ def likelier_reading(values: list[Any], now_s: float) -> dict[str, str]:
     texts = [_spelled(it).strip() for it in values[:: len(values) // _SAMPLED_TIMES + 1]]
     if not all(map(_NUMBER.fullmatch, texts)):
         return {}
-    settings, sieve = InputSettings(), Sieve()
-    epochs = TimeReader(settings).read(RawColumn.of(texts), sieve)
-    fit = _in_range(epochs, now_s) & sieve.kept(len(texts))
+    settings, dropped = InputSettings(), DroppedRows()
+    epochs = TimeReader(settings).read(RawColumn.of(texts), dropped)
+    fit = _in_range(epochs, now_s) & dropped.kept(len(texts))
     # A unit turns off the checks of the times, so it is proposed only for a count from near zero.
     numbers = np.array(texts, np.float64)
     elapsed = {"time_unit": "s"} if numbers.min() <= np.ptp(numbers) else {}
@@ -187,8 +187,8 @@ def _better_reading(
     readings = []
     for change in _readings(texts):
         other = settings.model_copy(update={"time_unit": None, "time_format": None} | change)
-        seconds = TimeReader(other).read(RawColumn.of(texts), sieve := Sieve())
-        if not sieve.dropped and _in_range(seconds, now_s).all():
+        seconds = TimeReader(other).read(RawColumn.of(texts), dropped := DroppedRows())
+        if not dropped.by_row and _in_range(seconds, now_s).all():
             readings.append((change, seconds))
     return min(readings, key=lambda it: np.ptp(it[1]), default=None)
 

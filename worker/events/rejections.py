@@ -10,7 +10,7 @@ from worker.errors import MalformedEvent
 from worker.events.batch import EventBatch
 
 
-class Unusable(MalformedEvent):
+class Reject(MalformedEvent):
     """Reject the record. `cause` is a fixed code, and the message quotes no payload."""
 
     def __init__(self, cause: str, detail: str) -> None:
@@ -59,37 +59,37 @@ class Places:
 
 
 @dataclass(slots=True)
-class Sieve:
+class DroppedRows:
     """The rows of a batch that were rejected or skipped so far. A row keeps its first cause."""
 
-    dropped: dict[int, Unusable | Skip] = field(default_factory=dict)
+    by_row: dict[int, Reject | Skip] = field(default_factory=dict)
 
-    def drop(self, rows: Bools | Ints, why: Unusable | Skip) -> None:
+    def add(self, rows: Bools | Ints, why: Reject | Skip) -> None:
         for row in (rows.nonzero()[0] if rows.dtype == np.bool_ else rows).tolist():
-            self.dropped.setdefault(row, why)
+            self.by_row.setdefault(row, why)
 
-    def drop_row(self, row: int, why: Unusable | Skip) -> None:
+    def add_row(self, row: int, why: Reject | Skip) -> None:
         # A traceback would keep the payload alive, and grow each time that a constant is raised.
         why.__context__ = None
-        self.dropped.setdefault(row, why.with_traceback(None))
+        self.by_row.setdefault(row, why.with_traceback(None))
 
     def kept(self, count: int) -> Bools:
         """Tell which of `count` rows have not been dropped."""
         kept = np.ones(count, np.bool_)
-        kept[list(self.dropped)] = False
+        kept[list(self.by_row)] = False
         return kept
 
-    def sift(self, events: EventBatch, places: Places) -> Decoded:
+    def remove_from(self, events: EventBatch, places: Places) -> Decoded:
         """Take the dropped rows out of a batch, and report each as a rejection or a skip."""
         rejected: list[Rejection] = []
         skipped: Counter[str] = Counter()
-        for row, why in sorted(self.dropped.items()):
+        for row, why in sorted(self.by_row.items()):
             if isinstance(why, Skip):
                 skipped[str(why)] += 1
                 continue
             detail = f"Event {places.index[row]}: {why}" if places.index[row] else str(why)
             place = int(places.partition[row]), int(places.offset[row])
             rejected.append(Rejection(*place, why.cause, detail))
-        if self.dropped:
+        if self.by_row:
             events = events.take(self.kept(len(events)).nonzero()[0])
         return Decoded(events, rejected, skipped)

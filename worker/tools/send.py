@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from worker.events.files.kafka_records import Records, file_records
+from worker.events.files.kafka_records import FileRecords, file_records
 from worker.events.plausibility import require_plausible
 from worker.events.rejections import Rejection
 from worker.kafka.producer import KeyAndValue, Sender
@@ -53,7 +53,7 @@ def send_file(
     return sent
 
 
-def _bursts(chunks: Iterable[Records], size: int, sent: Sent) -> Iterator[list[KeyAndValue]]:
+def _bursts(chunks: Iterable[FileRecords], size: int, sent: Sent) -> Iterator[list[KeyAndValue]]:
     """Yield the records `size` at a time, and count skipped and rejected ones in `sent`."""
     for chunk in chunks:
         sent.skipped += chunk.skipped

@@ -25,10 +25,10 @@ from worker.events.decoder import Decoder
 from worker.events.extract.raw_columns import RawColumn
 from worker.events.files.opening import file_place
 from worker.events.files.reader import read_events
-from worker.events.mapping.filters import TruthReader
+from worker.events.mapping.filters import YesNoReader
 from worker.events.mapping.times import TimeReader
 from worker.events.plausibility import Plausibility, require_plausible
-from worker.events.rejections import Decoded, Sieve
+from worker.events.rejections import Decoded, DroppedRows
 from worker.kafka.topics import require_topics
 from worker.settings import Settings
 
@@ -125,7 +125,7 @@ class TopicSource:
         self.partition_count = require_topics(settings, topic)[topic]
         self._topic, self._settings, self._span = topic, settings, span
         self._chunk_rows = chunk_rows
-        self._labels = TruthReader("label", settings.input)
+        self._labels = YesNoReader("label", settings.input)
         self._times = TimeReader(settings.input)
 
     def chunks(
@@ -165,13 +165,15 @@ class TopicSource:
         for raw in reader.read(partition, decoder):
             column = raw.table.get(self._settings.input.label)
             # `run` reads no label, so one that can't be read is unknown, and its event stays.
-            labels = self._labels.read(column, Sieve()) if column else np.full(len(raw), np.nan)
-            decoded = decoder.mapping.apply(raw)
+            labels = (
+                self._labels.read(column, DroppedRows()) if column else np.full(len(raw), np.nan)
+            )
+            decoded = decoder.mapper.apply(raw)
             plausibility.add(raw, decoded.events)
             place = partial(topic_place, self._topic, partition)
             accounting.reject([(place(it.offset), it.cause, it.detail) for it in decoded.rejected])
             accounting.progress("Replaying", reader.share_read)
-            kept, stated = raw.sieve.kept(len(raw)), raw.table.get(KNOWN_AT)
+            kept, stated = raw.dropped.kept(len(raw)), raw.table.get(KNOWN_AT)
             known_at = _known_at(stated, len(raw), self._times)[kept] if timed else None
             yield _admit(decoded, labels[kept], known_at, self._span, accounting)
 

@@ -6,7 +6,7 @@ from worker.arrays import Floats
 from worker.events.extract.msgpack import SIZE_MASK, TEXT
 from worker.events.extract.raw_columns import RawColumn
 from worker.events.mapping.times import TimeReader
-from worker.events.rejections import Sieve
+from worker.events.rejections import DroppedRows
 
 KNOWN_AT = "known_at"
 
@@ -20,10 +20,10 @@ def read_known_at(column: RawColumn | None, count: int, times: TimeReader) -> Fl
     """
     if not column:
         return np.full(count, np.nan)
-    seconds = times.read(column, sieve := Sieve())
+    seconds = times.read(column, dropped := DroppedRows())
     rows = np.flatnonzero((column.kind == TEXT) & (column.value & SIZE_MASK <= len("2026-03-09")))
     # A time of up to ten characters is a date alone, unless it is all digits: an epoch number.
     dates = rows[~np.char.isdigit(np.array(column.take(rows).tolist(), np.str_))]
     seconds[dates] += _DAY_S
-    seconds[list(sieve.dropped)] = -np.inf
+    seconds[list(dropped.by_row)] = -np.inf
     return seconds

@@ -9,7 +9,7 @@ from worker.arrays import Floats, Ints, Keys
 from worker.backtest.recording.tables import append_csv
 from worker.backtest.sources.accounting import Accounting, RejectedRow
 from worker.backtest.sources.chunk import Chunk
-from worker.events.mapping.text import given_ids
+from worker.events.mapping.text import original_id_keys
 
 
 class LabelTable:
@@ -37,7 +37,7 @@ class LabelTable:
     def label(self, chunk: Chunk) -> Chunk:
         """Replace the chunk's labels with this table's, or with NaN where it has none."""
         rows = np.full(len(chunk), len(self._keys))
-        if (given := given_ids(chunk.events)) is not None:
+        if (given := original_id_keys(chunk.events)) is not None:
             self._join(given, rows)
         self._join(chunk.events.id, rows)
         return replace(chunk, labels=self._values[rows], known_at=self._known_at[rows])

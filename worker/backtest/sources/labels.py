@@ -20,12 +20,12 @@ from worker.events.extract.raw_columns import RawColumn
 from worker.events.files.locale import Role
 from worker.events.files.opening import file_place
 from worker.events.files.side_table import side_rows
-from worker.events.mapping.categorical import TermReader
-from worker.events.mapping.filters import TruthReader
-from worker.events.mapping.mapper import Mapping, RawEvents
+from worker.events.mapping.categorical import KeyedReader
+from worker.events.mapping.filters import YesNoReader
+from worker.events.mapping.mapper import Mapper, RawEvents
 from worker.events.mapping.text import BatchText
 from worker.events.mapping.times import TimeReader
-from worker.events.rejections import Unusable
+from worker.events.rejections import Reject
 from worker.kafka.topics import require_topics
 from worker.settings import Settings
 from worker.settings.input import InputSettings
@@ -35,8 +35,8 @@ _SCHEMA = pl.Schema(
 )
 _FORMAT_SETTINGS = ("values", "encoding", "separator", "sheet")
 _TIME_SETTINGS = ("day_first", "time_zone", "time_unit", "time_is_local")
-_NO_ID = Unusable("no_id", "The label has no id.")
-_NO_LABEL = Unusable("no_label", "The label says neither fraud nor genuine.")
+_NO_ID = Reject("no_id", "The label has no id.")
+_NO_LABEL = Reject("no_label", "The label says neither fraud nor genuine.")
 
 
 def labels_from_file(
@@ -119,8 +119,8 @@ def _label_table(
     rejections: list[RejectedRow] = []
     for raw in filter(len, records):
         frames.append(reader.read(raw))
-        for row, why in sorted(raw.sieve.dropped.items()):
-            if isinstance(why, Unusable):
+        for row, why in sorted(raw.dropped.by_row.items()):
+            if isinstance(why, Reject):
                 where = place(raw.places.partition[row], raw.places.offset[row])
                 rejections.append((where, why.cause, str(why)))
     labels = pl.concat(frames).sort("order", maintain_order=True).drop("order")
@@ -134,20 +134,20 @@ class _LabelReader:
 
     def __init__(self, mapping: InputSettings, cards: CardNames) -> None:
         self._label, self._time = mapping.label, str(mapping.time)
-        self._mapping = Mapping(mapping, cards)
-        self._ids = TermReader("id", mapping, cards)
+        self._mapper = Mapper(mapping, cards)
+        self._ids = KeyedReader("id", mapping, cards)
         self._times = TimeReader(mapping)
-        self._labels = TruthReader("label", mapping)
+        self._labels = YesNoReader("label", mapping)
 
     def read(self, raw: RawEvents) -> pl.DataFrame:
         absent = RawColumn.absent(len(raw))
-        ids = self._ids.read(self._mapping.cells_of("id", raw) or absent, raw.sieve)
+        ids = self._ids.read(self._mapper.raw_column("id", raw) or absent, raw.dropped)
         labels = np.ones(len(raw))
         if self._label:
-            labels = self._labels.read(raw.table.get(self._label) or absent, raw.sieve)
-        raw.sieve.drop(ids.keys == 0, _NO_ID)
-        raw.sieve.drop(np.isnan(labels), _NO_LABEL)
-        rows = np.flatnonzero(raw.sieve.kept(len(raw)))
+            labels = self._labels.read(raw.table.get(self._label) or absent, raw.dropped)
+        raw.dropped.add(ids.keys == 0, _NO_ID)
+        raw.dropped.add(np.isnan(labels), _NO_LABEL)
+        rows = np.flatnonzero(raw.dropped.kept(len(raw)))
         if not len(rows):
             return _SCHEMA.to_frame()
         texts = BatchText({"id": ids}, raw.places).series("id", rows)

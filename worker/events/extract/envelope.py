@@ -17,7 +17,7 @@ from worker.events.mapping.custom_features import OPEN_FEATURES, OpenFeatures
 from worker.events.mapping.lookup import Lookup
 from worker.events.mapping.mapper import RawEvents
 from worker.events.mapping.spellings import as_text
-from worker.events.rejections import Places, Sieve, Skip, Unusable
+from worker.events.rejections import DroppedRows, Places, Reject, Skip
 from worker.settings.input import InputSettings
 
 OPERATION = "$.op"
@@ -29,9 +29,9 @@ _SKIPPED_OPERATIONS = {
     "t": Skip("delete"),
     "m": Skip("no_events"),
 }
-_NO_OPERATION = Unusable("no_event", "The record has no Debezium op: check input.envelope.")
+_NO_OPERATION = Reject("no_event", "The record has no Debezium op: check input.envelope.")
 _NO_EVENTS = Skip("no_events")
-_NOTHING_THERE = Unusable("no_event", "The record has nothing at input.events.")
+_NOTHING_THERE = Reject("no_event", "The record has nothing at input.events.")
 
 
 class Envelope:
@@ -72,7 +72,7 @@ class Envelope:
         self,
         chunks: Iterable[list[Any]],
         places: Places,
-        sieve: Sieve,
+        dropped: DroppedRows,
         arrival: Callable[[Ints], Floats],
     ) -> RawEvents:
         """Extract one row per event. A rejected or skipped record, which is None, keeps one row.
@@ -85,18 +85,20 @@ class Envelope:
             chunks = self._without_schemas(chunks, schemas)
         if self._list is not None:
             records = list(chain.from_iterable(chunks))
-            events, owner, places, sieve = _flatten(
-                self.record_schema.detach(records, self._list), places, sieve
+            events, owner, places, dropped = _flatten(
+                self.record_schema.detach(records, self._list), places, dropped
             )
             chunks = [events]
         inner = self._event.columns(chunks)
         table, objects = self._table(records, inner, owner, schemas), inner.get((OPEN_FEATURES,))
-        features = self._open.columns(objects, sieve) if self._open and objects else {}
+        features = self._open.columns(objects, dropped) if self._open and objects else {}
         at = arrival if owner is None else lambda rows: arrival(owner[rows])
         quiet = (
-            self._changes.keep_inserts(table, len(places.offset), sieve) if self._changes else None
+            self._changes.keep_inserts(table, len(places.offset), dropped)
+            if self._changes
+            else None
         )
-        return RawEvents(table, places, sieve, at, features, quiet)
+        return RawEvents(table, places, dropped, at, features, quiet)
 
     def _without_schemas(
         self, chunks: Iterable[list[Any]], schemas: list[Any]
@@ -136,38 +138,42 @@ class _DebeziumChanges:
     def __init__(self) -> None:
         self._operations = Lookup(lambda value: as_text("op", value))
 
-    def keep_inserts(self, table: Table, count: int, sieve: Sieve) -> Bools:
+    def keep_inserts(self, table: Table, count: int, dropped: DroppedRows) -> Bools:
         """Drop all but inserts and snapshot reads. Returns the latter, which raise no alerts."""
-        codes, operations = self._operations(table.get(OPERATION) or RawColumn.absent(count), sieve)
+        codes, operations = self._operations(
+            table.get(OPERATION) or RawColumn.absent(count), dropped
+        )
         known = (_CREATED, _SNAPSHOT, *_SKIPPED_OPERATIONS)
-        sieve.drop(np.array([it not in known for it in operations], np.bool_)[codes], _NO_OPERATION)
+        dropped.add(
+            np.array([it not in known for it in operations], np.bool_)[codes], _NO_OPERATION
+        )
         for operation, skip in _SKIPPED_OPERATIONS.items():
             if operation in operations:
-                sieve.drop(codes == operations.index(operation), skip)
+                dropped.add(codes == operations.index(operation), skip)
         return np.array([it == _SNAPSHOT for it in operations], np.bool_)[codes]
 
 
 def _flatten(
-    contents: list[Any], places: Places, sieve: Sieve
-) -> tuple[list[Any], Ints | None, Places, Sieve]:
+    contents: list[Any], places: Places, dropped: DroppedRows
+) -> tuple[list[Any], Ints | None, Places, DroppedRows]:
     """Flatten each record's list of events to one row per event.
 
     Returns the events, the index of each one's record (None if no record holds a list), and
-    `places` and `sieve` renumbered to match.
+    `places` and `dropped` renumbered to match.
     """
     if not {list, type(None)} & set(map(type, contents)):
-        return contents, None, places, sieve
+        return contents, None, places, dropped
     lists = [it if type(it) is list else [it] for it in contents]
     sizes = np.fromiter(map(len, lists), np.int64, len(lists))
     for row in ((sizes == 0) | (sizes > MAX_EVENTS)).nonzero()[0].tolist():
-        sieve.dropped.setdefault(row, TOO_MANY_EVENTS if lists[row] else _NO_EVENTS)
+        dropped.by_row.setdefault(row, TOO_MANY_EVENTS if lists[row] else _NO_EVENTS)
         lists[row], sizes[row] = [None], 1
     events = [event for listed in lists for event in listed]
     owner, first = np.repeat(np.arange(len(lists)), sizes), sizes.cumsum() - sizes
-    event_sieve = Sieve({int(first[row]): why for row, why in sieve.dropped.items()})
+    dropped_events = DroppedRows({int(first[row]): why for row, why in dropped.by_row.items()})
     for row in [row for row, event in enumerate(events) if event is None]:
         missing = contents[owner[row]] is None
-        event_sieve.dropped.setdefault(row, _NOTHING_THERE if missing else NOT_AN_OBJECT)
+        dropped_events.by_row.setdefault(row, _NOTHING_THERE if missing else NOT_AN_OBJECT)
     index = np.arange(len(events)) - first[owner]
     places = Places(places.partition[owner], places.offset[owner], index, places.origin[owner])
-    return events, owner, places, event_sieve
+    return events, owner, places, dropped_events

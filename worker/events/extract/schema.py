@@ -12,9 +12,9 @@ import numpy as np
 from worker.events.extract.msgpack import UNPACKABLE, pack, unpack
 from worker.events.extract.paths import Steps
 from worker.events.extract.raw_columns import RawColumn, packable
-from worker.events.rejections import Sieve, Unusable
+from worker.events.rejections import DroppedRows, Reject
 
-NOT_AN_OBJECT = Unusable("not_an_object", "The event is not an object: check input.events.")
+NOT_AN_OBJECT = Reject("not_an_object", "The event is not an object: check input.events.")
 
 
 @dataclass(slots=True)
@@ -88,7 +88,7 @@ class RecordSchema:
             node = node.children[step]
         return node
 
-    def convert(self, values: list[Any], sieve: Sieve) -> list[Any]:
+    def convert(self, values: list[Any], dropped: DroppedRows) -> list[Any]:
         """Convert dicts and lists to structs. An already dropped value is None, and stays so."""
         with suppress(msgspec.ValidationError):
             return list(msgspec.convert(values, self._list_type))
@@ -96,8 +96,8 @@ class RecordSchema:
         for row, value in enumerate(values):
             try:
                 records.append(self.project(value))
-            except Unusable as why:
-                sieve.drop_row(row, why)
+            except Reject as why:
+                dropped.add_row(row, why)
                 records.append(None)
         return records
 

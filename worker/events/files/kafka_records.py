@@ -25,7 +25,7 @@ from worker.events.mapping.custom_features import OPEN_FEATURES
 from worker.events.mapping.lookup import Lookup
 from worker.events.mapping.mapper import RawEvents
 from worker.events.mapping.spellings import as_text
-from worker.events.rejections import Decoded, Rejection, Sieve, Skip
+from worker.events.rejections import Decoded, DroppedRows, Rejection, Skip
 from worker.settings.input import InputSettings
 
 _UNREADABLE = b"unreadable"
@@ -33,7 +33,7 @@ _UNREADABLE = b"unreadable"
 
 
 @dataclass(frozen=True, slots=True)
-class Records:
+class FileRecords:
     """One key and one value for each row, even a row that the worker will skip or reject."""
 
     keys: list[bytes | None]
@@ -45,7 +45,7 @@ class Records:
 
 def file_records(
     path: Path, settings: InputSettings, *, chunk_rows: int = 2**14
-) -> Iterator[Records]:
+) -> Iterator[FileRecords]:
     """Write each row as JSON with only the mapped paths, so without labels, keyed by its raw card.
 
     Under `input.function`, lines are sent unchanged.
@@ -55,18 +55,18 @@ def file_records(
     source = FileReader(settings, CardNames(settings, may_number=True), labels=False)
     keys, lines = Lookup(_record_key), _LineWriter(settings)
     for chunk in source.read(path, chunk_rows):
-        decoded = source.decoder.mapping.apply(chunk.raw)
+        decoded = source.decoder.mapper.apply(chunk.raw)
         values = lines.write(chunk, decoded) if chunk.lines else _rows(chunk, settings)
         for rejection in decoded.rejected:
             if rejection.cause in _lost_in_writing(chunk):
                 values[rejection.offset - chunk.first_row] = _UNREADABLE
-        cards = source.decoder.mapping.cells_of("card", chunk.raw) or RawColumn.absent(
+        cards = source.decoder.mapper.raw_column("card", chunk.raw) or RawColumn.absent(
             len(chunk.raw)
         )
-        codes, found = keys(cards.take(chunk.raw.places.index == 0), Sieve())
+        codes, found = keys(cards.take(chunk.raw.places.index == 0), DroppedRows())
         row_keys = list(map(found.__getitem__, codes.tolist()))
         skipped = decoded.skipped + chunk.skipped
-        yield Records(row_keys, values, decoded.rejected, skipped, chunk.share_read)
+        yield FileRecords(row_keys, values, decoded.rejected, skipped, chunk.share_read)
 
 
 def _lost_in_writing(chunk: RawChunk) -> tuple[str, ...]:
@@ -137,13 +137,13 @@ class _LineWriter:
         lines = chunk.lines or []
         if self._settings.function:
             return list(lines)
-        sieve = Sieve()
-        records = self._json.read(lines, (), sieve)
+        dropped = DroppedRows()
+        records = self._json.read(lines, (), dropped)
         if self._dates:
             self._date(records, chunk.raw)
         rejected = {rejection.offset - chunk.first_row for rejection in decoded.rejected}
         values = [_encoded(record, row in rejected) for row, record in enumerate(records)]
-        for row, why in sieve.dropped.items():
+        for row, why in dropped.by_row.items():
             values[row] = None if isinstance(why, Skip) else _UNREADABLE
         return values
 

@@ -19,10 +19,10 @@ from worker.events.files.headers import require_header
 from worker.events.files.jsonl import read_lines
 from worker.events.files.locale import Role
 from worker.events.files.opening import file_place, kind_of
-from worker.events.files.table import FEATURE_PREFIX, Rows, TableFile
-from worker.events.mapping.filters import TruthReader
+from worker.events.files.table import FEATURE_PREFIX, TableFile, TableRows
+from worker.events.mapping.filters import YesNoReader
 from worker.events.mapping.mapper import RawEvents
-from worker.events.rejections import Decoded, Places, Sieve
+from worker.events.rejections import Decoded, DroppedRows, Places
 from worker.settings.fields import FIELDS, Kind, fields_of
 from worker.settings.input import MAX_FEATURES, InputSettings
 
@@ -78,12 +78,12 @@ def read_events(
     sizes = np.array([path.stat().st_size if path.exists() else 0 for path in paths]) + 1
     for path, size, before in zip(paths, sizes, sizes.cumsum() - sizes, strict=True):
         for chunk in source.read(path, chunk_rows):
-            decoded = source.decoder.mapping.apply(chunk.raw)
+            decoded = source.decoder.mapper.apply(chunk.raw)
             labels = labels_of(path, chunk.raw, settings)
             share_read = float((before + size * chunk.share_read) / sizes.sum())
             skipped = decoded.skipped + chunk.skipped
             known = chunk.raw.table.get("known_at")
-            known = known.take(chunk.raw.sieve.kept(len(known))) if known else None
+            known = known.take(chunk.raw.dropped.kept(len(known))) if known else None
             yield FileChunk(
                 decoded.events,
                 decoded.rejected,
@@ -98,15 +98,15 @@ def read_events(
 
 def labels_of(path: Path, raw: RawEvents, settings: InputSettings) -> Floats:
     """Read the labels of the rows of `raw` that became events."""
-    rows = raw.sieve.kept(len(raw)).nonzero()[0]
+    rows = raw.dropped.kept(len(raw)).nonzero()[0]
     if settings.label not in raw.table:
         return np.full(len(rows), np.nan)
-    faults = Sieve()
-    labels = TruthReader("label", settings).read(raw.table[settings.label].take(rows), faults)
-    if faults.dropped:
-        first = min(faults.dropped)
+    rejected = DroppedRows()
+    labels = YesNoReader("label", settings).read(raw.table[settings.label].take(rows), rejected)
+    if rejected.by_row:
+        first = min(rejected.by_row)
         place = file_place(path, raw.places.offset[rows[first]])
-        raise SetupError(f"{place}: {faults.dropped[first]}")
+        raise SetupError(f"{place}: {rejected.by_row[first]}")
     return labels
 
 
@@ -177,9 +177,11 @@ class FileReader:
             yield RawChunk(raw, first, rows.count, None, rows.skipped, rows.share_read)
             first, self._rows = first + rows.count, self._rows + rows.count
 
-    def _raw(self, rows: Rows, first: int, start_s: float) -> RawEvents:
+    def _raw(self, rows: TableRows, first: int, start_s: float) -> RawEvents:
         places = self._places(first, rows.count)
-        raw = RawEvents(rows.table, places, rows.sieve, lambda at: at.astype(np.float64) + start_s)
+        raw = RawEvents(
+            rows.table, places, rows.dropped, lambda at: at.astype(np.float64) + start_s
+        )
         raw.written = rows.written
         if self._settings.features is None:
             for path in sorted(rows.table):

@@ -17,16 +17,16 @@ from worker.events.files.locale import Role
 from worker.events.files.opening import file_place, kind_of
 from worker.events.files.table import TableFile
 from worker.events.formats.json import PlainJson
-from worker.events.mapping.filters import TruthReader
+from worker.events.mapping.filters import YesNoReader
 from worker.events.mapping.mapper import RawEvents
 from worker.events.mapping.spellings import as_text
 from worker.events.mapping.times import TimeReader
-from worker.events.rejections import Places, Sieve, Unusable
+from worker.events.rejections import DroppedRows, Places, Reject
 from worker.settings.input import InputSettings
 
 _CHUNK_ROWS = 2**16
 
-_Reader = Callable[[str, RawColumn, Sieve], pl.Series]
+_Reader = Callable[[str, RawColumn, DroppedRows], pl.Series]
 
 
 def read_table(
@@ -47,18 +47,18 @@ def read_table(
     roles |= dict.fromkeys(truths, "code")
     roles |= dict.fromkeys(times, "time")
     readers: dict[str, _Reader] = dict.fromkeys(texts, _texts)
-    readers |= dict.fromkeys(truths, partial(_numbers, TruthReader("label", settings), pl.Boolean))
+    readers |= dict.fromkeys(truths, partial(_numbers, YesNoReader("label", settings), pl.Boolean))
     readers |= dict.fromkeys(times, partial(_numbers, TimeReader(settings), pl.Float64))
     frames = [_frame(path, raw, readers) for raw in side_rows(path, settings, roles)]
     return pl.concat(frames, how="diagonal") if frames else pl.DataFrame()
 
 
 def _frame(path: Path, raw: RawEvents, readers: Mapping[str, _Reader]) -> pl.DataFrame:
-    table, sieve = raw.table, raw.sieve
-    columns = [read(name, table[name], sieve) for name, read in readers.items() if name in table]
-    if sieve.dropped:
-        row = min(sieve.dropped)
-        raise SetupError(f"{file_place(path, raw.places.offset[row])}: {sieve.dropped[row]}")
+    table, dropped = raw.table, raw.dropped
+    columns = [read(name, table[name], dropped) for name, read in readers.items() if name in table]
+    if dropped.by_row:
+        row = min(dropped.by_row)
+        raise SetupError(f"{file_place(path, raw.places.offset[row])}: {dropped.by_row[row]}")
     return pl.DataFrame(columns)
 
 
@@ -67,8 +67,8 @@ def side_rows(
 ) -> Iterator[RawEvents]:
     """Yield raw columns for those of `roles` that the file has, ignoring the events' envelope."""
     first = 0
-    for table, sieve, count in _tables(path, settings, roles):
-        yield RawEvents(table, Places.in_file(0, first, count), sieve, _no_times)
+    for table, dropped, count in _tables(path, settings, roles):
+        yield RawEvents(table, Places.in_file(0, first, count), dropped, _no_times)
         first += count
 
 
@@ -78,35 +78,35 @@ def _no_times(rows: Ints) -> Floats:
 
 def _tables(
     path: Path, settings: InputSettings, roles: Mapping[str, Role]
-) -> Iterator[tuple[Table, Sieve, int]]:
+) -> Iterator[tuple[Table, DroppedRows, int]]:
     flat = InputSettings(features=(), encoding=settings.encoding)
     if (kind := kind_of(path, flat)) != "lines":
         for rows in TableFile(path, settings, roles, parquet=kind == "parquet").rows(_CHUNK_ROWS):
-            yield rows.table, rows.sieve, rows.count
+            yield rows.table, rows.dropped, rows.count
         return
     envelope = Envelope(flat, tuple(roles))
     for lines, _, _ in read_lines(path, flat, _CHUNK_ROWS):
-        records = PlainJson(envelope.record_schema).read(lines, (), sieve := Sieve())
-        raw = envelope.to_events([records], Places.in_file(0, 0, len(lines)), sieve, _no_times)
-        yield raw.table, sieve, len(lines)
+        records = PlainJson(envelope.record_schema).read(lines, (), dropped := DroppedRows())
+        raw = envelope.to_events([records], Places.in_file(0, 0, len(lines)), dropped, _no_times)
+        yield raw.table, dropped, len(lines)
 
 
 def _numbers(
-    reader: TruthReader | TimeReader,
+    reader: YesNoReader | TimeReader,
     dtype: type[pl.DataType],
     name: str,
     column: RawColumn,
-    sieve: Sieve,
+    dropped: DroppedRows,
 ) -> pl.Series:
-    return pl.Series(name, reader.read(column, sieve), nan_to_null=True).cast(dtype)
+    return pl.Series(name, reader.read(column, dropped), nan_to_null=True).cast(dtype)
 
 
-def _texts(name: str, column: RawColumn, sieve: Sieve) -> pl.Series:
+def _texts(name: str, column: RawColumn, dropped: DroppedRows) -> pl.Series:
     texts: list[Any] = column.tolist()
     for row, value in enumerate(texts):
         try:
             texts[row] = as_text(name, value) or None
-        except Unusable as fault:
-            sieve.drop_row(row, fault)
+        except Reject as fault:
+            dropped.add_row(row, fault)
             texts[row] = None
     return pl.Series(name, texts, pl.String)

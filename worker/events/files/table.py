@@ -17,14 +17,14 @@ from worker.events.files.locale import FileLocale, Role, stripped
 from worker.events.files.parquet import ParquetFile
 from worker.events.files.polars_columns import to_raw_column
 from worker.events.mapping.custom_features import OPEN_FEATURES
-from worker.events.rejections import Sieve, Unusable
+from worker.events.rejections import DroppedRows, Reject
 from worker.settings.input import InputSettings
 
 FEATURE_PREFIX = f"{OPEN_FEATURES}."
 
 _SCAN_ROWS = 2**16
-_RAGGED = Unusable("ragged_row", "The row has more cells than the header: check its quotes.")
-_ROUNDED = Unusable(
+_RAGGED = Reject("ragged_row", "The row has more cells than the header: check its quotes.")
+_ROUNDED = Reject(
     "rounded_id", "An id, card or merchant was rounded by a spreadsheet: export it as text."
 )
 
@@ -33,13 +33,13 @@ _Use = tuple[str, Role]
 
 
 @dataclass(frozen=True, slots=True)
-class Rows:
+class TableRows:
     """One chunk of a table: the raw values at each mapped path."""
 
     table: Table
     written: Table
     count: int
-    sieve: Sieve
+    dropped: DroppedRows
     """Holds the rows with more cells than the header, or with a rounded id."""
     skipped: Counter[str]
     """Lines that are no rows of data. They are not numbered."""
@@ -71,15 +71,17 @@ class TableFile:
         self._roles |= dict.fromkeys(added, "number")
         return sorted(added)
 
-    def rows(self, chunk_rows: int) -> Iterator[Rows]:
+    def rows(self, chunk_rows: int) -> Iterator[TableRows]:
         for read, share_read in self._frames(chunk_rows):
             clean = self._clean_cells(read)
             frame, skipped = self._tidied(read, clean)
-            clean, sieve = {} if skipped else clean, Sieve()
+            clean, dropped = {} if skipped else clean, DroppedRows()
             if self._delimited:
-                sieve.drop(frame[OVERFLOW].is_not_null().to_numpy(), _RAGGED)
-            table = self._table(frame, clean, sieve) if frame.height else {}
-            yield Rows(table, self._written(frame, clean), frame.height, sieve, skipped, share_read)
+                dropped.add(frame[OVERFLOW].is_not_null().to_numpy(), _RAGGED)
+            table = self._table(frame, clean, dropped) if frame.height else {}
+            yield TableRows(
+                table, self._written(frame, clean), frame.height, dropped, skipped, share_read
+            )
 
     def _frames(self, rows: int) -> Iterator[tuple[pl.DataFrame, float]]:
         return self._file.frames({int(column) for column, _ in self._uses()}, rows)
@@ -122,12 +124,15 @@ class TableFile:
         """Tell whether values in this role are stripped. Parquet's names and codes are not."""
         return self._delimited or role in ("number", "time")
 
-    def _table(self, frame: pl.DataFrame, clean: Mapping[_Use, RawColumn], sieve: Sieve) -> Table:
+    def _table(
+        self, frame: pl.DataFrame, clean: Mapping[_Use, RawColumn], dropped: DroppedRows
+    ) -> Table:
         numbers = self._columns("number")
         self._locale.infer_decimal_mark(frame[it] for it in numbers if (it, "number") not in clean)
         return {
             path: reduce(
-                RawColumn.otherwise, (self._cells(frame[str(at)], path, clean, sieve) for at in it)
+                RawColumn.otherwise,
+                (self._cells(frame[str(at)], path, clean, dropped) for at in it),
             )
             for path, it in self.found.items()
         }
@@ -142,7 +147,7 @@ class TableFile:
         }
 
     def _cells(
-        self, column: pl.Series, path: str, clean: Mapping[_Use, RawColumn], sieve: Sieve
+        self, column: pl.Series, path: str, clean: Mapping[_Use, RawColumn], dropped: DroppedRows
     ) -> RawColumn:
         role = self._roles[path]
         cells = clean.get((column.name, role))
@@ -151,7 +156,7 @@ class TableFile:
             with suppress(pl.exceptions.PolarsError):
                 column = column.cast(pl.String)
         if role == "name":
-            sieve.drop(self._locale.rounded(column, path, clean=cells is not None), _ROUNDED)
+            dropped.add(self._locale.rounded(column, path, clean=cells is not None), _ROUNDED)
         if cells is not None:
             return cells
         if role == "number":

@@ -16,16 +16,16 @@ from fastavro.schema import SchemaParseException, UnknownType
 from worker.events.extract.schema import RecordSchema
 from worker.events.formats.interface import Message
 from worker.events.formats.schemas import Schema, Schemas
-from worker.events.rejections import Sieve, Unusable
+from worker.events.rejections import DroppedRows, Reject
 
 # fastavro recurses on the C stack without a check, and a level of nesting can be one byte long.
 _LARGEST_RECURSIVE = 4096
 _DECIMAL_DIGITS = 38
 _LENIENT = "lenient-"
 
-_NOT_AVRO = Unusable("not_avro", "The record doesn't fit its Avro schema.")
-_BAD_SCHEMA = Unusable("unknown_schema", "The record's Avro schema can't be parsed.")
-_MAY_BE_DEEP = Unusable(
+_NOT_AVRO = Reject("not_avro", "The record doesn't fit its Avro schema.")
+_BAD_SCHEMA = Reject("unknown_schema", "The record's Avro schema can't be parsed.")
+_MAY_BE_DEEP = Reject(
     "too_deep", f"The record has a recursive schema and is over {_LARGEST_RECURSIVE:,} bytes."
 )
 
@@ -69,11 +69,11 @@ class Avro:
             self._schema = parse_schema({"type": "record", "name": "_", "fields": [field]}, named)
 
     def read(
-        self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
+        self, values: list[bytes | None], messages: Sequence[Message], dropped: DroppedRows
     ) -> list[Any]:
         if self._recursive:
             deep = [len(value or b"") > _LARGEST_RECURSIVE for value in values]
-            sieve.drop(np.array(deep, np.bool_), _MAY_BE_DEEP)
+            dropped.add(np.array(deep, np.bool_), _MAY_BE_DEEP)
             values = [b"" if too_deep else it for it, too_deep in zip(values, deep, strict=True)]
         parsed: list[Any] = []
         parsing = map(_read, map(BytesIO, values), repeat(self._schema))  # type: ignore[arg-type]
@@ -81,11 +81,11 @@ class Avro:
             try:
                 parsed.extend(parsing)
             except Exception:  # fastavro has no error class for bad data.
-                sieve.drop_row(len(parsed), _NOT_AVRO)
+                dropped.add_row(len(parsed), _NOT_AVRO)
                 parsed.append(None)
         if self._wrapped:
             parsed = [it and it["value"] for it in parsed]
-        return self._record_schema.convert(parsed, sieve)
+        return self._record_schema.convert(parsed, dropped)
 
 
 def _parse(schema: Schema, schemas: Schemas, named: dict[str, Any], seen: set[str]) -> Any:

@@ -8,7 +8,7 @@ from worker.card_numbers import masked
 from worker.errors import MalformedEvent, SetupError
 from worker.events.extract.schema import RecordSchema
 from worker.events.formats.interface import TOMBSTONE, Message, arrival_s
-from worker.events.rejections import Sieve, Skip, Unusable
+from worker.events.rejections import DroppedRows, Reject, Skip
 from worker.settings.functions import failure_of, load_function
 
 _FILTERED = Skip("filtered")
@@ -44,15 +44,15 @@ class UserFunction:
         self._function, self._record_schema = load_function(name, "input.function"), record_schema
 
     def read(
-        self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
+        self, values: list[bytes | None], messages: Sequence[Message], dropped: DroppedRows
     ) -> list[Any]:
         events: list[Any] = [None] * len(values)
         for row, value in enumerate(values):
             try:
                 events[row] = self._call(value, messages[row])
-            except (Unusable, Skip) as why:
-                sieve.drop_row(row, why)
-        return self._record_schema.convert(events, sieve)
+            except (Reject, Skip) as why:
+                dropped.add_row(row, why)
+        return self._record_schema.convert(events, dropped)
 
     def _call(self, value: bytes | None, message: Message) -> Any:
         if not value:
@@ -62,9 +62,9 @@ class UserFunction:
         except SetupError:
             raise
         except MalformedEvent as error:
-            raise Unusable("function_failed", masked(str(error))[:200]) from None
+            raise Reject("function_failed", masked(str(error))[:200]) from None
         except Exception as error:
-            raise Unusable("function_failed", failure_of("input.function", error)) from None
+            raise Reject("function_failed", failure_of("input.function", error)) from None
         if events is None:
             raise _FILTERED
         return events

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from worker.arrays import Floats
-from worker.events.rejections import Sieve, Skip
+from worker.events.rejections import DroppedRows, Skip
 
 TOMBSTONE = Skip("tombstone")
 
@@ -31,9 +31,9 @@ class Message(Protocol):
 
 class Format(Protocol):
     def read(
-        self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
+        self, values: list[bytes | None], messages: Sequence[Message], dropped: DroppedRows
     ) -> list[Any]:
-        """Parse each value to a struct. A rejected or skipped one is None, with why in `sieve`."""
+        """Parse each value to a struct. A rejected or skipped one is None, and is in `dropped`."""
         ...
 
 

@@ -10,10 +10,10 @@ import msgspec
 from worker.events.extract.schema import RecordSchema
 from worker.events.formats.interface import TOMBSTONE, Message
 from worker.events.limits import TOO_DEEP
-from worker.events.rejections import Sieve, Skip, Unusable
+from worker.events.rejections import DroppedRows, Reject, Skip
 
-_FRAMED = Unusable("not_json", "The record starts as a Schema Registry one: set input.format.")
-_NOT_UTF8 = Unusable("not_json", "The record is not UTF-8.")
+_FRAMED = Reject("not_json", "The record starts as a Schema Registry one: set input.format.")
+_NOT_UTF8 = Reject("not_json", "The record is not UTF-8.")
 _CHUNK_RECORDS = 256
 """Records parsed at a time. Their Python objects fit the CPU's cache even if they are wide."""
 
@@ -26,16 +26,16 @@ class PlainJson:
         self._decode = msgspec.json.Decoder(record_schema.root.type).decode
 
     def read(
-        self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
+        self, values: list[bytes | None], messages: Sequence[Message], dropped: DroppedRows
     ) -> list[Any]:
-        return list(chain.from_iterable(self.read_chunks(values, sieve)))
+        return list(chain.from_iterable(self.read_chunks(values, dropped)))
 
-    def read_chunks(self, values: list[bytes | None], sieve: Sieve) -> Iterator[list[Any]]:
+    def read_chunks(self, values: list[bytes | None], dropped: DroppedRows) -> Iterator[list[Any]]:
         """Parse the records lazily, a chunk at a time."""
         for first in range(0, len(values), _CHUNK_RECORDS):
-            yield self._parse(values[first : first + _CHUNK_RECORDS], first, sieve)
+            yield self._parse(values[first : first + _CHUNK_RECORDS], first, dropped)
 
-    def _parse(self, values: list[bytes | None], first_row: int, sieve: Sieve) -> list[Any]:
+    def _parse(self, values: list[bytes | None], first_row: int, dropped: DroppedRows) -> list[Any]:
         records: list[Any] = []
         decoding = map(self._decode, values)  # type: ignore[arg-type]
         while len(records) < len(values):
@@ -47,8 +47,8 @@ class PlainJson:
                     records.append(
                         self._record_schema.project(parse_leniently(values[len(records)]))
                     )
-                except (Unusable, Skip) as why:
-                    sieve.drop_row(first_row + len(records), why)
+                except (Reject, Skip) as why:
+                    dropped.add_row(first_row + len(records), why)
                     records.append(None)
         return records
 
@@ -64,11 +64,11 @@ def parse_leniently(value: bytes | None) -> Any:
         raise (_FRAMED if value and value[0] == 0 else _NOT_UTF8) from None
     except json.JSONDecodeError as error:
         detail = f"The record is not JSON: the fault is at character {error.pos}."
-        raise (_FRAMED if error.doc[:1] == "\0" else Unusable("not_json", detail)) from None
+        raise (_FRAMED if error.doc[:1] == "\0" else Reject("not_json", detail)) from None
     except RecursionError:
         raise TOO_DEEP from None
     except ValueError:
-        raise Unusable("too_long", "The record has a number of thousands of digits.") from None
+        raise Reject("too_long", "The record has a number of thousands of digits.") from None
     if parsed is None:
         raise TOMBSTONE
     return parsed

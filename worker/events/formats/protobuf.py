@@ -20,12 +20,12 @@ from worker.errors import SetupError
 from worker.events.extract.schema import Node, RecordSchema
 from worker.events.formats.interface import Message
 from worker.events.formats.schemas import Schema, Schemas
-from worker.events.rejections import Sieve, Unusable
+from worker.events.rejections import DroppedRows, Reject
 
 _GOOGLE_FILE = re.compile(r"(google/(?:protobuf|type|api|rpc)/\w+)\.proto")
 
-_NOT_PROTOBUF = Unusable("not_protobuf", "The record doesn't fit its Protobuf schema.")
-_BAD_SCHEMA = Unusable("unknown_schema", "The record's Protobuf schema can't be loaded.")
+_NOT_PROTOBUF = Reject("not_protobuf", "The record doesn't fit its Protobuf schema.")
+_BAD_SCHEMA = Reject("unknown_schema", "The record's Protobuf schema can't be loaded.")
 
 
 class Protobuf:
@@ -45,7 +45,7 @@ class Protobuf:
         }
 
     def read(
-        self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
+        self, values: list[bytes | None], messages: Sequence[Message], dropped: DroppedRows
     ) -> list[Any]:
         groups: dict[Any, dict[int, Any]] = defaultdict(dict)
         for row, value in enumerate(values):
@@ -54,7 +54,7 @@ class Protobuf:
                 kind = self._classes[value[:size]]  # type: ignore[index]
                 groups[kind][row] = kind.FromString(value[size:])  # type: ignore[index]
             except (DecodeError, KeyError):
-                sieve.drop_row(row, _NOT_PROTOBUF)
+                dropped.add_row(row, _NOT_PROTOBUF)
         records: list[Any] = [None] * len(values)
         for kind, parsed in groups.items():
             structs = _structs(self._root, kind.DESCRIPTOR, list(parsed.values()))

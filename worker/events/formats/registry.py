@@ -11,7 +11,7 @@ from worker.events.formats.interface import TOMBSTONE, Format, Message, Registry
 from worker.events.formats.json import PlainJson
 from worker.events.formats.registry_client import extra_installed
 from worker.events.formats.schemas import Schema, Schemas
-from worker.events.rejections import Sieve, Unusable
+from worker.events.rejections import DroppedRows, Reject
 from worker.settings.input import InputSettings
 
 _HEADER = "__value_schema_id"
@@ -22,7 +22,7 @@ _FAULT_CACHE_S = 10.0
 """How long a failed look-up is cached. A newly registered schema's records may fail this long."""
 _FETCH_BUDGET_S = 5.0
 
-_UNFRAMED = Unusable("not_framed", "The record names no schema: check input.format.")
+_UNFRAMED = Reject("not_framed", "The record names no schema: check input.format.")
 
 
 class RegistryFormat:
@@ -31,7 +31,7 @@ class RegistryFormat:
     def __init__(self, settings: InputSettings, record_schema: RecordSchema) -> None:
         self._format, self._schemas = settings.format, Schemas(settings)
         self._readers: dict[bytes, Format] = {}
-        self._faults: dict[bytes, Unusable] = {}
+        self._faults: dict[bytes, Reject] = {}
         self._faults_since = 0.0
         self._interrupted = False
         self._make_reader: Callable[[Schema], Format] = lambda schema: PlainJson(record_schema)
@@ -46,19 +46,19 @@ class RegistryFormat:
                 self._make_reader = lambda schema: Protobuf(schema, self._schemas, record_schema)
 
     def read(
-        self, values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
+        self, values: list[bytes | None], messages: Sequence[Message], dropped: DroppedRows
     ) -> list[Any]:
-        groups = _by_schema(values, messages, sieve)
+        groups = _by_schema(values, messages, dropped)
         self._load(groups, messages[0].topic() if messages else None)
         records: list[Any] = [None] * len(values)
         for schema_id, (rows, payloads) in groups.items():
             if fault := self._faults.get(schema_id):
                 for row in rows:
-                    sieve.drop_row(row, fault)
+                    dropped.add_row(row, fault)
                 continue
-            read = self._readers[schema_id].read(payloads, (), faults := Sieve())
-            for at, why in faults.dropped.items():
-                sieve.drop_row(rows[at], why)
+            read = self._readers[schema_id].read(payloads, (), failed := DroppedRows())
+            for at, why in failed.by_row.items():
+                dropped.add_row(rows[at], why)
             if len(rows) == len(values):
                 return read
             for row, record in zip(rows, read, strict=True):
@@ -82,7 +82,7 @@ class RegistryFormat:
                 raise RegistryBusy("The Schema Registry is slow to give this batch's schemas.")
             try:
                 self._readers[schema_id] = self._make_reader(self._fetch(schema_id, topic))
-            except Unusable as fault:
+            except Reject as fault:
                 self._faults[schema_id] = fault.with_traceback(None)
         self._interrupted = False
 
@@ -100,12 +100,12 @@ class RegistryFormat:
         else:
             schema = self._schemas.by_id(int.from_bytes(schema_id[1:]), topic)
         if (schema.kind or "AVRO") != _SCHEMA_TYPES[self._format]:
-            raise Unusable("wrong_format", f"The record's schema is not {self._format}.")
+            raise Reject("wrong_format", f"The record's schema is not {self._format}.")
         return schema
 
 
 def _by_schema(
-    values: list[bytes | None], messages: Sequence[Message], sieve: Sieve
+    values: list[bytes | None], messages: Sequence[Message], dropped: DroppedRows
 ) -> Mapping[bytes, tuple[Sequence[int], list[bytes | None]]]:
     """Group the records by schema id. Each group is its rows and their payloads without the id."""
     headers = [message.headers() for message in messages]
@@ -119,7 +119,7 @@ def _by_schema(
     groups: dict[bytes, tuple[list[int], list[bytes | None]]] = defaultdict(lambda: ([], []))
     for row, value in enumerate(values):
         if value is None:
-            sieve.drop_row(row, TOMBSTONE)
+            dropped.add_row(row, TOMBSTONE)
             continue
         size = _ID_SIZES.get(value[0], 1) if value else 0
         rows, payloads = groups[value[:size]]

@@ -9,7 +9,7 @@ from uuid import UUID
 import msgspec
 
 from worker.events.formats.registry_client import Refusal, asking_registry, connect
-from worker.events.rejections import Unusable
+from worker.events.rejections import Reject
 from worker.settings.input import InputSettings
 
 _NO_SUBJECT, _NO_VERSION, _NO_SCHEMA, _INVALID_SCHEMA = 40401, 40402, 40403, 42201
@@ -33,7 +33,7 @@ class Schema(msgspec.Struct, frozen=True, rename={"text": "schema", "kind": "sch
 
 
 class Schemas:
-    """Fetches schemas. Each look-up raises `Unusable` if the registry has no such schema."""
+    """Fetches schemas. Each look-up raises `Reject` if the registry has no such schema."""
 
     def __init__(self, settings: InputSettings) -> None:
         self._client = connect(settings)
@@ -48,7 +48,7 @@ class Schemas:
         if not 0 < number < 2**31:
             raise _unknown()
         if topic:
-            with suppress(Unusable, Refusal):
+            with suppress(Reject, Refusal):
                 return self._get(f"schemas/ids/{number}", subject=f"{topic}-value")
         return self._get(f"schemas/ids/{number}")
 
@@ -62,7 +62,7 @@ class Schemas:
         # URL with another request, so that a wrong setting stops the worker and rejects no record.
         with asking_registry():
             self._client.get_schema_types()
-        raise Unusable("unknown_schema", "The record starts as a GUID does: the registry has none.")
+        raise Reject("unknown_schema", "The record starts as a GUID does: the registry has none.")
 
     def referenced(self, reference: Reference, parent: Schema) -> Schema:
         """Fetch a schema that `parent` references, in its context, even if it was soft-deleted."""
@@ -84,5 +84,5 @@ class Schemas:
             raise
 
 
-def _unknown() -> Unusable:
-    return Unusable("unknown_schema", "The registry doesn't have the record's schema.")
+def _unknown() -> Reject:
+    return Reject("unknown_schema", "The registry doesn't have the record's schema.")

@@ -12,9 +12,9 @@ from worker.card_numbers import card_number_of, masked, truncated
 from worker.events.card_names import CardNames, NoSecret, private_key, stand_in
 from worker.events.extract.raw_columns import RawColumn
 from worker.events.mapping.hashing import LONG_NUMBER, PLAIN, SUSPECT, hash_column, key_of
-from worker.events.mapping.lookup import REMEMBERED, REMEMBERED_CODES, Lookup
+from worker.events.mapping.lookup import CACHE_SIZE, CODE_CACHE_SIZE, Lookup
 from worker.events.mapping.spellings import as_text, normal_form, trimmed
-from worker.events.rejections import Sieve, Unusable
+from worker.events.rejections import DroppedRows, Reject
 from worker.settings.fields import FIELDS, Kind, Sensitivity
 from worker.settings.input import InputSettings
 
@@ -22,7 +22,7 @@ _NO_ROWS = np.zeros(0, np.int64)
 _ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 
 
-class Term(NamedTuple):
+class KeyedValue(NamedTuple):
     """One distinct value of a text field: its text as it may be shown, and its key."""
 
     text: str | None
@@ -32,19 +32,19 @@ class Term(NamedTuple):
 
 
 @dataclass(slots=True)
-class Terms:
-    """A text field's column. A row's text is `terms[code]`, or its raw value if the code is -1."""
+class KeyedColumn:
+    """A text field's column. A row's text is `values[code]`, or its raw value if the code is -1."""
 
     keys: Keys
     raw: RawColumn
     codes: Ints
-    terms: list[Term]
+    values: list[KeyedValue]
     original_keys: Keys | None = None
     """For ids that were named after their events: the keys that a label file has for them."""
 
     def stand_ins(self) -> Ints:
         """Find the rows whose value passes for a card number, and had no secret to hash it with."""
-        marked = [bool(term.stands_for) for term in self.terms]
+        marked = [bool(value.stands_for) for value in self.values]
         return np.array([*marked, False])[self.codes].nonzero()[0] if any(marked) else _NO_ROWS
 
 
@@ -58,7 +58,7 @@ def translated(text: str, values: Mapping[str, str]) -> str:
     return values.get(text.lower(), values.get("*", text)) if text else text
 
 
-class TermReader:
+class KeyedReader:
     """Reads one text field.
 
     Codes have few values, so Python code normalises each. Names have too many for that: a kernel
@@ -68,38 +68,38 @@ class TermReader:
     def __init__(self, field: str, settings: InputSettings, cards: CardNames) -> None:
         self._field, self._cards = field, cards
         self._sensitivity, is_name = FIELDS[field].sensitivity, FIELDS[field].kind is Kind.NAME
-        self._values = translator(settings, field)
+        self._translations = translator(settings, field)
         self._tokens = field in settings.tokens
         may_be_number = self._sensitivity is Sensitivity.CARD and not self._tokens
         # The least mark from `hash_column` at which Python looks at a value.
         self._least_mark = (LONG_NUMBER if may_be_number else SUSPECT) if is_name else PLAIN
-        self._lookup = Lookup(self._term, REMEMBERED if is_name else REMEMBERED_CODES)
+        self._lookup = Lookup(self._value_of, CACHE_SIZE if is_name else CODE_CACHE_SIZE)
 
-    def read(self, column: RawColumn, sieve: Sieve) -> Terms:
+    def read(self, column: RawColumn, dropped: DroppedRows) -> KeyedColumn:
         keys, marks = hash_column(column.kind, column.value, column.data)
         if self._least_mark == PLAIN:
-            codes, terms = self._lookup(column, sieve, keys=keys)
-            return Terms(_keys_of(terms)[codes], column, codes, terms)
-        codes, terms = np.full(len(keys), -1), []
+            codes, values = self._lookup(column, dropped, keys=keys)
+            return KeyedColumn(_keys_of(values)[codes], column, codes, values)
+        codes, values = np.full(len(keys), -1), []
         rows = (marks >= self._least_mark).nonzero()[0]
-        if len(rows) and sieve.dropped:
-            rows = rows[sieve.kept(len(keys))[rows]]
+        if len(rows) and dropped.by_row:
+            rows = rows[dropped.kept(len(keys))[rows]]
         if len(rows):
-            codes[rows], terms = self._lookup(column.take(rows), sieve, rows, keys[rows])
-            keys[rows] = _keys_of(terms)[codes[rows]]
-        return Terms(keys, column, codes, terms)
+            codes[rows], values = self._lookup(column.take(rows), dropped, rows, keys[rows])
+            keys[rows] = _keys_of(values)[codes[rows]]
+        return KeyedColumn(keys, column, codes, values)
 
-    def _term(self, value: Any) -> Term:
-        original = translated(as_text(self._field, value), self._values)
+    def _value_of(self, value: Any) -> KeyedValue:
+        original = translated(as_text(self._field, value), self._translations)
         if self._field == "id" and self._cards.needs_its_event(original):
-            return Term(masked(original), private_key(original), truncated(original))
+            return KeyedValue(masked(original), private_key(original), truncated(original))
         try:
             safe = self._safe(original)
         except NoSecret:
             name = stand_in("card", original)
-            return Term(name, key_of(name), truncated(original))
+            return KeyedValue(name, key_of(name), truncated(original))
         text = safe and normal_form(self._field, safe)
-        return Term(text, key_of(text)) if text else Term(None, 0)
+        return KeyedValue(text, key_of(text)) if text else KeyedValue(None, 0)
 
     def _safe(self, text: str) -> str:
         """Hide any card number in the text, as the field's sensitivity requires."""
@@ -107,7 +107,7 @@ class TermReader:
             return text
         if self._sensitivity is Sensitivity.CARD:
             if _ROUNDED.fullmatch(text):
-                raise Unusable("bad_card", "card was rounded, as a spreadsheet rounds a number.")
+                raise Reject("bad_card", "card was rounded, as a spreadsheet rounds a number.")
             return self._cards.name(text)
         if self._sensitivity is Sensitivity.REFERENCE:
             return self._cards.reference(self._field, text)
@@ -116,5 +116,5 @@ class TermReader:
         return masked(text)
 
 
-def _keys_of(terms: list[Term]) -> Keys:
-    return np.array([term.key for term in terms], np.uint64)
+def _keys_of(values: list[KeyedValue]) -> Keys:
+    return np.array([value.key for value in values], np.uint64)

@@ -12,7 +12,7 @@ from worker.events.extract.raw_columns import RawColumn, Table
 from worker.events.limits import MAX_TEXT_BYTES, TOO_MANY_FEATURES
 from worker.events.mapping.lookup import Lookup, raw_keys
 from worker.events.mapping.numbers import read_numbers
-from worker.events.rejections import Sieve, Unusable
+from worker.events.rejections import DroppedRows, Reject
 from worker.settings.input import MAX_FEATURES
 
 OPEN_FEATURES = "features"
@@ -20,15 +20,15 @@ OPEN_FEATURES = "features"
 _NUMERIC = (INTEGER, FLOAT, BOOLEAN)
 _TRANSPOSED_AT_ONCE = 32
 """Columns. One at a time would miss the cache, and all at once would take the memory twice."""
-_NOT_AN_OBJECT = Unusable("bad_feature", "features is not an object.")
+_NOT_AN_OBJECT = Reject("bad_feature", "features is not an object.")
 
 
-def read_features(columns: Table, count: int, sieve: Sieve) -> Floats:
+def read_features(columns: Table, count: int, dropped: DroppedRows) -> Floats:
     """Parse the columns into a (count, len(columns)) matrix, with NaN where a row lacks one."""
     features, named = np.empty((count, len(columns))), list(columns.items())
     for start in range(0, len(named), _TRANSPOSED_AT_ONCE):
         block = [
-            read_numbers(column, f"The feature {name}", "bad_feature", sieve)
+            read_numbers(column, f"The feature {name}", "bad_feature", dropped)
             for name, column in named[start : start + _TRANSPOSED_AT_ONCE]
         ]
         features[:, start : start + _TRANSPOSED_AT_ONCE] = np.transpose(block)
@@ -38,7 +38,7 @@ def read_features(columns: Table, count: int, sieve: Sieve) -> Floats:
 def _feature_name(value: Any) -> str:
     name = "" if value is None else str(value).strip()
     if len(name) > MAX_TEXT_BYTES or card_number_in(name):
-        raise Unusable("bad_feature", "A feature's name is too long, or holds a card number.")
+        raise Reject("bad_feature", "A feature's name is too long, or holds a card number.")
     return name
 
 
@@ -48,23 +48,23 @@ class OpenFeatures:
     def __init__(self) -> None:
         self._names = Lookup(_feature_name)
 
-    def columns(self, objects: RawColumn, sieve: Sieve) -> Table:
+    def columns(self, objects: RawColumn, dropped: DroppedRows) -> Table:
         sizes, names, values = objects.members(MAX_FEATURES)
-        sieve.drop(sizes < 0, _NOT_AN_OBJECT)
-        sieve.drop(sizes > MAX_FEATURES, TOO_MANY_FEATURES)
+        dropped.add(sizes < 0, _NOT_AN_OBJECT)
+        dropped.add(sizes > MAX_FEATURES, TOO_MANY_FEATURES)
         sizes[(sizes < 0) | (sizes > MAX_FEATURES)] = 0
         shape = len(sizes), sizes[0]
-        codes, texts = self._names(names.take(np.arange(sizes[0])), faults := Sieve())
-        if not faults.dropped and values.holds_only(*_NUMERIC) and _are_alike(sizes, names):
+        codes, texts = self._names(names.take(np.arange(sizes[0])), failed := DroppedRows())
+        if not failed.by_row and values.holds_only(*_NUMERIC) and _are_alike(sizes, names):
             kinds, bits = (it.reshape(shape).T.copy() for it in (values.kind, values.value))
             texts = [texts[code] for code in codes.tolist()]
         else:
-            texts, kinds, bits = self._scatter(sizes, names, values, sieve)
+            texts, kinds, bits = self._scatter(sizes, names, values, dropped)
         named = sorted((text, at) for at, text in enumerate(texts) if text and kinds[at].any())
         return {text: RawColumn(kinds[at], bits[at], b"", values.met) for text, at in named}
 
     def _scatter(
-        self, sizes: Ints, names: RawColumn, values: RawColumn, sieve: Sieve
+        self, sizes: Ints, names: RawColumn, values: RawColumn, dropped: DroppedRows
     ) -> tuple[list[str], Bytes, Ints]:
         """Make columns from objects whose members differ in name or order.
 
@@ -72,13 +72,13 @@ class OpenFeatures:
         """
         numeric = np.isin(values.kind, _NUMERIC)
         rows = np.repeat(np.arange(len(sizes)), sizes)[numeric]
-        codes, texts = self._names(names.take(numeric), sieve, rows)
+        codes, texts = self._names(names.take(numeric), dropped, rows)
         if len(texts) > MAX_FEATURES:
             # Keep the commonest names. Each counts 1 / (its event's members), so that one event
             # with hundreds of odd names is rejected, and not the ordinary events beside it.
             ranked = np.argsort(-np.bincount(codes, 1 / sizes[rows]), kind="stable")
-            sieve.drop(rows[np.isin(codes, ranked[MAX_FEATURES:])], TOO_MANY_FEATURES)
-        live = sieve.kept(len(sizes))[rows]
+            dropped.add(rows[np.isin(codes, ranked[MAX_FEATURES:])], TOO_MANY_FEATURES)
+        live = dropped.kept(len(sizes))[rows]
         used = np.bincount(codes[live], minlength=len(texts)) > 0
         places = (used.cumsum() - 1)[codes[live]], rows[live]
         values = values.take(numeric).take(live)

@@ -10,8 +10,8 @@ from worker.events.extract.msgpack import ABSENT, BOOLEAN
 from worker.events.extract.raw_columns import RawColumn, Table
 from worker.events.mapping.categorical import translated, translator
 from worker.events.mapping.lookup import Lookup
-from worker.events.mapping.spellings import as_text, truth_of
-from worker.events.rejections import Sieve, Unusable
+from worker.events.mapping.spellings import as_text, yes_or_no
+from worker.events.rejections import DroppedRows, Reject
 from worker.settings.input import Conditions, InputSettings
 
 
@@ -25,7 +25,7 @@ class Matcher:
         """Tell, for each condition, which rows match it."""
         matches = []
         for path, lookup in self._lookups.items():
-            codes, answers = lookup(table.get(path) or RawColumn.absent(count), Sieve())
+            codes, answers = lookup(table.get(path) or RawColumn.absent(count), DroppedRows())
             matches.append(np.array(answers, np.bool_)[codes])
         return matches
 
@@ -36,30 +36,30 @@ def _is_one_of(wanted: Iterable[Any]) -> Callable[[Any], bool]:
     def matches(value: Any) -> bool:
         try:
             return as_text("filter", value).lower() in texts
-        except Unusable:
+        except Reject:
             return False
 
     return matches
 
 
-class TruthReader:
+class YesNoReader:
     """Reads a yes-or-no field or the label as 1, 0, or NaN where absent."""
 
     def __init__(self, field: str, settings: InputSettings) -> None:
         self._field, self._values = field, translator(settings, field)
-        self._lookup = Lookup(self._truth)
+        self._lookup = Lookup(self._parse)
 
-    def read(self, column: RawColumn, sieve: Sieve) -> Floats:
+    def read(self, column: RawColumn, dropped: DroppedRows) -> Floats:
         if column.holds_only(BOOLEAN) and not self._values:
             return np.where(column.kind == ABSENT, np.nan, column.value)
-        codes, answers = self._lookup(column, sieve)
+        codes, answers = self._lookup(column, dropped)
         return np.array(answers, np.float64)[codes]
 
-    def _truth(self, value: Any) -> float:
+    def _parse(self, value: Any) -> float:
         field = self._field
         if not (text := translated(as_text(field, value), self._values)):
             return np.nan
-        if (truth := truth_of(field, text)) is None:
+        if (answer := yes_or_no(field, text)) is None:
             detail = f"{field} is neither yes nor no: list its values in [input.values.{field}]."
-            raise Unusable(f"bad_{field}", detail)
-        return float(truth)
+            raise Reject(f"bad_{field}", detail)
+        return float(answer)

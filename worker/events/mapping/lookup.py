@@ -8,12 +8,12 @@ import numpy as np
 from worker.arrays import Ints, Keys
 from worker.events.extract.raw_columns import RawColumn
 from worker.events.mapping.hashing import distinct, hash_column
-from worker.events.rejections import Sieve, Unusable
+from worker.events.rejections import DroppedRows, Reject
 
 T = TypeVar("T")
 
-REMEMBERED = 2**18
-REMEMBERED_CODES = 2**14
+CACHE_SIZE = 2**18
+CODE_CACHE_SIZE = 2**14
 """Real codes are few, so their cache is smaller. That bounds what a flood of bad ones can take."""
 
 
@@ -26,16 +26,20 @@ class Lookup(Generic[T]):
 
     The cache is keyed by the value's hash, so the function must give the same result for an integer
     and its digits, for text and the same text trimmed, and for blank text and None. Where it raises
-    `Unusable` the row is dropped.
+    `Reject` the row is dropped.
     """
 
-    def __init__(self, function: Callable[[Any], T], cache_size: int = REMEMBERED) -> None:
+    def __init__(self, function: Callable[[Any], T], cache_size: int = CACHE_SIZE) -> None:
         self._function, self._cache_size = function, cache_size
         self._blank = function(None)
         self._cache: dict[int, T] = {}
 
     def __call__(
-        self, column: RawColumn, sieve: Sieve, rows: Ints | None = None, keys: Keys | None = None
+        self,
+        column: RawColumn,
+        dropped: DroppedRows,
+        rows: Ints | None = None,
+        keys: Keys | None = None,
     ) -> tuple[Ints, list[T]]:
         """Return each row's index into a list of distinct results, and that list.
 
@@ -54,10 +58,10 @@ class Lookup(Generic[T]):
             for row, code in zip(
                 failed if rows is None else rows[failed], codes[failed], strict=True
             ):
-                sieve.dropped.setdefault(int(row), errors[code])
+                dropped.by_row.setdefault(int(row), errors[code])
         return codes, [self._cache.get(key, self._blank) for key in wanted]
 
-    def _compute(self, keys: list[int], column: RawColumn) -> dict[int, Unusable]:
+    def _compute(self, keys: list[int], column: RawColumn) -> dict[int, Reject]:
         if len(self._cache) > self._cache_size:
             self._cache.clear()
         new = [code for code, key in enumerate(keys) if key not in self._cache]
@@ -65,6 +69,6 @@ class Lookup(Generic[T]):
         for code, value in zip(new, column.take(np.array(new, np.int64)).tolist(), strict=True):
             try:
                 self._cache[keys[code]] = self._function(value)
-            except Unusable as error:
+            except Reject as error:
                 errors[code] = error.with_traceback(None)
         return errors

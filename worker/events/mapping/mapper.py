@@ -13,22 +13,22 @@ from worker.arrays import Bools, Floats, Ints, Keys
 from worker.events.batch import EventBatch
 from worker.events.card_names import CardNames
 from worker.events.extract.raw_columns import RawColumn, Table
-from worker.events.mapping.categorical import TermReader, Terms
+from worker.events.mapping.categorical import KeyedColumn, KeyedReader
 from worker.events.mapping.custom_features import read_features
-from worker.events.mapping.filters import Matcher, TruthReader
+from worker.events.mapping.filters import Matcher, YesNoReader
 from worker.events.mapping.hashing import hash_places
 from worker.events.mapping.numbers import LARGEST, decimal_reader, read_numbers
 from worker.events.mapping.spellings import as_text, is_remote, minor_digits
 from worker.events.mapping.stand_ins import StrayCards, name_after_events
 from worker.events.mapping.text import BatchText
 from worker.events.mapping.times import TimeReader
-from worker.events.rejections import Decoded, Places, Sieve, Skip, Unusable
+from worker.events.rejections import Decoded, DroppedRows, Places, Reject, Skip
 from worker.settings.fields import FIELDS, KEYED_FIELDS, Kind, fields_of
 from worker.settings.input import InputSettings
 
 _FILTERED = Skip("filtered")
-_NO_TIME = Unusable("no_time", "The event has no time: check input.time.")
-_NO_AMOUNT = Unusable(
+_NO_TIME = Reject("no_time", "The event has no time: check input.time.")
+_NO_AMOUNT = Reject(
     "no_amount", "The event has no amount and no feature: check input.amount or input.features."
 )
 
@@ -39,7 +39,7 @@ class RawEvents:
 
     table: Table
     places: Places
-    sieve: Sieve
+    dropped: DroppedRows
     arrival: Callable[[Ints], Floats]
     """The time to give rows that have none of their own."""
     features: Table = field(default_factory=dict)
@@ -52,15 +52,15 @@ class RawEvents:
         return len(self.places.offset)
 
 
-class Mapping:
+class Mapper:
     """Applies the `[input]` settings to raw rows."""
 
     def __init__(self, settings: InputSettings, cards: CardNames) -> None:
         self._settings, self._strays = settings, StrayCards()
         self._parts = {name: settings.parts(name) for name in (*KEYED_FIELDS, "time")}
-        self._terms = {name: TermReader(name, settings, cards) for name in KEYED_FIELDS}
+        self._readers = {name: KeyedReader(name, settings, cards) for name in KEYED_FIELDS}
         self._times = TimeReader(settings)
-        self._yes_no = {name: TruthReader(name, settings) for name in fields_of(Kind.YES_NO)}
+        self._yes_no = {name: YesNoReader(name, settings) for name in fields_of(Kind.YES_NO)}
         self._plain_fields = fields_of(Kind.YES_NO, Kind.NUMBER)
         self._keep, self._skip = Matcher(settings.keep), Matcher(settings.skip)
         self._refunds = Matcher(settings.refunds)
@@ -71,19 +71,19 @@ class Mapping:
         """Filter and parse the rows. One with several bad values is rejected for the first read."""
         self._filter(raw)
         time = self._time(raw)
-        terms = self._read_terms(raw)
-        amount = self._amount(raw, terms.get("currency"))
+        keyed = self._read_keyed(raw)
+        amount = self._amount(raw, keyed.get("currency"))
         names, features = self._features(raw, amount)
-        name_after_events(terms, time, amount)
+        name_after_events(keyed, time, amount)
         columns: dict[str, NDArray[Any]] = {
-            **_keys(terms, raw.places),
+            **_keys(keyed, raw.places),
             **{name: self._number(raw, name) for name in self._plain_fields},
         }
         events = EventBatch(
             **columns,
             time=time,
             amount=amount,
-            remote=_remote(terms.get("channel"), len(raw)),
+            remote=_remote(keyed.get("channel"), len(raw)),
             quiet=np.zeros(len(raw), np.bool_) if raw.quiet is None else raw.quiet,
             arrived=None,
             features=features,
@@ -91,43 +91,45 @@ class Mapping:
             partition=raw.places.partition,
             offset=raw.places.offset,
             text_row=np.arange(len(raw)),
-            text=BatchText(terms, raw.places),
+            text=BatchText(keyed, raw.places),
         )
-        return raw.sieve.sift(events, raw.places)
+        return raw.dropped.remove_from(events, raw.places)
 
-    def cells_of(self, name: str, raw: RawEvents) -> RawColumn | None:
+    def raw_column(self, name: str, raw: RawEvents) -> RawColumn | None:
         """Return the raw values of the time or a text field, joining its parts if it has any."""
         parts = [raw.table[path] for path in self._parts[name] if path in raw.table]
         if len(self._parts[name]) > 1 and parts:
-            return _joined(name, parts, raw.sieve)
+            return _joined(name, parts, raw.dropped)
         return parts[0] if parts else None
 
     def _filter(self, raw: RawEvents) -> None:
         for matches in self._keep.each(raw.table, len(raw)):
-            raw.sieve.drop(~matches, _FILTERED)
+            raw.dropped.add(~matches, _FILTERED)
         for matches in self._skip.each(raw.table, len(raw)):
-            raw.sieve.drop(matches, _FILTERED)
+            raw.dropped.add(matches, _FILTERED)
 
-    def _read_terms(self, raw: RawEvents) -> dict[str, Terms]:
-        columns = ((name, self.cells_of(name, raw)) for name in KEYED_FIELDS)
-        terms = {
-            name: self._terms[name].read(column, raw.sieve) for name, column in columns if column
+    def _read_keyed(self, raw: RawEvents) -> dict[str, KeyedColumn]:
+        columns = ((name, self.raw_column(name, raw)) for name in KEYED_FIELDS)
+        keyed = {
+            name: self._readers[name].read(column, raw.dropped)
+            for name, column in columns
+            if column
         }
-        if "card" in terms:
-            self._strays.admit(terms["card"], raw.places.offset)
-        return terms
+        if "card" in keyed:
+            self._strays.admit(keyed["card"], raw.places.offset)
+        return keyed
 
     def _time(self, raw: RawEvents) -> Floats:
-        column = self.cells_of("time", raw)
-        time = self._times.read(column, raw.sieve) if column else np.full(len(raw), np.nan)
+        column = self.raw_column("time", raw)
+        time = self._times.read(column, raw.dropped) if column else np.full(len(raw), np.nan)
         if len(rows := np.isnan(time).nonzero()[0]):
-            rows = rows[raw.sieve.kept(len(raw))[rows]]
+            rows = rows[raw.dropped.kept(len(raw))[rows]]
             if len(rows) and not self._settings.is_mapped("time"):
                 time[rows] = raw.arrival(rows)
-            raw.sieve.drop(rows[np.isnan(time[rows])], _NO_TIME)
+            raw.dropped.add(rows[np.isnan(time[rows])], _NO_TIME)
         return time
 
-    def _amount(self, raw: RawEvents, currency: Terms | None) -> Floats:
+    def _amount(self, raw: RawEvents, currency: KeyedColumn | None) -> Floats:
         settings = self._settings
         amount = self._money(raw, "amount")
         if settings.purchases == "negative":
@@ -136,7 +138,7 @@ class Mapping:
             refund = np.abs(self._money(raw, "refund_amount"))
             amount = np.where(np.isnan(refund), amount, np.nan_to_num(amount) - refund)
         if settings.amount_unit == "minor":
-            codes = [term.text or "" for term in currency.terms] if currency else [""]
+            codes = [value.text or "" for value in currency.values] if currency else [""]
             scales = np.array([10.0 ** self._digits.get(c, minor_digits(c)) for c in codes])
             amount /= scales[currency.codes] if currency else scales[0]
         for matches in self._refunds.each(raw.table, len(raw)):
@@ -145,16 +147,16 @@ class Mapping:
 
     def _money(self, raw: RawEvents, name: str) -> Floats:
         if column := raw.table.get(getattr(self._settings, name)):
-            return read_numbers(column, name, "bad_amount", raw.sieve, parse=self._decimal)
+            return read_numbers(column, name, "bad_amount", raw.dropped, parse=self._decimal)
         return np.full(len(raw), np.nan)
 
     def _features(self, raw: RawEvents, amount: Floats) -> tuple[tuple[str, ...], Floats]:
         columns = raw.features
         if (listed := self._settings.features) is not None:
             columns = {path: raw.table.get(path) or RawColumn.absent(len(raw)) for path in listed}
-        features = read_features(columns, len(raw), raw.sieve)
+        features = read_features(columns, len(raw), raw.dropped)
         if len(rows := np.isnan(amount).nonzero()[0]):
-            raw.sieve.drop(rows[np.isnan(features[rows]).all(axis=1)], _NO_AMOUNT)
+            raw.dropped.add(rows[np.isnan(features[rows]).all(axis=1)], _NO_AMOUNT)
         return tuple(columns), features
 
     def _number(self, raw: RawEvents, name: str) -> Floats:
@@ -162,35 +164,36 @@ class Mapping:
         if not (column := raw.table.get(getattr(self._settings, name))):
             return np.full(len(raw), np.nan)
         if name in self._yes_no:
-            return self._yes_no[name].read(column, raw.sieve)
+            return self._yes_no[name].read(column, raw.dropped)
         limit = FIELDS[name].limit or LARGEST
-        return read_numbers(column, name, f"bad_{name}", raw.sieve, limit=limit)
+        return read_numbers(column, name, f"bad_{name}", raw.dropped, limit=limit)
 
 
-def _keys(terms: dict[str, Terms], places: Places) -> dict[str, Keys]:
+def _keys(keyed: dict[str, KeyedColumn], places: Places) -> dict[str, Keys]:
     """Give each text field its keys. An event without an id gets one from its place."""
     count = len(places.offset)
-    keys = {n: terms[n].keys if n in terms else np.zeros(count, np.uint64) for n in KEYED_FIELDS}
+    keys = {n: keyed[n].keys if n in keyed else np.zeros(count, np.uint64) for n in KEYED_FIELDS}
     if not keys["id"].all():
         made_up = hash_places(places.origin, places.offset, places.index)
         keys["id"] = np.where(keys["id"], keys["id"], made_up)
     return keys
 
 
-def _remote(channel: Terms | None, count: int) -> Bools:
+def _remote(channel: KeyedColumn | None, count: int) -> Bools:
     if channel is None:
         return np.zeros(count, np.bool_)
-    return np.array([is_remote(term.text or "") for term in channel.terms], np.bool_)[channel.codes]
+    remote = [is_remote(value.text or "") for value in channel.values]
+    return np.array(remote, np.bool_)[channel.codes]
 
 
-def _joined(name: str, parts: list[RawColumn], sieve: Sieve) -> RawColumn:
+def _joined(name: str, parts: list[RawColumn], dropped: DroppedRows) -> RawColumn:
     separator = " " if name == "time" else ":"
     joined: list[str | None] = []
     for row, values in enumerate(zip(*(part.tolist() for part in parts), strict=True)):
         try:
             texts = [as_text(name, _spelled(value)) for value in values]
-        except Unusable as error:
-            sieve.dropped.setdefault(row, error)
+        except Reject as error:
+            dropped.by_row.setdefault(row, error)
             texts = []
         joined.append(separator.join(texts) if any(texts) else None)
     return RawColumn.of(joined)

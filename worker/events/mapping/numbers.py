@@ -12,7 +12,7 @@ from worker.arrays import Floats, Ints
 from worker.card_numbers import card_number_in
 from worker.events.extract.msgpack import ABSENT, BOOLEAN, FLOAT, INTEGER, Bytes
 from worker.events.extract.raw_columns import RawColumn
-from worker.events.rejections import Sieve, Unusable
+from worker.events.rejections import DroppedRows, Reject
 from worker.native.jit import kernel
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -21,7 +21,7 @@ LARGEST = float(np.finfo(np.float32).max)
 _SHORTEST_CARD_NUMBER = 1e12
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{2,63}={1,2}")
 _NUMBER_AND_BASE64 = re.compile(r"\+?\d+([eE]\+?\d+)?")
-_TWO_READINGS = Unusable(
+_TWO_READINGS = Reject(
     "bad_amount",
     "amount could be a number or base64: unset input.amount_scale if amounts are plain numbers.",
 )
@@ -95,7 +95,7 @@ def read_numbers(
     column: RawColumn,
     name: str,
     cause: str,
-    sieve: Sieve,
+    dropped: DroppedRows,
     *,
     limit: float = LARGEST,
     parse: Callable[[Any], float | None] = as_number,
@@ -114,8 +114,8 @@ def read_numbers(
         number, problem = None, ""
         try:
             number = parse(value)
-        except Unusable as why:
-            sieve.drop_row(row, why)
+        except Reject as why:
+            dropped.add_row(row, why)
         except ValueError:
             problem = "is not a number"
             if cause == "bad_amount" and looks_encoded(value):
@@ -123,7 +123,7 @@ def read_numbers(
         if number is not None and not abs(number) <= ordinary:
             number, problem = _checked_large(number, value, limit)
         if problem:
-            sieve.dropped.setdefault(row, Unusable(cause, f"{name} {problem}."))
+            dropped.by_row.setdefault(row, Reject(cause, f"{name} {problem}."))
         parsed.append(np.nan if problem or number is None else number)
     numbers[left] = parsed
     return numbers

@@ -6,13 +6,13 @@ from functools import cache, lru_cache
 from typing import Any
 
 from worker.events.limits import MAX_TEXT_BYTES
-from worker.events.rejections import Unusable
+from worker.events.rejections import Reject
 from worker.settings.fields import NAME_FIELDS
 
 _BLANKS = "".join(map(chr, range(33)))
 _YES_OR_NO = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True)
 _YES_OR_NO |= dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False)
-_TRUE_OR_FALSE = {
+_FIELD_WORDS = {
     "approved": dict.fromkeys(("approved", "accepted", "authorized", "authorised"), True)
     | dict.fromkeys(("declined", "denied", "refused", "rejected"), False),
     "label": dict.fromkeys(("fraud", "fraudulent"), True)
@@ -36,12 +36,12 @@ def as_text(field: str, value: Any) -> str:
         value = int(value)
     if isinstance(value, dict | list):
         detail = f"{field} is an object or a list: set input.{field} to a path inside it."
-        raise Unusable(f"bad_{field}", detail)
+        raise Reject(f"bad_{field}", detail)
     if not isinstance(value, str | int):
-        raise Unusable(f"bad_{field}", f"{field} is neither text nor an exact whole number.")
+        raise Reject(f"bad_{field}", f"{field} is neither text nor an exact whole number.")
     text = trimmed(str(value))
     if len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
-        raise Unusable("too_long", f"{field} is over {MAX_TEXT_BYTES} bytes long.")
+        raise Reject("too_long", f"{field} is over {MAX_TEXT_BYTES} bytes long.")
     return text
 
 
@@ -59,9 +59,9 @@ def normal_form(field: str, text: str) -> str:
     return text.lower() if field == "channel" else text
 
 
-def truth_of(field: str, text: str) -> bool | None:
+def yes_or_no(field: str, text: str) -> bool | None:
     """Read a word as yes or no for this field, or return None if the word is not known."""
-    return _YES_OR_NO.get(text.lower(), _TRUE_OR_FALSE.get(field, {}).get(text.lower()))
+    return _YES_OR_NO.get(text.lower(), _FIELD_WORDS.get(field, {}).get(text.lower()))
 
 
 @lru_cache(maxsize=1024)

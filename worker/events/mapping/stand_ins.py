@@ -5,7 +5,7 @@ import structlog
 
 from worker.arrays import Floats, Ints
 from worker.events.card_names import NO_SECRET, NoSecret, stand_in
-from worker.events.mapping.categorical import Term, Terms
+from worker.events.mapping.categorical import KeyedColumn, KeyedValue
 from worker.events.mapping.hashing import key_of
 
 log = structlog.get_logger()
@@ -25,7 +25,7 @@ class StrayCards:
         self._events = self._strays = 0.0
         self._warned = False
 
-    def admit(self, cards: Terms, offsets: Ints) -> None:
+    def admit(self, cards: KeyedColumn, offsets: Ints) -> None:
         """Count a batch's cards. Raise `NoSecret` if over 5% of recent ones look like numbers."""
         fade = _RECENT_EVENTS / max(self._events, _RECENT_EVENTS)
         strays = len(cards.stand_ins())
@@ -43,21 +43,21 @@ class StrayCards:
             log.warning("card_looks_like_a_number", effect="it gets another name", cure=NO_SECRET)
 
 
-def name_after_events(terms: dict[str, Terms], time: Floats, amount: Floats) -> None:
+def name_after_events(keyed: dict[str, KeyedColumn], time: Floats, amount: Floats) -> None:
     """Rename each id that passes for a card number, from its truncated form and its event's values.
 
     A repeat of the event gets the same name on any worker, and no name can give the number back.
     """
-    ids = terms.get("id")
+    ids = keyed.get("id")
     if ids is None or not len(rows := ids.stand_ins()):
         return
-    parties = [terms[field].keys for field in ("card", "merchant") if field in terms]
+    parties = [keyed[field].keys for field in ("card", "merchant") if field in keyed]
     facts = zip(*(column[rows].tolist() for column in (time, amount, *parties)), strict=True)
-    kept = (ids.terms[code].stands_for for code in ids.codes[rows].tolist())
+    kept = (ids.values[code].stands_for for code in ids.codes[rows].tolist())
     names = [
         stand_in("id", part, *filter(None, event)) for part, event in zip(kept, facts, strict=True)
     ]
     ids.original_keys = ids.keys.copy()
     ids.keys[rows] = keys = list(map(key_of, names))
-    ids.codes[rows] = len(ids.terms) + np.arange(len(rows))
-    ids.terms += map(Term, names, keys)
+    ids.codes[rows] = len(ids.values) + np.arange(len(rows))
+    ids.values += map(KeyedValue, names, keys)

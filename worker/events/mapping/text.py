@@ -9,7 +9,7 @@ from worker.arrays import Ints, Keys
 from worker.events.batch import EventBatch
 from worker.events.extract.msgpack import INTEGER, SIZE_BITS, SIZE_MASK, TEXT, Bytes
 from worker.events.extract.raw_columns import RawColumn
-from worker.events.mapping.categorical import Terms
+from worker.events.mapping.categorical import KeyedColumn
 from worker.events.mapping.hashing import distinct
 from worker.events.mapping.spellings import trimmed
 from worker.events.rejections import Places
@@ -21,18 +21,18 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class BatchText:
-    """The `EventText` of a batch that a `Mapping` made."""
+    """The `EventText` of a batch that a `Mapper` made."""
 
-    columns: dict[str, Terms]
+    columns: dict[str, KeyedColumn]
     places: Places
 
     def column(self, field: str, rows: Ints) -> list[str | None]:
         texts: list[str | None] = [None] * len(rows)
         if (column := self.columns.get(field)) is not None:
-            terms, codes = column.terms, column.codes[rows].tolist()
+            values, codes = column.values, column.codes[rows].tolist()
             own = map(_own_text, column.raw.take(rows).tolist()) if -1 in codes else texts
             pairs = zip(codes, own, strict=True)
-            texts = [terms[code].text if code >= 0 else text for code, text in pairs]
+            texts = [values[code].text if code >= 0 else text for code, text in pairs]
         if field == "id" and None in texts:
             parts = (self.places.origin, self.places.offset, self.places.index)
             places = zip(texts, *(part[rows].tolist() for part in parts), strict=True)
@@ -47,7 +47,7 @@ class BatchText:
         if field == "id" and column is None and not self.places.index.any():
             parts = pl.DataFrame([self.places.origin[rows], self.places.offset[rows]], orient="col")
             return parts.select(pl.concat_str(pl.all(), separator="-").alias(field)).to_series()
-        own = _own_series(column.raw, rows) if column and not column.terms else None
+        own = _own_series(column.raw, rows) if column and not column.values else None
         if own is not None:
             return own.alias(field)
         if field == "id":
@@ -56,7 +56,7 @@ class BatchText:
         return pl.Series(field, self.column(field, rows[firsts]), pl.String).gather(codes)
 
 
-def given_ids(events: EventBatch) -> Keys | None:
+def original_id_keys(events: EventBatch) -> Keys | None:
     """Return the keys of the ids as the input gave them, or None if no id was renamed.
 
     A label file names events by those. Only a batch that came straight from the mapper has them.

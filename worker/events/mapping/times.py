@@ -24,7 +24,7 @@ from worker.events.extract.msgpack import (
 from worker.events.extract.raw_columns import EPOCH, RawColumn
 from worker.events.mapping.lookup import Lookup
 from worker.events.mapping.numbers import plain_numbers
-from worker.events.rejections import Sieve, Unusable
+from worker.events.rejections import DroppedRows, Reject
 from worker.native.jit import inlined, kernel
 from worker.settings.input import InputSettings
 
@@ -128,12 +128,12 @@ _ZONE_NAME = re.compile(
 )
 _SPACED_DATE = re.compile(r"^(\d{4}) (\d\d?) (\d\d?)(?= |$)")
 
-_NO_EPOCH = Unusable(
+_NO_EPOCH = Reject(
     "bad_time",
     'time is no epoch from 1990 to 2100: set input.time_unit, as "days" since 1970 or "s", or '
     'input.time_format, as "%Y%m%d%H%M%S".',
 )
-_OUT_OF_RANGE = Unusable("bad_time", "time is outside the years 1 to 9999: check input.time_unit.")
+_OUT_OF_RANGE = Reject("bad_time", "time is outside the years 1 to 9999: check input.time_unit.")
 
 
 class TimeReader:
@@ -144,13 +144,13 @@ class TimeReader:
         self._zone, self._local = ZoneInfo(settings.time_zone), settings.time_is_local
         self._lookup = Lookup(self._parse)
 
-    def read(self, column: RawColumn, sieve: Sieve) -> Floats:
+    def read(self, column: RawColumn, dropped: DroppedRows) -> Floats:
         """Return seconds since the epoch, NaN where absent. A row with a bad time is rejected."""
         if column.holds_only(INTEGER, FLOAT) and not self._format:
             numbers, left = plain_numbers(column.kind, column.value, np.inf, False)
             seconds = self._from_epoch(numbers)
             if not self._unit:
-                sieve.drop(_unlikely(seconds), _NO_EPOCH)
+                dropped.add(_unlikely(seconds), _NO_EPOCH)
         else:
             seconds, wall, left = read_stamps(
                 column.kind, column.value, column.data, not self._format
@@ -158,9 +158,9 @@ class TimeReader:
             if self._zone.key != "UTC":
                 seconds[wall] -= self._offsets(seconds[wall])
         if len(left):
-            codes, answers = self._lookup(column.take(left), sieve, left)
+            codes, answers = self._lookup(column.take(left), dropped, left)
             seconds[left] = np.array(answers)[codes]
-        sieve.drop((seconds < EARLIEST_S) | (seconds > LATEST_S), _OUT_OF_RANGE)
+        dropped.add((seconds < EARLIEST_S) | (seconds > LATEST_S), _OUT_OF_RANGE)
         return seconds
 
     def _from_epoch(self, numbers: Floats) -> Floats:
@@ -203,8 +203,8 @@ class TimeReader:
             if isinstance(moment, datetime):
                 return self._in_zone(moment, zone[1] or zone[2] or zone[3]) if zone else moment
         if self._format:
-            raise Unusable("bad_time", "time doesn't match input.time_format.")
-        raise Unusable("bad_time", "time is not ISO 8601 or an epoch: set input.time_format.")
+            raise Reject("bad_time", "time doesn't match input.time_format.")
+        raise Reject("bad_time", "time is not ISO 8601 or an epoch: set input.time_format.")
 
     def _in_zone(self, moment: datetime, name: str) -> datetime:
         """Place a time in the zone that its text names.
@@ -217,14 +217,14 @@ class TimeReader:
             try:
                 return moment.replace(tzinfo=ZoneInfo(name))
             except (ZoneInfoNotFoundError, ValueError, OSError):
-                raise Unusable("bad_time", "time names a zone that is not known.") from None
+                raise Reject("bad_time", "time names a zone that is not known.") from None
         # The name says which offset is meant, even in the repeated hour or out of its season.
         for days in (0, 1, -1, 182, -182):
             near = (moment + timedelta(days)).replace(tzinfo=self._zone)
             if near.tzname() == name:
                 return moment.replace(tzinfo=timezone(near.utcoffset() or timedelta()))
         detail = f"time is in {name}, and {self._zone.key} is not: set input.time_zone to a zone"
-        raise Unusable("bad_time", f'{detail} that uses {name}, named as "Europe/Paris" is.')
+        raise Reject("bad_time", f'{detail} that uses {name}, named as "Europe/Paris" is.')
 
 
 def other_readings(values: Sequence[Any]) -> list[tuple[str, str]]:
