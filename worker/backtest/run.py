@@ -55,9 +55,8 @@ def run_backtest(
     while True:
         try:
             with staging(out, csv=options.csv) as folder:
-                finished = _replay(
-                    settings, options, Accounting(folder, progress, label), sort=sort
-                )
+                accounting = Accounting(folder, progress, label)
+                finished = _replay(settings, options, accounting, sort=sort)
                 progress("Measuring", None)
                 return finished.write_outputs(), finished.replay.detector.model
         except OutOfOrder:
@@ -73,11 +72,10 @@ def _replay(
     """Replay the source once. A second thread records each chunk while the next is scored."""
     feedback, partitions = options.feedback, options.source.partition_count
     timed = feedback.own_times and not options.labels
+    learns = feedback.mode != "none"
     replay = Replay(settings, feedback, partition_count=partitions, pinned=options.pinned)
     with (
-        closing(
-            Recorder(accounting.folder, settings, feedback=feedback.mode != "none")
-        ) as recorder,
+        closing(Recorder(accounting.folder, settings, feedback=learns)) as recorder,
         closing(options.source.chunks(accounting, sort=sort, timed=timed)) as chunks,
         side_thread("recorder") as thread,
     ):

@@ -87,14 +87,11 @@ def _curve(measurement: Measurement, metrics: dict[str, Any]) -> Chart:
 
 
 def _alerts(timeline: pl.DataFrame, name: str, *, labelled: bool) -> Chart:
+    with_label = timeline["labelled_alerts"]
     bars = [
         ("Fraud", _RED, timeline["caught"]),
-        ("Genuine", "#b4bdcc", timeline["labelled_alerts"] - timeline["caught"]),
-        (
-            "Unlabelled" if labelled else "Alerts",
-            _BLUE,
-            timeline["alerts"] - timeline["labelled_alerts"],
-        ),
+        ("Genuine", "#b4bdcc", with_label - timeline["caught"]),
+        ("Unlabelled" if labelled else "Alerts", _BLUE, timeline["alerts"] - with_label),
     ]
     times = _times(timeline)
     traces = [
@@ -170,9 +167,9 @@ def contour_chart(contour: Contour, threshold: float) -> Chart:
         ("Flagged, and fraud", contour.flagged[label == 1], {"color": _RED, "size": 6}),
     ]
     dots = [_dots(contour, name, rows, marker) for name, rows, marker in groups if len(rows)]
-    return _chart(
-        [grid | shades, grid | edge, *dots], _contour_axis(contour.x), _contour_axis(contour.y)
-    )
+    edges = [grid | edge] if contour.risk.max() >= threshold else []
+    traces = [grid | shades, *edges, *dots]
+    return _chart(traces, _contour_axis(contour.x), _contour_axis(contour.y))
 
 
 def _dots(contour: Contour, name: str, rows: Floats, marker: Chart) -> Chart:

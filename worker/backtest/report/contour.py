@@ -1,4 +1,4 @@
-"""A map of the final model's risk over the two features that matter most to its alerts."""
+"""The report's contour: the last model's risk over the two features that most raise it."""
 
 from dataclasses import dataclass
 
@@ -25,15 +25,16 @@ class Axis:
     grid: Floats
 
     @classmethod
-    def over(cls, name: str, usual: Floats, flagged: Floats) -> "Axis":
-        values = np.concatenate([usual, flagged])
+    def over(cls, name: str, ordinary: Floats, flagged: Floats) -> "Axis":
+        values = np.concatenate([ordinary, flagged])
         values = values[np.isfinite(values)]
-        unit = _unit(values)
+        unit = _linear_width(values)
         low, high = np.arcsinh(np.array([values.min(), values.max()]) / unit)
         margin = (high - low) * 0.03
         return cls(name, unit, np.linspace(low - margin, high + margin, _GRID))
 
     def place(self, values: Floats) -> Floats:
+        """Positions on the axis: asinh(value / unit)."""
         return np.arcsinh(values / self.unit)
 
     def values(self) -> Floats:
@@ -45,7 +46,7 @@ class Contour:
     x: Axis
     y: Axis
     risk: Floats
-    """(y, x), with every other feature as is typical at that point."""
+    """Shape (y, x). Every other feature is at its median among unflagged events."""
     ordinary: Floats
     """(events, 2): the features' values for a sample of unflagged events."""
     flagged: Floats
@@ -53,24 +54,24 @@ class Contour:
 
 
 class ContourSampler:
-    """Samples the replay's feature rows, and maps a model over them."""
+    """Samples flagged and unflagged feature rows during the replay, to draw the contour from."""
 
     def __init__(self) -> None:
         self._ordinary = RowSample(1200)
         self._flagged = RowSample(500)
 
     def record(self, step: Step) -> None:
-        seen = step.result
-        if seen.model is None:
+        result = step.result
+        if result.model is None:
             return
-        for sample, among in ((self._flagged, seen.flagged), (self._ordinary, ~seen.flagged)):
-            if len(chosen := np.flatnonzero(among & sample.wants(seen.events.id))):
-                features = seen.feature_rows.take(chosen).matrix(seen.columns)
+        for sample, among in ((self._flagged, result.flagged), (self._ordinary, ~result.flagged)):
+            if len(chosen := np.flatnonzero(among & sample.wants(result.events.id))):
+                features = result.feature_rows.take(chosen).matrix(result.columns)
                 rows = np.column_stack([features, step.labels[chosen]])
-                sample.offer(seen.events.id[chosen], rows, (*seen.columns, _LABEL))
+                sample.offer(result.events.id[chosen], rows, (*result.columns, _LABEL))
 
     def contour(self, model: Model) -> Contour | None:
-        """None unless two features vary enough to be drawn."""
+        """Score a grid over two features with `model`. None unless two vary enough to draw."""
         sampled, sampled_columns = self._ordinary.rows()
         if not len(sampled):
             return None
@@ -79,39 +80,23 @@ class ContourSampler:
         flagged, flagged_columns = self._flagged.rows()
         if not len(flagged):
             flagged, flagged_columns = ordinary[:0], columns
-        usual = pl.DataFrame(ordinary, orient="row").fill_nan(None).median().to_numpy()[0]
+        medians = pl.DataFrame(ordinary, orient="row").fill_nan(None).median().to_numpy()[0]
         suspects = select(flagged, flagged_columns, columns) if len(flagged) else ordinary
-        names = _most_telling(model, ordinary, suspects, usual, columns)
+        names = _choose_features(model, ordinary, suspects, medians, columns)
         if len(names) < 2:
             return None
-        plain = select(ordinary, columns, names)
+        unflagged = select(ordinary, columns, names)
         points = select(flagged, flagged_columns, (*names, _LABEL))
-        x, y = (Axis.over(name, plain[:, i], points[:, i]) for i, name in enumerate(names))
-        risk = model.score_matrix(_typical_rows(x, y, ordinary, usual, columns), columns).risk
-        return Contour(x, y, risk.reshape(_GRID, _GRID), plain, points)
+        x, y = (Axis.over(name, unflagged[:, i], points[:, i]) for i, name in enumerate(names))
+        risk = model.score_matrix(_grid_rows(x, y, medians, columns), columns).risk
+        return Contour(x, y, risk.reshape(_GRID, _GRID), unflagged, points)
 
 
-def _typical_rows(x: Axis, y: Axis, ordinary: Floats, usual: Floats, columns: Columns) -> Floats:
-    """A row for each point of the grid.
-
-    A feature that ordinary events show to move with the two follows them, as the amount follows
-    its ratio to the card's usual. Any other stays at its median.
-    """
-    rows = np.tile(usual, (_GRID**2, 1))
-    at_x, at_y = columns.index(x.name), columns.index(y.name)
-    grid = np.column_stack([np.ones(_GRID**2), np.tile(x.grid, _GRID), np.repeat(y.grid, _GRID)])
-    seen = np.column_stack(
-        [np.ones(len(ordinary)), x.place(ordinary[:, at_x]), y.place(ordinary[:, at_y])]
-    )
-    for index, values in enumerate(ordinary.T):
-        known = np.isfinite(values + seen.sum(axis=1))
-        if _varies(values[known]):
-            unit = _unit(values[known])
-            placed = np.arcsinh(values[known] / unit)
-            weights = np.linalg.lstsq(seen[known], placed)[0]
-            if (seen[known] @ weights - placed).var() < placed.var() / 2:
-                rows[:, index] = np.sinh((grid @ weights).clip(-30, 30)) * unit
-    rows[:, at_x], rows[:, at_y] = np.tile(x.values(), _GRID), np.repeat(y.values(), _GRID)
+def _grid_rows(x: Axis, y: Axis, medians: Floats, columns: Columns) -> Floats:
+    """A feature row for each point of the grid, with every other feature at its median."""
+    rows = np.tile(medians, (_GRID**2, 1))
+    rows[:, columns.index(x.name)] = np.tile(x.values(), _GRID)
+    rows[:, columns.index(y.name)] = np.repeat(y.values(), _GRID)
     return rows
 
 
@@ -119,34 +104,36 @@ def _varies(values: Floats) -> bool:
     return len(np.unique(values[np.isfinite(values)])) >= _MIN_DISTINCT
 
 
-def _unit(values: Floats) -> float:
-    # Values on both sides of zero would be torn in two by a narrow linear part.
+def _linear_width(values: Floats) -> float:
+    """The width of an axis's linear part."""
+    # A narrow one would split values of both signs into two clusters.
     signed = (values < 0).mean() > 0.1
     return float(np.quantile(np.abs(values[values != 0]), 0.9 if signed else 0.25))
 
 
-def _most_telling(
-    model: Model, ordinary: Floats, suspects: Floats, usual: Floats, columns: Columns
+def _choose_features(
+    model: Model, ordinary: Floats, suspects: Floats, medians: Floats, columns: Columns
 ) -> Columns:
-    """The feature whose values in the suspects make a usual event riskiest, then the best to add.
+    """Choose the two features whose values in `suspects` most raise the risk of a median row.
 
-    One that echoes the first is a poor choice, since the events would lie on a line.
+    The second is chosen given the first. One that is strongly correlated with the first comes
+    last, since the events would lie on a line.
     """
 
-    def lift(*chosen: int) -> float:
-        rows = np.tile(usual, (len(suspects), 1))
+    def mean_risk(*chosen: int) -> float:
+        rows = np.tile(medians, (len(suspects), 1))
         rows[:, chosen] = suspects[:, chosen]
         return float(model.score_matrix(rows, columns).risk.clip(max=_HIGH_RISK).mean())
 
-    def echoes(index: int) -> bool:
+    def correlated(index: int) -> bool:
         pair = pl.DataFrame({"a": ordinary[:, first], "b": ordinary[:, index]}).drop_nans()
         return bool(abs(pair.select(pl.corr("a", "b", method="spearman")).item() or 0) > 0.6)
 
     varying = [index for index, values in enumerate(ordinary.T) if _varies(values)]
     if len(varying) < 2:
         return ()
-    first = max(varying, key=lift)
-    alone = lift(first)
-    gains = {at: lift(first, at) - alone for at in varying if at != first}
-    second = max(gains, key=lambda at: (gains[at] > 0 and not echoes(at), gains[at]))
+    first = max(varying, key=mean_risk)
+    alone = mean_risk(first)
+    gains = {at: mean_risk(first, at) - alone for at in varying if at != first}
+    second = max(gains, key=lambda at: (gains[at] > 0 and not correlated(at), gains[at]))
     return columns[first], columns[second]
