@@ -83,8 +83,8 @@ class CardNames:
         """Tell whether the id's name must be made from its whole event, and not the id alone.
 
         That is so for an id that passes for a card number when there is no secret: an unkeyed hash
-        of it could be reversed by trying every number. Labels and rules can't find such an event by
-        its original id.
+        of it could be reversed by trying every number. Live labels and rules can't find such an
+        event by its original id.
         """
         return not self.has_secret and self._holds_number("id", event_id)
 
