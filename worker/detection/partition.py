@@ -15,10 +15,11 @@ from worker.detection.state.kept_features import KeptFeatures
 from worker.detection.state.labelled_events import Examples
 from worker.detection.state.labels import LabelBook
 from worker.detection.state.recent_events import RecentEvents
-from worker.detection.state.reservoir import SLICES, Reservoir, needed, priorities
+from worker.detection.state.reservoir import SLICES, Reservoir, needed
 from worker.detection.training.training_data import LabelCounts, TrainingData, sample_size
 from worker.logs import Notice
 from worker.native.hash_table import ABSENT
+from worker.native.splitmix import uniform_hash
 from worker.settings import Settings
 from worker.times import iso_time
 
@@ -93,7 +94,7 @@ class PartitionState:
         """Remember the events last admitted, once they are judged."""
         meta = rows.meta
         meta["slice"] = window_counts.slices_at(now.elapsed, self._slice_s)
-        meta["priority"] = priorities(meta["id"], self._seed)
+        meta["priority"] = uniform_hash(meta["id"], self._seed)
         rows = self._in_kept_columns(rows)
         self.recent.fill_latest(rows)
         if meta["flagged"].any():

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from worker.arrays import Bools, Keys, Records
 from worker.native.jit import inlined, kernel
+from worker.native.splitmix import next_uniform
 
 Array = NDArray[Any]
 
@@ -54,22 +55,12 @@ def grow_trees(
         root += size[tree]
 
 
-@inlined
-def _uniform(state: Keys) -> float:
-    """The next number in [0, 1) from SplitMix64 (Steele, Lea and Flood, 2014)."""
-    state[0] += np.uint64(0x9E3779B97F4A7C15)
-    bits = state[0]
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return float(np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11))) * 2.0**-53
-
-
 @kernel
 def _draw(state: Keys, repeats: Any, taken: Bools, out: Array) -> None:
     """Fill `out` from range(len(taken)). Floyd's method takes time by the sample alone."""
     for place in range(len(out)):
         last = len(taken) - 1 if repeats else len(taken) - len(out) + place
-        pick = int(_uniform(state) * (last + 1))
+        pick = int(next_uniform(state) * (last + 1))
         out[place] = last if taken[pick] else pick
         taken[out[place]] = not repeats
     for place in range(len(out)):
@@ -118,14 +109,14 @@ def _choose_split(
 ) -> bool:
     """Split on an input that varies in the node, whose `values` stay. False if none does."""
     while node.candidates:
-        pick = int(_uniform(state) * node.candidates)
+        pick = int(next_uniform(state) * node.candidates)
         feature = inputs[pick]
         # In a loop of their own, more of these loads from a large table are under way at once.
         for place in range(np.uint64(node.begin), np.uint64(node.end)):
             values[place] = rows[sample[place], feature]
         low, high = _extremes(values, node)
         if low < high:
-            share = _uniform(state)
+            share = next_uniform(state)
             # high - low could overflow, and rounding could leave one side empty.
             threshold = low * (1 - share) + high * share
             node.feature, node.threshold = feature, threshold if low < threshold < high else low

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from worker.arrays import Floats, Ints, Keys, Records, room
 from worker.native.jit import inlined, kernel, short_kernel
 from worker.native.prefetch import look_ahead
+from worker.native.splitmix import GAMMA
 
 ABSENT = -1
 _KEPT_WHEN_FULL = 0.9
@@ -118,7 +119,7 @@ def paired(keys: Keys, others: Keys, role: np.uint64) -> Keys:
     """
     pairs = np.empty(len(keys), np.uint64)
     for i, key in enumerate(keys):
-        mixed = key * np.uint64(0x9E3779B97F4A7C15) ^ others[i] ^ role << np.uint64(40)
+        mixed = key * GAMMA ^ others[i] ^ role << np.uint64(40)
         pairs[i] = mixed | np.uint64(1) if key else key
     return pairs
 

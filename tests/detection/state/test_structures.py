@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from worker.detection.features.matrix import Rows, joined
 from worker.detection.scoring.calibration import Calibration
 from worker.detection.state.recent_events import RecentEvents
-from worker.detection.state.reservoir import SLICES, SLICES_A_DAY, Reservoir, priorities
+from worker.detection.state.reservoir import SLICES, SLICES_A_DAY, Reservoir
 from worker.native.hash_table import ABSENT, Table, record
+from worker.native.splitmix import uniform_hash
 
 # Keys that differ only in their low bits all collide.
 batches = st.lists(st.lists(st.integers(1, 400), min_size=1, max_size=60), max_size=25)
@@ -67,7 +68,7 @@ def test_the_reservoir_holds_the_smallest_priorities_of_every_span(seed, size, d
     rng, reservoir = np.random.default_rng(seed), Reservoir(50)
     rows = rows_with(np.arange(1, 6001))
     rows.meta["slice"] = np.sort(rng.integers(2 * SLICES, size=6000))
-    rows.meta["priority"] = priorities(rows.meta["id"], seed)
+    rows.meta["priority"] = uniform_hash(rows.meta["id"], seed)
     for start in range(0, 6000, size):
         part = rows.take(np.arange(start, min(start + size, 6000)))
         reservoir.offer(part, np.ones(len(part), bool), now := part.meta["slice"][-1])
@@ -82,7 +83,7 @@ def test_the_reservoir_holds_the_smallest_priorities_of_every_span(seed, size, d
 
 def test_rows_that_a_reservoir_has_given_out_are_not_changed_by_later_offers():
     reservoir, rows = Reservoir(50), rows_with(np.arange(1, 3001))
-    rows.meta["priority"] = priorities(rows.meta["id"], 0)
+    rows.meta["priority"] = uniform_hash(rows.meta["id"], 0)
     rows.meta["slice"] = np.arange(3000) // 2
     lent = []
     for step, part in enumerate(map(rows.take, np.split(np.arange(3000), 100))):

@@ -10,6 +10,7 @@ from worker.detection.features.catalog import F
 from worker.detection.features.matrix import Rows
 from worker.native.hash_table import ABSENT, Opened, Table, claim, paired, record
 from worker.native.jit import inlined, short_kernel
+from worker.native.splitmix import GAMMA
 from worker.times import DAY, WEEK
 
 CASE = record(
@@ -83,7 +84,7 @@ def _is_open(case: Any, note: Any, date: float, gap_s: float) -> bool:
 @inlined
 def _attack_id(entity: np.uint64, time: float) -> np.uint64:
     """From the entity and the day alone, so that every partition comes to the same one."""
-    day = np.uint64(np.int64(time // DAY)) * np.uint64(0x9E3779B97F4A7C15)
+    day = np.uint64(np.int64(time // DAY)) * GAMMA
     return (entity + day) | np.uint64(1)
 
 

@@ -10,7 +10,7 @@ import weakref
 
 import numpy as np
 
-from worker.arrays import Bools, Floats, Ints, Keys, Records
+from worker.arrays import Bools, Floats, Ints, Records
 from worker.detection.features.matrix import Rows
 from worker.native.jit import inlined, kernel, short_kernel
 
@@ -27,15 +27,6 @@ _ROOM = 7
 _LARGEST_STEP = 2**15
 """A larger sample gets room as if it were this size, since a system may refuse a huge mapping."""
 _DAYS = SLICES // SLICES_A_DAY + 1
-
-
-def priorities(ids: Keys, seed: int) -> Floats:
-    """Uniform on [0, 1), by the finaliser of SplitMix64."""
-    mixed = ids + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
-    mixed = (mixed ^ mixed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    uniform: Floats = (mixed >> np.uint64(11)) * 2.0**-53
-    return uniform
 
 
 def in_window(slices: Ints, now: int) -> Bools:

@@ -8,10 +8,10 @@ import numpy as np
 from worker.detection.features.matrix import Rows, joined
 from worker.detection.scoring.model import Model, Trial
 from worker.detection.scoring.ranker import NEEDS_OPENMP, Ranker, can_train
-from worker.detection.state.reservoir import priorities
 from worker.detection.training.ranker_validation import Lessons, Verdict, examine
 from worker.detection.training.training_data import LabelCounts, TrainingData, all_counts
 from worker.logs import Notice
+from worker.native.splitmix import uniform_hash
 from worker.settings import Settings
 from worker.times import WEEK
 
@@ -147,7 +147,7 @@ def _lessons(training_data: Sequence[TrainingData], sample: Rows) -> Lessons:
         usable &= times <= max(mature_by, np.median(times))
     # A card's events resemble each other, so all of them fall on one side.
     sides = np.where(sample.meta["card"] == 0, sample.meta["id"], sample.meta["card"])
-    for_training = priorities(sides, seed=-1) < _TRAINING_SHARE
+    for_training = uniform_hash(sides, seed=-1) < _TRAINING_SHARE
     unlabelled = ~np.isin(sample.meta["id"], examples.meta["id"])
     background = np.flatnonzero(usable & for_training & unlabelled)[:_MOST_BACKGROUND]
     return Lessons(examples, sample.take(background), sample.take(usable & ~for_training))

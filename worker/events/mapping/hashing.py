@@ -12,6 +12,7 @@ from worker.events.extract.msgpack import ABSENT, INTEGER, PACKED, SIZE_BITS, SI
 from worker.events.limits import MAX_TEXT_BYTES
 from worker.events.mapping.spellings import normal_form, trimmed
 from worker.native.jit import inlined, kernel
+from worker.native.splitmix import mix
 
 # How much of a closer look a cell needs. Each level includes those below it.
 PLAIN = 0
@@ -24,7 +25,6 @@ _ISSUED = np.frombuffer(ISSUED, np.uint8)
 _PLUS = ord("+")  # As in 2.70319E+15, which a spreadsheet makes of a card number.
 
 _BASIS, _PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
-_MIX_1, _MIX_2 = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 
 for _step in (is_digit, is_letter, lengths_issued, numbers_at):
     register_jitable(forceinline=True, _nrt=False)(_step)
@@ -32,9 +32,7 @@ for _step in (is_digit, is_letter, lengths_issued, numbers_at):
 
 @inlined
 def _finish(state: np.uint64) -> np.uint64:
-    state = (state ^ state >> np.uint64(30)) * _MIX_1
-    state = (state ^ state >> np.uint64(27)) * _MIX_2
-    state ^= state >> np.uint64(31)
+    state = mix(state)
     return state if state else _BASIS
 
 
