@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-import worker.native.jit
+from worker.native import jit
 
 KERNEL = """
-from worker.jit import kernel
+from worker.native.jit import kernel
 from worker.middle import FACTOR
 
 @kernel
@@ -41,8 +41,8 @@ for pattern in ("*.nbi", "*.nbc"):
 @pytest.fixture
 def package(tmp_path):
     package = tmp_path / "worker"
-    package.mkdir()
-    shutil.copy(worker.native.jit.__file__, package)
+    (package / "native").mkdir(parents=True)
+    shutil.copy(jit.__file__, package / "native")
     (package / "__init__.py").touch()
     (package / "scaling.py").write_text(KERNEL)
     (package / "middle.py").write_text("from worker import units\nFACTOR = units.FACTOR")
@@ -61,6 +61,32 @@ def test_a_kernel_is_cached_until_a_module_that_it_draws_on_changes(package):
     assert run(package, CALL) == "14 1\n"
     (package / "units.py").write_text("FACTOR = 3")
     assert run(package, CALL) == "21 0\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "imported"),
+    [
+        ("import worker.units", "units.py"),
+        ("from .units import FACTOR", "units.py"),
+        ("from . import units", "units.py"),
+        ("from worker.settings import FACTOR", "settings/__init__.py"),
+        ("try:\n    from worker.units import FACTOR\nfinally:\n    pass", "units.py"),
+    ],
+)
+def test_the_cache_key_follows_every_form_of_import(package, monkeypatch, source, imported):
+    def key():
+        jit._imported_files.cache_clear()
+        return jit._fingerprint.__wrapped__(package / "scaling.py")
+
+    monkeypatch.setattr(jit, "_ROOT", package.parent)
+    (package / "middle.py").write_text(source)
+    (package / imported).parent.mkdir(exist_ok=True)
+    (package / imported).write_text("import worker.middle\nFACTOR = 2")
+    before = key()
+    (package / "unrelated.py").write_text("FACTOR = 3")
+    assert key() == before
+    (package / imported).write_text("import worker.middle\nFACTOR = 3")
+    assert key() != before
 
 
 def test_a_damaged_cache_file_is_compiled_again_and_mended(package):

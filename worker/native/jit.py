@@ -1,10 +1,10 @@
 """The one way that this package compiles a function."""
 
+import ast
 import hashlib
+import inspect
 import pickle
-import re
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -15,8 +15,7 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Settings reach kernels as arguments, so they are no part of the compiled code.
-_OUR_IMPORT = re.compile(r"^from (worker(?!\.settings)[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+_ROOT = Path(__file__).parents[2]
 
 _jit = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
 
@@ -43,7 +42,7 @@ def inlined(function: F) -> F:
 def _compiled(function: F, *, nogil: bool) -> F:
     # numba notices a change only in the kernel's own file, though it compiles in code and
     # constants from others. It names the cached file after the function.
-    function.__qualname__ += f"_{_fingerprint(function.__module__)[:8]}"
+    function.__qualname__ += f"_{_fingerprint(Path(inspect.getfile(function)))[:8]}"
     if numba.config.BOUNDSCHECK:  # Nor does it tell checked code from unchecked.
         function.__qualname__ += "_checked"
     compiled = _jit(function, nogil=nogil)
@@ -87,16 +86,31 @@ class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
 
 
 @cache
-def _fingerprint(module: str) -> str:
-    """A hash of a module's source and of all of ours that it imports. Empty for any other name."""
-    path = getattr(sys.modules.get(module), "__file__", None)
-    if path is None:
-        return ""
-    source = Path(path).read_text("utf-8")
-    imported = [
-        _fingerprint(parent) + _fingerprint(f"{parent}.{name}")
-        for parent, names in _OUR_IMPORT.findall(source)
-        if parent != module
-        for name in re.findall(r"\w+", names)
-    ]
-    return hashlib.sha256("".join([source, *imported]).encode()).hexdigest()
+def _fingerprint(path: Path) -> str:
+    """Hash a source file and every file of this package that it imports, directly or not."""
+    files = [path]
+    for file in files:
+        files += [imported for imported in _imported_files(file) if imported not in files]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+@cache
+def _imported_files(path: Path) -> list[Path]:
+    """List the files of this package that a source file imports."""
+    stems = sorted(set(_import_targets(ast.parse(path.read_bytes()), path)))
+    ours = [stem for stem in stems if stem.is_relative_to(_ROOT / "worker")]
+    files = [file for stem in ours for file in (stem.with_suffix(".py"), stem / "__init__.py")]
+    return [file for file in files if file.is_file()]
+
+
+def _import_targets(node: ast.AST, path: Path) -> Iterator[Path]:
+    """Yield the path, without ".py", of each module that the statements in `node` may import."""
+    if isinstance(node, ast.Import):
+        yield from (_ROOT.joinpath(*alias.name.split(".")) for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        start = path.parents[node.level - 1] if node.level else _ROOT
+        module = start.joinpath(*(node.module or "").split("."))
+        yield from (module, *(module / alias.name for alias in node.names))
+    elif not isinstance(node, ast.expr):  # Most nodes are in expressions, which import nothing.
+        for child in ast.iter_child_nodes(node):
+            yield from _import_targets(child, path)
