@@ -2,6 +2,7 @@
 
 import math
 import mmap
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +16,8 @@ Ints = NDArray[np.int64]
 Keys = NDArray[np.uint64]
 Records = NDArray[Any]
 """An array of a structured dtype, whose fields kernels read by name."""
+FieldDefaults = dict[str, float | Callable[[Records], Any]]
+"""Values for fields that older records lack: each a number, or a function of those records."""
 
 Arrays = dict[str, NDArray[Any]]
 """State as plain data, ready to store: named arrays of numbers, records or fixed-width text."""

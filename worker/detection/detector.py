@@ -9,7 +9,7 @@ import numpy as np
 from worker.arrays import Arrays, Floats, Ints, Keys
 from worker.detection.alerting.policy import Policy
 from worker.detection.clock import Readings
-from worker.detection.features.card_risk import remember
+from worker.detection.features.card_risk import observe_card_risk
 from worker.detection.features.matrix import Rows
 from worker.detection.features.profiles import Observation, Profiles, observe
 from worker.detection.partition import LARGEST_PIECE, PartitionState
@@ -233,7 +233,7 @@ def appraise(
 @kernel
 def _observe_and_score(work: Observation, scorer: Scorer) -> tuple[Floats, Floats]:
     """One call, which frees the GIL for about as long as another thread takes to parse a batch."""
-    card_slots, aged_s = observe(work)
+    cards = observe(work)
     scores, event_risk = score(scorer, work.built_in, work.custom)
-    remember(work.cards.records, card_slots, aged_s, event_risk, work.built_in)
+    observe_card_risk(cards, event_risk, work.built_in)
     return scores, event_risk

@@ -5,20 +5,20 @@ are matched by name, so most changes need one line in a table below. A field who
 must get a new name. Any other change needs a step in `_STEPS`.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from operator import itemgetter
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
-from worker.arrays import Arrays, Records, nest
+from worker.arrays import Arrays, FieldDefaults, Records, nest
 from worker.detection.alerting.cases import CASE
 from worker.detection.clock import CLOCK
 from worker.detection.features.amounts import USUAL
 from worker.detection.features.bursts import BURST_COUNTS
-from worker.detection.features.card_profile import CARD
-from worker.detection.features.catalog import NAMES
+from worker.detection.features.card_profile import ADDED_CARD_FIELDS, CARD
+from worker.detection.features.catalog import FEATURES, NAMES
 from worker.detection.features.code_limits import CODE
 from worker.detection.features.matrix import META
 from worker.detection.key_spread import SIGHTING
@@ -51,7 +51,7 @@ LAYOUTS: dict[str, dict[str, RecordType]] = {
 }
 """Every array of records in each kind of stored value, with today's record type."""
 
-ADDED_FIELDS: dict[RecordType, dict[str, float | Callable[[Records], Any]]] = {
+ADDED_FIELDS: dict[RecordType, FieldDefaults] = {
     # In format 1 a label counted at once, and it goes on counting.
     ENTRY: {"counts_from": itemgetter("touched"), "sent_at": itemgetter("touched")},
     CLOCK: {
@@ -60,7 +60,7 @@ ADDED_FIELDS: dict[RecordType, dict[str, float | Callable[[Records], Any]]] = {
         **dict.fromkeys(("late_events", "skipped_s", "doubted_leaps"), 0),
         **dict.fromkeys(("last_step_s", "leap_count", "leap_s"), 0),
     },
-    CARD: {"last_elapsed": itemgetter("touched")},
+    CARD: ADDED_CARD_FIELDS,
     META: {"over_limit": False},
 }
 """What a field holds in records from before it existed: a number, or a function of the records."""
@@ -68,7 +68,10 @@ ADDED_FIELDS: dict[RecordType, dict[str, float | Callable[[Records], Any]]] = {
 REMOVED_FIELDS: dict[RecordType, Collection[str]] = {CLOCK: ["leaps"]}
 """Fields that stored records may have, and that nothing reads any more."""
 
-ADDED_FEATURES: dict[int, Collection[str]] = {2: ()}
+ADDED_FEATURES: dict[int, Collection[str]] = {
+    number: [feature.name for feature in FEATURES if feature.since_format == number]
+    for number in range(2, FORMAT + 1)
+}
 """The built-in features that each format brought. Before it, such a name was a user's feature."""
 
 

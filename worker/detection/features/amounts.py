@@ -4,7 +4,7 @@ A usual amount is a geometric mean that fades over a month, which one huge payme
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,13 @@ _LEAST_VARIANCE = 0.04
 _CLIP_DEVIATIONS = 2.5
 _MOST_BORROWED_WEIGHT = 1000
 _BIG_SPENDER = math.log(2)
+
+
+class AmountRatios(NamedTuple):
+    """Each event's amount as a multiple of a usual amount. NaN where that is unknown."""
+
+    vs_card: Floats32
+    vs_all: Floats32
 
 
 def usual_by_currency(sample: Rows) -> Records:
@@ -121,7 +128,7 @@ def _learn(usual: Any, log_amount: float, now: float) -> None:
 
 
 @inlined
-def observe_amounts(
+def compare_amounts(
     cards: Records,
     groups: Records,
     card_slots: Ints,

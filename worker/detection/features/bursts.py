@@ -8,14 +8,13 @@ lasting growth is learned in a day or two.
 import math
 from typing import Any
 
-import numpy as np
-
 from worker.arrays import Floats, Floats32, Records
 from worker.detection.clock import LATE_S
+from worker.detection.features.card_profile import EventCards
 from worker.detection.features.catalog import F
 from worker.detection.features.kernel_input import Columns, GroupSlots
 from worker.detection.features.matrix import rounded
-from worker.detection.features.velocity import surprise
+from worker.detection.features.velocity import burst_score
 from worker.native.hash_table import ABSENT, record
 from worker.native.jit import inlined
 from worker.native.prefetch import look_ahead
@@ -49,80 +48,86 @@ def _age_peaks(peaks: Floats, halves: int) -> None:
 
 
 @inlined
-def _fade(crowd: Any, now: float) -> None:
-    if now > crowd["faded_at"]:
-        gone_s = crowd["faded_at"] - now
+def _fade(entity: Any, now: float) -> None:
+    if now > entity["faded_at"]:
+        gone_s = entity["faded_at"] - now
         recent, hours = math.exp(gone_s / _RECENT_S), math.exp(gone_s / _HOURS_S)
         days = math.exp(gone_s / _DAYS_S)
         for kind in range(_KINDS):
-            crowd["recent"][kind] *= recent
-            crowd["hours"][kind] *= hours
-            crowd["days"][kind] *= days
-        halves = math.floor(now / _HALF_DAY_S) - math.floor(crowd["faded_at"] / _HALF_DAY_S)
+            entity["recent"][kind] *= recent
+            entity["hours"][kind] *= hours
+            entity["days"][kind] *= days
+        halves = math.floor(now / _HALF_DAY_S) - math.floor(entity["faded_at"] / _HALF_DAY_S)
         if halves:
-            _age_peaks(crowd["peaks"], halves)
-    crowd["faded_at"] = now
+            _age_peaks(entity["peaks"], halves)
+    entity["faded_at"] = now
 
 
 @inlined
-def _add(crowd: Any, kind: int, weight: float) -> None:
-    crowd["recent"][kind] += weight
-    crowd["hours"][kind] += weight
-    crowd["days"][kind] += weight
+def _add(entity: Any, kind: int, weight: float) -> None:
+    entity["recent"][kind] += weight
+    entity["hours"][kind] += weight
+    entity["days"][kind] += weight
 
 
 @inlined
-def _settled(crowd: Any, kind: int) -> float:
-    return float(crowd["days"][kind] - _HOURS_LEFT_OUT * crowd["hours"][kind])
+def _settled(entity: Any, kind: int) -> float:
+    return float(entity["days"][kind] - _HOURS_LEFT_OUT * entity["hours"][kind])
 
 
 @inlined
 def _worse(worst: _Burst, count: float, usual: float, telling: bool) -> _Burst:
-    burst = surprise(count, usual)
+    burst = burst_score(count, usual)
     # Declined and new cards are what attacks are made of, so each past the first counts twice.
     burst += max(burst - 1, 0.0) * telling
     return (count, usual, burst) if burst > worst[2] else worst
 
 
 @inlined
-def _count(crowd: Any, everyone: Any, of_kind: tuple[bool, bool, bool], weight: float) -> _Burst:
-    """Add a card, and give the worst burst of any kind that it is of."""
+def _count(
+    entity: Any, everyone: Any, of_kind: tuple[bool, bool, bool], weight: float, now: float
+) -> _Burst:
+    """Add a card to an entity's counts, and return the worst burst among the card's kinds."""
+    _fade(entity, now)
     worst, traffic = (0.0, 0.0, -math.inf), max(_settled(everyone, _ALL), 1e-9)
     for kind in range(_KINDS):
         if of_kind[kind]:
-            _add(crowd, kind, weight)
-            share = _settled(crowd, kind) / traffic
+            _add(entity, kind, weight)
+            share = _settled(entity, kind) / traffic
             # A billing run is a burst only the first time.
-            least = crowd["peaks"][2] / 2 if kind == _ALL else 0.0
+            least = entity["peaks"][2] / 2 if kind == _ALL else 0.0
             usual = max(share * everyone["recent"][_ALL], least)
-            worst = _worse(worst, crowd["recent"][kind], usual, kind != _ALL)
+            worst = _worse(worst, entity["recent"][kind], usual, kind != _ALL)
             if kind == _DECLINED:  # Card testing can be slow.
-                worst = _worse(worst, crowd["hours"][kind], share * everyone["hours"][_ALL], False)
-    crowd["peaks"][0] = max(crowd["peaks"][0], crowd["recent"][_ALL])
+                worst = _worse(worst, entity["hours"][kind], share * everyone["hours"][_ALL], False)
+    entity["peaks"][0] = max(entity["peaks"][0], entity["recent"][_ALL])
     return rounded(worst[0]), rounded(worst[1]), rounded(worst[2])
 
 
 @inlined
-def observe_crowds(crowds: Records, slots: GroupSlots, events: Columns, built_in: Floats32) -> None:
-    """Count each event but a refund or a late one. Follows `observe_pace`.
+def observe_bursts(
+    records: Records, slots: GroupSlots, cards: EventCards, events: Columns, built_in: Floats32
+) -> None:
+    """Count each card at its merchant and BIN, and write their bursts.
 
-    `slots` are the whole partition's, the merchant's and the BIN's.
+    `slots` are the whole partition's, the merchant's and the BIN's. Refunds and late events are
+    skipped.
     """
     whole, merchants, bins = slots
     for i, now in enumerate(events.clock.running):
-        look_ahead(crowds, merchants, i)
-        look_ahead(crowds, bins, i)
+        look_ahead(records, merchants, i)
+        look_ahead(records, bins, i)
         if events.amount[i] < 0 or events.time[i] < events.clock.date[i] - LATE_S:
             continue
-        gap_s, everyone = built_in[i, F.card_gap_s], crowds[whole[i]]
-        is_new = np.isnan(gap_s) and not np.isnan(built_in[i, F.card_events_1h])
+        row, everyone = built_in[i], records[whole[i]]
+        of_kind = True, events.approved[i] == 0, cards.is_new[i]
         # One card's repeats are its own burst, not the merchant's.
-        weight = 0.0 if abs(gap_s) < _REPEAT_S else 1.0
+        weight = 0.0 if abs(cards.gap_s[i]) < _REPEAT_S else 1.0
         _fade(everyone, now)
         _add(everyone, _ALL, weight)
-        for slot, at in ((merchants[i], F.merchant_cards), (bins[i], F.bin_cards)):
-            if slot != ABSENT:
-                crowd = crowds[slot]
-                _fade(crowd, now)
-                counted = _count(crowd, everyone, (True, events.approved[i] == 0, is_new), weight)
-                built_in[i, at], built_in[i, at + 1], built_in[i, at + 2] = counted
+        if merchants[i] != ABSENT:
+            burst = _count(records[merchants[i]], everyone, of_kind, weight, now)
+            row[F.merchant_cards], row[F.merchant_cards_usual], row[F.merchant_burst] = burst
+        if bins[i] != ABSENT:
+            burst = _count(records[bins[i]], everyone, of_kind, weight, now)
+            row[F.bin_cards], row[F.bin_cards_usual], row[F.bin_burst] = burst

@@ -1,5 +1,9 @@
 """What is remembered of one card. Counts fade exponentially, each over its own span."""
 
+from operator import itemgetter
+from typing import NamedTuple
+
+from worker.arrays import Bools, FieldDefaults, Floats, Floats32, Ints, Records
 from worker.native.hash_table import record
 
 HOUR_BANDS = 8
@@ -8,7 +12,7 @@ CARD = record(
     ("last_time", "f8"),
     ("last_elapsed", "f8"),  # The clock's, at the card's last event.
     ("placed_time", "f8"),
-    # Pace
+    # Velocity
     ("age_s", "f4"),
     ("events_5m", "f4"),
     ("events_1h", "f4"),
@@ -36,3 +40,21 @@ CARD = record(
     ("countries", "u4", 3),
     ("merchants", "u2", 16),
 )
+
+ADDED_CARD_FIELDS: FieldDefaults = {"last_elapsed": itemgetter("touched")}
+"""What each field that was added after format 1 holds in a card from an older snapshot."""
+
+
+class EventCards(NamedTuple):
+    """Each event's card, as `observe_velocity` leaves it for the steps that follow."""
+
+    records: Records
+    """The partition's CARD records. The other fields have one value for each event."""
+    slots: Ints
+    """The card's index in `records`, or ABSENT if the event has no card."""
+    aged_s: Floats
+    """The time by which the card's history fades at this event."""
+    gap_s: Floats32
+    """Seconds since the card's last event: negative if out of order, NaN if there was none."""
+    is_new: Bools
+    """This is the card's first event."""

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from worker.arrays import Floats, Floats32, Ints, Records
+from worker.arrays import Floats, Floats32
+from worker.detection.features.card_profile import EventCards
 from worker.detection.features.catalog import F
 from worker.detection.features.matrix import rounded
 from worker.native.hash_table import ABSENT
@@ -22,17 +23,15 @@ _SPAN_S = 3 * DAY
 
 
 @inlined
-def remember(
-    cards: Records, slots: Ints, aged_s: Floats, event_risk: Floats, built_in: Floats32
-) -> None:
-    """Describe each card's memory before its event, then add the event's risk to it."""
+def observe_card_risk(cards: EventCards, event_risk: Floats, built_in: Floats32) -> None:
+    """Write `event_risk` and the card's earlier `card_memory`, then add the one to the other."""
     for i, risk in enumerate(event_risk):
         built_in[i, F.event_risk] = rounded(risk)
-        if slots[i] == ABSENT:
+        if cards.slots[i] == ABSENT:
             continue
-        card = cards[slots[i]]
+        card = cards.records[cards.slots[i]]
         if card["memory"] > 0:
-            card["memory"] *= math.exp(-aged_s[i] / _SPAN_S)
+            card["memory"] *= math.exp(-cards.aged_s[i] / _SPAN_S)
         built_in[i, F.card_memory] = rounded(card["memory"])
         added = (
             min(risk - ORDINARY_RISK, _MOST_FROM_ONE_EVENT) if risk > ORDINARY_RISK else -_RELIEF

@@ -5,7 +5,7 @@ lacks the fields for it, or the entity has no history yet.
 import math
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 _CONTEXT = math.inf
@@ -47,6 +47,10 @@ class Feature:
     """Below this the feature is nothing to tell an analyst about."""
     about: str = ""
     """Of features that are about the same thing, an alert gives only one as a reason."""
+    needs_time_of_day: bool = False
+    """The feature is missing for an event whose time is a bare date."""
+    since_format: int = 1
+    """The stored format that introduced it. In older data, its name is a user's feature."""
 
     @cached_property
     def subject(self) -> str:
@@ -77,36 +81,20 @@ def _amount_against(
     )
 
 
-def _burst(name: str, count: str, counted: str, calm: float) -> tuple[Feature, ...]:
-    usual, about = f"{count}_usual", name.split("_")[0] + "_burst"
+def _burst(name: str, count: str, counted: str, calm: float, about: str) -> tuple[Feature, ...]:
+    """Declare a count, its usual value, and the burst score that compares the two."""
+    usual = f"{count}_usual"
     reason = f"{{{count}:.0f}} {counted}, against a usual {{usual_count}}"
     burst = f"How far `{count}` is above twice its usual, in standard deviations"
+    feature = partial(Feature, reason=reason, basis=usual, about=about, needs_time_of_day=True)
     return (
-        Feature(
-            count,
-            Use.RANKER,
-            f"The number of {counted}",
-            reason,
-            notable=2.5,
-            basis=usual,
-            about=about,
-        ),
-        Feature(usual, Use.SHOWN, f"The usual `{count}`", reason, basis=usual, about=about),
-        Feature(
-            name,
-            Use.WATCHED,
-            burst,
-            reason,
-            spread=0.5,
-            calm=calm,
-            notable=1.5,
-            basis=usual,
-            about=about,
-        ),
+        feature(count, Use.RANKER, f"The number of {counted}", notable=2.5),
+        feature(usual, Use.SHOWN, f"The usual `{count}`"),
+        feature(name, Use.WATCHED, burst, spread=0.5, calm=calm, notable=1.5),
     )
 
 
-def _rarity(name: str, what: str) -> Feature:
+def _rarity(name: str, what: str, *, needs_time_of_day: bool = False) -> Feature:
     return Feature(
         name,
         Use.FOREST,
@@ -114,6 +102,7 @@ def _rarity(name: str, what: str) -> Feature:
         f"About 1 in {{one_in:,.0f}} of this card's events is {what}",
         calm=10,
         notable=2,
+        needs_time_of_day=needs_time_of_day,
     )
 
 
@@ -187,7 +176,7 @@ FEATURES = (
         notable=1.5,
         about="spending",
     ),
-    _rarity("hour_rarity", "at this time of day"),
+    _rarity("hour_rarity", "at this time of day", needs_time_of_day=True),
     _rarity("category_rarity", "in this category"),
     _rarity("country_rarity", "in this country"),
     Feature(
@@ -197,6 +186,7 @@ FEATURES = (
         "{value:.0f} declines on this card within about an hour",
         calm=3,
         notable=1.5,
+        needs_time_of_day=True,
     ),
     Feature(
         "card_tiny_amounts",
@@ -205,16 +195,36 @@ FEATURES = (
         "{value:.0f} tiny amounts on this card within about an hour",
         calm=3,
         notable=1.5,
+        needs_time_of_day=True,
     ),
-    *_burst("card_burst_5m", "card_events_5m", "events on this card within about 5 minutes", 1.5),
-    *_burst("card_burst_1h", "card_events_1h", "events on this card within about an hour", 2.5),
+    *_burst(
+        "card_burst_5m",
+        "card_events_5m",
+        "events on this card within about 5 minutes",
+        calm=1.5,
+        about="card_burst",
+    ),
+    *_burst(
+        "card_burst_1h",
+        "card_events_1h",
+        "events on this card within about an hour",
+        calm=2.5,
+        about="card_burst",
+    ),
     *_burst(
         "merchant_burst",
         "merchant_cards",
         "cards like this one at this merchant in a short time",
-        3.5,
+        calm=3.5,
+        about="merchant_burst",
     ),
-    *_burst("bin_burst", "bin_cards", "cards like this one from this BIN in a short time", 3.5),
+    *_burst(
+        "bin_burst",
+        "bin_cards",
+        "cards like this one from this BIN in a short time",
+        calm=3.5,
+        about="bin_burst",
+    ),
     Feature(
         "travel_speed",
         Use.WATCHED,
@@ -223,6 +233,7 @@ FEATURES = (
         spread=100,
         calm=700,
         notable=200,
+        needs_time_of_day=True,
     ),
     _pace("card_day_events", "activity", "day"),
     _pace("card_week_events", "activity", "week"),
@@ -261,6 +272,7 @@ FEATURES = (
         "The hour of the day, in UTC",
         "The hour is {value:.0f} UTC",
         notable=_CONTEXT,
+        needs_time_of_day=True,
     ),
     Feature("declined", Use.RANKER, "1 if declined", "The payment was {declined_or_approved}"),
     Feature("remote", Use.RANKER, "1 if the card was absent", "The card was {absent_or_present}"),

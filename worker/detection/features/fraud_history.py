@@ -7,11 +7,12 @@ record was. So its features don't depend on how far the worker is behind.
 import math
 import sys
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from worker.arrays import Bools, Floats, Floats32, Ints, Keys, Records
+from worker.detection.features.catalog import NAMES
 from worker.detection.features.matrix import rounded
 from worker.native.hash_table import ABSENT, Table, record
 from worker.native.jit import inlined, kernel, short_kernel
@@ -40,6 +41,15 @@ class Viewpoints(NamedTuple):
     labelled: Bools
 
 
+class FraudColumns(NamedTuple):
+    """The columns of the four features that one kind of entity has."""
+
+    frauds: int
+    quiet_frauds: int
+    last_fraud_days: int
+    first_fraud_days: int
+
+
 _FRAUD = np.dtype(list(zip(Fraud._fields, ("f8", "?", "u8", "f8", "f8"), strict=True)), align=True)
 _SUMMARY = record(
     # Where the entity's frauds are listed, and the latest `counts_from` and `sent_at` among them.
@@ -50,10 +60,11 @@ _SUMMARY = record(
 
 
 class FraudHistory:
-    """The frauds of one kind of entity. Its four features start at column `first_feature`."""
+    """The confirmed frauds of each card, or of each merchant."""
 
-    def __init__(self, first_feature: int) -> None:
-        self._first_feature = first_feature
+    def __init__(self, entity: Literal["card", "merchant"]) -> None:
+        columns = (NAMES.index(f"{entity}_{name}") for name in FraudColumns._fields)
+        self._columns = FraudColumns(*columns)
         self._frauds: defaultdict[int, dict[int, Fraud]] = defaultdict(dict)
         self._changed: set[int] = set()
         self._summaries = Table(_SUMMARY, sys.maxsize)
@@ -74,8 +85,8 @@ class FraudHistory:
         if self._changed:
             self._summarise()
         if len(self._summaries):
-            slots, at = self._summaries.find(entities), int(self._first_feature)
-            _describe(self._summaries.records, self._listed, slots, events, built_in, at)
+            slots, columns = self._summaries.find(entities), self._columns
+            _describe(self._summaries.records, self._listed, slots, events, built_in, columns)
 
     def _summarise(self) -> None:
         """List the frauds of each changed entity anew, latest first, and sum them up."""
@@ -162,7 +173,7 @@ def _describe(
     slots: Ints,
     events: Viewpoints,
     built_in: Floats32,
-    at: int,
+    columns: FraudColumns,
 ) -> None:
     for i, slot in enumerate(slots):
         if slot == ABSENT:
@@ -172,7 +183,7 @@ def _describe(
             continue
         since_last_s = max(events.time[i] - last, 0.0)
         fading = math.exp(-since_last_s / _SPAN_S)
-        built_in[i, at] = rounded(frauds * fading)
-        built_in[i, at + 1] = rounded(quiet * fading)
-        built_in[i, at + 2] = rounded(since_last_s / DAY)
-        built_in[i, at + 3] = rounded((since_last_s + last - first) / DAY)
+        built_in[i, columns.frauds] = rounded(frauds * fading)
+        built_in[i, columns.quiet_frauds] = rounded(quiet * fading)
+        built_in[i, columns.last_fraud_days] = rounded(since_last_s / DAY)
+        built_in[i, columns.first_fraud_days] = rounded((since_last_s + last - first) / DAY)

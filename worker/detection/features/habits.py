@@ -5,19 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from worker.arrays import Floats, Floats32, Ints, Records
-from worker.detection.features.card_profile import HOUR_BANDS
+from worker.arrays import Floats32, Records
+from worker.detection.features.card_profile import HOUR_BANDS, EventCards
 from worker.detection.features.catalog import F
 from worker.detection.features.kernel_input import Columns
 from worker.detection.features.matrix import rounded
 from worker.native.hash_table import ABSENT
 from worker.native.jit import inlined
 from worker.native.prefetch import look_ahead
-from worker.times import HOUR, MINUTE, MONTH
+from worker.times import DAY, HOUR, MINUTE, MONTH
 
 _EARTH_RADIUS_KM = 6371.0
 _SAME_PLACE_KM = 100.0
 """A merchant's coordinates are often only its town's, or its head office's nearby."""
+
+
+@inlined
+def utc_hour(time: float) -> float:
+    """Return the hour of the day in UTC, from 0 to 23."""
+    return float(np.floor((time - np.floor(time / DAY) * DAY) / HOUR))
 
 
 @inlined
@@ -78,18 +84,17 @@ def _travel(card: Any, lat: float, lon: float, time: float, late: bool) -> float
 
 
 @inlined
-def observe_habits(
-    cards: Records, slots: Ints, aged_s: Floats, events: Columns, built_in: Floats32
-) -> None:
-    """Compare each event but a refund with its card's habits. Follows `observe_pace`."""
+def observe_habits(cards: EventCards, events: Columns, built_in: Floats32) -> None:
+    """Compare each event with its card's habits, then add it to them. Refunds are skipped."""
+    records, slots = cards.records, cards.slots
     merchants, categories, countries = events.merchant, events.category, events.country
     for i in range(len(slots)):
-        look_ahead(cards, slots, i)
+        look_ahead(records, slots, i)
         if slots[i] == ABSENT or events.amount[i] < 0:
             continue
-        card, row = cards[slots[i]], built_in[i]
-        fading = math.exp(-aged_s[i] / MONTH)
-        band = int(row[F.hour] * (HOUR_BANDS / 24)) % HOUR_BANDS
+        card, row = records[slots[i]], built_in[i]
+        fading = math.exp(-cards.aged_s[i] / MONTH)
+        band = int(utc_hour(events.time[i]) * (HOUR_BANDS / 24)) % HOUR_BANDS
         row[F.hour_rarity] = _rarity(card["hour_weights"], band, fading, True)
         if categories[i]:
             tags, weights = card["categories"], card["category_weights"]
@@ -104,11 +109,11 @@ def observe_habits(
 
 
 @inlined
-def observe_travel(cards: Records, slots: Ints, events: Columns, built_in: Floats32) -> None:
-    """The speed between a card's card-present events. Follows `observe_pace`."""
-    lat, lon = events.lat, events.lon
+def observe_travel(cards: EventCards, events: Columns, built_in: Floats32) -> None:
+    """Write the speed needed to get from a card's last card-present event to each new one."""
+    records, slots, lat, lon = cards.records, cards.slots, events.lat, events.lon
     for i, time in enumerate(events.time):
         placed = not events.remote[i] and not np.isnan(lat[i] + lon[i])
         if slots[i] != ABSENT and placed:
-            late = built_in[i, F.card_gap_s] < 0
-            built_in[i, F.travel_speed] = _travel(cards[slots[i]], lat[i], lon[i], time, late)
+            late = cards.gap_s[i] < 0
+            built_in[i, F.travel_speed] = _travel(records[slots[i]], lat[i], lon[i], time, late)

@@ -4,31 +4,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from worker.arrays import Arrays, Bools, Floats, Floats32, Ints, Keys, Records
+from worker.arrays import Arrays, Bools, Floats, Floats32, Keys, Records
 from worker.detection.clock import Readings
-from worker.detection.features.amounts import USUAL, borrow_usuals, observe_amounts
+from worker.detection.features.amounts import USUAL, AmountRatios, borrow_usuals, compare_amounts
 from worker.detection.features.bare_dates import BareDates
-from worker.detection.features.bursts import BURST_COUNTS, observe_crowds
-from worker.detection.features.card_profile import CARD
-from worker.detection.features.catalog import FEATURES, NAMES, F, Use
+from worker.detection.features.bursts import BURST_COUNTS, observe_bursts
+from worker.detection.features.card_profile import CARD, EventCards
+from worker.detection.features.catalog import FEATURES, NAMES, F
 from worker.detection.features.code_limits import code_tables, within_limit
-from worker.detection.features.habits import observe_habits, observe_travel
+from worker.detection.features.habits import observe_habits, observe_travel, utc_hour
 from worker.detection.features.kernel_input import Columns, GroupSlots
 from worker.detection.features.matrix import Rows, custom_names
-from worker.detection.features.velocity import observe_pace
+from worker.detection.features.velocity import observe_velocity
 from worker.events.batch import EventBatch
 from worker.native.hash_table import Directory, Opened, Table, claim, paired
 from worker.native.jit import inlined, kernel, short_kernel
-from worker.times import DAY, HOUR, MINUTE
+from worker.times import MINUTE
 
 _EVERYONE = np.uint64(0xE7037ED1A0B428DB)
 _NO_USUALS = np.zeros(0, USUAL)
 _WIDTH = len(NAMES)
-_NEED_TIME_OF_DAY = tuple(
-    column
-    for column, feature in enumerate(FEATURES)
-    if feature.use is Use.WATCHED or feature.subject.endswith("_burst") or "hour" in feature.name
-)
+_NEED_TIME_OF_DAY = tuple(column for column, it in enumerate(FEATURES) if it.needs_time_of_day)
 _TABLES = {
     "cards": (CARD, 1),
     "card_amounts": (USUAL, 1),
@@ -50,7 +46,7 @@ class Observation(NamedTuple):
     cards: Opened
     card_amounts: Opened
     group_amounts: Opened
-    crowds: Opened
+    bursts: Opened
     currencies: Opened
     categories: Opened
 
@@ -90,29 +86,27 @@ class Profiles:
 
 
 @kernel
-def observe(work: Observation) -> tuple[Ints, Floats]:
-    """Describe each event by the history before it, and add it.
+def observe(work: Observation) -> EventCards:
+    """Write each event's features from the profiles, and add the event to the profiles.
 
-    Gives the slot of each event's card, and the time by which that card has just aged.
+    A step that depends on an earlier one takes what that one returned.
     """
     events, built_in = work.events, work.built_in
     _describe(events, work.meta, built_in, work.custom)
-    now, anywhere = events.clock.elapsed, np.zeros_like(events.card)
-    _observe_amounts(work)
-    slots, aged_s = claim(work.cards.directory, events.card, now), np.zeros(len(now))
-    observe_pace(work.cards.records, slots, aged_s, events, built_in)
-    observe_habits(work.cards.records, slots, aged_s, events, built_in)
-    observe_travel(work.cards.records, slots, events, built_in)
-    group_slots = _claim_groups(
-        work.crowds.directory, events, events.bin, anywhere, np.ones(len(now), np.bool_)
-    )
-    observe_crowds(work.crowds.records, group_slots, events, built_in)
-    _blank_for_bare_dates(events.dates_only, built_in)
-    return slots, aged_s
+    ratios = _observe_amounts(work)
+    cards = observe_velocity(work.cards, ratios, events, built_in)
+    observe_habits(cards, events, built_in)
+    observe_travel(cards, events, built_in)
+    no_scopes, every_event = np.zeros_like(events.card), np.ones(len(events.card), np.bool_)
+    slots = _claim_groups(work.bursts.directory, events, events.bin, no_scopes, every_event)
+    observe_bursts(work.bursts.records, slots, cards, events, built_in)
+    _blank_for_bare_dates(cards, events.dates_only, built_in)
+    return cards
 
 
 @kernel
-def _observe_amounts(work: Observation) -> None:
+def _observe_amounts(work: Observation) -> AmountRatios:
+    """Find each event's usual amounts in its currency, and compare the event with them."""
     events, cards, groups = work.events, work.card_amounts, work.group_amounts
     now = events.clock.elapsed
     currencies = within_limit(work.currencies, events.currency, now, work.refused_at, work.meta)
@@ -121,12 +115,8 @@ def _observe_amounts(work: Observation) -> None:
     slots = claim(cards.directory, paired(events.card * wanted, currencies, np.uint64(0)), now)
     group_slots = _claim_groups(groups.directory, events, categories, currencies, wanted)
     borrow_usuals(groups.records, group_slots[0], currencies, work.usuals)
-    observe_amounts(cards.records, groups.records, slots, group_slots, events, work.built_in)
-
-
-@inlined
-def _time_of_day(time: float) -> float:
-    return float(time - np.floor(time / DAY) * DAY)
+    compare_amounts(cards.records, groups.records, slots, group_slots, events, work.built_in)
+    return AmountRatios(work.built_in[:, F.amount_vs_card], work.built_in[:, F.amount_vs_all])
 
 
 @inlined
@@ -142,19 +132,19 @@ def _describe(events: Columns, meta: Records, built_in: Floats32, custom: Floats
             custom[i, column + 1] = events.features[i, column]
         for column in range(_WIDTH):
             built_in[i, column] = np.nan
-        built_in[i, F.hour] = np.floor(_time_of_day(time) / HOUR)
+        built_in[i, F.hour] = utc_hour(time)
         built_in[i, F.declined] = 1 - events.approved[i]
         built_in[i, F.remote] = events.remote[i] if events.channel[i] else np.nan
 
 
 @inlined
-def _blank_for_bare_dates(dates_only: Bools, built_in: Floats32) -> None:
+def _blank_for_bare_dates(cards: EventCards, dates_only: Bools, built_in: Floats32) -> None:
     """A date says nothing of minutes or hours, unless the card's last event had a time of day.
 
     Two midnights are whole half hours apart, whatever a zone's clocks did between them.
     """
     for i, is_bare in enumerate(dates_only):
-        if is_bare and not built_in[i, F.card_gap_s] % (30 * MINUTE) > 0:
+        if is_bare and not cards.gap_s[i] % (30 * MINUTE) > 0:
             for column in _NEED_TIME_OF_DAY:
                 built_in[i, column] = np.nan
 

@@ -5,29 +5,46 @@ from typing import Any
 
 import numpy as np
 
-from worker.arrays import Floats, Floats32, Ints, Records
+from worker.arrays import Floats32
 from worker.detection.clock import LATE_S, LONGEST_STEP_S
+from worker.detection.features.amounts import AmountRatios
+from worker.detection.features.card_profile import EventCards
 from worker.detection.features.catalog import F
 from worker.detection.features.kernel_input import Columns
 from worker.detection.features.matrix import rounded
-from worker.native.hash_table import ABSENT
-from worker.native.jit import inlined
+from worker.native.hash_table import ABSENT, Opened, claim
+from worker.native.jit import inlined, kernel
 from worker.native.prefetch import look_ahead
 from worker.times import DAY, HOUR, MINUTE, MONTH, WEEK
 
 _TOLERANCE = 2.0
-"""Real traffic is burstier than Poisson's, so a count up to this many times the usual is calm."""
-
-
-@inlined
-def surprise(count: float, usual: float) -> float:
-    return (count - _TOLERANCE * usual) / math.sqrt(usual + 1)
-
-
+"""Real traffic is burstier than Poisson's, so up to this many times the usual count is no burst."""
 _TINY = 0.1
 _LARGEST_MULTIPLE = 50.0
 _LARGEST_BURST = 30.0
-"""Bursts level off here, so that a card which is always this busy ties with its own sample."""
+"""A cap on burst scores, so that a card which is always this busy doesn't exceed the sample."""
+
+
+@kernel
+def observe_velocity(
+    table: Opened, ratios: AmountRatios, events: Columns, built_in: Floats32
+) -> EventCards:
+    """Count each event on its card, and write the velocity features, which include the event.
+
+    Refunds are not counted. A late event is counted, but gets only `card_gap_s`, since the counts
+    include events that came after it.
+    """
+    slots = claim(table.directory, events.card, events.clock.elapsed)
+    aged_s, is_new = np.zeros(len(slots)), np.zeros(len(slots), np.bool_)
+    cards = EventCards(table.records, slots, aged_s, built_in[:, F.card_gap_s], is_new)
+    _count_events(cards, ratios, events, built_in)
+    return cards
+
+
+@inlined
+def burst_score(count: float, usual: float) -> float:
+    """Return the Poisson z-score of a count against twice its usual value."""
+    return (count - _TOLERANCE * usual) / math.sqrt(usual + 1)
 
 
 @inlined
@@ -90,11 +107,10 @@ def _exposure(age_s: float, span_s: float) -> float:
 
 
 @inlined
-def _burst(row: Floats32, at: int, count: float, peak: float, steady: float) -> None:
-    """Fill in a count, its usual and its burst, which are neighbours from column `at`."""
+def _burst(count: float, peak: float, steady: float) -> tuple[float, float, float]:
+    """Return the count, its usual value and its burst score, rounded as features are."""
     usual = max(peak / 2, steady, 0.5)
-    row[at], row[at + 1] = rounded(count), rounded(usual)
-    row[at + 2] = rounded(min(surprise(count, usual), _LARGEST_BURST))
+    return rounded(count), rounded(usual), rounded(min(burst_score(count, usual), _LARGEST_BURST))
 
 
 @inlined
@@ -102,8 +118,10 @@ def _describe(card: Any, row: Floats32) -> None:
     month = _exposure(card["age_s"], MONTH)
     day, week = _exposure(card["age_s"], DAY) / month, _exposure(card["age_s"], WEEK) / month
     rate = card["events_month"] / month
-    _burst(row, F.card_events_5m, card["events_5m"], card["peak_5m"], rate * 5 * MINUTE)
-    _burst(row, F.card_events_1h, card["events_1h"], card["peak_1h"], rate * HOUR)
+    burst = _burst(card["events_5m"], card["peak_5m"], rate * 5 * MINUTE)
+    row[F.card_events_5m], row[F.card_events_5m_usual], row[F.card_burst_5m] = burst
+    burst = _burst(card["events_1h"], card["peak_1h"], rate * HOUR)
+    row[F.card_events_1h], row[F.card_events_1h_usual], row[F.card_burst_1h] = burst
     row[F.card_tiny_amounts] = rounded(card["tiny_1h"])
     row[F.card_day_events] = rounded(card["events_day"] / (card["events_month"] * day + 1))
     row[F.card_week_events] = rounded(card["events_week"] / (card["events_month"] * week + 1))
@@ -131,28 +149,25 @@ def _catch_up(card: Any, time: float, date: float, elapsed: float) -> tuple[floa
 
 
 @inlined
-def observe_pace(
-    cards: Records, slots: Ints, aged_s: Floats, events: Columns, built_in: Floats32
+def _count_events(
+    cards: EventCards, ratios: AmountRatios, events: Columns, built_in: Floats32
 ) -> None:
-    """Count each event on its card, and describe the card with it. Follows `observe_amounts`.
-
-    `aged_s` is filled with the time by which each event's card has aged since its last one.
-    Refunds are not counted. A late event is counted, but isn't judged by what came after it.
-    """
+    records, slots = cards.records, cards.slots
     date, elapsed, approved = events.clock.date, events.clock.elapsed, events.approved
     for i, time in enumerate(events.time):
-        look_ahead(cards, slots, i)
+        look_ahead(records, slots, i)
         if slots[i] == ABSENT or events.amount[i] < 0:
             continue
-        card, row = cards[slots[i]], built_in[i]
+        card, row = records[slots[i]], built_in[i]
         if card["events_month"] == 0:
+            cards.is_new[i] = True
             card["last_time"], card["last_elapsed"] = time, elapsed[i]
         else:
-            gap_s, aged = _catch_up(card, time, date[i], elapsed[i])
-            row[F.card_gap_s], aged_s[i] = np.rint(gap_s), np.rint(aged)
+            gap_s, aged_s = _catch_up(card, time, date[i], elapsed[i])
+            row[F.card_gap_s], cards.aged_s[i] = np.rint(gap_s), np.rint(aged_s)
         declined, late_s = approved[i] == 0, card["last_time"] - time
-        multiple = np.nan if declined else row[F.amount_vs_card]
-        tiny = row[F.amount_vs_all] < _TINY and not row[F.amount_vs_card] > 0.5
+        multiple = np.nan if declined else ratios.vs_card[i]
+        tiny = ratios.vs_all[i] < _TINY and not ratios.vs_card[i] > 0.5
         _count(card, late_s, declined, tiny, multiple)
         if late_s <= LATE_S:
             _describe(card, row)

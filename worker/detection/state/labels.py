@@ -68,8 +68,8 @@ class LabelBook:
         self._limit = limit
         self._last_sent = -math.inf
         self._entries = Table(ENTRY, limit + 1)
-        self._cards = FraudHistory(F.card_frauds)
-        self._merchants = FraudHistory(F.merchant_frauds)
+        self._cards = FraudHistory("card")
+        self._merchants = FraudHistory("merchant")
 
     def __len__(self) -> int:
         return len(self._entries)
