@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.detection.traffic import DAY, START, Played, ordinary
+from tests.detection.traffic import DAY, START, Played, ordinary, planted
 from worker.detection.detector import Detector
 from worker.detection.features.code_limits import MOST_CODES
 from worker.detection.partition import PartitionState
@@ -89,3 +89,14 @@ def test_endless_codes_are_bounded_and_flood_nobody(fields):
     assert played.scores.filter(pl.col("time") > START + 2 * DAY)["flagged"].mean() < 0.01
     assert played.scores.tail(16_000)["flagged"].mean() < 0.01
     assert "too_many_codes" in played.notices
+
+
+@pytest.mark.parametrize("size", [100, 5000])
+def test_a_refused_currency_does_not_mark_the_events_of_new_categories(size):
+    most = MOST_CODES["currencies"]
+    count = most + 50
+    currencies = [f"c{number}" for number in range(count)]
+    categories = [f"k{number}" for number in range(count)]
+    frame = planted("e", START + 1 + np.arange(count), currency=currencies, category=categories)
+    state = Played().play(frame, size).detector.partitions[0]
+    assert state.recent.oldest_first().meta["over_limit"].tolist() == [False] * most + [True] * 50

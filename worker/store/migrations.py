@@ -81,7 +81,7 @@ def _from_format_1(kind: str, arrays: Arrays) -> Arrays:
         return arrays | {"name": np.array([content_name(arrays)])}
     if kind == "snapshot":
         codes = {name: np.zeros(0, CODE) for name in ("currencies", "categories")}
-        times = {"latest_times": np.full(2, np.nan), "refused_at": np.array([-np.inf])}
+        times = {"latest_times": np.full(2, np.nan), "refused_at": np.full((2, 1), -np.inf)}
         return arrays | nest(profiles=codes | times)
     return arrays
 

@@ -4,6 +4,8 @@ Real traffic has a few hundred of each. Far more means that a field holds someth
 event past the bound is scored without that field's profiles, and no model is fitted to it.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from worker.arrays import Floats, Keys, Records
@@ -16,19 +18,26 @@ MOST_CODES = {"currencies": 512, "categories": 4096}
 """In use within about a day."""
 
 
+class CodesInUse(NamedTuple):
+    """The currencies or the categories of a partition, as kernels take them."""
+
+    table: Opened
+    refused_at: Floats
+    """One number: when this table last refused a code."""
+
+
 def code_tables() -> dict[str, Table]:
     return {name: Table(CODE, most, DAY, refuses=True) for name, most in MOST_CODES.items()}
 
 
 @short_kernel
-def within_limit(
-    in_use: Opened, codes: Keys, now: Floats, refused_at: Floats, meta: Records
-) -> Keys:
-    """The codes, with 0 for each that is past the bound. Its event is noted as `over_limit`.
+def within_limit(codes_in_use: CodesInUse, codes: Keys, now: Floats, meta: Records) -> Keys:
+    """Return the codes with 0 for each that is past the limit, and mark its event `over_limit`.
 
-    So is the first event of a code that finds room soon after a refusal, as it is of that flood.
-    `refused_at` holds the time of the latest refusal.
+    A new code that finds room within a day of a refusal is probably part of the same flood, so
+    its first event is marked too.
     """
+    in_use, refused_at = codes_in_use
     kept = codes.copy()
     for i, slot in enumerate(claim(in_use.directory, codes, now)):
         if slot == ABSENT and codes[i]:

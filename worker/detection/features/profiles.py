@@ -11,7 +11,7 @@ from worker.detection.features.bare_dates import BareDates
 from worker.detection.features.bursts import BURST_COUNTS, observe_bursts
 from worker.detection.features.card_profile import CARD, EventCards
 from worker.detection.features.catalog import FEATURES, NAMES, F
-from worker.detection.features.code_limits import code_tables, within_limit
+from worker.detection.features.code_limits import CodesInUse, code_tables, within_limit
 from worker.detection.features.habits import observe_habits, observe_travel, utc_hour
 from worker.detection.features.kernel_input import Columns, GroupSlots
 from worker.detection.features.matrix import Rows, custom_names
@@ -39,7 +39,6 @@ class Observation(NamedTuple):
 
     events: Columns
     usuals: Records
-    refused_at: Floats
     meta: Records
     built_in: Floats32
     custom: Floats
@@ -47,8 +46,8 @@ class Observation(NamedTuple):
     card_amounts: Opened
     group_amounts: Opened
     bursts: Opened
-    currencies: Opened
-    categories: Opened
+    currencies: CodesInUse
+    categories: CodesInUse
 
 
 class Profiles:
@@ -56,7 +55,7 @@ class Profiles:
         self._bare_dates = BareDates(time_zone)
         self._tables = {name: Table(kind, limit, idle_s) for name, (kind, _) in _TABLES.items()}
         self._codes = code_tables()
-        self._refused_at = np.array([-np.inf])
+        self._refused_at = np.full((len(self._codes), 1), -np.inf)
 
     def prepare(
         self, batch: EventBatch, clock: Readings, currencies: Records | None
@@ -65,13 +64,16 @@ class Profiles:
         rows = Rows.blank(len(batch), custom_names(batch.feature_names))
         usuals = _NO_USUALS if currencies is None else currencies
         events = Columns.of(batch, clock, self._bare_dates.among(batch.time))
-        parts = events, usuals, self._refused_at, rows.meta, rows.built_in, rows.custom
         tables = [
-            self._tables[name].opened(n * len(batch), clock.elapsed)
-            for name, (_, n) in _TABLES.items()
+            self._tables[name].opened(per_event * len(batch), clock.elapsed)
+            for name, (_, per_event) in _TABLES.items()
         ]
-        tables += [table.opened(len(batch), clock.elapsed) for table in self._codes.values()]
-        return rows, Observation._make((*parts, *tables))
+        codes = [
+            CodesInUse(table.opened(len(batch), clock.elapsed), refused_at)
+            for table, refused_at in zip(self._codes.values(), self._refused_at, strict=True)
+        ]
+        parts = events, usuals, rows.meta, rows.built_in, rows.custom
+        return rows, Observation._make((*parts, *tables, *codes))
 
     def to_arrays(self) -> Arrays:
         tables = {name: table.copy() for name, table in (self._tables | self._codes).items()}
@@ -109,8 +111,8 @@ def _observe_amounts(work: Observation) -> AmountRatios:
     """Find each event's usual amounts in its currency, and compare the event with them."""
     events, cards, groups = work.events, work.card_amounts, work.group_amounts
     now = events.clock.elapsed
-    currencies = within_limit(work.currencies, events.currency, now, work.refused_at, work.meta)
-    categories = within_limit(work.categories, events.category, now, work.refused_at, work.meta)
+    currencies = within_limit(work.currencies, events.currency, now, work.meta)
+    categories = within_limit(work.categories, events.category, now, work.meta)
     wanted = currencies == events.currency
     slots = claim(cards.directory, paired(events.card * wanted, currencies, np.uint64(0)), now)
     group_slots = _claim_groups(groups.directory, events, categories, currencies, wanted)
