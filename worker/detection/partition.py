@@ -15,7 +15,7 @@ from worker.detection.state.kept_features import KeptFeatures
 from worker.detection.state.labelled_events import Examples
 from worker.detection.state.labels import LabelBook
 from worker.detection.state.recent_events import RecentEvents
-from worker.detection.state.reservoir import SLICES, Reservoir, needed
+from worker.detection.state.reservoir import SLICES, Reservoir
 from worker.detection.training.training_data import LabelCounts, TrainingData, sample_size
 from worker.logs import Notice
 from worker.native.hash_table import ABSENT
@@ -137,11 +137,8 @@ class PartitionState:
         return joined(found)
 
     def training_data(self, labels: LabelBook) -> TrainingData:
-        sample = self._reservoir.rows
-        if self.slices_skipped:
-            wanted = needed(sample.meta, self._slice, self._reservoir.size)
-            sample = sample.copied(np.flatnonzero(wanted))
-            sample.meta["slice"] += self.slices_skipped
+        sample = self._reservoir.needed_rows(self._slice)
+        sample.meta["slice"] += self.slices_skipped
         return TrainingData(
             reservoir=sample,
             fraud=labels.confirms(sample.meta["id"]),
@@ -154,7 +151,7 @@ class PartitionState:
         )
 
     def to_arrays(self) -> Arrays:
-        """Later events change none of it while it is kept whole, as the reservoir is only lent."""
+        """Copy the state as plain arrays, which later events don't change."""
         return {
             "clock": self.clock.record.copy(),
             "slice_s": np.array([self._slice_s]),
@@ -162,7 +159,7 @@ class PartitionState:
             "cases": self.cases.table.copy(),
         } | nest(
             profiles=self.profiles.to_arrays(),
-            reservoir=self._reservoir.rows.to_arrays(),
+            reservoir=self._reservoir.needed_rows(self._slice).to_arrays(),
             recent=self.recent.to_arrays(),
             flagged=self.flagged.to_arrays(),
             examples=self.examples.to_arrays(),

@@ -75,23 +75,23 @@ def test_the_reservoir_holds_the_smallest_priorities_of_every_span(seed, size, d
     since = (now // SLICES_A_DAY - days_back) * SLICES_A_DAY
     held, every = (
         np.sort(it["priority"][it["slice"] >= since])[:50]
-        for it in (reservoir.rows.meta, rows.meta)
+        for it in (reservoir.needed_rows(now).meta, rows.meta)
     )
     assert held.tolist() == every.tolist()
-    assert len(reservoir.rows) < 1500
+    assert reservoir._count < 1500
 
 
 def test_rows_that_a_reservoir_has_given_out_are_not_changed_by_later_offers():
     reservoir, rows = Reservoir(50), rows_with(np.arange(1, 3001))
     rows.meta["priority"] = uniform_hash(rows.meta["id"], 0)
     rows.meta["slice"] = np.arange(3000) // 2
-    lent = []
+    given_out = []
     for step, part in enumerate(map(rows.take, np.split(np.arange(3000), 100))):
-        reservoir.offer(part, np.ones(30, bool), part.meta["slice"][-1])
+        reservoir.offer(part, np.ones(30, bool), now := part.meta["slice"][-1])
         if step % 40 == 10:
-            lent.append((arrays := reservoir.rows.to_arrays(), arrays["given"].copy()))
-    assert all(np.array_equal(arrays["given"], copy) for arrays, copy in lent)
-    assert np.array_equal(reservoir.rows.custom[:, 0], reservoir.rows.meta["id"])
+            given_out.append((held := reservoir.needed_rows(now), held.custom.copy()))
+    assert all(np.array_equal(held.custom, copy) for held, copy in given_out)
+    assert all(np.array_equal(held.custom[:, 0], held.meta["id"]) for held, _ in given_out)
 
 
 @given(st.lists(st.integers(-50, 50), min_size=1, max_size=400), st.booleans())
@@ -120,5 +120,5 @@ def test_the_largest_reservoir_maps_memory_only_as_rows_come():
     reservoir = Reservoir(2000 * 16384)
     rows = rows_with(np.arange(1, 4)).with_custom(("amount", *map(str, range(512))))
     reservoir.offer(rows, np.ones(3, bool), 0)
-    assert reservoir.rows.custom[:, 0].tolist() == [1, 2, 3]
-    assert reservoir.rows.custom.base.nbytes < 2**30
+    assert reservoir.needed_rows(0).custom[:, 0].tolist() == [1, 2, 3]
+    assert reservoir._buffer.custom.nbytes < 2**30

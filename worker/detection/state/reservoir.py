@@ -6,8 +6,6 @@ when `size` rows from its own day or later beat it. That leaves a full sample of
 ends now, for when the window slides or a lasting change cuts it short.
 """
 
-import weakref
-
 import numpy as np
 
 from worker.arrays import Bools, Floats, Ints, Records
@@ -38,25 +36,17 @@ def cutoff(priority: Floats, size: int) -> float:
     return float(np.partition(priority, size)[size]) if len(priority) > size else 1.0
 
 
-def needed(meta: Records, now: int, size: int) -> Bools:
-    """The rows that some sample may yet include, and each day's first losers as its cutoff."""
-    return _needed(meta, now, size)[0]
-
-
 class Reservoir:
     def __init__(self, size: int) -> None:
         self.size = size
         self._buffer = Rows.zeros(1)
         self._count = self._prune_at = 0
         self._today, self._last_grade = 0, _GRADES
-        self._lent: list[weakref.ref[Records]] = []
 
-    @property
-    def rows(self) -> Rows:
-        """A superset of the sample. No offer changes them while anything refers to their notes."""
-        rows = self._buffer.head(self._count)
-        self._lent = [*(lent for lent in self._lent if lent() is not None), weakref.ref(rows.meta)]
-        return rows
+    def needed_rows(self, now: int) -> Rows:
+        """Copy the rows that a sample ending at slice `now` or later may include."""
+        keep, _ = _needed(self._buffer.meta[: self._count], now, self.size)
+        return self._buffer.copied(np.flatnonzero(keep))
 
     def keep_columns(self, names: tuple[str, ...]) -> None:
         self._buffer = self._buffer.refitted(self._count, names)
@@ -75,18 +65,15 @@ class Reservoir:
         """In place where it can be, since new memory is slow. Unused room takes up none."""
         keep, self._last_grade = _needed(self._buffer.meta[: self._count], now, self.size)
         self._today, step = now // SLICES_A_DAY, min(self.size, _LARGEST_STEP)
-        lent = max((len(meta) for it in self._lent if (meta := it()) is not None), default=0)
-        stay, spare = keep | (np.arange(len(keep)) < lent), max(step // 2, spare)
-        if (count := int(np.count_nonzero(stay))) + spare <= len(self._buffer):
-            gaps, last = np.flatnonzero(~stay[:count]), count + np.flatnonzero(stay[count:])
+        count, spare = int(np.count_nonzero(keep)), max(step // 2, spare)
+        if count + spare <= len(self._buffer):
+            gaps, last = np.flatnonzero(~keep[:count]), count + np.flatnonzero(keep[count:])
             self._buffer.written(gaps, self._buffer, last)
         else:
-            count, lent, self._lent = int(np.count_nonzero(keep)), 0, []
             new = Rows.zeros(max(2 * (count + spare), _ROOM * step), self._buffer.custom_names)
             self._buffer = new.written(np.arange(count), self._buffer, np.flatnonzero(keep))
-        # Lent rows will soon be free to go, so the next pruning comes early.
-        self._count, growth = count, max(0 if lent else count // 3, spare)
-        self._prune_at = min(count + growth, len(self._buffer))
+        self._count = count
+        self._prune_at = min(count + max(count // 3, spare), len(self._buffer))
 
 
 @inlined

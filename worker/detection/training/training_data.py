@@ -11,7 +11,7 @@ from worker.arrays import Arrays, Bools, Ints, Records, nest, unnest
 from worker.detection.features.catalog import BY_NAME, FEATURES, Use
 from worker.detection.features.matrix import Rows, custom_names, joined
 from worker.detection.scoring.scaling import LEAST_VALUES
-from worker.detection.state.reservoir import SLICES, SLICES_A_DAY, cutoff, in_window, needed
+from worker.detection.state.reservoir import SLICES, SLICES_A_DAY, cutoff, in_window
 from worker.detection.state.window_counts import Window
 from worker.settings import Settings
 
@@ -53,13 +53,12 @@ class TrainingData:
         return cutoff(meta["priority"][in_window(slices, self.now) & from_that_day], self.size)
 
     def to_arrays(self) -> Arrays:
-        kept = np.flatnonzero(needed(self.reservoir.meta, self.now, self.size))
         return {
             **nest(
-                reservoir=self.reservoir.copied(kept).to_arrays(),
+                reservoir=self.reservoir.to_arrays(),
                 examples=self.examples.to_arrays(),
             ),
-            "fraud": self.fraud[kept],
+            "fraud": self.fraud,
             "tally": self.counts,
             "label_counts": np.array(
                 [(key, *counts) for key, counts in self.label_counts.items()], np.uint64
