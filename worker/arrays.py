@@ -24,11 +24,12 @@ Arrays = dict[str, NDArray[Any]]
 
 
 def nest(**parts: Arrays) -> Arrays:
+    """Merge several sets of arrays, naming each array "part.name"."""
     return {f"{part}.{name}": array for part in parts for name, array in parts[part].items()}
 
 
 def unnest(arrays: Arrays, part: str) -> Arrays:
-    """The arrays that `nest` put under `part`; empty if there were none."""
+    """Return the arrays that `nest` put under `part`, if any."""
     prefix = f"{part}."
     return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
 
@@ -37,8 +38,11 @@ _OWN_PAGES_FROM = 2**16
 _HUGE_PAGES_FROM = 2**23
 
 
-def room(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """Like `np.zeros`, which may write every zero into the heap, and leave a hole there later."""
+def lazy_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Allocate zeros that take memory only once written, and give it back when freed.
+
+    `np.zeros` may use the heap, where it writes every zero and later leaves a hole.
+    """
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < _OWN_PAGES_FROM:
         return np.zeros(shape, dtype)

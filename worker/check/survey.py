@@ -13,7 +13,8 @@ from worker.check.fields import FieldReading, field_readings, first_events, neve
 from worker.check.proposal import literal
 from worker.check.samples import Reading, Sample
 from worker.detection.detector import Detector
-from worker.detection.features.catalog import FEATURES, Use
+from worker.detection.features.catalog import FEATURES
+from worker.detection.features.feature import Use
 from worker.errors import SetupError
 from worker.events.batch import EventBatch
 from worker.events.card_names import CardNames, NoSecret

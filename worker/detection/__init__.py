@@ -1,1 +1,1 @@
-"""Batches of events in, judgements out. Nothing here does I/O or reads a wall clock."""
+"""Batches of events in, scores and flags out. Nothing here does I/O or reads a wall clock."""

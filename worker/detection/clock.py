@@ -1,7 +1,7 @@
 """A partition's event-time clock, and how much time has passed for its history.
 
 A run of wrong timestamps can't be told from a real leap until the right ones come back. So the
-clock believes every leap, and no leap is allowed to cost much:
+clock follows every leap, but limits how much history one leap can expire:
 
 1. The date is the median of each 31 event times. It follows them forwards and backwards.
 2. History ages only while the date is further on than it has been.
@@ -24,7 +24,10 @@ LONGEST_STEP_S = DAY
 
 _BLOCK = 31
 _DOUBTED_LEAPS = 8
-"""Scattered times rise so often in a row only once in 9! steps. A thin stream's always do."""
+"""Leaps forward that age nothing after a leap back.
+
+Random timestamps rise 8 times in a row with probability 1/9!, while sparse traffic always does.
+"""
 
 CLOCK = np.dtype(
     [
@@ -46,13 +49,13 @@ CLOCK = np.dtype(
 
 
 class Readings(NamedTuple):
-    """The clock at each event. All three are equal until the date leaps."""
+    """The clock's readings at each event. All three are equal until the date leaps."""
 
     date: Floats
     elapsed: Floats
-    """What profiles fade and expire by, and the window slides by. It never goes back."""
+    """The time by which profiles fade and expire, and the window slides. It never goes back."""
     running: Floats
-    """What bursts across cards fade by. It never goes back."""
+    """The time by which merchants' and BINs' bursts fade. It never goes back."""
 
 
 class Clock:
@@ -84,7 +87,7 @@ class Clock:
         self.take_leap_s()
 
     def take_leap_s(self) -> float | None:
-        """The size of the latest leap, if there was one since the last call. Back is negative."""
+        """Return the latest leap since the last call, if any. A leap back is negative."""
         told, self._leaps_told = self._leaps_told, int(self.record["leap_count"][0])
         return None if told == self._leaps_told else float(self.record["leap_s"][0])
 
@@ -99,7 +102,7 @@ def _insert_in_order(block: Floats, filled: int, time: float) -> None:
 
 @inlined
 def _note_leap(clock: Any, step_s: float) -> None:
-    """In a thin stream every step is long, which is no news."""
+    """Record a leap for the log. Long steps in a row are just sparse traffic, so only one is."""
     if step_s < 0 or (step_s > LONGEST_STEP_S and clock["last_step_s"] <= LONGEST_STEP_S):
         clock["leap_count"] += 1
         clock["leap_s"] = step_s
@@ -108,6 +111,7 @@ def _note_leap(clock: Any, step_s: float) -> None:
 
 @inlined
 def _go_back(clock: Any, by_s: float) -> None:
+    """After a leap back, undo the time that was skipped and distrust the next leaps forward."""
     if by_s > LONGEST_STEP_S:
         undone_s = min(by_s, clock["skipped_s"])
         clock["skipped_s"] -= undone_s
@@ -117,7 +121,7 @@ def _go_back(clock: Any, by_s: float) -> None:
 
 @inlined
 def _age(clock: Any, date: float) -> float:
-    """Make this the furthest date. Gives the time by which history ages."""
+    """Make this the furthest date, and return the seconds by which history ages."""
     aged_s = beyond_s = max(date - clock["furthest"], 0.0)
     if beyond_s > LONGEST_STEP_S:
         aged_s = 0.0 if clock["doubted_leaps"] else LONGEST_STEP_S
@@ -132,11 +136,12 @@ def _age(clock: Any, date: float) -> float:
 
 @inlined
 def _step(clock: Any, date: float) -> None:
+    """Move the clock to a new median date."""
     step_s, aged_s = date - clock["now"], 0.0
     if -LATE_S <= step_s < 0:
         return
     _go_back(clock, -step_s)
-    # Once most of all events have come behind the furthest date, it is that date which was wrong.
+    # If over half of all events came after the furthest date was set, that date was wrong.
     if date >= clock["furthest"] or clock["events"] > 2 * clock["furthest_at"]:
         aged_s = _age(clock, date)
     clock["running"] += step_s if 0 <= step_s <= LATE_S else aged_s
@@ -146,7 +151,10 @@ def _step(clock: Any, date: float) -> None:
 
 @short_kernel
 def _advance(clocks: Records, times: Floats) -> tuple[Floats, Floats, Floats]:
-    """The first block moves the clock at every event, and later ones at their last."""
+    """Return the clock's readings at each event.
+
+    The date moves at each of the first 31 events, and then at the last of each block of 31.
+    """
     clock, count = clocks[0], len(times)
     block = clock["block"]
     date, elapsed, running = np.empty(count), np.empty(count), np.empty(count)

@@ -11,7 +11,7 @@ from worker.detection.alerting.policy import Policy
 from worker.detection.clock import Readings
 from worker.detection.features.card_risk import observe_card_risk
 from worker.detection.features.matrix import Rows
-from worker.detection.features.profiles import Observation, Profiles, observe
+from worker.detection.features.profiles import Profiles, Workspace, observe
 from worker.detection.partition import LARGEST_PIECE, PartitionState
 from worker.detection.scoring.anomaly import Scorer, score
 from worker.detection.scoring.model import Model, Scores
@@ -28,11 +28,13 @@ from worker.native.jit import kernel, short_kernel
 from worker.settings import Settings
 from worker.times import iso_time
 
-_ALERTS_LEARNED_OF_A_CASE = 2
+_SAMPLED_ALERTS_PER_CASE = 2
 _EXTREME_RISK = 3.5
 
 
 class Detector:
+    """Scores events, and holds the state of each assigned partition, the labels and the model."""
+
     def __init__(self, settings: Settings, partition_count: int = 1) -> None:
         self.partition_count = partition_count
         self.partitions: dict[int, PartitionState] = {}
@@ -44,10 +46,11 @@ class Detector:
         self._slice_s = settings.forest.window / SLICES
         self._schedule = Schedule(self._slice_s)
         self._notices: list[Notice] = []
-        # By partition, in slices of its own history: the dated ones shift when its clock leaps.
+        # (partition, slice of its elapsed time). Slices by date would shift when its clock leaps.
         self._announced: set[tuple[int, int]] = set()
 
     def adopt(self, partition: int, state: PartitionState | None = None) -> None:
+        """Take on a partition, with its restored state or an empty one."""
         self.partitions[partition] = state or PartitionState(self._settings, self.partition_count)
         if state is not None:
             own = drift.surges([state.window]) - state.slices_skipped
@@ -65,23 +68,25 @@ class Detector:
         return self.partitions[partition].training_data(self.labels)
 
     def use(self, model: Model) -> None:
+        """Score with this model from now on."""
         self.model, self.threshold = model, model.threshold(self._settings.alerts)
         self._schedule.restart()
         if not model.suits(self._settings):
             self._schedule.hurry()
 
     def refit_due(self) -> bool:
-        """Stays true until `use` or `skip_refit`."""
+        """Whether a new model should be fitted. It stays true until `use` or `skip_refit`."""
         return self._schedule.due
 
     def refit_overdue(self) -> bool:
-        """Whether scoring should wait for the fit."""
+        """Whether a refit is so late that scoring should wait for it."""
         return self._schedule.overdue or (self._schedule.due and self.model is None)
 
     def skip_refit(self) -> None:
         self._schedule.restart()
 
     def take_notices(self) -> list[Notice]:
+        """Return what should be logged since the last call, such as surges and clock leaps."""
         notices, self._notices = self._notices, []
         for partition, state in self.partitions.items():
             for event, fields in state.take_notices():
@@ -89,47 +94,50 @@ class Detector:
         return notices
 
     def pieces(self, batch: EventBatch, *, punctual: bool = True) -> Iterator[EventBatch]:
-        """Cut a batch wherever a refit may fall due. Assess each piece before taking the next.
+        """Split a batch wherever a refit may fall due. Score each piece before taking the next.
 
-        A live worker's refits come when they are ready, so it need not be `punctual`. It gets
-        fewer pieces, and may learn of a refit one interval late.
+        A live worker refits in the background, so it need not be `punctual`. It then gets fewer
+        pieces, and may find a refit due one interval late.
         """
         start = 0
         while start < len(batch):
             slack = 0 if punctual or self.model is None else self._schedule.interval
             stop = start + max(self._schedule.until_review, slack)
-            stop = start + _fitting(batch.partition[start:stop])
+            stop = start + _count_within_limit(batch.partition[start:stop])
             if len(self.labels):
                 stop = start + self.labels.count_ready(batch.take(slice(start, stop)))
             yield batch.take(slice(start, stop)) if start or stop < len(batch) else batch
             start = stop
 
     def score(self, piece: EventBatch) -> BatchResult:
-        """Judge events by the model that existed before they arrived, and learn from them."""
+        """Score events with the model that existed before they arrived, and add them to history."""
         if _is_constant(piece.partition):
-            result = self._assess(piece)
+            result = self._score_partition(piece)
         else:
             order = np.argsort(piece.partition, kind="stable")
             groups = np.split(order, np.flatnonzero(np.diff(piece.partition[order])) + 1)
-            parts = [(places, self._assess(piece.take(places))) for places in groups]
+            parts = [(places, self._score_partition(piece.take(places))) for places in groups]
             result = BatchResult.merged(piece, parts)
         if self._schedule.count(len(result.events)):
             self._review()
         return result
 
     def add_labels(self, labels: Sequence[Label]) -> Counter[str]:
-        """Counts each label as joined, unmatched, repeated, corrected or outdated."""
+        """Add labels to the label book, and join them to their events.
+
+        Returns how many were joined, unmatched, repeated, corrected and outdated.
+        """
         return self.join_added([(label.id, self.labels.add(label)) for label in labels])
 
-    def join_added(self, heard: Sequence[tuple[int, str]]) -> Counter[str]:
-        """Finish `learn` for these ids, each with what the book's `hear` made of its label."""
-        ids = np.array(list(dict.fromkeys(key for key, _ in heard)), np.uint64)
+    def join_added(self, added: Sequence[tuple[int, str]]) -> Counter[str]:
+        """Finish `add_labels` for labels already in the book: (id, what `LabelBook.add` said)."""
+        ids = np.array(list(dict.fromkeys(key for key, _ in added)), np.uint64)
         found = self._join(ids, list(self.partitions.values()))
         new = {True: "joined", False: "unmatched"}
-        return Counter(new[key in found] if word == "new" else word for key, word in heard)
+        return Counter(new[key in found] if outcome == "new" else outcome for key, outcome in added)
 
     def merge_labels(self, arrays: Arrays) -> bool:
-        """Take in the book that other workers share. True if it lacks something that we know."""
+        """Merge the label book that workers share into ours. True if ours has more to share."""
         version = self.labels.version
         ahead = self.labels.merge(arrays)
         if self.labels.version == version:
@@ -138,48 +146,48 @@ class Detector:
         self._join(self.labels.ids, list(self.partitions.values()))
         return ahead or self.labels.version != version
 
-    def _assess(self, batch: EventBatch) -> BatchResult:
+    def _score_partition(self, batch: EventBatch) -> BatchResult:
         state = self.partitions[int(batch.partition[0])]
         kept, new = state.admit(batch.id)
         events = batch if new == len(batch) else batch.take(kept)
         now = state.advance(events.time)
-        rows, judgement = appraise(events, now, state.profiles, self.labels, self.model)
-        decision = self._policy.decide(events, rows, judgement, self.threshold)
+        rows, scores = _score_events(events, now, state.profiles, self.labels, self.model)
+        decision = self._policy.decide(events, rows, scores, self.threshold)
         meta = rows.meta
-        meta["risk"], meta["unaided_risk"] = judgement.risk, judgement.unaided_risk
+        meta["risk"], meta["unaided_risk"] = scores.risk, scores.unaided_risk
         meta["flagged"], meta["suppressed"] = decision.flagged, decision.suppressed
         meta["threshold"] = self.threshold
-        case, opens_case, earlier_alerts = state.cases.file(rows, events.bin, now)
+        case, opens_case, earlier_alerts = state.cases.assign(rows, events.bin, now)
         # One long attack would otherwise fill the top of the sample, and set the threshold.
-        teachable = (earlier_alerts < _ALERTS_LEARNED_OF_A_CASE) | (
-            meta["unaided_risk"] < _EXTREME_RISK
-        )
-        state.keep(rows, now, opens_case, teachable)
+        is_early = earlier_alerts < _SAMPLED_ALERTS_PER_CASE
+        trainable = is_early | (meta["unaided_risk"] < _EXTREME_RISK)
+        state.keep(rows, now, opens_case, trainable)
         if len(self.labels) and (labelled := self.labels.holds(events.id)).any():
             self._label(state, rows.take(labelled))
-        verdicts = (*judgement, *decision, case, opens_case)
-        return BatchResult(events, kept, rows, self.model, self.threshold, *verdicts)
+        per_event = (*scores, *decision, case, opens_case)
+        return BatchResult(events, kept, rows, self.model, self.threshold, *per_event)
 
     def _join(self, ids: Keys, states: Sequence[PartitionState]) -> set[int]:
-        """Bring labels to their events. Returns the ids that were found."""
+        """Join labels to the stored events with these ids, and return the ids that were found."""
         found: set[int] = set()
         for state in states:
-            if len(rows := state.recall(ids)):
+            if len(rows := state.find_rows(ids)):
                 found.update(rows.meta["id"].tolist())
                 self._label(state, rows)
         return found
 
     def _label(self, state: PartitionState, rows: Rows) -> None:
         self.labels.locate(rows)
-        state.cases.hear_verdicts(state.examples.label(rows, self.labels, state.time), state.time)
+        state.cases.apply_labels(state.examples.label(rows, self.labels, state.time), state.time)
         self._review_labels()
 
     def _review_labels(self) -> None:
-        # Refits that can't try a ranker would never end, and would keep putting off its peers'.
+        # Without LightGBM a refit would stay due for ever, and keep delaying other workers' refits.
         if any(state.label_counts for state in self.partitions.values()) and can_train():
             self._schedule.review_labels(self.partitions.values(), self.model)
 
     def _review(self) -> None:
+        """Check whether a refit is due, and whether a surge has begun."""
         states = list(self.partitions.values())
         windows = [state.window for state in states]
         self._schedule.review(states, windows, self.model, len(states) / self.partition_count)
@@ -187,7 +195,7 @@ class Detector:
         self._announce(drift.surges(windows).tolist())
 
     def _announce(self, surges: list[int]) -> None:
-        """Give notice of the surges that are new to every partition."""
+        """Queue a notice for each surge that no assigned partition has announced."""
         earlier, self._announced = self._announced, set()
         for surge in surges:
             marks = {(key, surge - it.slices_skipped) for key, it in self.partitions.items()}
@@ -197,8 +205,8 @@ class Detector:
 
 
 @short_kernel
-def _fitting(partitions: Ints) -> int:
-    """How many of these events, from the first on, give no partition more than it takes at once."""
+def _count_within_limit(partitions: Ints) -> int:
+    """Count the leading events that give no partition more than LARGEST_PIECE."""
     counts = np.zeros(partitions.max() + 1, np.int64)
     for row, partition in enumerate(partitions):
         counts[partition] += 1
@@ -215,25 +223,28 @@ def _is_constant(values: Ints) -> bool:
     return not differs
 
 
-def appraise(
+def _score_events(
     events: EventBatch, now: Readings, profiles: Profiles, labels: LabelBook, model: Model | None
 ) -> tuple[Rows, Scores]:
-    """The profiles learn from the events. With no model, the judgement is NaN."""
+    """Compute features, update the profiles, and score. With no model the scores are NaN."""
     rows, work = profiles.prepare(events, now, model.currencies if model else None)
     if model is None:
         observe(work)
-        labels.describe(events, rows)
+        labels.write_features(events, rows)
         unknown: Floats = np.full(len(rows), np.nan)
         return rows, Scores(unknown, unknown, unknown)
-    scores, event_risk = _observe_and_score(work, model.anomaly.scorer(rows))
-    labels.describe(events, rows)
-    return rows, model.conclude(rows, scores, event_risk)
+    anomaly_scores, event_risk = _observe_and_score(work, model.anomaly.scorer(rows))
+    labels.write_features(events, rows)
+    return rows, model.combine_risks(rows, anomaly_scores, event_risk)
 
 
 @kernel
-def _observe_and_score(work: Observation, scorer: Scorer) -> tuple[Floats, Floats]:
-    """One call, which frees the GIL for about as long as another thread takes to parse a batch."""
+def _observe_and_score(work: Workspace, scorer: Scorer) -> tuple[Floats, Floats]:
+    """Compute the features and the forest's scores in one kernel.
+
+    The GIL is then free for about as long as another thread takes to parse a batch.
+    """
     cards = observe(work)
-    scores, event_risk = score(scorer, work.built_in, work.custom)
+    anomaly_scores, event_risk = score(scorer, work.built_in, work.custom)
     observe_card_risk(cards, event_risk, work.built_in)
-    return scores, event_risk
+    return anomaly_scores, event_risk

@@ -1,4 +1,4 @@
-"""Answering "why?" after the fact, for an alert or for an event that raised none."""
+"""Explain a past score, for an alert or for an event that raised none."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ class Explanation(NamedTuple):
 
 
 class ScoredEvent(NamedTuple):
-    """An event as it was judged."""
+    """A stored event, with its score and features at the time."""
 
     time: float
     risk: float
@@ -33,17 +33,17 @@ class ScoredEvent(NamedTuple):
 def explain(
     model: Model, features: Mapping[str, float], event: Mapping[str, Any] | None = None
 ) -> Explanation:
-    """Given an alert's own features and model, this gives exactly its scores and reasons."""
+    """Score and explain one event's features. An alert's own model reproduces it exactly."""
     rows = Rows.from_matrix(np.array([list(features.values())], np.float64), tuple(features))
-    judgement = model.conclude(rows, *model.anomaly.score(rows))
-    names = leading_features(model, rows, judgement)[0]
+    scores = model.combine_risks(rows, *model.anomaly.score(rows))
+    names = leading_features(model, rows, scores)[0]
     reasons = in_words(names, features, (event or {}).get("currency"), model)
-    return Explanation(float(judgement.risk[0]), float(judgement.anomaly_score[0]), reasons)
+    return Explanation(float(scores.risk[0]), float(scores.anomaly_score[0]), reasons)
 
 
 def look_up(state: PartitionState, id_key: int) -> ScoredEvent | None:
-    """None if the partition never saw the event, or has forgotten it."""
-    rows = state.recall(np.array([id_key], np.uint64))
+    """Find a scored event by its id. None if the partition never saw it, or has forgotten it."""
+    rows = state.find_rows(np.array([id_key], np.uint64))
     if not len(rows):
         return None
     fields = ("time", "risk", "threshold", "flagged", "suppressed")

@@ -1,7 +1,8 @@
-"""Notice when one card's events are spread over partitions, which makes its history wrong.
+"""Detect cards whose events are spread over partitions, which makes their history wrong.
 
-Cards fall into buckets by key, and each partition follows the smallest key in each bucket. The
-smallest of all is then followed by every partition that has seen it, whoever owns that partition.
+Cards are hashed into buckets, and each partition tracks the card with the smallest key in each
+bucket (a min-hash sample). So every partition that sees a bucket's smallest card tracks it, with no
+coordination between workers.
 """
 
 from collections.abc import Sequence
@@ -22,9 +23,11 @@ _LEAST_SPREAD_SHARE = 0.2
 
 
 class Spread(NamedTuple):
+    """How many of the tracked cards are in several partitions at once."""
+
     spread: int
     followed: int
-    """Cards with enough events to tell."""
+    """The tracked cards that have enough events to be checked."""
 
     @property
     def is_widespread(self) -> bool:
@@ -37,7 +40,7 @@ def empty_sightings(partition_count: int) -> Records:
 
 @short_kernel
 def record_sightings(sightings: Records, partition: Ints, card: Keys, time: Floats) -> None:
-    """Note events in `sightings`, of shape (partitions, BUCKETS)."""
+    """Update `sightings`, of shape (partitions, BUCKETS), with these events."""
     for row in range(len(card)):
         if card[row] == 0 or partition[row] >= len(sightings):
             continue
@@ -52,9 +55,10 @@ def record_sightings(sightings: Records, partition: Ints, card: Keys, time: Floa
 
 
 def measure_spread(partitions: Sequence[Records]) -> Spread:
-    """Count the cards that are in use in several partitions at once.
+    """Count the tracked cards that are in use in several partitions at once.
 
-    A card that moved for good is not, as its spans don't overlap; nor is one with a few strays.
+    A card that moved for good doesn't count, since its time spans don't overlap. Nor does one with
+    only a few stray events.
     """
     seen = np.stack(partitions)
     smallest = np.where(seen["events"] > 0, seen["card"], np.iinfo(np.uint64).max).min(axis=0)

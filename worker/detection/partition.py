@@ -1,4 +1,4 @@
-"""Everything that one partition remembers."""
+"""The state of one partition: its clock, profiles, cases and stored events."""
 
 from typing import Self
 
@@ -12,7 +12,7 @@ from worker.detection.features.matrix import Rows, joined
 from worker.detection.features.profiles import Profiles
 from worker.detection.state import window_counts
 from worker.detection.state.kept_features import KeptFeatures
-from worker.detection.state.labelled_events import Examples
+from worker.detection.state.labelled_events import LabelledEvents
 from worker.detection.state.labels import LabelBook
 from worker.detection.state.recent_events import RecentEvents
 from worker.detection.state.reservoir import SLICES, Reservoir
@@ -24,7 +24,7 @@ from worker.settings import Settings
 from worker.times import iso_time
 
 LARGEST_PIECE = 8192
-"""The most events that a partition takes at once. No bound is shared out more thinly than this."""
+"""The most events that a partition takes at once. Sharing out a limit stops at this size."""
 _EXAMPLES = 20_000
 
 
@@ -37,8 +37,8 @@ class PartitionState:
         self._seed = settings.seed
         self._slice_s = settings.forest.window / SLICES
         self.clock = Clock()
-        self._tally = window_counts.new_tally()
-        # More than its share, since the busiest partition sets how thinly all are sampled.
+        self._counts = window_counts.empty_counts()
+        # More than its share, since the busiest partition sets the sampling rate of all.
         self._reservoir = Reservoir(min(3 * size // (2 * partition_count), size))
         self._kept = KeptFeatures() if settings.input.features is None else None
         most_cards = share(history.max_cards)
@@ -46,12 +46,12 @@ class PartitionState:
         self.cases = Cases(most_cards, settings.alerts.case_gap, self.clock)
         self.recent = RecentEvents(share(history.recent_events))
         self.flagged = RecentEvents(share(history.flagged_events))
-        self.examples = Examples(share(_EXAMPLES))
+        self.examples = LabelledEvents(share(_EXAMPLES))
         self._over_limit = 0
 
     @property
     def events(self) -> int:
-        """How many the partition has ever taken in."""
+        """How many events the partition has ever scored."""
         return self.clock.events
 
     @property
@@ -60,7 +60,7 @@ class PartitionState:
 
     @property
     def window(self) -> window_counts.Window:
-        return window_counts.Window.of(self._dated_tally(), self._slice + self.slices_skipped)
+        return window_counts.Window.of(self._dated_counts(), self._slice + self.slices_skipped)
 
     @property
     def label_counts(self) -> LabelCounts:
@@ -72,26 +72,29 @@ class PartitionState:
 
     @property
     def slices_skipped(self) -> int:
-        """Added to a slice, this gives one that other partitions, with other leaps, agree on."""
+        """The slices that the clock has skipped in leaps.
+
+        Adding them to a slice of elapsed time gives a slice by date, on which partitions agree.
+        """
         return round((self.clock.date - self.clock.elapsed) / self._slice_s)
 
-    def _dated_tally(self) -> Records:
-        counts = self._tally.copy()
+    def _dated_counts(self) -> Records:
+        counts = self._counts.copy()
         counts["slice"] += self.slices_skipped
         return counts
 
     def admit(self, ids: Keys) -> tuple[Bools, int]:
-        """Which ids are new, and how many. Each has a place in the ledger for `keep` to fill."""
+        """Return which ids are not repeats, and how many. `keep` must then store their rows."""
         if not self.events:
             self.examples.origin = int(ids[0])
         return self.recent.reserve(ids, self.flagged.find(ids))
 
     def advance(self, times: Floats) -> Readings:
-        """The clock's reading at each of these events."""
+        """Advance the clock, and return its reading at each of these events."""
         return self.clock.advance(times)
 
-    def keep(self, rows: Rows, now: Readings, opens_case: Bools, teachable: Bools) -> None:
-        """Remember the events last admitted, once they are judged."""
+    def keep(self, rows: Rows, now: Readings, opens_case: Bools, trainable: Bools) -> None:
+        """Store the events that were last admitted, once they are scored."""
         meta = rows.meta
         meta["slice"] = window_counts.slices_at(now.elapsed, self._slice_s)
         meta["priority"] = uniform_hash(meta["id"], self._seed)
@@ -99,12 +102,12 @@ class PartitionState:
         self.recent.fill_latest(rows)
         if meta["flagged"].any():
             self.flagged.add(rows.take(meta["flagged"]))
-        window_counts.count(self._tally, meta, rows.built_in, opens_case)
+        window_counts.count(self._counts, meta, rows.built_in, opens_case)
         self._over_limit += int(np.count_nonzero(meta["over_limit"]))
-        self._reservoir.offer(rows, teachable & ~meta["over_limit"], self._slice)
+        self._reservoir.offer(rows, trainable & ~meta["over_limit"], self._slice)
 
     def take_notices(self) -> list[Notice]:
-        """What has been amiss in the input since the last call."""
+        """Return notices of clock leaps and of too many codes since the last call."""
         notices = []
         if (leap_s := self.clock.take_leap_s()) is not None:
             notices.append(
@@ -117,34 +120,36 @@ class PartitionState:
         return notices
 
     def _in_kept_columns(self, rows: Rows) -> Rows:
+        """Reduce rows to the custom features that get a stored column."""
         if self._kept is None:
             return rows
         changed = self._kept.observe(rows.custom_names[1:], rows.custom[:, 1:])
         names = ("amount", *self._kept.names)
         if changed:
-            for store in (self.recent, self.flagged, self.examples.ledger, self._reservoir):
+            for store in (self.recent, self.flagged, self.examples.store, self._reservoir):
                 store.keep_columns(names)
         return rows.with_custom(names)
 
-    def recall(self, ids: Keys) -> Rows:
-        """The rows of those of these events that are still remembered, as they were scored."""
+    def find_rows(self, ids: Keys) -> Rows:
+        """Return the stored rows of these events as they were scored, less any forgotten."""
         found = []
-        for ledger in (self.examples.ledger, self.flagged, self.recent):
-            places = ledger.find(ids)
+        for store in (self.examples.store, self.flagged, self.recent):
+            places = store.find(ids)
             if (places != ABSENT).any():
-                found.append(ledger.rows.take(places[places != ABSENT]))
+                found.append(store.rows.take(places[places != ABSENT]))
                 ids = ids[places == ABSENT]
         return joined(found)
 
     def training_data(self, labels: LabelBook) -> TrainingData:
+        """Copy what a refit needs from this partition, so that another thread can use it."""
         sample = self._reservoir.needed_rows(self._slice)
         sample.meta["slice"] += self.slices_skipped
         return TrainingData(
             reservoir=sample,
             fraud=labels.confirms(sample.meta["id"]),
             size=self._reservoir.size,
-            counts=self._dated_tally(),
-            examples=self.examples.ledger.oldest_first(),
+            counts=self._dated_counts(),
+            examples=self.examples.store.oldest_first(),
             label_counts=self.label_counts,
             now=self._slice + self.slices_skipped,
             time=self.time,
@@ -155,7 +160,7 @@ class PartitionState:
         return {
             "clock": self.clock.record.copy(),
             "slice_s": np.array([self._slice_s]),
-            "tally": self._tally.copy(),
+            "tally": self._counts.copy(),
             "cases": self.cases.table.copy(),
         } | nest(
             profiles=self.profiles.to_arrays(),
@@ -167,7 +172,7 @@ class PartitionState:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, settings: Settings, partition_count: int) -> Self:
-        """Today's settings apply to what is restored, whatever they were when it was saved."""
+        """Restore a snapshot under the current settings, whatever they were when it was saved."""
         state = cls(settings, partition_count)
         state.clock.load(arrays["clock"])
         state.profiles.load(unnest(arrays, "profiles"))
@@ -183,9 +188,9 @@ class PartitionState:
 
     def _restore_window(self, sample: Rows, counts: Records, saved_slice_s: float) -> None:
         if saved_slice_s == self._slice_s:
-            self._tally[:] = counts
+            self._counts[:] = counts
         else:
             sample = sample.take(np.arange(len(sample)))
             sample.meta["slice"] = sample.meta["slice"] * saved_slice_s // self._slice_s
-            self._tally = window_counts.resliced(counts, saved_slice_s / self._slice_s)
+            self._counts = window_counts.resliced(counts, saved_slice_s / self._slice_s)
         self._reservoir.offer(sample, np.ones(len(sample), bool), self._slice)

@@ -57,7 +57,7 @@ def grow_trees(
 
 @kernel
 def _draw(state: Keys, repeats: Any, taken: Bools, out: Array) -> None:
-    """Fill `out` from range(len(taken)). Floyd's method takes time by the sample alone."""
+    """Fill `out` with a sample of range(len(taken)), by Floyd's method in O(len(out))."""
     for place in range(len(out)):
         last = len(taken) - 1 if repeats else len(taken) - len(out) + place
         pick = int(next_uniform(state) * (last + 1))
@@ -107,7 +107,10 @@ def _start_leaf(node: Any, index: int, depth: int, begin: int, end: int, candida
 def _choose_split(
     rows: Array, state: Keys, sample: Array, inputs: Array, values: Array, node: Any
 ) -> bool:
-    """Split on an input that varies in the node, whose `values` stay. False if none does."""
+    """Choose a random split on an input that varies in the node. False if none does.
+
+    It leaves that input's values in `values`, for `_partition`.
+    """
     while node.candidates:
         pick = int(next_uniform(state) * node.candidates)
         feature = inputs[pick]
@@ -128,7 +131,7 @@ def _choose_split(
 
 @inlined
 def _extremes(values: Array, node: Any) -> tuple[Any, Any]:
-    """The least and greatest of the node's values. It also notes whether they are finite."""
+    """Return the node's least and greatest value, and record whether all are finite."""
     low = high = values[node.begin]
     finite = node.finite
     for place in range(np.uint64(node.begin), np.uint64(node.end)):

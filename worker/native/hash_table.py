@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.arrays import Floats, Ints, Keys, Records, room
+from worker.arrays import Floats, Ints, Keys, Records, lazy_zeros
 from worker.native.jit import inlined, kernel, short_kernel
 from worker.native.prefetch import look_ahead
 from worker.native.splitmix import GAMMA
@@ -14,16 +14,16 @@ from worker.native.splitmix import GAMMA
 ABSENT = -1
 _KEPT_WHEN_FULL = 0.9
 _SWEEPS = 4
-"""How often in `idle_s` the room of idle records is taken back."""
+"""Idle records are dropped this many times in each `idle_s`."""
 
 
 def record(*fields: tuple[Any, ...]) -> np.dtype[np.void]:
-    """A table's record type: the key, when it was last looked up, and the caller's fields."""
+    """Make a table's record type: the key, when it was last looked up, and the given fields."""
     return np.dtype([("key", "u8"), ("touched", "f8"), *fields], align=True)
 
 
 class Directory(NamedTuple):
-    """What `claim` needs. It is the same for every kind of record, and so is compiled once."""
+    """A table's index, for `claim`. It has one type for all records, so `claim` compiles once."""
 
     words: Keys
     """(records, words): the key comes first, then the time."""
@@ -75,7 +75,7 @@ class Table:
         if records.dtype != self.records.dtype:
             raise TypeError("These records are of another type than the table's.")
         count = len(records)
-        self.records = room((max(2 * count, count + spare, 256),), records.dtype)
+        self.records = lazy_zeros((max(2 * count, count + spare, 256),), records.dtype)
         self._words = self.records.view(np.uint64).reshape(len(self.records), -1)
         self._words[:count] = records.view(np.uint64).reshape(-1, self._words.shape[1])
         self._places = np.zeros(1 << (3 * len(self.records) // 2).bit_length(), np.int32)
@@ -83,14 +83,15 @@ class Table:
         _rebuild(self._places, self._words, count)
 
     def find(self, keys: Keys) -> Ints:
-        """The slot of each key, or ABSENT."""
+        """Return the slot of each key, or ABSENT."""
         return _find(self._places, self._words, keys)
 
     def slots(self, keys: Keys, now: Floats) -> Ints:
+        """Return the slot of each key, adding a record for each new one."""
         return claim(self.opened(len(keys), now).directory, keys, now)
 
     def opened(self, incoming: int, now: Floats) -> Opened:
-        """With room for `incoming` new keys, from the first of these times on."""
+        """Make room for `incoming` new keys as of `now[0]`, and return the table for a kernel."""
         incoming = min(incoming, self._most)
         is_full = len(self) + incoming > len(self.records) or len(self) > self._limit
         if incoming and (is_full or now[0] - self._swept_at > self._idle_s / _SWEEPS):
@@ -113,9 +114,9 @@ class Table:
 
 @short_kernel
 def paired(keys: Keys, others: Keys, role: np.uint64) -> Keys:
-    """One key for each pair, in a role that keeps apart a merchant and a BIN of the same text.
+    """Combine two keys into one. The result is 0, meaning absent, where the first is 0.
 
-    It is 0, meaning absent, where the first of the pair is.
+    `role` keeps apart keys of the same text, such as a merchant and a BIN.
     """
     pairs = np.empty(len(keys), np.uint64)
     for i, key in enumerate(keys):
@@ -126,7 +127,7 @@ def paired(keys: Keys, others: Keys, role: np.uint64) -> Keys:
 
 @short_kernel
 def claim(table: Directory, keys: Keys, now: Floats) -> Ints:
-    """The slot of each key, made if need be. Key 0 gets ABSENT, as does one that is refused."""
+    """Return each key's slot, adding a record if need be. Key 0 and refused keys get ABSENT."""
     places, words, times = table.places, table.words, table.words.view(np.float64)
     slots = np.empty(len(keys), np.int64)
     for i, key in enumerate(keys):
@@ -157,7 +158,7 @@ def _home(places: NDArray[np.int32], key: np.uint64) -> int:
 
 @inlined
 def _probe(places: NDArray[np.int32], words: Keys, key: np.uint64) -> int:
-    """The place that holds this key's slot plus one, or the empty place that would."""
+    """Find a key's index in `places` by linear probing, or the empty one where it would go."""
     place = _home(places, key)
     while places[place] != 0 and words[places[place] - 1, 0] != key:
         place = (place + 1) & len(places) - 1

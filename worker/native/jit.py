@@ -1,4 +1,4 @@
-"""The one way that this package compiles a function."""
+"""The decorators that compile functions with numba, and the cache of compiled code."""
 
 import ast
 import hashlib
@@ -26,7 +26,7 @@ def kernel(function: F) -> F:
 
 
 def short_kernel(function: F) -> F:
-    """A `kernel` that keeps the GIL, since a busy thread that took it would keep it far longer."""
+    """Like `kernel`, but keep the GIL: a busy thread that took it would hold it far longer."""
     return _compiled(function, nogil=False)
 
 

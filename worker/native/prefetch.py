@@ -1,4 +1,4 @@
-"""Ask for a record before it is needed, since between batches most of them leave the cache."""
+"""Prefetch records in kernels, since most of them leave the CPU's cache between batches."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _CACHE_LINE = 64
 
 @inlined
 def look_ahead(records: Records, slots: Ints, i: int) -> None:
-    """Call it at step `i` of a loop that reads `records[slots[i]]`. Any slot is harmless."""
+    """Prefetch for a loop that reads `records[slots[i]]`. An invalid slot is harmless."""
     _prefetch(records, slots[min(i + _AHEAD, len(slots) - 1)])
 
 

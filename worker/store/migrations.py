@@ -125,7 +125,7 @@ def _refusal(kind: str, stored_format: int, cause: str) -> Incompatible:
 
 
 def _kind_of(arrays: Arrays) -> str | None:
-    """The kind whose arrays of records are the most like these."""
+    """Tell the kind of a stored value: the one whose arrays of records are most like these."""
     names = _record_names(arrays)
     alike = [kind for kind, layout in LAYOUTS.items() if names & layout.keys()]
     return min(alike, key=lambda kind: len(names ^ LAYOUTS[kind].keys()), default=None)
@@ -136,7 +136,7 @@ def _record_names(arrays: Arrays) -> set[str]:
 
 
 def _faults(arrays: Arrays, layout: dict[str, RecordType]) -> list[str]:
-    """Every difference from the layout that no table here accounts for."""
+    """List every difference from the layout that no table here accounts for."""
     names = _record_names(arrays)
     faults = [f"it lacks {name}" for name in sorted(layout.keys() - names)]
     faults += [f"it has an unknown {name}" for name in sorted(names - layout.keys())]
@@ -177,7 +177,7 @@ def _converted(records: Records, today: RecordType) -> Records:
 
 
 def _feature_names(arrays: Arrays, stored_format: int) -> Arrays:
-    """The lists of features, with a prefix on each user's feature whose name is now built in.
+    """Return the lists of names in which a user's feature, now built in, has gained a prefix.
 
     Rows and models find features by name, so nothing else changes when a release adds one.
     """
@@ -185,8 +185,8 @@ def _feature_names(arrays: Arrays, stored_format: int) -> Arrays:
     lists = {}
     for key in (key for key in arrays if key.endswith(".names")):
         names, taken = arrays[key].tolist(), added
-        if (derived := arrays.get(key.removesuffix("names") + "derived")) is not None:
-            taken = set(NAMES).difference(names[: derived.shape[1]])
+        if (built_in := arrays.get(key.removesuffix("names") + "derived")) is not None:
+            taken = set(NAMES).difference(names[: built_in.shape[1]])
         renamed = [f"features.{it}" if _bare(it) in taken else it for it in names]
         if renamed != names:
             lists[key] = np.array(renamed)

@@ -78,7 +78,7 @@ def test_a_partition_far_behind_sees_nothing_later_in_a_peers_book(frame, in_a_b
 
 def card_frauds(book, times, arrived=None):
     events = replace(batch(planted("e", times, card="c")), arrived=arrived)
-    book.describe(events, rows := Rows.zeros(len(events)))
+    book.write_features(events, rows := Rows.zeros(len(events)))
     return rows.matrix(("card_frauds",))[:, 0]
 
 

@@ -52,14 +52,14 @@ def test_a_full_table_drops_the_least_recently_touched():
 
 @given(batches)
 def test_a_ledger_remembers_exactly_the_latest_distinct_ids(batches):
-    ledger, model = RecentEvents(64), []
+    recent, model = RecentEvents(64), []
     for ids in batches:
-        ledger.add(rows_with(ids))
+        recent.add(rows_with(ids))
         for key in ids:
             model += [] if key in model[-64:] else [key]
-    assert ledger.oldest_first().custom[:, 0].tolist() == model[-64:]
+    assert recent.oldest_first().custom[:, 0].tolist() == model[-64:]
     everything = np.arange(1, 401, dtype=np.uint64)
-    assert set(everything[ledger.find(everything) != ABSENT].tolist()) == set(model[-64:])
+    assert set(everything[recent.find(everything) != ABSENT].tolist()) == set(model[-64:])
 
 
 @settings(max_examples=40)

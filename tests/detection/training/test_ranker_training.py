@@ -210,7 +210,7 @@ def test_a_full_book_has_the_fraud_history_of_just_the_labels_that_it_kept(words
     )
 
     def history(book):
-        book.describe(events, rows := Rows.zeros(3))
+        book.write_features(events, rows := Rows.zeros(3))
         return rows.built_in.tolist()
 
     full, copy = LabelBook(5), LabelBook(1000)

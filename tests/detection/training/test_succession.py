@@ -78,7 +78,7 @@ def test_a_successor_does_not_take_the_lack_of_a_new_feature_for_fraud(taught, f
     more.play(later[:2000].with_columns(more=noise[:2000]))
     model = more.detector.model
     # As when the next labels arrive, by which time the sample has the feature throughout.
-    due = replace(model, facts=msgspec.structs.replace(model.facts, trial=None))
+    due = replace(model, facts=msgspec.structs.replace(model.facts, validation=None))
     successor = train([more.detector.training_data(0)], due, more.settings).model
     assert "more" in successor.ranker.booster.names
     booster, examples = successor.ranker.booster, more.detector.training_data(0).examples
@@ -91,10 +91,10 @@ def test_a_successor_does_not_take_the_lack_of_a_new_feature_for_fraud(taught, f
 
 def test_without_openmp_a_live_ranker_is_kept_and_its_trial_left_to_others(taught, no_openmp):
     live, training_data = taught.detector.model, [taught.detector.training_data(0)]
-    trial = msgspec.structs.replace(live.facts.trial, label_counts={})
-    due = replace(live, facts=msgspec.structs.replace(live.facts, trial=trial))
+    validation = msgspec.structs.replace(live.facts.validation, label_counts={})
+    due = replace(live, facts=msgspec.structs.replace(live.facts, validation=validation))
     model, notices = train(training_data, due, taught.settings)
-    assert (trees(model), model.facts.trial) == (trees(live), trial)
+    assert (trees(model), model.facts.validation) == (trees(live), validation)
     assert notices[-1].event == "ranker_not_trained"
     assert "OpenMP" in notices[-1].fields["reason"]
 

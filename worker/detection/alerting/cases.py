@@ -34,37 +34,44 @@ class Cases:
         self._gap_s, self._clock = gap_s, clock
         self.table = Table(CASE, limit, idle_s=gap_s + _CLEARED_S)
 
-    def file(self, rows: Rows, bins: Keys, clock: Readings) -> tuple[Keys, Bools, Ints]:
-        """For each flagged event: its case, whether it opens it, and the alerts before it there."""
+    def assign(self, rows: Rows, bins: Keys, clock: Readings) -> tuple[Keys, Bools, Ints]:
+        """Assign flagged events to cases.
+
+        Returns each event's case, whether it opens that case, and the case's earlier alerts.
+        """
         cases, earlier = np.zeros(len(rows), np.uint64), np.zeros(len(rows), np.int64)
         flagged = rows.meta["flagged"].copy()
         if len(at := np.flatnonzero(flagged)):
             meta, date, elapsed = rows.meta.take(at), clock.date[at], clock.elapsed[at]
             entities = meta["card"].copy(), meta["merchant"].copy(), bins[at]
             table = self.table.opened(len(entities) * len(at), elapsed)
-            cases[at], earlier[at] = _file(
+            cases[at], earlier[at] = _assign(
                 table, entities, date, elapsed, meta, rows.built_in[at], self._gap_s
             )
         return cases, flagged & (earlier == 0), earlier
 
-    def hear_verdicts(self, rows: Rows, now: float) -> None:
-        """Close the cases of cards whose flagged event was cleared; confirmed fraud undoes that."""
+    def apply_labels(self, rows: Rows, now: float) -> None:
+        """Mark a card cleared for a week when its flagged event is labelled genuine.
+
+        Its alerts then open no new case unless their risk is clearly higher. A fraud label undoes
+        it.
+        """
         meta = rows.meta[rows.meta["flagged"]]
         slots = self.table.find(_keys(meta["card"].copy(), _CARD))
-        for note, slot in zip(meta[slots != ABSENT], slots[slots != ABSENT], strict=True):
+        for event, slot in zip(meta[slots != ABSENT], slots[slots != ABSENT], strict=True):
             case = self.table.records[slot]
             earlier = case["cleared_risk"] if case["cleared_until"] > now else 0.0
             case["touched"] = self._clock.elapsed
-            case["cleared_until"] = 0 if note["fraud"] else max(now, note["time"]) + _CLEARED_S
-            case["cleared_risk"] = np.fmax(earlier, note["risk"])
+            case["cleared_until"] = 0 if event["fraud"] else max(now, event["time"]) + _CLEARED_S
+            case["cleared_risk"] = np.fmax(earlier, event["risk"])
 
 
 @inlined
 def _under_attack(row: Floats32) -> int:
-    """The entity whose case the event belongs in.
+    """Choose whose case an event belongs in: its card's, its merchant's or its BIN's.
 
-    Partitions must agree, so of a merchant and a BIN that both burst, the merchant is chosen
-    when it accounts for most of the BIN's cards.
+    Partitions must agree, so of a merchant and a BIN that both burst, the merchant is chosen when
+    it accounts for most of the BIN's cards.
     """
     merchant, bin_ = row[F.merchant_burst] >= _ATTACK_BURST, row[F.bin_burst] >= _ATTACK_BURST
     if merchant and not (bin_ and row[F.merchant_burst] < _MERCHANTS_PART * row[F.bin_burst]):
@@ -73,17 +80,21 @@ def _under_attack(row: Floats32) -> int:
 
 
 @inlined
-def _is_open(case: Any, note: Any, date: float, gap_s: float) -> bool:
-    """A case's time that is far ahead of both the event and the clock was wrong, and is void."""
-    latest = max(note["time"], date) + gap_s
-    if note["time"] < case["cleared_until"] <= latest + _CLEARED_S:
-        return not note["risk"] >= case["cleared_risk"] + _CLEARLY_WORSE
-    return bool(case["case"] != 0 and note["time"] - gap_s <= case["last_time"] <= latest)
+def _is_open(case: Any, event: Any, date: float, gap_s: float) -> bool:
+    """Whether an event joins this case instead of opening a new one.
+
+    A case time that is far ahead of both the event and the clock was a wrong timestamp, and is
+    ignored.
+    """
+    latest = max(event["time"], date) + gap_s
+    if event["time"] < case["cleared_until"] <= latest + _CLEARED_S:
+        return not event["risk"] >= case["cleared_risk"] + _CLEARLY_WORSE
+    return bool(case["case"] != 0 and event["time"] - gap_s <= case["last_time"] <= latest)
 
 
 @inlined
 def _attack_id(entity: np.uint64, time: float) -> np.uint64:
-    """From the entity and the day alone, so that every partition comes to the same one."""
+    """Derive a case id from the entity and the day alone, so that all partitions agree on it."""
     day = np.uint64(np.int64(time // DAY)) * GAMMA
     return (entity + day) | np.uint64(1)
 
@@ -94,7 +105,7 @@ def _keys(entities: Keys, role: int) -> Keys:
 
 
 @short_kernel
-def _file(
+def _assign(
     table: Opened,
     entities: tuple[Keys, Keys, Keys],
     date: Floats,
@@ -109,20 +120,20 @@ def _file(
     ]
     ids, earlier = np.empty(len(meta), np.uint64), np.zeros(len(meta), np.int64)
     for i in range(len(meta)):
-        note, owner = meta[i], _under_attack(built_in[i])
-        ids[i] = note["id"]
+        event, owner = meta[i], _under_attack(built_in[i])
+        ids[i] = event["id"]
         if slots[owner][i] == ABSENT:
             continue
         case = cases[slots[owner][i]]
-        if not _is_open(case, note, date[i], gap_s):
-            case["case"] = ids[i] if owner == _CARD else _attack_id(case["key"], note["time"])
+        if not _is_open(case, event, date[i], gap_s):
+            case["case"] = ids[i] if owner == _CARD else _attack_id(case["key"], event["time"])
             case["alerts"], case["cleared_until"], case["last_time"] = 0, 0, -np.inf
         ids[i], earlier[i] = case["case"], case["alerts"]
         case["alerts"] += 1
-        case["last_time"] = max(case["last_time"], note["time"])
+        case["last_time"] = max(case["last_time"], event["time"])
         if owner != _CARD and slots[_CARD][i] != ABSENT:
             card = cases[slots[_CARD][i]]
-            if not _is_open(card, note, date[i], gap_s):
+            if not _is_open(card, event, date[i], gap_s):
                 card["case"], card["alerts"] = case["case"], case["alerts"]
                 card["last_time"] = case["last_time"]
     return ids, earlier

@@ -9,7 +9,8 @@ import msgspec
 import numpy as np
 
 from worker.arrays import Floats
-from worker.detection.features.catalog import BY_NAME, Feature
+from worker.detection.features.catalog import BY_NAME
+from worker.detection.features.feature import Feature
 from worker.detection.features.matrix import Rows
 from worker.detection.scoring.model import FOREST_SHARE, Model, Scores
 from worker.times import DAY, HOUR, MINUTE
@@ -17,7 +18,7 @@ from worker.times import DAY, HOUR, MINUTE
 MOST_REASONS = 3
 _NOTABLE_MULTIPLE = 1.5
 _LEAST_PART = 0.08
-"""Of the first reason's weight. A feature with less is not worth an analyst's time."""
+"""A feature with less than this share of the first reason's weight is left out."""
 _CANDIDATES = 8
 
 _Features = Mapping[str, float]
@@ -28,15 +29,15 @@ class Reason(msgspec.Struct, gc=False):
     text: str
 
 
-def leading_features(model: Model, rows: Rows, judgement: Scores) -> list[list[str]]:
-    """For each row, the features to which its risk is owed most, by the model that decided it."""
-    leading = _ranked(*model.anomaly.attribute(rows, judgement.anomaly_score))
+def leading_features(model: Model, rows: Rows, scores: Scores) -> list[list[str]]:
+    """List the features that add most to each row's risk, in the model that set that risk."""
+    leading = _ranked(*model.anomaly.attribute(rows, scores.anomaly_score))
     if model.ranker is not None:
         booster = model.ranker.booster
         by_ranker = _ranked(booster.names, booster.contributions(rows))
-        decided = judgement.risk > judgement.unaided_risk + math.log10(FOREST_SHARE)
+        decided = scores.risk > scores.unaided_risk + math.log10(FOREST_SHARE)
         for row in np.flatnonzero(decided).tolist():
-            # "The forest thinks so" explains nothing, so the forest's own reasons stand in.
+            # `event_risk` alone explains nothing, so the forest's own reasons replace it.
             leading[row] = [
                 name
                 for listed in by_ranker[row]
@@ -48,7 +49,7 @@ def leading_features(model: Model, rows: Rows, judgement: Scores) -> list[list[s
 def in_words(
     names: list[str], features: _Features, currency: str | None, model: Model
 ) -> list[Reason]:
-    """Reasons from the first of these features that are notable, no two about the same thing."""
+    """Write reasons for the first of these features that are notable, one for each subject."""
     by_subject: dict[str, str] = {}
     for name in names:
         if name not in features:
@@ -60,7 +61,7 @@ def in_words(
         if len(by_subject) == MOST_REASONS:
             break
     chosen = list(by_subject.values()) or [name for name in names if name in features][:1]
-    # Memory only ever adds to something about the event itself, which is told first.
+    # Card memory only adds to the event's own risk, so it is given last.
     chosen.sort(key="card_memory".__eq__)
     return [Reason(name, _sentence(name, features, currency, model)) for name in chosen] or [
         Reason("combination", "No one feature stands out, but few events are like this one")
@@ -75,7 +76,7 @@ def _is_notable(feature: Feature, features: _Features) -> bool:
 
 def _sentence(name: str, features: _Features, currency: str | None, model: Model) -> str:
     if name in BY_NAME:
-        return _TELLERS[name](features, currency)
+        return _FORMATTERS[name](features, currency)
     usual = model.anomaly.scaling.centres.get(name)
     against = "" if usual is None else f", against a usual {_number(usual)}"
     return f"{name} is {_number(features[name])}{against}"
@@ -110,8 +111,8 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
-def _teller(feature: Feature) -> Callable[[_Features, str | None], str]:
-    """The feature's reason, read once. Only the words that it names are ever worked out."""
+def _formatter(feature: Feature) -> Callable[[_Features, str | None], str]:
+    """Parse a feature's reason once, into a function that computes only its placeholders."""
     parts = list(Formatter().parse(feature.reason))
     words = [_word(word, feature.name, feature.basis) for _, word, _, _ in parts if word]
     fill = "".join(text + (f"{{:{spec}}}" if word else "") for text, word, spec, _ in parts).format
@@ -119,7 +120,7 @@ def _teller(feature: Feature) -> Callable[[_Features, str | None], str]:
 
 
 def _word(word: str, name: str, basis: str) -> Callable[[_Features, str | None], Any]:
-    """What a word in the reason of the feature `name` stands for."""
+    """Return the function that computes one placeholder in the reason of the feature `name`."""
     if "_or_" in word:
         choices = word.split("_or_")
         return lambda it, _: choices[it[name] == 0]
@@ -135,4 +136,4 @@ def _word(word: str, name: str, basis: str) -> Callable[[_Features, str | None],
     return known.get(word, lambda it, _: it[word])
 
 
-_TELLERS = {name: _teller(feature) for name, feature in BY_NAME.items()}
+_FORMATTERS = {name: _formatter(feature) for name, feature in BY_NAME.items()}

@@ -20,7 +20,7 @@ from worker.times import MONTH
 USUAL = record(("faded_at", "f8"), ("weight", "f8"), ("log_mean", "f8"), ("log_variance", "f8"))
 
 _KNOWN = 1.5
-"""The weight from which a profile says anything: two recent purchases."""
+"""The weight from which a profile is used: two recent purchases."""
 _PRIOR_WEIGHT = 3.0
 _PRIOR_VARIANCE = 1.0
 _LEAST_VARIANCE = 0.04
@@ -37,7 +37,7 @@ class AmountRatios(NamedTuple):
 
 
 def usual_by_currency(sample: Rows) -> Records:
-    """USUAL records, keyed by currency, from which a partition without history can start."""
+    """Compute each currency's USUAL record, from which a partition without history can start."""
     purchases = sample.custom[:, 0] > 0
     currencies, which = np.unique(sample.meta["currency"][purchases], return_inverse=True)
     logs = np.log(sample.custom[purchases, 0])
@@ -51,7 +51,7 @@ def usual_by_currency(sample: Rows) -> Records:
 
 @inlined
 def borrow_usuals(groups: Records, slots: Ints, currencies: Keys, usuals: Records) -> None:
-    """Start each currency that is new here from the deployment's usual."""
+    """Start each currency that is new to this partition from the model's usual amount."""
     for i, currency in enumerate(currencies):
         if slots[i] != ABSENT and groups[slots[i]]["weight"] == 0:
             own = groups[slots[i]]
@@ -63,27 +63,27 @@ def borrow_usuals(groups: Records, slots: Ints, currencies: Keys, usuals: Record
 
 @inlined
 def _deviation(usual: Any) -> float:
-    """The standard deviation of ln(amount), kept wide while there are few purchases."""
+    """Return the standard deviation of ln(amount), shrunk towards a prior of 1."""
     pooled = usual["weight"] * usual["log_variance"] + _PRIOR_WEIGHT * _PRIOR_VARIANCE
     return math.sqrt(max(pooled / (usual["weight"] + _PRIOR_WEIGHT), _LEAST_VARIANCE))
 
 
 @inlined
 def _level(usual: Any, overall: float) -> float:
-    """ln of the usual amount. A few small purchases are not yet proof of a small spender."""
+    """Return ln(usual amount). A low mean of few purchases is shrunk towards the overall one."""
     shortfall = max(overall - usual["log_mean"], 0.0)
     return float(usual["log_mean"] + shortfall / (usual["weight"] + 1))
 
 
 @inlined
 def _compared(usual: Any, log_amount: float, overall: float, least: float) -> tuple[float, float]:
-    """The amount as a multiple of the usual one, and in standard deviations."""
+    """Return the amount as a multiple of the usual one, and as a z-score."""
     excess = log_amount - max(_level(usual, overall), least)
     return rounded(math.exp(excess)), rounded(excess / _deviation(usual))
 
 
 @inlined
-def _describe(
+def _write_features(
     cards: Records,
     groups: Records,
     card: int,
@@ -112,13 +112,14 @@ def _describe(
 
 
 @inlined
-def _learn(usual: Any, log_amount: float, now: float) -> None:
+def _add_purchase(usual: Any, log_amount: float, now: float) -> None:
+    """Update a fading mean and variance of ln(amount)."""
     if now > usual["faded_at"]:
         usual["weight"] *= math.exp((usual["faded_at"] - now) / MONTH)
     usual["faded_at"] = now
     if usual["weight"] == 0:
         usual["log_mean"] = log_amount
-    # Clipped, so that fraud doesn't teach the profile.
+    # Clipped, so that a fraud barely moves the mean.
     reach = _CLIP_DEVIATIONS * _deviation(usual)
     step = min(max(log_amount - usual["log_mean"], -reach), reach)
     usual["weight"] += 1
@@ -136,10 +137,10 @@ def compare_amounts(
     events: Columns,
     built_in: Floats32,
 ) -> None:
-    """Compare each purchase with its usuals, then add it to them.
+    """Compare each purchase with the usual amounts, then add it to them.
 
-    `group_slots` are the currency's, the merchant's and the category's. Refunds are not compared.
-    Declined and zero amounts are compared but not learned.
+    `group_slots` are the currency's, the merchant's and the category's. Refunds are skipped.
+    Declined and zero amounts are compared but not added.
     """
     (currencies, merchants, categories), elapsed = group_slots, events.clock.elapsed
     for i, amount in enumerate(events.amount):
@@ -149,10 +150,10 @@ def compare_amounts(
             continue
         log_amount = math.log(max(amount, 1e-4))
         slots = currencies[i], merchants[i], categories[i]
-        _describe(cards, groups, card_slots[i], slots, log_amount, built_in[i])
+        _write_features(cards, groups, card_slots[i], slots, log_amount, built_in[i])
         if amount > 0 and events.approved[i] != 0:
             if card_slots[i] != ABSENT:
-                _learn(cards[card_slots[i]], log_amount, elapsed[i])
+                _add_purchase(cards[card_slots[i]], log_amount, elapsed[i])
             for slot in slots:
                 if slot != ABSENT:
-                    _learn(groups[slot], log_amount, elapsed[i])
+                    _add_purchase(groups[slot], log_amount, elapsed[i])

@@ -1,4 +1,4 @@
-"""Telling a bare date, which arrives as some zone's midnight, from a real time of day."""
+"""Detect bare dates: times that are only a date, and so arrive as some zone's midnight."""
 
 from datetime import UTC, datetime, time, tzinfo
 from zoneinfo import ZoneInfo
@@ -15,7 +15,7 @@ _SHORTEST_DAY_S = 22 * HOUR
 
 
 class BareDates:
-    """A time is bare if it is midnight in UTC or the input's zone, or the stream goes by days."""
+    """A time is bare if it is midnight in UTC or the input's zone, or times step by whole days."""
 
     def __init__(self, time_zone: str) -> None:
         self._zones = UTC, ZoneInfo(time_zone)
@@ -23,6 +23,7 @@ class BareDates:
         """The last event's time, and the last that differed from it."""
 
     def among(self, times: Floats) -> Bools:
+        """Return which of these times are bare dates."""
         bare, undecided = _by_whole_days(self.latest, times)
         for moment in np.unique(times[undecided]).tolist():
             if any(_begins_a_day(moment, zone) for zone in self._zones):
@@ -37,7 +38,10 @@ def _begins_a_day(epoch_s: float, zone: tzinfo) -> bool:
 
 @short_kernel
 def _by_whole_days(latest: Floats, times: Floats) -> tuple[Bools, Bools]:
-    """Of the times that are midnight somewhere: those a day from the time before, and the rest."""
+    """Split the times that are midnight in some zone into bare and undecided.
+
+    A time is bare if it is about a day or more from the last different time.
+    """
     bare, undecided = np.zeros(len(times), np.bool_), np.zeros(len(times), np.bool_)
     for i, moment in enumerate(times):
         if moment != latest[0]:

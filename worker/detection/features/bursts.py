@@ -1,8 +1,8 @@
 """Bursts of many cards at one merchant or from one BIN.
 
 An entity is expected to keep its share of the partition's traffic, so rush hours don't count as
-bursts. That share comes from the last days less the last hours: an attack barely moves it, and
-lasting growth is learned in a day or two.
+bursts. That share is measured over the last days without the last hours: an attack barely moves it,
+and lasting growth is learned in a day or two.
 """
 
 import math
@@ -37,7 +37,7 @@ _HALF_DAY_S, _PEAK_S = 12 * HOUR, 3 * MONTH
 _REPEAT_S = 10 * MINUTE
 
 _Burst = tuple[float, float, float]
-"""A count, its usual value, and the surprise."""
+"""A count, its usual value, and its burst score."""
 
 
 @inlined
@@ -71,15 +71,17 @@ def _add(entity: Any, kind: int, weight: float) -> None:
 
 
 @inlined
-def _settled(entity: Any, kind: int) -> float:
+def _baseline(entity: Any, kind: int) -> float:
+    """Return the count over the last days, without most of the last hours."""
     return float(entity["days"][kind] - _HOURS_LEFT_OUT * entity["hours"][kind])
 
 
 @inlined
-def _worse(worst: _Burst, count: float, usual: float, telling: bool) -> _Burst:
+def _worse(worst: _Burst, count: float, usual: float, is_risky_kind: bool) -> _Burst:
+    """Return `worst` or the burst of this count, whichever has the higher score."""
     burst = burst_score(count, usual)
-    # Declined and new cards are what attacks are made of, so each past the first counts twice.
-    burst += max(burst - 1, 0.0) * telling
+    # Attacks consist of declined and new cards, so their score above 1 counts twice.
+    burst += max(burst - 1, 0.0) * is_risky_kind
     return (count, usual, burst) if burst > worst[2] else worst
 
 
@@ -89,11 +91,11 @@ def _count(
 ) -> _Burst:
     """Add a card to an entity's counts, and return the worst burst among the card's kinds."""
     _fade(entity, now)
-    worst, traffic = (0.0, 0.0, -math.inf), max(_settled(everyone, _ALL), 1e-9)
+    worst, traffic = (0.0, 0.0, -math.inf), max(_baseline(everyone, _ALL), 1e-9)
     for kind in range(_KINDS):
         if of_kind[kind]:
             _add(entity, kind, weight)
-            share = _settled(entity, kind) / traffic
+            share = _baseline(entity, kind) / traffic
             # A billing run is a burst only the first time.
             least = entity["peaks"][2] / 2 if kind == _ALL else 0.0
             usual = max(share * everyone["recent"][_ALL], least)

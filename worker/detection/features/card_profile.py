@@ -1,4 +1,4 @@
-"""What is remembered of one card. Counts fade exponentially, each over its own span."""
+"""The stored record of one card. Its counts fade exponentially, each over its own span."""
 
 from operator import itemgetter
 from typing import NamedTuple
@@ -10,8 +10,8 @@ HOUR_BANDS = 8
 
 CARD = record(
     ("last_time", "f8"),
-    ("last_elapsed", "f8"),  # The clock's, at the card's last event.
-    ("placed_time", "f8"),
+    ("last_elapsed", "f8"),  # The clock's elapsed time at the card's last event.
+    ("placed_time", "f8"),  # Of the card's last card-present event with coordinates.
     # Velocity
     ("age_s", "f4"),
     ("events_5m", "f4"),

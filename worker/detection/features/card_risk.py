@@ -1,4 +1,4 @@
-"""The card's own recent risk: a stolen card is rarely used only once."""
+"""Card memory: a card's own recent risk, since a stolen card is rarely used only once."""
 
 import math
 
@@ -41,7 +41,10 @@ def observe_card_risk(cards: EventCards, event_risk: Floats, built_in: Floats32)
 
 @short_kernel
 def lift(event_risk: Floats, memory: Floats32) -> Floats:
-    """What memory adds to each event's risk. It adds little to an event that looks ordinary."""
+    """Return the risk that card memory adds: min(ln(1 + 2.3 memory), 3) × min(risk / 3.6, 1).
+
+    So it adds little to an event that looks ordinary.
+    """
     added = np.zeros(len(event_risk))
     for i, risk in enumerate(event_risk):
         if memory[i] > 0:

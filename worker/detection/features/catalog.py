@@ -1,66 +1,23 @@
-"""Every built-in feature: its name, meaning, use and reason. A feature is NaN where the input
-lacks the fields for it, or the entity has no history yet.
+"""The catalog of built-in features: each one's name, use, meaning and reason text.
+
+A feature is NaN where the input lacks the fields for it, or the entity has no history yet.
 """
 
 import math
-from dataclasses import dataclass
-from enum import Enum, IntEnum, auto
-from functools import cached_property, partial
+from enum import IntEnum
+from functools import partial
 from typing import TYPE_CHECKING
+
+from worker.detection.features.feature import Feature, Use
 
 _CONTEXT = math.inf
 """Never notable: such a feature is given as a reason only when there is no other."""
 
 
-class Use(Enum):
-    FOREST = auto()
-    """An input of the forest. Values far beyond the sample's range add risk too."""
-    WATCHED = auto()
-    """Adds risk only when beyond the usual range, so it doesn't dilute the forest."""
-    RANKER = auto()
-    """For the ranker alone, which also sees the two kinds above."""
-    SHOWN = auto()
-    """For reasons and rules only."""
-
-
-@dataclass(frozen=True)
-class Feature:
-    """`reason` is a format string. It may use any feature's name, the words that `reasons._word`
-    knows, and `yes_or_no` in any two words.
-    """
-
-    name: str
-    use: Use
-    meaning: str
-    reason: str
-    spread: float = 1.0
-    """The least spread assumed, so that a quiet sample doesn't magnify noise."""
-    calm: float = 0.0
-    """Values up to this never count as out of range."""
-    two_sided: bool = False
-    """Otherwise only values above the median count."""
-    tail_slope: float = 0.0
-    """Risk added from the top 0.5% on. A forest can't tell large from very large."""
-    basis: str = ""
-    """Where the reason finds what is usual: a multiple of the amount, or a usual count."""
-    notable: float = -math.inf
-    """Below this the feature is nothing to tell an analyst about."""
-    about: str = ""
-    """Of features that are about the same thing, an alert gives only one as a reason."""
-    needs_time_of_day: bool = False
-    """The feature is missing for an event whose time is a bare date."""
-    since_format: int = 1
-    """The stored format that introduced it. In older data, its name is a user's feature."""
-
-    @cached_property
-    def subject(self) -> str:
-        return self.about or self.name
-
-
 def _amount_against(
     entity: str, use: Use, usual: str, tail_slope: float = 0
 ) -> tuple[Feature, Feature]:
-    """The amount as a multiple of an entity's usual, and in its standard deviations."""
+    """Declare the amount as a multiple of an entity's usual amount, and as a z-score."""
     multiple = f"amount_vs_{entity}"
     reason = f"{{money}} is {{multiple}} {usual}"
     meaning = f"The amount as a multiple of the {entity}'s usual in that currency"
@@ -106,7 +63,7 @@ def _rarity(name: str, what: str, *, needs_time_of_day: bool = False) -> Feature
     )
 
 
-def _pace(name: str, what: str, span: str, use: Use = Use.RANKER) -> Feature:
+def _velocity(name: str, what: str, span: str, use: Use = Use.RANKER) -> Feature:
     return Feature(
         name,
         use,
@@ -235,10 +192,10 @@ FEATURES = (
         notable=200,
         needs_time_of_day=True,
     ),
-    _pace("card_day_events", "activity", "day"),
-    _pace("card_week_events", "activity", "week"),
-    _pace("card_day_spend", "spending", "day", Use.FOREST),
-    _pace("card_week_spend", "spending", "week"),
+    _velocity("card_day_events", "activity", "day"),
+    _velocity("card_week_events", "activity", "week"),
+    _velocity("card_day_spend", "spending", "day", Use.FOREST),
+    _velocity("card_week_spend", "spending", "week"),
     Feature(
         "card_gap_s",
         Use.RANKER,

@@ -1,7 +1,7 @@
-"""A bound on the currencies and categories in use, since each of them gets profiles of its own.
+"""A limit on the currencies and categories in use, since each gets profiles of its own.
 
 Real traffic has a few hundred of each. Far more means that a field holds something else, so an
-event past the bound is scored without that field's profiles, and no model is fitted to it.
+event past the limit is scored without that field's profiles, and left out of training.
 """
 
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from worker.times import DAY
 
 CODE = record(("seen", "?"))
 MOST_CODES = {"currencies": 512, "categories": 4096}
-"""In use within about a day."""
+"""The most codes of each field that may be in use within about a day."""
 
 
 class CodesInUse(NamedTuple):

@@ -23,7 +23,7 @@ _SPAN_S = 2 * WEEK
 
 
 class Fraud(NamedTuple):
-    """`counts_from` and `sent_at` are those of its entry in the label book."""
+    """A confirmed fraud. `counts_from` and `sent_at` are those of its entry in the label book."""
 
     time: float
     quiet: bool
@@ -32,8 +32,8 @@ class Fraud(NamedTuple):
     sent_at: float
 
 
-class Viewpoints(NamedTuple):
-    """What decides which frauds each event sees."""
+class EventTimes(NamedTuple):
+    """The columns of a batch that decide which frauds each event sees."""
 
     id: Keys
     time: Floats
@@ -54,7 +54,7 @@ _FRAUD = np.dtype(list(zip(Fraud._fields, ("f8", "?", "u8", "f8", "f8"), strict=
 _SUMMARY = record(
     # Where the entity's frauds are listed, and the latest `counts_from` and `sent_at` among them.
     *(("start", "i8"), ("stop", "i8"), ("counts_from", "f8"), ("sent_at", "f8")),
-    # What `_sum_up` makes of all of them.
+    # The result of `_sum_up` over all of them.
     *(("frauds", "f8"), ("quiet", "f8"), ("last", "f8"), ("first", "f8")),
 )
 
@@ -80,16 +80,16 @@ class FraudHistory:
             del self._frauds[entity][event_id]
             self._changed.add(entity)
 
-    def describe(self, entities: Keys, events: Viewpoints, built_in: Floats32) -> None:
-        """Fill in the features of events whose entity had a confirmed fraud by then."""
+    def write_features(self, entities: Keys, events: EventTimes, built_in: Floats32) -> None:
+        """Write the features of events whose entity had a confirmed fraud by then."""
         if self._changed:
             self._summarise()
         if len(self._summaries):
             slots, columns = self._summaries.find(entities), self._columns
-            _describe(self._summaries.records, self._listed, slots, events, built_in, columns)
+            _write_features(self._summaries.records, self._listed, slots, events, built_in, columns)
 
     def _summarise(self) -> None:
-        """List the frauds of each changed entity anew, latest first, and sum them up."""
+        """Rebuild the list, latest first, and the summary of each entity whose frauds changed."""
         entities = list(self._changed)
         self._changed.clear()
         counts = np.array([len(self._frauds[entity]) for entity in entities], np.int64)
@@ -119,8 +119,8 @@ class FraudHistory:
 
 
 @inlined
-def _counts(frauds: Any, time: float, arrived: float) -> bool:
-    """Whether a fraud, or every fraud of a summary, counts for an event."""
+def _is_visible(frauds: Any, time: float, arrived: float) -> bool:
+    """Whether a fraud, or every fraud of a summary, was known to an event."""
     return bool(time >= frauds["counts_from"] or arrived >= frauds["sent_at"])
 
 
@@ -130,11 +130,12 @@ def _sum_up(
 ) -> tuple[float, float, float, float]:
     """Sum up the frauds that an event sees, which never include itself.
 
-    Gives their faded counts as of the latest, its time, and the time at which its run began.
+    Returns the faded counts of all and of quiet frauds as of the latest fraud, that fraud's time,
+    and the time at which its run began.
     """
     frauds = quiet = last = first = 0.0
     for fraud in latest_first:
-        if fraud["id"] == event_id or not _counts(fraud, time, arrived):
+        if fraud["id"] == event_id or not _is_visible(fraud, time, arrived):
             continue
         if frauds == 0:
             last = first = fraud["time"]
@@ -147,6 +148,7 @@ def _sum_up(
 
 @short_kernel
 def _complete(summaries: Records, listed: Records, slots: Ints) -> None:
+    """Compute these summaries from all their listed frauds."""
     for slot in slots:
         it = summaries[slot]
         frauds = listed[it["start"] : it["stop"]]
@@ -159,26 +161,27 @@ def _complete(summaries: Records, listed: Records, slots: Ints) -> None:
 
 
 @inlined
-def _seen(it: Any, listed: Records, events: Viewpoints, i: int) -> tuple[float, ...]:
-    if _counts(it, events.time[i], events.arrived[i]) and not events.labelled[i]:
+def _visible_sums(it: Any, listed: Records, events: EventTimes, i: int) -> tuple[float, ...]:
+    """Return `_sum_up` for event `i`, from the summary if the event sees every fraud in it."""
+    if _is_visible(it, events.time[i], events.arrived[i]) and not events.labelled[i]:
         return it["frauds"], it["quiet"], it["last"], it["first"]
     frauds = listed[it["start"] : it["stop"]]
     return _sum_up(frauds, events.id[i], events.time[i], events.arrived[i])
 
 
 @kernel
-def _describe(
+def _write_features(
     summaries: Records,
     listed: Records,
     slots: Ints,
-    events: Viewpoints,
+    events: EventTimes,
     built_in: Floats32,
     columns: FraudColumns,
 ) -> None:
     for i, slot in enumerate(slots):
         if slot == ABSENT:
             continue
-        frauds, quiet, last, first = _seen(summaries[slot], listed, events, i)
+        frauds, quiet, last, first = _visible_sums(summaries[slot], listed, events, i)
         if frauds == 0:
             continue
         since_last_s = max(events.time[i] - last, 0.0)

@@ -28,7 +28,7 @@ def utc_hour(time: float) -> float:
 
 @inlined
 def _rarity(weights: Floats32, place: int, fading: float, known: bool) -> float:
-    """Fade the weights, say how rare one place is among them, and add the event there.
+    """Return ln((total + 1) / (weight + 1)) for one place in a fading histogram, then count it.
 
     With no history it is 0: a card is not suspicious for being new.
     """
@@ -43,7 +43,7 @@ def _rarity(weights: Floats32, place: int, fading: float, known: bool) -> float:
 
 @inlined
 def _rarity_of(key: np.uint64, tags: Records, weights: Floats32, fading: float) -> float:
-    """As `_rarity`, for values of which only the commonest are kept."""
+    """Like `_rarity`, for a histogram that keeps only the commonest keys."""
     tag, found = np.uint32(key >> np.uint64(32)), ABSENT
     for place in range(len(tags)):
         found = place if tags[place] == tag else found
@@ -54,7 +54,7 @@ def _rarity_of(key: np.uint64, tags: Records, weights: Floats32, fading: float) 
 
 @inlined
 def _is_new(key: np.uint64, recent: Records) -> bool:
-    """Whether the key is missing from a most-recent-first list, to whose front it moves."""
+    """Whether a key is missing from a most-recent-first list. Also moves it to the front."""
     tag = carried = np.uint16(key >> np.uint64(48))
     for place in range(len(recent)):
         recent[place], carried = carried, recent[place]
@@ -73,7 +73,7 @@ def _distance_km(lat: float, lon: float, other_lat: float, other_lon: float) -> 
 
 @inlined
 def _travel(card: Any, lat: float, lon: float, time: float, late: bool) -> float:
-    """The speed from the card's last place, in km/h. A late event doesn't move the card."""
+    """Return the speed from the card's last place in km/h, and move it unless the event is late."""
     speed = np.nan
     if card["placed"]:
         far_km = max(_distance_km(card["lat"], card["lon"], lat, lon) - _SAME_PLACE_KM, 0.0)

@@ -1,4 +1,4 @@
-"""Events as the models see them: what is scored, sampled, remembered and trained on."""
+"""The feature matrix: one row for each event, as it is scored, stored and trained on."""
 
 import re
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from worker.arrays import Arrays, Bools, Floats, Floats32, Ints, Records, room
+from worker.arrays import Arrays, Bools, Floats, Floats32, Ints, Records, lazy_zeros
 from worker.detection.features.catalog import BY_NAME, NAMES
 from worker.native.jit import inlined, kernel
 
@@ -39,29 +39,33 @@ DECIMALS = 3
 
 @inlined
 def rounded(value: float) -> float:
+    """Round a built-in feature to DECIMALS places."""
     return float(np.rint(min(value, 1e30) * 10**DECIMALS) / 10**DECIMALS)
 
 
 @dataclass(frozen=True, slots=True)
 class Rows:
-    """Features are found by name, so rows from before a change of inputs are never misread."""
+    """Events as rows of features, each with a META record.
+
+    Features are found by name, so rows from before a change of inputs are never misread.
+    """
 
     meta: Records
     built_in: Floats32
     """(rows, built-in features)."""
     custom: Floats
-    """(rows, len(given_names)): the amount and the user's features, at full precision."""
+    """(rows, len(custom_names)): the amount and the user's features, at full precision."""
     custom_names: tuple[str, ...]
 
     @classmethod
     def zeros(cls, count: int = 0, custom_names: tuple[str, ...] = ("amount",)) -> Self:
-        built_in = room((count, len(NAMES)), np.float32)
-        custom = room((count, len(custom_names)), float)
-        return cls(room((count,), META), built_in, custom, custom_names)
+        built_in = lazy_zeros((count, len(NAMES)), np.float32)
+        custom = lazy_zeros((count, len(custom_names)), float)
+        return cls(lazy_zeros((count,), META), built_in, custom, custom_names)
 
     @classmethod
     def blank(cls, count: int, custom_names: tuple[str, ...]) -> Self:
-        """Rows that hold anything at all, until every part of them is written."""
+        """Allocate uninitialised rows. The caller must write every part of them."""
         built_in = np.empty((count, len(NAMES)), np.float32)
         return cls(
             np.empty(count, META), built_in, np.empty((count, len(custom_names))), custom_names
@@ -69,7 +73,7 @@ class Rows:
 
     @classmethod
     def from_matrix(cls, values: Floats, names: tuple[str, ...]) -> Self:
-        """The inverse of `matrix`."""
+        """Make rows from a matrix with these column names: the inverse of `matrix`."""
         own = _union(("amount",), tuple(name for name in names if name not in BY_NAME))
         built_in = _pick(values, names, NAMES).astype(np.float32)
         return cls(np.zeros(len(values), META), built_in, _pick(values, names, own), own)
@@ -82,21 +86,21 @@ class Rows:
         return NAMES + self.custom_names
 
     def matrix(self, names: tuple[str, ...]) -> Floats:
-        """(rows, len(names)). A name that these rows lack is NaN."""
+        """Copy these features into a (rows, len(names)) matrix. An unknown name gives NaN."""
         return gather(self.built_in, self.custom, self.positions(names))
 
     def positions(self, names: tuple[str, ...]) -> Ints:
-        """Each name's place among `self.names`, or -1."""
+        """Return each name's index in `self.names`, or -1."""
         return _positions(self.names, names)
 
     def shown(self, names: tuple[str, ...]) -> Floats:
-        """As `matrix`, with built-in features as the short decimals that they were rounded to."""
+        """Like `matrix`, but without the float32 error in built-in features' decimals."""
         positions = self.positions(names)
         values = gather(self.built_in, self.custom, positions)
         return np.where(positions < len(NAMES), values.round(DECIMALS), values)
 
     def head(self, count: int) -> Self:
-        """The first rows, sharing memory."""
+        """Return a view of the first rows."""
         parts = self.meta[:count], self.built_in[:count], self.custom[:count]
         return type(self)(*parts, self.custom_names)
 
@@ -106,29 +110,30 @@ class Rows:
         return type(self)(*parts, self.custom_names)
 
     def copied(self, chosen: Ints) -> Self:
-        """As `take`, for a large copy whose memory should go back to the system afterwards."""
+        """Like `take`, for a large copy whose memory should go back to the system afterwards."""
         return self.zeros(len(chosen), self.custom_names).written(
             np.arange(len(chosen)), self, chosen
         )
 
     def with_custom(self, names: tuple[str, ...]) -> Self:
+        """Return the rows with exactly these custom columns. New ones are NaN."""
         if names == self.custom_names:
             return self
         return replace(
             self, custom=_pick(self.custom, self.custom_names, names), custom_names=names
         )
 
-    def refitted(self, count: int, names: tuple[str, ...]) -> Self:
-        """As `with_custom`, for a buffer of which only the first `count` rows take up memory."""
-        custom = room((len(self), len(names)), float)
+    def buffer_with_custom(self, count: int, names: tuple[str, ...]) -> Self:
+        """Like `with_custom`, but write only the first `count` rows, so the rest take no memory."""
+        custom = lazy_zeros((len(self), len(names)), float)
         for column, position in enumerate(_positions(self.custom_names, names).tolist()):
             custom[:count, column] = self.custom[:count, position] if position >= 0 else np.nan
         return replace(self, custom=custom, custom_names=names)
 
     def written(self, slots: Ints, rows: "Rows", chosen: Ints | None = None) -> Self:
-        """Overwrite some rows in place, with the `chosen` of `rows` or all of them.
+        """Overwrite the rows at `slots` with the `chosen` of `rows`, or with all of them.
 
-        Go on with the result: it has any columns that `rows` brings too, and each name once.
+        Use the result in place of `self`: it also has any custom columns that `rows` brings.
         """
         target = self.with_custom(_union(self.custom_names, rows.custom_names))
         rows = rows.with_custom(target.custom_names)
@@ -155,6 +160,7 @@ MAX_CUSTOM = 1024
 
 
 def joined(parts: Sequence[Rows]) -> Rows:
+    """Concatenate rows, matching their custom columns by name."""
     if len(parts) == 1:
         return parts[0]
     names = _union(("amount",), tuple(name for part in parts for name in part.custom_names))
@@ -167,9 +173,9 @@ def joined(parts: Sequence[Rows]) -> Rows:
 
 @lru_cache(maxsize=256)
 def custom_names(feature_names: tuple[str, ...]) -> tuple[str, ...]:
-    """The columns for the amount and a user's features.
+    """Name the custom columns: the amount, then the user's features.
 
-    A taken name gets a prefix, and so does one that this would then clash with.
+    A name that is built in gets the prefix "features.", and so does one that would then clash.
     """
     return ("amount", *(f"features.{it}" if _TAKEN.fullmatch(it) else it for it in feature_names))
 
@@ -196,6 +202,7 @@ def _words(rows: Rows) -> tuple[Records, ...]:
 
 @kernel
 def gather(built_in: Floats32, custom: Floats, positions: Ints) -> Floats:
+    """Copy the columns at `positions`, counted over built-in and then custom ones. -1 gives NaN."""
     values = np.empty((len(custom), len(positions)))
     built_in_count = built_in.shape[1]
     for row in range(len(custom)):

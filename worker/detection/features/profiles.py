@@ -1,4 +1,4 @@
-"""Profiles of a partition's cards, merchants and BINs, and the features that they give."""
+"""The profiles of a partition's cards, merchants and BINs, and the order of the feature steps."""
 
 from typing import NamedTuple
 
@@ -31,11 +31,11 @@ _TABLES = {
     "group_amounts": (USUAL, 3),
     "crowds": (BURST_COUNTS, 3),
 }
-"""Each table's record, and how many of them an event touches, in the order of `Observation`."""
+"""Each table's record, and how many of them an event touches, in the order of `Workspace`."""
 
 
-class Observation(NamedTuple):
-    """What `observe` reads and writes."""
+class Workspace(NamedTuple):
+    """The arrays and tables that `observe` reads and writes for one batch."""
 
     events: Columns
     usuals: Records
@@ -59,8 +59,11 @@ class Profiles:
 
     def prepare(
         self, batch: EventBatch, clock: Readings, currencies: Records | None
-    ) -> tuple[Rows, Observation]:
-        """Rows that `observe` will fill in. `currencies` are a model's usual amounts."""
+    ) -> tuple[Rows, Workspace]:
+        """Allocate a batch's rows, and the workspace with which `observe` fills them in.
+
+        `currencies` are a model's usual amounts, for currencies that are new to this partition.
+        """
         rows = Rows.blank(len(batch), custom_names(batch.feature_names))
         usuals = _NO_USUALS if currencies is None else currencies
         events = Columns.of(batch, clock, self._bare_dates.among(batch.time))
@@ -73,7 +76,7 @@ class Profiles:
             for table, refused_at in zip(self._codes.values(), self._refused_at, strict=True)
         ]
         parts = events, usuals, rows.meta, rows.built_in, rows.custom
-        return rows, Observation._make((*parts, *tables, *codes))
+        return rows, Workspace._make((*parts, *tables, *codes))
 
     def to_arrays(self) -> Arrays:
         tables = {name: table.copy() for name, table in (self._tables | self._codes).items()}
@@ -88,13 +91,13 @@ class Profiles:
 
 
 @kernel
-def observe(work: Observation) -> EventCards:
+def observe(work: Workspace) -> EventCards:
     """Write each event's features from the profiles, and add the event to the profiles.
 
     A step that depends on an earlier one takes what that one returned.
     """
     events, built_in = work.events, work.built_in
-    _describe(events, work.meta, built_in, work.custom)
+    _write_features(events, work.meta, built_in, work.custom)
     ratios = _observe_amounts(work)
     cards = observe_velocity(work.cards, ratios, events, built_in)
     observe_habits(cards, events, built_in)
@@ -107,7 +110,7 @@ def observe(work: Observation) -> EventCards:
 
 
 @kernel
-def _observe_amounts(work: Observation) -> AmountRatios:
+def _observe_amounts(work: Workspace) -> AmountRatios:
     """Find each event's usual amounts in its currency, and compare the event with them."""
     events, cards, groups = work.events, work.card_amounts, work.group_amounts
     now = events.clock.elapsed
@@ -122,13 +125,13 @@ def _observe_amounts(work: Observation) -> AmountRatios:
 
 
 @inlined
-def _describe(events: Columns, meta: Records, built_in: Floats32, custom: Floats) -> None:
-    """Fill in what needs no history, and make the other features NaN."""
+def _write_features(events: Columns, meta: Records, built_in: Floats32, custom: Floats) -> None:
+    """Write the META records and the features that need no history. Make the others NaN."""
     meta.view(np.uint8)[:] = 0
     for i, time in enumerate(events.time):
-        note = meta[i]
-        note["id"], note["card"], note["time"] = events.id[i], events.card[i], time
-        note["merchant"], note["currency"] = events.merchant[i], events.currency[i]
+        event = meta[i]
+        event["id"], event["card"], event["time"] = events.id[i], events.card[i], time
+        event["merchant"], event["currency"] = events.merchant[i], events.currency[i]
         custom[i, 0] = events.amount[i]
         for column in range(events.features.shape[1]):
             custom[i, column + 1] = events.features[i, column]
@@ -141,9 +144,10 @@ def _describe(events: Columns, meta: Records, built_in: Floats32, custom: Floats
 
 @inlined
 def _blank_for_bare_dates(cards: EventCards, dates_only: Bools, built_in: Floats32) -> None:
-    """A date says nothing of minutes or hours, unless the card's last event had a time of day.
+    """Blank the features that need a time of day, for events whose time is a bare date.
 
-    Two midnights are whole half hours apart, whatever a zone's clocks did between them.
+    A midnight is taken as a real time if the card's last event had a time of day. The gap shows
+    that: two midnights are whole half hours apart, even across a change of daylight saving.
     """
     for i, is_bare in enumerate(dates_only):
         if is_bare and not cards.gap_s[i] % (30 * MINUTE) > 0:
@@ -155,7 +159,10 @@ def _blank_for_bare_dates(cards: EventCards, dates_only: Bools, built_in: Floats
 def _claim_groups(
     table: Directory, events: Columns, groups: Keys, scopes: Keys, wanted: Bools
 ) -> GroupSlots:
-    """Within each wanted event's scope: the slots for everyone, its merchant and its group."""
+    """Claim each wanted event's slots for all traffic, its merchant and its group.
+
+    Each of the `scopes`, such as a currency, has records of its own.
+    """
     now = events.clock.elapsed
     return (
         claim(table, paired(_EVERYONE * wanted, scopes, np.uint64(1)), now),

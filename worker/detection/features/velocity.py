@@ -1,4 +1,4 @@
-"""A card's velocity and spending, from minutes to weeks, against its own usual."""
+"""A card's velocity and spending over minutes to weeks, against its own usual."""
 
 import math
 from typing import Any
@@ -49,17 +49,19 @@ def burst_score(count: float, usual: float) -> float:
 
 @inlined
 def _fading(elapsed_s: float, span_s: float) -> float:
+    """Return exp(−elapsed / span), or 0 once that is negligible."""
     return math.exp(-elapsed_s / span_s) if elapsed_s < 20 * span_s else 0.0
 
 
 @inlined
 def _peak(peak: float, count: float, ended: bool, fading: float) -> float:
-    """The card's largest finished burst. One burst can no more than double it."""
+    """Update the card's largest finished burst. One burst can at most double it."""
     return max(peak * fading, min(count, 2 * max(peak, 1.0))) if ended else peak
 
 
 @inlined
 def _age(card: Any, elapsed_s: float) -> None:
+    """Fade a card's counts by the time that has passed."""
     hour, day = _fading(elapsed_s, HOUR), _fading(elapsed_s, DAY)
     week, month = _fading(elapsed_s, WEEK), _fading(elapsed_s, MONTH)
     card["peak_5m"] = _peak(card["peak_5m"], card["events_5m"], elapsed_s > 5 * MINUTE, month)
@@ -80,7 +82,7 @@ def _age(card: Any, elapsed_s: float) -> None:
 
 @inlined
 def _count(card: Any, late_s: float, declined: bool, tiny: bool, multiple: float) -> None:
-    """Add an event, faded by how late it is. `multiple` is NaN unless it is a purchase."""
+    """Add an event to a card's counts, faded if it is late. Only a purchase has a `multiple`."""
     five_minutes = hour = day = week = month = 1.0
     if late_s > 0:
         five_minutes, hour = _fading(late_s, 5 * MINUTE), _fading(late_s, HOUR)
@@ -102,7 +104,7 @@ def _count(card: Any, late_s: float, declined: bool, tiny: bool, multiple: float
 
 @inlined
 def _exposure(age_s: float, span_s: float) -> float:
-    """What a fading count reaches at one event a second, on a card of this age."""
+    """Return span × (1 − exp(−age / span)): a fading count at one event a second for `age_s`."""
     return span_s * (1 - _fading(max(age_s, DAY), span_s))
 
 
@@ -114,7 +116,7 @@ def _burst(count: float, peak: float, steady: float) -> tuple[float, float, floa
 
 
 @inlined
-def _describe(card: Any, row: Floats32) -> None:
+def _write_features(card: Any, row: Floats32) -> None:
     month = _exposure(card["age_s"], MONTH)
     day, week = _exposure(card["age_s"], DAY) / month, _exposure(card["age_s"], WEEK) / month
     rate = card["events_month"] / month
@@ -133,12 +135,13 @@ def _describe(card: Any, row: Floats32) -> None:
 
 @inlined
 def _catch_up(card: Any, time: float, date: float, elapsed: float) -> tuple[float, float]:
-    """Bring a card to its new event. Gives the gap since its last one, and how much it aged.
+    """Age a card up to its new event. Return the gap since its last event, and the time aged.
 
-    It ages by the gap, but by no more than one step of the clock beyond the partition's history.
+    It ages by the gap, but by at most a day more than the partition's clock has, so that one wrong
+    timestamp can't erase its history.
     """
     gap_s = time - card["last_time"]
-    # Of two times that are out of order, the one that the clock bears out is the right one.
+    # Of two times that are out of order, trust the one that agrees with the clock.
     was_misdated = gap_s < -LATE_S and time >= date - LATE_S
     if gap_s <= 0 and not was_misdated:
         return gap_s, 0.0
@@ -170,6 +173,6 @@ def _count_events(
         tiny = ratios.vs_all[i] < _TINY and not ratios.vs_card[i] > 0.5
         _count(card, late_s, declined, tiny, multiple)
         if late_s <= LATE_S:
-            _describe(card, row)
+            _write_features(card, row)
             if not np.isnan(approved[i]):
                 row[F.card_declines] = rounded(card["declines_1h"])

@@ -1,4 +1,4 @@
-"""The model that needs no labels: an isolation forest, what is out of range, and card memory."""
+"""The label-free model: an isolation forest, out-of-range risk, and card memory."""
 
 import math
 from dataclasses import dataclass, replace
@@ -9,10 +9,11 @@ import numpy as np
 
 from worker.arrays import Arrays, Bools, Floats, Floats32, nest, unnest
 from worker.detection.features.card_risk import lift
-from worker.detection.features.catalog import FEATURES, F, Use
+from worker.detection.features.catalog import FEATURES, F
+from worker.detection.features.feature import Use
 from worker.detection.features.matrix import Rows
 from worker.detection.scoring.calibration import Calibration, risk_of
-from worker.detection.scoring.scaling import Reader, Scaling, scaled
+from worker.detection.scoring.scaling import Scaler, Scaling, scaled
 from worker.detection.state.reservoir import SLICES_A_DAY
 from worker.forest.grow import expected_path, grow
 from worker.forest.plan import Plan
@@ -29,10 +30,10 @@ _RISK_TAIL = 1 / math.log(10)
 class Scorer(NamedTuple):
     """An `AnomalyModel` as kernels take it, for rows with certain columns."""
 
-    reader: Reader
+    scaler: Scaler
     plan: Plan
     usual_path: float
-    """Summed over the trees."""
+    """The expected path length c(ψ), summed over the trees."""
     forest_risk: Calibration
 
 
@@ -42,13 +43,13 @@ class AnomalyModel:
     trees: Trees
     sample_size: int
     forest_risk: Calibration
-    """Of the anomaly score."""
+    """Maps the anomaly score to risk."""
     whole_risk: Calibration
-    """Of the event's risk with its card's memory added."""
+    """Maps the event's risk, with card memory added, to the label-free risk."""
 
     @classmethod
     def fit(cls, sample: Rows, settings: ForestSettings, seed: int) -> Self:
-        """`sample` is in random order. Trees grow on its head, and all of it calibrates."""
+        """Grow trees on the first rows of a sample in random order, and calibrate on all of it."""
         names = (*_built_in(sample), *sorted(sample.custom_names[1:]))
         scaling = Scaling.fit(sample, names)
         inputs, added = scaling.apply(sample)
@@ -64,12 +65,12 @@ class AnomalyModel:
         return cls(scaling, trees, size, forest_risk, whole_risk)
 
     def score(self, rows: Rows) -> tuple[Floats, Floats]:
-        """The paper's anomaly score, and the risk of each event on its own."""
+        """Return the isolation forest's anomaly score, and each event's risk before card memory."""
         return score(self.scorer(rows), rows.built_in, rows.custom)
 
     def scorer(self, rows: Rows) -> Scorer:
         return Scorer(
-            self.scaling.reader(rows), self.trees.plan, self._usual_path, self.forest_risk
+            self.scaling.scaler(rows), self.trees.plan, self._usual_path, self.forest_risk
         )
 
     @cached_property
@@ -77,13 +78,14 @@ class AnomalyModel:
         return len(self.trees) * expected_path(self.sample_size)
 
     def risk(self, rows: Rows, event_risk: Floats) -> Floats:
+        """Return the label-free risk: `event_risk` with card memory added, calibrated."""
         # Honest traffic goes far out of range more often than an exponential tail would have it.
         return self.whole_risk.risk(_with_memory(event_risk, rows), heavy_tail=True)
 
     def attribute(self, rows: Rows, scores: Floats) -> tuple[tuple[str, ...], Floats]:
-        """Features, and (rows, features): how much of each row's risk is owed to each.
+        """Attribute each row's risk to features. Returns their names and (rows, features).
 
-        The forest's part is shared out by how far splits on each input shortened the paths.
+        The forest's part is shared out by how much the splits on each input shortened the paths.
         """
         inputs, added = self.scaling.apply(rows)
         forest_risk = self.forest_risk.risk(scores)
@@ -115,7 +117,7 @@ class AnomalyModel:
 
 @kernel
 def score(scorer: Scorer, built_in: Floats32, custom: Floats) -> tuple[Floats, Floats]:
-    inputs, added = scaled(scorer.reader, built_in, custom)
+    inputs, added = scaled(scorer.scaler, built_in, custom)
     paths = np.zeros(len(inputs))
     sum_leaves(inputs, scorer.plan, paths)
     scores = _anomaly_scores(paths, scorer.usual_path)
@@ -134,13 +136,16 @@ def _anomaly_scores(paths: Floats, usual_path: float) -> Floats:
 
 
 def _built_in(sample: Rows) -> list[str]:
-    """Less the category's amounts where merchants' are known, as they would count twice."""
+    """List the built-in features that the model uses.
+
+    Where most events have a merchant history, `category_deviation` would count amounts twice.
+    """
     knows_merchants = np.isnan(sample.built_in[:, F.merchant_deviation]).mean() < 0.5
     return [name for name in _BUILT_IN if not (knows_merchants and name == "category_deviation")]
 
 
 def _latest_days(sample: Rows) -> Bools:
-    """About the last fifth of the sample, in whole days so that no time of day is favoured."""
+    """Select about the last fifth of the sample, in whole days so that no hour is favoured."""
     slices = sample.meta["slice"]
     days = max(round(np.ptp(slices) / SLICES_A_DAY / 5), 1)
     latest: Bools = slices >= slices.max() - days * SLICES_A_DAY

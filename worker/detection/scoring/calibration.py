@@ -1,4 +1,4 @@
-"""Scores to risk: −log10 of the share of a sample that scores at least as high."""
+"""Calibration of scores to risk: −log10 of the share of a sample that scores at least as high."""
 
 import math
 from typing import NamedTuple, Self
@@ -16,16 +16,17 @@ _PRIOR_FOUND = 10
 
 
 def above(scores: Floats, ordered: Floats) -> Floats:
-    """How many of a sorted sample are above each score, ties counting half."""
+    """Count the values of a sorted sample above each score, with ties counting half."""
     below = np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")
     count: Floats = len(ordered) - below / 2
     return count
 
 
 class Calibration(NamedTuple):
-    """Quantiles of the sample, then an exponential tail, so that extremes never tie.
+    """A map from score to risk: a sample's quantiles, then an exponential tail.
 
-    Tied scores share their middle rank: a few are flagged together, and a crowd is not flagged.
+    The tail keeps extreme scores from tying. Tied scores share their middle rank, so a few are
+    flagged together and a large group is not flagged.
     """
 
     scores: Floats
@@ -34,7 +35,7 @@ class Calibration(NamedTuple):
 
     @classmethod
     def fit(cls, sample: Floats, usual_tail_scale: float) -> Self:
-        """`usual_tail_scale` stands in where the top of the sample is all ties."""
+        """Fit to a sample of scores. `usual_tail_scale` is a prior, in case the top ones tie."""
         ordered = np.sort(sample)
         count = len(ordered)
         # The tail starts above any large group of ties.
@@ -47,11 +48,11 @@ class Calibration(NamedTuple):
         return cls(scores, -np.log10(above(scores, ordered) / count), float(scale))
 
     def risk(self, scores: Floats, *, heavy_tail: bool = False) -> Floats:
-        """A heavy tail is exponential for one unit of risk, and a power law from there on."""
+        """Map scores to risk. A heavy tail turns into a power law after one unit of risk."""
         return risk_of(self, scores, np.bool_(heavy_tail))
 
     def following(self, recent: Floats) -> Self:
-        """Shifted to fit the sample's latest scores, since traffic drifts and profiles mature."""
+        """Shift the risks to fit the latest scores, since traffic drifts and profiles mature."""
         levels = -np.log10(_FOLLOWED_SHARES)
         found = np.count_nonzero(self.risk(recent)[:, None] >= levels, axis=0)
         ratios = (found + _PRIOR_FOUND) / (len(recent) * _FOLLOWED_SHARES + _PRIOR_FOUND)

@@ -19,25 +19,25 @@ from worker.settings.detection import AlertSettings
 from worker.times import iso_time
 
 FOREST_SHARE = 0.1
-"""Of the alert budget, kept from a ranker so that fraud which no label describes is raised."""
+"""The forest's share of alerts beside a ranker, so that fraud unlike any label is still flagged."""
 
 
-class Trial(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The last time that a ranker was tried, whatever came of it.
+class Validation(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The last hold-out test of a ranker, whether it passed or not.
 
     Defaults are not stored, or a new field would change the names of stored models.
     """
 
     time: float
     label_counts: dict[int, tuple[int, int]]
-    """Frauds and all labels joined by then, for each partition's lineage."""
-    verdict: str
+    """Frauds and all labels joined by then, as in `LabelCounts`."""
+    reason: str = msgspec.field(name="verdict")
     random_labels: bool = False
-    """They told nothing, so dropping their frauds would only thin the top of the sample."""
+    """The labels were no better than chance, so their frauds stay in the forest's sample."""
 
 
 class Facts(msgspec.Struct, frozen=True):
-    """What a model was fitted to."""
+    """What a model was fitted to, and when."""
 
     recipe: str
     trained_through: float
@@ -47,15 +47,15 @@ class Facts(msgspec.Struct, frozen=True):
     alerts_per_case: float
     held_slices: int
     changed_at: int
-    """The slice at which a lasting change was last found."""
-    trial: Trial | None = None
+    """The slice at which drift was last detected."""
+    validation: Validation | None = msgspec.field(name="trial", default=None)
 
 
 class Scores(NamedTuple):
     risk: Floats
     anomaly_score: Floats
     unaided_risk: Floats
-    """The risk that no label has a part in."""
+    """The label-free risk: the forest's with card memory, without the ranker."""
 
 
 @dataclass(frozen=True)
@@ -63,24 +63,28 @@ class Model:
     anomaly: AnomalyModel
     ranker: Ranker | None
     currencies: Records
-    """The usual amount in each."""
+    """The usual amount in each currency."""
     facts: Facts
 
     @cached_property
     def name(self) -> str:
-        """From its content when it was fitted. A stored model keeps it through migrations."""
+        """A hash of the content at fitting. A stored model keeps its name through migrations."""
         return content_name(self._content())
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        """The forest's."""
+        """The names of the forest's inputs."""
         return self.anomaly.scaling.names[: self.anomaly.scaling.inputs]
 
     def suits(self, settings: Settings) -> bool:
+        """Whether the model was fitted under these settings."""
         return self.facts.recipe == recipe(settings)
 
     def threshold(self, alerts: AlertSettings) -> float:
-        """The risk from which events are flagged. For a fixed anomaly score, the forest's risk."""
+        """Return the risk from which events are flagged.
+
+        With a fixed `alerts.anomaly_score`, it is the forest's risk at that score.
+        """
         if alerts.anomaly_score is not None:
             return float(self.anomaly.forest_risk.risk(np.array([alerts.anomaly_score]))[0])
         if alerts.cases_per_day is None:
@@ -88,21 +92,24 @@ class Model:
         alerts_per_day = alerts.cases_per_day * self.facts.alerts_per_case
         return -math.log10(min(alerts_per_day / self.facts.events_per_day, 0.5))
 
-    def conclude(self, rows: Rows, scores: Floats, event_risk: Floats) -> Scores:
-        """Finish what `isolation.score` began, once the rows have their cards' memory."""
+    def combine_risks(self, rows: Rows, anomaly_scores: Floats, event_risk: Floats) -> Scores:
+        """Combine the forest's risk with card memory and the ranker's risk.
+
+        The rows must already have `card_memory`, which needs the result of `anomaly.score`.
+        """
         risk = unaided = self.anomaly.risk(rows, event_risk)
         if self.ranker is not None:
             aided = self.ranker.risk(rows) + math.log10(1 - FOREST_SHARE)
             risk = np.maximum(np.maximum(aided, unaided + math.log10(FOREST_SHARE)), 0)
-        return Scores(risk, scores, unaided)
+        return Scores(risk, anomaly_scores, unaided)
 
     def score_matrix(self, rows: Floats, columns: tuple[str, ...]) -> Scores:
-        """Judge features that were worked out earlier. `rows` is (rows, len(columns))."""
-        described = Rows.from_matrix(rows, columns)
-        return self.conclude(described, *self.anomaly.score(described))
+        """Score features that were computed earlier. `rows` is (rows, len(columns))."""
+        feature_rows = Rows.from_matrix(rows, columns)
+        return self.combine_risks(feature_rows, *self.anomaly.score(feature_rows))
 
     def summary(self) -> dict[str, Any]:
-        facts = self.facts
+        facts, validation = self.facts, self.facts.validation
         return {
             "name": self.name,
             "trained_through": iso_time(facts.trained_through),
@@ -113,7 +120,7 @@ class Model:
             "sample_size": self.anomaly.sample_size,
             "inputs": list(self.inputs),
             "ranker": self.ranker is not None,
-            "ranker_verdict": facts.trial.verdict if facts.trial else "too few confirmed frauds",
+            "ranker_verdict": validation.reason if validation else "too few confirmed frauds",
         }
 
     def to_arrays(self) -> Arrays:
@@ -139,7 +146,7 @@ class Model:
 
 
 def content_name(arrays: Arrays) -> str:
-    """A hash of a model's arrays, which serves as its name."""
+    """Hash a model's arrays into its name."""
     digest = hashlib.sha256()
     for name, array in sorted(arrays.items()):
         digest.update(name.encode() + array.tobytes())
@@ -147,7 +154,7 @@ def content_name(arrays: Arrays) -> str:
 
 
 def recipe(settings: Settings) -> str:
-    """A fingerprint of the settings that shape a model."""
+    """Hash the settings that shape a model."""
     features = settings.input.features
     shape = NAMES, features and sorted(features), settings.forest.model_dump(), settings.seed
     return hashlib.sha256(msgspec.json.encode(shape)).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""The model that learns from labels: trees boosted by LightGBM and scored by our kernel."""
+"""The ranker, which learns from labels: trees boosted by LightGBM and scored by our kernel."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 
 from worker.arrays import Arrays, Floats, Floats32, nest, unnest
-from worker.detection.features.catalog import FEATURES, Use
+from worker.detection.features.catalog import FEATURES
+from worker.detection.features.feature import Use
 from worker.detection.features.matrix import Rows
 from worker.detection.scoring.calibration import Calibration
 from worker.forest.boosted import from_lightgbm
@@ -52,12 +53,12 @@ def can_train() -> bool:
 class Booster:
     names: tuple[str, ...]
     centres: Floats
-    """Taken off before rounding to float32, which would merge large values that are close."""
+    """Subtracted before rounding to float32, which would merge large values that are close."""
     trees: Trees
 
     @classmethod
     def fit(cls, rows: Rows, seed: int) -> Self:
-        """Learn `rows.notes["fraud"]` from all features."""
+        """Train on all features, with `rows.meta["fraud"]` as the target."""
         import lightgbm
 
         names = (*_BUILT_IN, *sorted(rows.custom_names[1:]))
@@ -83,9 +84,9 @@ class Ranker:
 
     @classmethod
     def calibrated(cls, booster: Booster, ordinary: Rows) -> Self:
-        """`ordinary` are rows that the booster didn't train on."""
+        """Calibrate a booster on `ordinary`: presumed genuine rows that it didn't train on."""
         fitted = Calibration.fit(booster.log_odds(ordinary), _LOG_ODDS_TAIL)
-        # Ordinary events thin out by e for each unit of log odds. A fatter tail in the sample is
+        # The share of genuine events falls as exp(−log odds). A fatter tail in the sample is
         # fraud that nobody has reported.
         return cls(booster, fitted._replace(tail_scale=min(fitted.tail_scale, _LOG_ODDS_TAIL)))
 

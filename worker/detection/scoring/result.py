@@ -1,4 +1,4 @@
-"""What the detector concluded about a batch."""
+"""The result of scoring a batch: its features, scores, flags and cases."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -14,7 +14,7 @@ from worker.events.batch import EventBatch
 
 @dataclass(frozen=True, slots=True)
 class BatchResult:
-    """Arrays follow `events`, which is the batch less any id that was seen before."""
+    """Each array has a value for each of `events`, which is the batch without repeated ids."""
 
     events: EventBatch
     kept: Bools
@@ -50,21 +50,21 @@ class BatchResult:
 
     @classmethod
     def merged(cls, batch: EventBatch, parts: Sequence[tuple[Ints, Self]]) -> Self:
-        """Put assessments of parts of a batch, each with its places in the batch, back in order."""
+        """Merge the results of parts of a batch, each with its indexes there, in batch order."""
         kept = np.zeros(len(batch), bool)
         for where, part in parts:
             kept[where] = part.kept
         events = batch if kept.all() else batch.take(kept)
         numbers, first = kept.cumsum(), parts[0][1]
         rows = Rows.blank(len(events), first.feature_rows.custom_names)
-        columns = [np.empty_like(it, shape=(len(events), *it.shape[1:])) for it in first._verdicts]
+        columns = [np.empty_like(it, shape=(len(events), *it.shape[1:])) for it in first._per_event]
         for where, part in parts:
             places = numbers[where[part.kept]] - 1
             rows = rows.written(places, part.feature_rows)
-            for column, values in zip(columns, part._verdicts, strict=True):
+            for column, values in zip(columns, part._per_event, strict=True):
                 column[places] = values
         return cls(events, kept, rows, first.model, first.threshold, *columns)
 
     @property
-    def _verdicts(self) -> list[Any]:
+    def _per_event(self) -> list[Any]:
         return [getattr(self, field.name) for field in fields(self)[5:]]

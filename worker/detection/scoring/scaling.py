@@ -1,7 +1,7 @@
-"""Centring features for the forest, and measuring how far beyond the sample they lie.
+"""Scaling of features for the forest, and the risk added by values outside the sample's range.
 
-A forest scores 500,000 like the largest amount that it saw, and ignores what was constant. The
-distance out of range, on an asinh scale, makes up for both.
+A forest scores 500,000 like the largest amount that it saw, and ignores a feature that was
+constant. The distance out of range, on an asinh scale, makes up for both.
 """
 
 import math
@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from worker.arrays import Arrays, Bools, Floats, Floats32, Ints, Records
-from worker.detection.features.catalog import BY_NAME, F, Feature, Use
+from worker.detection.features.catalog import BY_NAME, F
+from worker.detection.features.feature import Feature, Use
 from worker.detection.features.matrix import Rows, gather
 from worker.native.jit import inlined, kernel, short_kernel
 
@@ -34,11 +35,11 @@ _SHARES = 0, 0.005, 0.1, 0.5, 0.9, 0.995, 0.998, 1
 _SORTED_AT_ONCE = 8
 """Columns that fit the processor's cache together."""
 _FURTHEST = 2.0
-"""The range ends no further than this, on the asinh scale, past all but 1 value in 200."""
+"""The range ends at most this far past the 0.5% and 99.5% quantiles, on the asinh scale."""
 _STEEP_SLOPE = 5.0
 _GENTLE_SLOPE = 0.05
 _MOST_GENTLE_RISK = 0.7
-"""Honest spending has a long tail, so being far along it counts for only so much."""
+"""Honest spending has a long tail, so the risk between the near and far edges is capped."""
 _USERS_SLOPE = 0.3
 _OUTWARDS = np.array([[-1], [1]])
 _LARGEST = 1e30
@@ -47,7 +48,7 @@ _BLOCK = 512
 """Rows that stay in the processor's cache from being read to being scaled."""
 
 
-class Reader(NamedTuple):
+class Scaler(NamedTuple):
     """A `Scaling` as kernels take it, for rows with certain columns."""
 
     positions: Ints
@@ -64,7 +65,7 @@ class Scaling:
 
     @classmethod
     def fit(cls, sample: Rows, names: tuple[str, ...]) -> Self:
-        """Of these features, less those that few rows have."""
+        """Fit a scale to each of these features, leaving out those that few rows have."""
         features = [BY_NAME.get(name) or _users_feature(name) for name in names]
         watched = np.array([feature.use is Use.WATCHED for feature in features])
         groups = (names[at : at + _SORTED_AT_ONCE] for at in range(0, len(names), _SORTED_AT_ONCE))
@@ -80,15 +81,15 @@ class Scaling:
         return dict(zip(self.names, self.scales["centre"].tolist(), strict=True))
 
     def apply(self, rows: Rows) -> tuple[Floats32, Floats]:
-        """The forest's (rows, inputs), and the risk that each row adds by being out of range."""
-        return scaled(self.reader(rows), rows.built_in, rows.custom)
+        """Return the forest's (rows, inputs), and each row's risk for being out of range."""
+        return scaled(self.scaler(rows), rows.built_in, rows.custom)
 
     def out_of_range(self, rows: Rows) -> Floats:
-        """(rows, len(names)): each feature's part of the added risk."""
-        return _out_of_range(self.reader(rows), rows.built_in, rows.custom)
+        """Return each feature's part of the added risk, as (rows, len(names))."""
+        return _out_of_range(self.scaler(rows), rows.built_in, rows.custom)
 
-    def reader(self, rows: Rows) -> Reader:
-        return Reader(rows.positions(self.names), self.scales, self.inputs)
+    def scaler(self, rows: Rows) -> Scaler:
+        return Scaler(rows.positions(self.names), self.scales, self.inputs)
 
     def to_arrays(self) -> Arrays:
         names = np.array(self.names, str)
@@ -100,12 +101,12 @@ class Scaling:
 
 
 def _users_feature(name: str) -> Feature:
-    """It counts in both directions, in its own units."""
+    """Declare a user's feature: unusual in both directions, with no least spread."""
     return Feature(name, Use.FOREST, "", "", spread=0, two_sided=True, tail_slope=_USERS_SLOPE)
 
 
 def _quantiles(values: Floats) -> Floats:
-    """(len(_SHARES), columns). NaN for a column with too few values."""
+    """Return each column's quantiles at _SHARES, or NaN where it has too few values."""
     ordered = values.T.copy()
     ordered.sort()
     counts = np.array([bisect_left(column, True, key=math.isnan) for column in ordered])
@@ -115,7 +116,7 @@ def _quantiles(values: Floats) -> Floats:
 
 
 def _scales(features: list[Feature], watched: Bools, quantiles: Floats) -> Records:
-    """A SCALE for each feature."""
+    """Compute a SCALE record for each feature."""
     traits = [(it.spread, it.two_sided, it.tail_slope, it.calm) for it in features]
     least_spread, two_sided, tail_slope, calm = np.array(traits, float).T
     least, low, lower, centre, upper, high, watched_end, most = quantiles
@@ -133,7 +134,7 @@ def _scales(features: list[Feature], watched: Bools, quantiles: Floats) -> Recor
 
 
 def _edges(inner: Floats, ends: Floats, has_tail: Bools) -> tuple[Floats, Floats]:
-    """The near and far edges, from quantiles on the asinh scale. Each is (2, features)."""
+    """Compute the near and far edges, each (2, features), from quantiles on the asinh scale."""
     # One absurd value in the sample mustn't make the next one look in range.
     ends = np.clip(ends, *(inner + _OUTWARDS * _FURTHEST))
     # The lighter a tail, the sooner a value beyond it is out of the ordinary.
@@ -160,7 +161,10 @@ def _added_risk(scaled: float, scale: Any) -> float:
 
 @kernel
 def _read(built_in: Floats32, custom: Floats, positions: Ints) -> Floats:
-    """A card without history is taken to spend somewhat more than most, not as it just did."""
+    """Gather the features, and impute the two amount features of cards without history.
+
+    Such a card is assumed to spend 1.5 times the overall usual amount.
+    """
     values, multiples, deviations = gather(built_in, custom, positions), -1, -1
     for column, position in enumerate(positions):
         multiples = column if position == F.amount_vs_card else multiples
@@ -173,28 +177,28 @@ def _read(built_in: Floats32, custom: Floats, positions: Ints) -> Floats:
 
 
 @kernel
-def scaled(reader: Reader, built_in: Floats32, custom: Floats) -> tuple[Floats32, Floats]:
+def scaled(scaler: Scaler, built_in: Floats32, custom: Floats) -> tuple[Floats32, Floats]:
     # The forest needs a column even when nothing varies.
-    inputs = np.zeros((len(custom), max(reader.inputs, 1)), np.float32)
-    scales, added = reader.scales, np.zeros(len(custom))
+    inputs = np.zeros((len(custom), max(scaler.inputs, 1)), np.float32)
+    scales, added = scaler.scales, np.zeros(len(custom))
     for start in range(0, len(custom), _BLOCK):
         block = slice(start, start + _BLOCK)
-        values = _read(built_in[block], custom[block], reader.positions)
+        values = _read(built_in[block], custom[block], scaler.positions)
         for row in range(len(values)):
             total = 0.0
             for column in range(len(scales)):
                 value = _scaled(values[row, column], scales[column])
                 total += _added_risk(value, scales[column])
-                if column < reader.inputs:
+                if column < scaler.inputs:
                     inputs[start + row, column] = value
             added[start + row] = total
     return inputs, added
 
 
 @short_kernel
-def _out_of_range(reader: Reader, built_in: Floats32, custom: Floats) -> Floats:
-    values = _read(built_in, custom, reader.positions)
+def _out_of_range(scaler: Scaler, built_in: Floats32, custom: Floats) -> Floats:
+    values = _read(built_in, custom, scaler.positions)
     for row in range(len(values)):
-        for column, scale in enumerate(reader.scales):
+        for column, scale in enumerate(scaler.scales):
             values[row, column] = _added_risk(_scaled(values[row, column], scale), scale)
     return values

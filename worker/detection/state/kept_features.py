@@ -14,7 +14,7 @@ from worker.detection.scoring.scaling import LEAST_VALUES
 
 _FREE_COLUMNS = 32
 _COLUMNS_PER_VALUE = 4
-"""Beyond the free ones, for each value that an average event has."""
+"""Columns beyond the free ones, for each value that an average event has."""
 _SPAN_EVENTS = 100_000
 """Counts fade over this many events."""
 _MOST_COUNTED = 2048
@@ -32,7 +32,7 @@ class KeptFeatures:
         self._count(names, values)
 
     def observe(self, names: tuple[str, ...], values: Floats) -> bool:
-        """Count the values in (events, names). True if that has changed which names are kept."""
+        """Count the values in (events, names). True if the set of kept names has changed."""
         if not len(values) or not (names or self._values):
             return False
         self._count(names, values)
@@ -54,11 +54,11 @@ class KeptFeatures:
         self._events = self._events * fading + len(values)
 
     def _commonest(self) -> list[str]:
-        """All the names if they fit. Otherwise those with enough values to learn from."""
+        """Return all the names if they fit, or else the commonest that have enough values."""
         counts = list(self._values.values())
         room = _FREE_COLUMNS + int(_COLUMNS_PER_VALUE * sum(counts) / self._events)
         if len(counts) <= room:
             return list(self._values)
-        # Names that tie with the first one left out came with it, and go with it.
+        # Names that tie with the first one left out probably came in the same records: drop all.
         least = max(counts[room], LEAST_VALUES)
         return [name for name, count in self._values.items() if count > least]

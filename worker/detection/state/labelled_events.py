@@ -10,10 +10,11 @@ from worker.detection.training.training_data import LabelCounts
 from worker.native.hash_table import ABSENT
 
 
-class Examples:
+class LabelledEvents:
     def __init__(self, capacity: int) -> None:
-        self.ledger = RecentEvents(capacity)
+        self.store = RecentEvents(capacity)
         self.origin = 0
+        """The id of the partition's first event: its key in `LabelCounts`."""
         self._frauds = self._labels = 0
 
     @property
@@ -21,16 +22,19 @@ class Examples:
         return {self.origin: (self._frauds, self._labels)} if self._labels else {}
 
     def label(self, rows: Rows, labels: LabelBook, now: float) -> Rows:
-        """Give these rows the book's labels and keep them. Returns those for which that is news."""
+        """Store these rows with their labels from the book. Return those with a changed label.
+
+        A first label counts as a change.
+        """
         ids = rows.meta["id"].copy()
-        fraud, places = labels.confirms(ids), self.ledger.find(ids)
+        fraud, places = labels.confirms(ids), self.store.find(ids)
         known = places != ABSENT
-        news = ~known | (self.ledger.rows.meta["fraud"][places] != fraud)
-        self.ledger.rows.meta["fraud"][places[known]] = fraud[known]
+        news = ~known | (self.store.rows.meta["fraud"][places] != fraud)
+        self.store.rows.meta["fraud"][places[known]] = fraud[known]
         rows.meta["fraud"] = fraud
         waited_s = np.maximum(now - rows.meta["time"], 0)
         rows.meta["label_delay_s"] = waited_s * labels.from_chargeback(ids)
-        self.ledger.add(rows.take(~known))
+        self.store.add(rows.take(~known))
         # A correction counts as a fraud either way: it changes what is known of fraud.
         self._frauds += int(np.count_nonzero(news & (fraud | known)))
         self._labels += int(np.count_nonzero(news))
@@ -38,8 +42,8 @@ class Examples:
 
     def to_arrays(self) -> Arrays:
         counts = np.array([self.origin, self._frauds, self._labels], np.uint64)
-        return {"counts": counts, **self.ledger.to_arrays()}
+        return {"counts": counts, **self.store.to_arrays()}
 
     def load(self, arrays: Arrays) -> None:
         self.origin, self._frauds, self._labels = arrays["counts"].tolist()
-        self.ledger.add(Rows.from_arrays(arrays))
+        self.store.add(Rows.from_arrays(arrays))

@@ -1,4 +1,4 @@
-"""The deployment's book of labels: the latest word on each event, and the fraud histories."""
+"""The label book: the latest label of each event, and the fraud histories that they give."""
 
 import math
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from worker.arrays import Arrays, Bools, Floats, Keys, Records
 from worker.detection.features.catalog import F
-from worker.detection.features.fraud_history import Fraud, FraudHistory, Viewpoints
+from worker.detection.features.fraud_history import EventTimes, Fraud, FraudHistory
 from worker.detection.features.matrix import Rows
 from worker.events.batch import EventBatch
 from worker.native.hash_table import ABSENT, Table, record
@@ -18,7 +18,7 @@ _KEPT_WHEN_FULL = 0.9
 
 
 class Label(NamedTuple):
-    """Ids are keys, as in an EventBatch. 0 stands for unknown."""
+    """An analyst's verdict or a chargeback. Ids are keys, as in an EventBatch; 0 is unknown."""
 
     id: int
     fraud: bool
@@ -27,7 +27,7 @@ class Label(NamedTuple):
     card: int = 0
     merchant: int = 0
     sent_at: float = math.inf
-    """When it was sent, if that is as soon as it was known.
+    """When the label was sent, if that was as soon as it was known.
 
     It then counts for every record sent after it too, however old the record's event.
     """
@@ -47,7 +47,7 @@ class Entry(NamedTuple):
     """The event looked ordinary when it was scored."""
     flagged: bool = False
     counts_from: float = math.inf
-    """When the word that stands was first known. `known_at` is when it was last given."""
+    """When the current label was first known. `known_at` is when it was last given."""
     sent_at: float = math.inf
 
     @property
@@ -87,17 +87,17 @@ class LabelBook:
         return held
 
     def confirms(self, ids: Keys) -> Bools:
-        """Which of these events are known to be fraud."""
+        """Return which of these events are labelled as fraud."""
         return self._marked("fraud", ids)
 
     def from_chargeback(self, ids: Keys) -> Bools:
         return self._marked("chargeback", ids)
 
     def add(self, label: Label) -> str:
-        """Take in a label. Says whether it was new, repeated, corrected or outdated."""
-        word = Entry(**label._asdict(), counts_from=label.known_at)
+        """Add a label, and return whether it was new, repeated, corrected or outdated."""
+        latest = Entry(**label._asdict(), counts_from=label.known_at)
         held = self.get(label.id)
-        self._replace(held, _combined(held, word))
+        self._replace(held, _combined(held, latest))
         if held is None:
             return "new"
         if held.fraud == label.fraud:
@@ -105,7 +105,7 @@ class LabelBook:
         return "corrected" if label.known_at >= held.known_at else "outdated"
 
     def locate(self, rows: Rows) -> None:
-        """Note the card, merchant and time of events that have labels."""
+        """Record the card, merchant and time of these events in their labels' entries."""
         slots = self._entries.find(rows.meta["id"].copy())
         rows = rows.take((slots != ABSENT) & np.isnan(self._entries.records["time"][slots]))
         facts = rows.meta[["id", "card", "merchant", "time", "flagged"]].tolist()
@@ -116,22 +116,22 @@ class LabelBook:
                     held, Entry(*held[:4], card, merchant, time, was_quiet, flagged, *held[9:])
                 )
 
-    def describe(self, batch: EventBatch, rows: Rows) -> None:
-        """Fill in each event's fraud history, from the labels that count for it."""
+    def write_features(self, batch: EventBatch, rows: Rows) -> None:
+        """Write each event's fraud-history features, from the labels that count for it."""
         if len(self):
-            events = Viewpoints(batch.id, batch.time, _arrivals(batch), self.holds(batch.id))
-            self._cards.describe(batch.card, events, rows.built_in)
-            self._merchants.describe(batch.merchant, events, rows.built_in)
+            events = EventTimes(batch.id, batch.time, _arrivals(batch), self.holds(batch.id))
+            self._cards.write_features(batch.card, events, rows.built_in)
+            self._merchants.write_features(batch.merchant, events, rows.built_in)
 
     def any_sent_after(self, time: float) -> bool:
-        """Whether a fraud may count for an event of this time only by when its record arrived."""
+        """Whether an event of this time needs its record's arrival time to see every fraud."""
         return self._last_sent > time
 
     def count_ready(self, batch: EventBatch) -> int:
-        """How many of these events, from the first on, can be described together.
+        """Count the leading events whose features can be computed in one piece.
 
-        A label that came before its event learns the card and merchant from it. So that event must
-        be located before the first one that the label counts for.
+        A label that came before its event gets the card and merchant from it. So that event must be
+        scored before the first one that the label counts for.
         """
         slots = self._entries.find(batch.id)
         rows = np.flatnonzero(slots != ABSENT)
@@ -146,7 +146,7 @@ class LabelBook:
         return int(must_wait.argmax()) if must_wait.any() else len(batch)
 
     def precision(self) -> float | None:
-        """The share of fraud among the latest analysts' verdicts on flagged events."""
+        """Return the share of fraud among analysts' latest verdicts on flagged events."""
         entries = self._entries.used
         verdicts = entries[entries["flagged"] & ~entries["chargeback"]]
         latest = verdicts["fraud"][np.argsort(verdicts["touched"])[-_RECENT_VERDICTS:]]
@@ -156,13 +156,13 @@ class LabelBook:
         return {"entries": self._entries.copy()}
 
     def merge(self, arrays: Arrays) -> bool:
-        """Take in another book. True if this one now holds something that the other lacks."""
+        """Merge another book into this one. True if this one then holds more than the other."""
         theirs = arrays["entries"]
         is_held = self.holds(theirs["key"].copy())
         for fields in theirs[self._differing(arrays) & is_held].tolist():
             held = self.get(fields[0])
             assert held is not None
-            # On a tie the word that was heard first-hand stands.
+            # On a tie our own label wins.
             self._replace(held, _combined(Entry(*fields), held))
         self._add(theirs.compress(~is_held))
         held_by_both = self.holds(theirs["key"].copy())
@@ -186,11 +186,11 @@ class LabelBook:
         return differing
 
     def _replace(self, held: Entry | None, entry: Entry) -> None:
-        if held and _gist(held) == _gist(entry):
+        if held and _comparable(held) == _comparable(entry):
             return
         if held and held.fraud:
             self._forget_fraud(held)
-        one = np.zeros(1, ENTRY)  # Or whatever was in its padding would be stored.
+        one = np.zeros(1, ENTRY)  # Zeroed, since its padding is stored too.
         one[0] = entry
         self._add(one)
 
@@ -226,7 +226,7 @@ def _arrivals(batch: EventBatch) -> Floats:
     return np.full(len(batch.id), -np.inf) if batch.arrived is None else batch.arrived
 
 
-def _gist(entry: Entry) -> tuple[object, ...]:
+def _comparable(entry: Entry) -> tuple[object, ...]:
     return *entry[:6], entry.joined, entry.counts_from, entry.sent_at
 
 
@@ -235,17 +235,20 @@ def _frauds(entries: Records) -> list[Entry]:
 
 
 def _combined(first: Entry | None, second: Entry) -> Entry:
-    """The later word, or on a tie the second, with the best that either knows of the event."""
+    """Combine two entries of one event: the later label, and what either knows of the event.
+
+    On a tie the second label wins.
+    """
     if first is None:
         return second
-    word = second if second.known_at >= first.known_at else first
+    latest = second if second.known_at >= first.known_at else first
     event, other = (first, second) if first.joined or not second.joined else (second, first)
-    agreeing = [it for it in (first, second) if it.fraud == word.fraud]
+    agreeing = [it for it in (first, second) if it.fraud == latest.fraud]
     return event._replace(
-        known_at=word.known_at,
+        known_at=latest.known_at,
         counts_from=min(it.counts_from for it in agreeing),
         sent_at=min(it.sent_at for it in agreeing),
-        fraud=word.fraud,
+        fraud=latest.fraud,
         # A chargeback that agrees with an analyst leaves it an analyst's verdict.
         chargeback=all(it.chargeback for it in agreeing),
         card=event.card or other.card,

@@ -1,4 +1,4 @@
-"""A bounded memory of events by id, which forgets the oldest first."""
+"""The latest scored events by id, for spotting repeats and joining labels."""
 
 import numpy as np
 
@@ -10,8 +10,10 @@ from worker.native.prefetch import look_ahead
 
 
 class RecentEvents:
-    """A ring of rows. Events are numbered from 1 as they come, and each links to the last one
-    with the same hash, so forgetting takes no work: a number that is too old ends the chain.
+    """A ring buffer of rows with a chained hash index, which forgets the oldest first.
+
+    Events are numbered from 1 as they come, and each links to the last one in its hash bucket. So
+    forgetting takes no work: a number that is too old ends the chain.
     """
 
     def __init__(self, capacity: int) -> None:
@@ -24,13 +26,13 @@ class RecentEvents:
         return min(self._count, len(self.rows))
 
     def find(self, ids: Keys) -> Ints:
-        """Each id's place in `rows`, or ABSENT."""
+        """Return each id's index in `rows`, or ABSENT."""
         return _find(self._latest, self._links, self._count, ids)
 
     def reserve(self, ids: Keys, elsewhere: Ints) -> tuple[Bools, int]:
-        """Give a place to each id that has none here and is ABSENT `elsewhere`.
+        """Reserve a row for each id that has none here and is ABSENT `elsewhere`.
 
-        Says which those were, and how many.
+        Returns which ids got one, and how many.
         """
         before = self._count
         fresh, self._count = _reserve(self._latest, self._links, before, ids, elsewhere)
@@ -43,14 +45,14 @@ class RecentEvents:
         self.rows = self.rows.written(self._latest_places(len(rows)), rows)
 
     def keep_columns(self, names: tuple[str, ...]) -> None:
-        self.rows = self.rows.refitted(len(self), names)
+        self.rows = self.rows.buffer_with_custom(len(self), names)
 
     def add(self, rows: Rows) -> None:
         fresh, count = self.reserve(rows.meta["id"].copy(), np.full(len(rows), ABSENT))
         self.fill_latest(rows if count == len(rows) else rows.take(fresh))
 
     def oldest_first(self) -> Rows:
-        """A copy."""
+        """Copy the rows, oldest first."""
         return self.rows.take(self._latest_places(len(self)))
 
     def to_arrays(self) -> Arrays:

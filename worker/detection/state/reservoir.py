@@ -1,9 +1,9 @@
-"""A uniform sample of a sliding window of event time.
+"""The reservoir: a uniform sample of a sliding window of event time.
 
 Each row has a priority, a hash of the seed and its id, and the smallest priorities are the sample.
 So batch sizes and repeats don't change it, and partitions' samples merge. A row is dropped only
-when `size` rows from its own day or later beat it. That leaves a full sample of every span that
-ends now, for when the window slides or a lasting change cuts it short.
+when `size` rows from its own day or later have smaller priorities. That leaves a full sample of
+every span that ends now, for when the window slides or drift cuts it short.
 """
 
 import numpy as np
@@ -13,15 +13,15 @@ from worker.detection.features.matrix import Rows
 from worker.native.jit import inlined, kernel, short_kernel
 
 SLICES = 720
-"""In a window. With the default of 30 days a slice is an hour, and the names here assume that."""
+"""Slices in a window. At the default of 30 days a slice is an hour, as the names here assume."""
 SLICES_A_DAY = 24
 
-_GRADE_SHIFT = 47
-"""A grade is the top of a priority's bits: its exponent, and one of 32 steps to the next."""
-_TOP_GRADE = np.array(1.0).view(np.int64).item() >> _GRADE_SHIFT
-_GRADES = 32 * 32
-_ROOM = 7
-"""In samples. A window of steady traffic needs 1 + ln 30 of them, and more between prunings."""
+_BUCKET_SHIFT = 47
+"""A priority's bucket is the top of its bits: the exponent, and 5 bits of the mantissa."""
+_TOP_BUCKET = np.array(1.0).view(np.int64).item() >> _BUCKET_SHIFT
+_BUCKETS = 32 * 32
+_CAPACITY = 7
+"""The buffer's size in samples. Steady traffic needs 1 + ln 30, and more between prunings."""
 _LARGEST_STEP = 2**15
 """A larger sample gets room as if it were this size, since a system may refuse a huge mapping."""
 _DAYS = SLICES // SLICES_A_DAY + 1
@@ -32,7 +32,7 @@ def in_window(slices: Ints, now: int) -> Bools:
 
 
 def cutoff(priority: Floats, size: int) -> float:
-    """The priority below which exactly `size` of these lie, or 1 if there are no more than that."""
+    """Return the priority below which exactly `size` of these lie, or 1 if there are no more."""
     return float(np.partition(priority, size)[size]) if len(priority) > size else 1.0
 
 
@@ -41,7 +41,7 @@ class Reservoir:
         self.size = size
         self._buffer = Rows.zeros(1)
         self._count = self._prune_at = 0
-        self._today, self._last_grade = 0, _GRADES
+        self._today, self._last_bucket = 0, _BUCKETS
 
     def needed_rows(self, now: int) -> Rows:
         """Copy the rows that a sample ending at slice `now` or later may include."""
@@ -49,12 +49,13 @@ class Reservoir:
         return self._buffer.copied(np.flatnonzero(keep))
 
     def keep_columns(self, names: tuple[str, ...]) -> None:
-        self._buffer = self._buffer.refitted(self._count, names)
+        self._buffer = self._buffer.buffer_with_custom(self._count, names)
 
     def offer(self, rows: Rows, wanted: Bools, now: int) -> None:
-        if not self._prune_at:  # Widening it later would use up the memory of all its room.
+        """Add those of the `wanted` rows that a sample may include. `now` is the clock's slice."""
+        if not self._prune_at:  # Widening it later would use up the memory of every empty row.
             self._buffer = self._buffer.with_custom(rows.custom_names)
-        chosen = _hopeful(rows.meta, wanted, self._today, self._last_grade)
+        chosen = _candidates(rows.meta, wanted, self._today, self._last_bucket)
         if self._count + len(chosen) > self._prune_at:
             self._prune(now, spare=len(chosen))
         slots = np.arange(self._count, self._count + len(chosen))
@@ -62,31 +63,37 @@ class Reservoir:
         self._count += len(chosen)
 
     def _prune(self, now: int, spare: int) -> None:
-        """In place where it can be, since new memory is slow. Unused room takes up none."""
-        keep, self._last_grade = _needed(self._buffer.meta[: self._count], now, self.size)
+        """Drop the rows that no sample needs, and make room for `spare` more.
+
+        It works in place where it can, since touching new pages is slow.
+        """
+        keep, self._last_bucket = _needed(self._buffer.meta[: self._count], now, self.size)
         self._today, step = now // SLICES_A_DAY, min(self.size, _LARGEST_STEP)
         count, spare = int(np.count_nonzero(keep)), max(step // 2, spare)
         if count + spare <= len(self._buffer):
             gaps, last = np.flatnonzero(~keep[:count]), count + np.flatnonzero(keep[count:])
             self._buffer.written(gaps, self._buffer, last)
         else:
-            new = Rows.zeros(max(2 * (count + spare), _ROOM * step), self._buffer.custom_names)
+            new = Rows.zeros(max(2 * (count + spare), _CAPACITY * step), self._buffer.custom_names)
             self._buffer = new.written(np.arange(count), self._buffer, np.flatnonzero(keep))
         self._count = count
         self._prune_at = min(count + max(count // 3, spare), len(self._buffer))
 
 
 @inlined
-def _grade(priority: float) -> int:
-    return max(int(np.float64(priority).view(np.int64) >> _GRADE_SHIFT) - _TOP_GRADE + _GRADES, 0)
+def _bucket(priority: float) -> int:
+    return max(
+        int(np.float64(priority).view(np.int64) >> _BUCKET_SHIFT) - _TOP_BUCKET + _BUCKETS, 0
+    )
 
 
 @short_kernel
-def _hopeful(meta: Records, wanted: Bools, today: int, last_grade: int) -> Ints:
+def _candidates(meta: Records, wanted: Bools, today: int, last_bucket: int) -> Ints:
+    """Return the indexes of the wanted rows, less today's that are past its last bucket."""
     chosen, count = np.empty(len(meta), np.int64), 0
-    for i, note in enumerate(meta):
-        is_beaten = (note["slice"] // SLICES_A_DAY == today) & (
-            _grade(note["priority"]) > last_grade
+    for i, event in enumerate(meta):
+        is_beaten = (event["slice"] // SLICES_A_DAY == today) & (
+            _bucket(event["priority"]) > last_bucket
         )
         chosen[count] = i
         count += wanted[i] & ~is_beaten
@@ -95,22 +102,28 @@ def _hopeful(meta: Records, wanted: Bools, today: int, last_grade: int) -> Ints:
 
 @kernel
 def _needed(meta: Records, now: int, size: int) -> tuple[Bools, int]:
-    """Also gives today's last grade of use. Counting by grade spares a sort for each day."""
-    today, counts = now // SLICES_A_DAY, np.zeros((_DAYS, _GRADES), np.int64)
-    for note in meta:
-        if now - SLICES < note["slice"] <= now:
-            counts[today - note["slice"] // SLICES_A_DAY, _grade(note["priority"])] += 1
-    last_grade = np.zeros(_DAYS, np.int64)
+    """Mark the rows that a sample may yet include, and return today's last needed bucket.
+
+    Each day keeps more than `size` priorities where it has them, so that `cutoff` can be found. A
+    histogram of priorities for each day takes the place of a sort.
+    """
+    today, counts = now // SLICES_A_DAY, np.zeros((_DAYS, _BUCKETS), np.int64)
+    for event in meta:
+        if now - SLICES < event["slice"] <= now:
+            counts[today - event["slice"] // SLICES_A_DAY, _bucket(event["priority"])] += 1
+    last_bucket = np.zeros(_DAYS, np.int64)
     for age in range(_DAYS):
         better = 0
-        for grade in range(_GRADES):
-            counts[age, grade] += counts[age - 1, grade] if age else 0
-            last_grade[age] = grade if better <= size else last_grade[age]
-            better += counts[age, grade]
+        for bucket in range(_BUCKETS):
+            counts[age, bucket] += counts[age - 1, bucket] if age else 0
+            last_bucket[age] = bucket if better <= size else last_bucket[age]
+            better += counts[age, bucket]
     keep = np.zeros(len(meta), np.bool_)
-    for i, note in enumerate(meta):
-        if now - SLICES < note["slice"] <= now:
-            keep[i] = _grade(note["priority"]) <= last_grade[today - note["slice"] // SLICES_A_DAY]
+    for i, event in enumerate(meta):
+        if now - SLICES < event["slice"] <= now:
+            keep[i] = (
+                _bucket(event["priority"]) <= last_bucket[today - event["slice"] // SLICES_A_DAY]
+            )
         else:  # A young clock can still step back, and will pass these rows again.
-            keep[i] = now < note["slice"] <= now + SLICES
-    return keep, last_grade[0]
+            keep[i] = now < event["slice"] <= now + SLICES
+    return keep, last_bucket[0]

@@ -15,6 +15,7 @@ _ELEVATED_RISK, _RARE_RISK = -np.log10([ELEVATED_SHARE, RARE_SHARE])
 _CALM_MEMORY = 1.0
 
 COUNTS = ("events", "judged", "calm", "elevated", "rare", "alerts", "cases")
+"""Stored names. "judged" counts the events that a model scored."""
 SLICE_COUNTS = np.dtype([("slice", "i8"), *((count, "i8") for count in COUNTS)])
 
 
@@ -25,17 +26,16 @@ class Window(NamedTuple):
     now: int
 
     @classmethod
-    def of(cls, tally: Records, now: int) -> Self:
-        return cls(
-            tally.take(np.flatnonzero(in_window(tally["slice"], now) & (tally["events"] > 0))), now
-        )
+    def of(cls, counts: Records, now: int) -> Self:
+        is_used = in_window(counts["slice"], now) & (counts["events"] > 0)
+        return cls(counts.take(np.flatnonzero(is_used)), now)
 
     def events_since(self, since: int) -> int:
         return int(self.counts["events"][self.counts["slice"] >= since].sum())
 
 
-def new_tally() -> Records:
-    """A ring, in which a slice takes the place of the one a window before it."""
+def empty_counts() -> Records:
+    """Make a ring of counts, in which a slice replaces the one a window before it."""
     return np.zeros(SLICES, SLICE_COUNTS)
 
 
@@ -48,36 +48,38 @@ def slices_at(now: Floats, slice_s: float) -> Ints:
 
 
 @short_kernel
-def count(tally: Records, meta: Records, built_in: Floats32, opens_case: Bools) -> None:
-    """Elevated events tell of a lasting change, so they are counted only on `calm` cards: those
-    that an attack has hit look unusual for a day afterwards.
+def count(counts: Records, meta: Records, built_in: Floats32, opens_case: Bools) -> None:
+    """Add scored events to the counts of their slices.
+
+    Elevated events are the sign of drift. They are counted only on calm cards, those with little
+    card memory, since a card that an attack has hit looks unusual for a day afterwards.
     """
     for i in range(len(meta)):
         if meta[i]["over_limit"]:
             continue
-        counts = tally[meta[i]["slice"] % SLICES]
-        if counts["slice"] != meta[i]["slice"]:
-            counts["slice"] = meta[i]["slice"]
-            counts["events"] = counts["judged"] = counts["calm"] = counts["elevated"] = 0
-            counts["rare"] = counts["alerts"] = counts["cases"] = 0
-        judged = not np.isnan(meta[i]["unaided_risk"])
-        calm = judged and not built_in[i, F.card_memory] > _CALM_MEMORY
-        counts["events"] += 1
-        counts["judged"] += judged
-        counts["calm"] += calm
-        counts["elevated"] += calm and built_in[i, F.event_risk] >= _ELEVATED_RISK
-        counts["rare"] += meta[i]["unaided_risk"] >= _RARE_RISK
-        counts["alerts"] += meta[i]["flagged"]
-        counts["cases"] += opens_case[i]
+        entry = counts[meta[i]["slice"] % SLICES]
+        if entry["slice"] != meta[i]["slice"]:
+            entry["slice"] = meta[i]["slice"]
+            entry["events"] = entry["judged"] = entry["calm"] = entry["elevated"] = 0
+            entry["rare"] = entry["alerts"] = entry["cases"] = 0
+        scored = not np.isnan(meta[i]["unaided_risk"])
+        calm = scored and not built_in[i, F.card_memory] > _CALM_MEMORY
+        entry["events"] += 1
+        entry["judged"] += scored
+        entry["calm"] += calm
+        entry["elevated"] += calm and built_in[i, F.event_risk] >= _ELEVATED_RISK
+        entry["rare"] += meta[i]["unaided_risk"] >= _RARE_RISK
+        entry["alerts"] += meta[i]["flagged"]
+        entry["cases"] += opens_case[i]
 
 
-def resliced(tally: Records, stretch: float) -> Records:
-    """The same counts for a window in which each old slice is `stretch` new ones."""
-    fresh = new_tally()
-    for counts in np.sort(tally[tally["events"] > 0], order="slice"):
-        at = int(counts["slice"] * stretch)
+def resliced(counts: Records, stretch: float) -> Records:
+    """Convert the counts to a window in which each old slice is `stretch` new ones."""
+    fresh = empty_counts()
+    for entry in np.sort(counts[counts["events"] > 0], order="slice"):
+        at = int(entry["slice"] * stretch)
         if fresh[at % SLICES]["slice"] != at:
             fresh[at % SLICES] = (at, *(0 for _ in COUNTS))
         for name in COUNTS:
-            fresh[at % SLICES][name] += counts[name]
+            fresh[at % SLICES][name] += entry[name]
     return fresh

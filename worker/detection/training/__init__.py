@@ -1,1 +1,1 @@
-"""When the next model is fitted, to what, and how it is validated."""
+"""Refits: their schedule and sample, drift detection, and the ranker's hold-out test."""

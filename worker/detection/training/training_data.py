@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 
 from worker.arrays import Arrays, Bools, Ints, Records, nest, unnest
-from worker.detection.features.catalog import BY_NAME, FEATURES, Use
+from worker.detection.features.catalog import BY_NAME, FEATURES
+from worker.detection.features.feature import Use
 from worker.detection.features.matrix import Rows, custom_names, joined
 from worker.detection.scoring.scaling import LEAST_VALUES
 from worker.detection.state.reservoir import SLICES, SLICES_A_DAY, cutoff, in_window
@@ -27,11 +28,13 @@ def all_counts(parts: Iterable[LabelCounts]) -> LabelCounts:
 
 @dataclass(frozen=True)
 class TrainingData:
+    """One partition's input to a refit."""
+
     reservoir: Rows
     fraud: Bools
     """Which rows of the reservoir are confirmed fraud."""
     size: int
-    """Of the partition's sample."""
+    """The size of the partition's sample."""
     counts: Records
     examples: Rows
     """Events that have a label, oldest label first."""
@@ -39,14 +42,14 @@ class TrainingData:
     now: int
     """The slice of the partition's clock."""
     time: float
-    """The clock itself."""
+    """The date on the partition's clock."""
 
     @cached_property
     def window(self) -> Window:
         return Window.of(self.counts, self.now)
 
     def cutoff(self, since: int) -> float:
-        """Below this priority, the reservoir has every row from slice `since` on."""
+        """Return the priority below which the reservoir has every row from slice `since` on."""
         meta = self.reservoir.meta
         slices = meta["slice"].copy()
         from_that_day = slices >= since - since % SLICES_A_DAY
@@ -102,7 +105,7 @@ def draw(
     settings: Settings,
     trusts_labels: bool,
 ) -> Rows:
-    """A uniform sample from slice `since` on, less held slices and known fraud, in random order."""
+    """Draw a uniform sample from slice `since` on, in random order, less surges and frauds."""
     cutoff = min(part.cutoff(since) for part in training_data)
     rows = joined([_chosen(part, cutoff, since, held, trusts_labels) for part in training_data])
     if len(training_data) > 1:
@@ -124,7 +127,7 @@ def _chosen(part: TrainingData, cutoff: float, since: int, held: Ints, trusts_la
 
 
 def _in_rare_bursts(rows: Rows) -> Bools:
-    """Rows of attacks that came before there was a model to flag them, or that it missed.
+    """Mark rows of attacks that came before there was a model to flag them, or that it missed.
 
     Where bursts are a part of ordinary traffic they turn up in many slices, and are kept.
     """
@@ -140,9 +143,9 @@ def _in_rare_bursts(rows: Rows) -> Bools:
 
 
 def _fill_in_new_features(rows: Rows) -> None:
-    """Give rows from before a feature existed the values of later rows.
+    """Impute a feature from later rows, in the rows from before it existed.
 
-    Left empty they would make every event that has the feature look rare.
+    Left missing, they would make every event that has the feature look rare.
     """
     for column in np.flatnonzero(np.isnan(rows.custom).any(axis=0)):
         values = rows.custom[:, column]

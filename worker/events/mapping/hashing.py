@@ -14,7 +14,7 @@ from worker.events.mapping.spellings import normal_form, trimmed
 from worker.native.jit import inlined, kernel
 from worker.native.splitmix import mix
 
-# How much of a closer look a cell needs. Each level includes those below it.
+# Levels of suspicion: how closely Python must check a value. Each includes those below it.
 PLAIN = 0
 LONG_NUMBER = 1  # Twelve digits or more, but for certain no valid card number.
 SUSPECT = 2  # It may hold a card number, is rounded, is too long, or is of an odd kind.
@@ -38,7 +38,7 @@ def _finish(state: np.uint64) -> np.uint64:
 
 @inlined
 def _hash(data: Bytes, start: int, end: int) -> tuple[np.uint64, int]:
-    """The key of a span, and at most how many digits of any script it has."""
+    """Return the key of a span, and an upper bound on its digits in any script."""
     state, digits = _BASIS, 0
     for at in range(start, end):
         byte = data[np.uint64(at)]
@@ -72,7 +72,7 @@ def _write(number: int, page: Bytes, end: int) -> int:
 
 @inlined
 def _screen(data: Bytes, start: int, end: int) -> tuple[np.uint64, int]:
-    """The key of a span, and how much of a look it needs for card numbers."""
+    """Return the key of a span, and whether it is PLAIN, a LONG_NUMBER or SUSPECT."""
     key, digits = _hash(data, start, end)
     if digits < _LONG:
         return key, PLAIN
@@ -99,11 +99,11 @@ def hash_text(data: Bytes) -> np.uint64:
 
 @kernel
 def hash_column(kind: Bytes, value: Ints, data: Bytes) -> tuple[Keys, Bytes]:
-    """Each cell's key, 0 if it is absent or blank, and how much of a look it needs.
+    """Return each value's key, 0 if absent or blank, and its level of suspicion.
 
-    Text is trimmed. The key of anything but text or an integer serves only to tell cells apart.
+    Text is trimmed. The key of anything but text or an integer serves only to tell values apart.
     """
-    keys, looks = np.zeros(len(kind), np.uint64), np.zeros(len(kind), np.uint8)
+    keys, suspicion = np.zeros(len(kind), np.uint64), np.zeros(len(kind), np.uint8)
     page = np.zeros(24, np.uint8)
     for row in range(len(kind)):
         start = value[row] >> SIZE_BITS
@@ -111,22 +111,22 @@ def hash_column(kind: Bytes, value: Ints, data: Bytes) -> tuple[Keys, Bytes]:
         if kind[row] == TEXT:
             start, end = _trim(data, start, end)
             if start < end:
-                keys[row], looks[row] = _screen(data, start, end)
+                keys[row], suspicion[row] = _screen(data, start, end)
                 if end - start > MAX_TEXT_BYTES or (
                     end - start > 3 and data[np.uint64(end - 3)] == _PLUS
                 ):
-                    looks[row] = SUSPECT
+                    suspicion[row] = SUSPECT
         elif kind[row] == INTEGER:
-            keys[row], looks[row] = _screen(page, _write(value[row], page, 24), 24)
+            keys[row], suspicion[row] = _screen(page, _write(value[row], page, 24), 24)
         elif kind[row] != ABSENT:
             bits = _hash(data, start, end)[0] if kind[row] == PACKED else np.uint64(value[row])
-            keys[row], looks[row] = _finish(_finish(bits) + np.uint64(kind[row])), SUSPECT
-    return keys, looks
+            keys[row], suspicion[row] = _finish(_finish(bits) + np.uint64(kind[row])), SUSPECT
+    return keys, suspicion
 
 
 @kernel
 def hash_places(origin: Ints, offset: Ints, index: Ints) -> Keys:
-    """The key of "{origin}-{offset}", with "-{index}" after it unless that is 0."""
+    """Return the key of "{origin}-{offset}", with "-{index}" after it unless that is 0."""
     keys = np.zeros(len(offset), np.uint64)
     page = np.zeros(72, np.uint8)
     for row in range(len(offset)):
@@ -139,7 +139,7 @@ def hash_places(origin: Ints, offset: Ints, index: Ints) -> Keys:
 
 @kernel
 def distinct(keys: Keys) -> tuple[Ints, Ints]:
-    """Number keys by first appearance: each row's number, and each number's first row."""
+    """Number keys by first appearance. Returns each row's number and each number's first row."""
     size = 2
     while size < 2 * len(keys):
         size *= 2
@@ -159,7 +159,7 @@ def distinct(keys: Keys) -> tuple[Ints, Ints]:
 
 
 def key_of(text: str) -> int:
-    """A fixed 64-bit hash, never 0."""
+    """Hash text to a 64-bit key, which is never 0."""
     return int(hash_text(np.frombuffer(text.encode(errors="replace"), np.uint8)))
 
 
