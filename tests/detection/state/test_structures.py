@@ -1,4 +1,4 @@
-"""The tables, ledger, reservoir and calibration, each against a plain model of it."""
+"""The tables, recent events, reservoir and calibration, each against a plain model of it."""
 
 import numpy as np
 from hypothesis import given, settings
@@ -51,7 +51,7 @@ def test_a_full_table_drops_the_least_recently_touched():
 
 
 @given(batches)
-def test_a_ledger_remembers_exactly_the_latest_distinct_ids(batches):
+def test_recent_events_are_exactly_the_latest_distinct_ids(batches):
     recent, model = RecentEvents(64), []
     for ids in batches:
         recent.add(rows_with(ids))

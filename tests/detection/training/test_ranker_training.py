@@ -1,4 +1,4 @@
-"""The label book, the joins, and the ranker that they teach."""
+"""The label book, the joins, and the ranker that is trained on them."""
 
 import itertools
 import random

@@ -89,7 +89,7 @@ def test_a_successor_does_not_take_the_lack_of_a_new_feature_for_fraud(taught, f
     assert abs(np.mean(without - with_it)) < 1
 
 
-def test_without_openmp_a_live_ranker_is_kept_and_its_trial_left_to_others(taught, no_openmp):
+def test_without_openmp_a_live_ranker_is_kept_and_its_validation_left_to_others(taught, no_openmp):
     live, training_data = taught.detector.model, [taught.detector.training_data(0)]
     validation = msgspec.structs.replace(live.facts.validation, label_counts={})
     due = replace(live, facts=msgspec.structs.replace(live.facts, validation=validation))
@@ -99,7 +99,7 @@ def test_without_openmp_a_live_ranker_is_kept_and_its_trial_left_to_others(taugh
     assert "OpenMP" in notices[-1].fields["reason"]
 
 
-def test_without_openmp_the_forest_goes_on_at_its_own_pace_and_says_why(no_openmp):
+def test_without_openmp_the_forest_keeps_its_own_schedule_and_says_why(no_openmp):
     played = play(with_fraud(days=3), feedback=VERDICTS, alerts={"rate": 0.01})
     assert "OpenMP" in played.detector.model.summary()["ranker_verdict"]
     assert not played.detector.refit_due()
