@@ -46,7 +46,7 @@ class Reservoir:
     def needed_rows(self, now: int) -> Rows:
         """Copy the rows that a sample ending at slice `now` or later may include."""
         keep, _ = _needed(self._buffer.meta[: self._count], now, self.size)
-        return self._buffer.copied(np.flatnonzero(keep))
+        return self._buffer.take(keep)
 
     def keep_columns(self, names: tuple[str, ...]) -> None:
         self._buffer = self._buffer.buffer_with_custom(self._count, names)
