@@ -4,6 +4,7 @@ import numpy as np
 
 from worker.arrays import Bools, Floats, Ints, Records
 from worker.demo.world import BINS, CATEGORIES, CITIES, Merchants
+from worker.native.splitmix import GAMMA, MULTIPLIERS
 from worker.times import DAY, HOUR
 
 PAYMENT = np.dtype(
@@ -101,6 +102,6 @@ class Cardholders:
     def _habit(self, card: Ints, topic: Ints) -> Floats:
         """Hash a card and a topic to a number in [0, 1), so that a habit needs no storage."""
         mixed = (card << 32 | topic).astype(np.uint64) ^ self._salt
-        for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 0x9E3779B97F4A7C15):
-            mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(multiplier)
+        for multiplier in (*MULTIPLIERS, GAMMA):
+            mixed = (mixed ^ (mixed >> np.uint64(31))) * multiplier
         return (mixed >> np.uint64(11)) / 2.0**53
