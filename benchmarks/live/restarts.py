@@ -12,7 +12,7 @@ from benchmarks.live.delays import delays_ms, live_events
 from benchmarks.live.table import Row, limit_row, rate_row
 
 _HISTORY = 400_000
-"""Enough to fill the default window and the ledger of recent events."""
+"""Enough to fill the default window and the recent events that a partition keeps."""
 _PARTITIONS = 12
 _PROBES_A_SECOND = 100
 _FLAG_EVERYTHING = """
