@@ -57,7 +57,8 @@ def test_prometheus_has_every_metric_that_a_rule_or_a_panel_names(make_rig, kafk
         named = set(re.findall(r"\b(?:fraud|process)_\w+", expressions))
         if not Path("/proc").is_dir():
             named.remove("process_resident_memory_bytes")
-        assert named - set(prometheus.ask("label/__name__/values")) == set()
+        # A partition's gauges are measured once a second, and so may come a scrape later.
+        until(lambda: named <= set(prometheus.ask("label/__name__/values")), f"all of {named}", 30)
         for query in (it for it in QUERIES if "process_" not in it or Path("/proc").is_dir()):
             filled = query.replace("$deployment", rig.name).replace("$__rate_interval", "1m")
             until(lambda: prometheus.values(filled), f"data in {query}", 30)  # noqa: B023
