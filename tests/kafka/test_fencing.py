@@ -16,8 +16,8 @@ from worker.kafka.transactions import Outcome, Transactions
 PATIENT = {"kafka.client.transaction.timeout.ms": 600_000}
 VICTIM = """
 import pickle, sys
-from worker.store.connection import connect
-from worker.stream.transactions import Transactions
+from worker.store.redis import connect
+from worker.kafka.transactions import Transactions
 
 settings = pickle.load(sys.stdin.buffer)
 topic = settings.kafka.alerts_topic

@@ -5,7 +5,7 @@ WATCH = """
 import select, sys
 from confluent_kafka import KafkaException
 from worker.settings import load_settings
-from worker.stream.topic import InputTopic
+from worker.stream.input_topic import InputTopic
 
 kafka = {"bootstrap_servers": sys.argv[1], "input_topic": sys.argv[2]}
 topic = InputTopic(load_settings(None, {"name": sys.argv[2], "kafka": kafka}))

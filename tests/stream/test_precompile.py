@@ -6,8 +6,13 @@ SCRIPT = """
 import gc, json, numpy as np
 from numba.core.dispatcher import Dispatcher
 from tests.stream.traffic import traffic
-from worker.detection import alerts, detector, labels, training, warmup
-from worker.events import cards, decoder
+from worker.detection import detector, precompile
+from worker.detection.alerting import alerts
+from worker.detection.partition import PartitionState
+from worker.detection.state import labels
+from worker.detection.training import trainer
+from worker.events import decoder
+from worker.events.card_names import CardNames
 from worker.settings import Settings
 
 def compiled():
@@ -16,21 +21,22 @@ def compiled():
 
 settings = Settings(alerts={"rate": 0.05})
 decoder.warm_up()
-warmup.warm_up(settings)
+precompile.warm_up(settings)
 before, raised = compiled(), 0
 values = [value for _, value in traffic(30_000)]
-reader = decoder.Decoder(settings.input, cards.CardNames(settings.input, may_number=False))
+reader = decoder.Decoder(settings.input, CardNames(settings.input, may_number=False))
 offsets = np.arange(len(values))
 live = detector.Detector(settings, 2)
 live.adopt(0), live.adopt(1)
 for piece in live.pieces(reader.decode(values, offsets % 2, offsets, ()).events):
-    judged = live.score(piece)
-    raised += len(alerts.build_alerts(judged, settings, ""))
-    flagged = piece.id[judged.flagged][:1]
+    result = live.score(piece)
+    raised += len(alerts.build_alerts(result, settings, ""))
+    flagged = piece.id[result.flagged][:1]
     live.add_labels([labels.Label(int(key), False, False, 0) for key in flagged])
     if live.refit_due():
-        live.use(training.train([live.evidence(0), live.evidence(1)], live.model, settings).model)
-live.adopt(0, detector.PartitionState.from_arrays(live.snapshot(0), settings, 2))
+        training_data = [live.training_data(0), live.training_data(1)]
+        live.use(trainer.train(training_data, live.model, settings).model)
+live.adopt(0, PartitionState.from_arrays(live.snapshot(0), settings, 2))
 print(json.dumps([len(before), raised, sorted(compiled() - before)]))
 """
 
