@@ -92,3 +92,10 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_paths_that_the_development_page_names_exist():
+    page = (ROOT / "docs/development.md").read_text("utf-8")
+    paths = set(re.findall(r"(?<![\w/.-])(?:worker|tests)/[\w/.-]*[\w/]", page))
+    assert "worker/stream/worker.py" in paths
+    assert {path for path in paths if not (ROOT / path).exists()} == set()
