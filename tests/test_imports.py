@@ -1,8 +1,10 @@
-"""Imports point one way, and the command's help loads nothing heavy."""
+"""Imports point one way and form no circle, folders stay small, and `--help` stays light."""
 
 import ast
 import subprocess
 import sys
+from collections import Counter
+from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -50,8 +52,7 @@ def wrong_imports(path, source):
 
 
 def test_imports_point_one_way():
-    paths = [path.relative_to(ROOT) for path in ROOT.glob("worker/**/*.py")]
-    found = {str(path): wrong_imports(path, (ROOT / path).read_text("utf-8")) for path in paths}
+    found = {str(path): wrong_imports(path, source) for path, source in sources().items()}
     assert "worker/cli/__init__.py" in found
     assert {path: wrong for path, wrong in found.items() if wrong} == {}
 
@@ -68,6 +69,44 @@ def test_imports_point_one_way():
 )
 def test_an_import_that_points_up_or_across_is_found(source):
     assert wrong_imports(Path("worker/stream/loop.py"), source)
+
+
+def sources():
+    paths = (path.relative_to(ROOT) for path in ROOT.glob("worker/**/*.py"))
+    return {path: (ROOT / path).read_text("utf-8") for path in paths}
+
+
+def import_order(sources):
+    """Modules, each after those that it imports, even lazily. A circle raises `CycleError`."""
+    modules = {
+        ".".join(path.with_suffix("").parts).removesuffix(".__init__"): path for path in sources
+    }
+
+    def module_of(name):
+        return name if name in modules else name.rpartition(".")[0]
+
+    graph = {}
+    for name, path in modules.items():
+        imported = imported_modules(sources[path], ".".join(path.parent.parts))
+        graph[name] = set(map(module_of, imported)) & modules.keys() - {name}
+    return list(TopologicalSorter(graph).static_order())
+
+
+def test_no_imports_form_a_circle():
+    order = import_order(sources())
+    assert order.index("worker.events.formats.avro") < order.index("worker.events.formats.registry")
+
+
+def test_a_circle_through_an_import_inside_a_function_is_found():
+    changed = sources()
+    changed[Path("worker/events/formats/avro.py")] += "def late():\n    from . import registry\n"
+    with pytest.raises(CycleError):
+        import_order(changed)
+
+
+def test_no_folder_has_over_fifteen_modules():
+    sizes = Counter(path.parent for path in sources())
+    assert {folder: size for folder, size in sizes.items() if size > 15} == {}
 
 
 def test_help_loads_no_heavy_library():
