@@ -120,7 +120,8 @@ def _due_times(chunk: Chunk, seen_at: Floats, delay_s: float | None, own: bool) 
     """When each event's labels become known, as an array of shape (2, events). ∞ is never.
 
     Row 1 is for the final label. Row 0 is for an earlier, opposite label that it overturned.
-    A `known_at` before its event is wrong, and taking it as "at once" would flatter the result.
+    A `known_at` before its event is ignored, and the usual delay applies. Revealing that label at
+    once would inflate the backtest's results.
     """
     due = np.full((2, len(chunk)), math.inf)
     if delay_s is not None:

@@ -104,7 +104,8 @@ class Transactions:
     ) -> Outcome:
         """Publish the outputs and commit the offsets in one transaction.
 
-        `membership` is the consumer's group metadata, with which Kafka refuses a past owner.
+        `membership` is the consumer's group metadata. Kafka uses it to refuse the commit if this
+        worker has lost its partitions in a rebalance.
 
         If Kafka refuses single outputs, the transaction is aborted and the next one amends them.
         """
@@ -173,7 +174,7 @@ class Transactions:
         self._limits.forget_old()
         for change, outputs in amendments.items():
             self.amended[change] += len(outputs)
-            # What is left out may have no other trace than this line.
+            # Name every output that is left out, since this line may be the only record of it.
             named = outputs if change == "left_out" else outputs[:10]
             sources = [output.source for output in named]
             log.warning("outputs_amended", change=change, count=len(outputs), sources=sources)

@@ -52,7 +52,7 @@ LAYOUTS: dict[str, dict[str, RecordType]] = {
 """Every array of records in each kind of stored value, with today's record type."""
 
 ADDED_FIELDS: dict[RecordType, FieldDefaults] = {
-    # In format 1 a label counted at once, and it goes on counting.
+    # Format 1 labels took effect at once. Both new times come from `touched`, so they stay so.
     ENTRY: {"counts_from": itemgetter("touched"), "sent_at": itemgetter("touched")},
     CLOCK: {
         **dict.fromkeys(("elapsed", "running", "furthest"), itemgetter("now")),
@@ -177,7 +177,7 @@ def _converted(records: Records, today: RecordType) -> Records:
 
 
 def _feature_names(arrays: Arrays, stored_format: int) -> Arrays:
-    """Return the lists of names in which a user's feature, now built in, has gained a prefix.
+    """Prefix each custom feature whose name a newer built-in one took. Return the changed lists.
 
     Rows and models find features by name, so nothing else changes when a release adds one.
     """

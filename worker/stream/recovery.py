@@ -47,7 +47,8 @@ def recover(
 
     `new` says that the partition was added while we ran.
     """
-    # In this order, a save by the previous owner can't put the snapshot ahead of the offset.
+    # Load the snapshot before reading the offset. Otherwise the previous owner could commit and
+    # save in between, and the snapshot would be ahead of our offset.
     snapshot = saved.load(partition)
     offsets, identity = topic.offsets(partition), topic.identity()
     place = f"{settings.kafka.input_topic} partition {partition}"
@@ -87,7 +88,8 @@ def _follow_truncation(
     if snapshot is not None:
         saved = Position(snapshot.next_offset, snapshot.leader_epoch)
         left = now if saved == was else topic.verify(partition, saved, offsets)
-        if now.offset < min(was.offset, left.offset):  # A snapshot may have no epoch to tell by.
+        # A snapshot without a leader epoch can't show a truncation, so it follows the offset back.
+        if now.offset < min(was.offset, left.offset):
             left = now
         if offsets.committed is None:
             was, now = saved, left

@@ -18,10 +18,12 @@ _SURGES = ((20, 0.02), (6, 0.1))
 """(count, share) of rare events that make a slice a surge: in busy traffic, and in sparse."""
 _PERIODS = np.array([SLICES_A_DAY, 7 * SLICES_A_DAY])
 _RUNS = np.array([(-2, -1), (-1, 1), (1, 2)])
-"""The offsets, in periods, of the other two surges from the last, middle and first of three."""
+"""A surge is a pattern if it is one of three on consecutive days or weeks. Each pair says how many
+periods away the other two are, if this one is the last, the middle or the first.
+"""
 _DRIFT_STEP = 3
 _DRIFT_STEPS = 10
-"""Steps of three hours. Ten make sure that a whole day has drifted."""
+"""Drift is measured over the last 30 hours, in ten steps of three, so that it spans a whole day."""
 _DRIFTED_TRAFFIC = 0.9
 _DRIFT_FACTOR = 1.5
 _DRIFT_Z_SCORE = 5.0
@@ -40,9 +42,9 @@ def surges(windows: Sequence[Window]) -> Ints:
 def held_slices(windows: Sequence[Window], since: int) -> Ints:
     """Find the surges to leave out of a sample that starts at slice `since`.
 
-    A surge that comes on three days or three weeks in a row is a pattern, and stays in. All stay in
-    if they cover most slices, or hold most of the ordinary events: while the clock stands still
-    after wrong timestamps, days of traffic fall in one slice.
+    A surge that comes on three days or three weeks in a row is a pattern, and stays in.
+    Nothing is left out if that would drop most of the slices, or most of the ordinary events.
+    After wrong timestamps the clock can stand still, which puts days of traffic in one slice.
     """
     surging = surges(windows)
     others = surging[:, None, None, None] + _PERIODS[:, None, None] * _RUNS
