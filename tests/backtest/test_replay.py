@@ -25,13 +25,13 @@ def chunk(tmp_path_factory):
 def watch(chunk, feedback):
     """Each label that was learned, with the number of events assessed by then; and the flags."""
     replay, learned, flagged = Replay(Settings(), feedback), [], []
-    learn = replay.detector.learn
+    learn = replay.detector.add_labels
 
     def spy(labels):
         learned.extend((label, len(flagged)) for label in labels)
         return learn(labels)
 
-    replay.detector.learn = spy
+    replay.detector.add_labels = spy
     for step in replay.play([chunk]):
         flagged.extend(step.result.flagged)
     return learned, np.array(flagged)
