@@ -85,6 +85,13 @@ def test_a_new_card_is_not_suspicious_for_being_new(week):
     assert played.of("new")["flagged"].sum() <= 1
 
 
+def test_a_card_has_plain_counts_and_an_age_from_its_first_event():
+    scores = play(planted("e", NOON + np.array([0, 0, DAY]), card="new")).scores
+    assert scores["card_age_days"].to_list() == [0, 0, 1]
+    for name, days in (("card_events_day", 1), ("card_events_month", 30)):
+        assert scores[name].to_list() == pytest.approx([1, 2, 1 + 2 * np.exp(-1 / days)], abs=1e-3)
+
+
 def test_a_huge_amount_is_flagged_on_a_card_without_history(week):
     huge = planted(
         "huge", NOON + 600 * np.arange(20), card=fresh_cards(20), amount=2000.0, merchant="m5"

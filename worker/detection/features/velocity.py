@@ -125,6 +125,9 @@ def _write_features(card: Any, row: Floats32) -> None:
     burst = _burst(card["events_1h"], card["peak_1h"], rate * HOUR)
     row[F.card_events_1h], row[F.card_events_1h_usual], row[F.card_burst_1h] = burst
     row[F.card_tiny_amounts] = rounded(card["tiny_1h"])
+    row[F.card_events_day] = rounded(card["events_day"])
+    row[F.card_events_month] = rounded(card["events_month"])
+    row[F.card_age_days] = rounded(card["age_s"] / DAY)
     row[F.card_day_events] = rounded(card["events_day"] / (card["events_month"] * day + 1))
     row[F.card_week_events] = rounded(card["events_week"] / (card["events_month"] * week + 1))
     if card["spend_month"] > 0:
