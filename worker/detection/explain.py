@@ -36,8 +36,8 @@ def explain(
     """Score and explain one event's features. An alert's own model reproduces it exactly."""
     rows = Rows.from_matrix(np.array([list(features.values())], np.float64), tuple(features))
     scores = model.combine_risks(rows, *model.anomaly.score(rows))
-    names = leading_features(model, rows, scores)[0]
-    reasons = in_words(names, features, (event or {}).get("currency"), model)
+    leading = leading_features(model, rows, scores)[0]
+    reasons = in_words(leading, features, (event or {}).get("currency"), model)
     return Explanation(float(scores.risk[0]), float(scores.anomaly_score[0]), reasons)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from worker.arrays import Arrays, FieldDefaults, Records, nest
 from worker.detection.alerting.cases import CASE
 from worker.detection.clock import CLOCK
-from worker.detection.features.amounts import USUAL
+from worker.detection.features.amounts import CARD_AMOUNTS, CARD_TALLIES, USUAL
 from worker.detection.features.bursts import BURST_COUNTS
 from worker.detection.features.card_profile import ADDED_CARD_FIELDS, CARD
 from worker.detection.features.catalog import FEATURES, NAMES
@@ -37,7 +37,7 @@ LAYOUTS: dict[str, dict[str, RecordType]] = {
         "tally": SLICE_COUNTS,
         "cases": CASE,
         "profiles.cards": CARD,
-        "profiles.card_amounts": USUAL,
+        "profiles.card_amounts": CARD_AMOUNTS,
         "profiles.group_amounts": USUAL,
         "profiles.crowds": BURST_COUNTS,
         "profiles.currencies": CODE,
@@ -61,6 +61,7 @@ ADDED_FIELDS: dict[RecordType, FieldDefaults] = {
         **dict.fromkeys(("last_step_s", "leap_count", "leap_s"), 0),
     },
     CARD: ADDED_CARD_FIELDS,
+    CARD_AMOUNTS: dict.fromkeys(CARD_TALLIES, 0),
     META: {"over_limit": False},
 }
 """What a field holds in records from before it existed: a number, or a function of the records."""

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from tests.detection.traffic import DAY, HOUR, START, ordinary, planted, play
-from worker.detection.features.amounts import USUAL
+from worker.detection.features.amounts import CARD_AMOUNTS
 from worker.detection.features.card_profile import CARD
 
 NOON = START + 7 * DAY + 12 * HOUR
@@ -30,7 +30,7 @@ def test_an_amount_is_routine_on_one_card_and_flagged_on_another(week):
     )
     played = play(week, habit, both)
     assert played.of("try")["flagged"].to_list() == [False, True]
-    assert any("times this card's usual" in reason.text for reason in played.alerts["try1"].reasons)
+    assert any("average of this card's" in reason.text for reason in played.alerts["try1"].reasons)
 
 
 @pytest.mark.parametrize("card", ["c3", "never-seen"])
@@ -98,7 +98,7 @@ def test_a_huge_amount_is_flagged_on_a_card_without_history(week):
     )
     played = play(week, huge)
     assert played.of("huge")["flagged"].all()
-    assert all("card's usual" not in reason.text for reason in played.alerts["huge0"].reasons)
+    assert all("this card" not in reason.text for reason in played.alerts["huge0"].reasons)
 
 
 def test_amounts_in_different_currencies_are_never_pooled(week):
@@ -150,6 +150,6 @@ def test_an_attack_across_many_cards_is_one_case(week, entity, partitions):
     assert played.alerts[flagged["id"][-1]].reasons[0].code == f"{entity}_burst"
 
 
-def test_a_card_takes_at_most_400_bytes():
+def test_a_card_takes_at_most_440_bytes():
     index_entries_at_most = 2 * 6 * 4
-    assert CARD.itemsize + USUAL.itemsize + index_entries_at_most <= 400
+    assert CARD.itemsize + CARD_AMOUNTS.itemsize + index_entries_at_most <= 440

@@ -85,7 +85,7 @@ def test_one_feature_planted_far_out_among_many_is_the_first_reason(distance):
     played = play(usual, later("odd", usual, amount=[200.0], **odd_columns(odd)))
     reason = played.alerts["odd0"].reasons[0]
     assert reason.code == "x7"
-    assert "against a usual" in reason.text
+    assert reason.text.endswith("unusually high" if distance > 0 else "unusually low")
 
 
 def odd_columns(values):

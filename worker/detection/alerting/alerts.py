@@ -49,7 +49,7 @@ def build_alerts(result: BatchResult, settings: Settings, topic: str) -> list[Al
     if not len(flagged):
         return []
     batch, rows = result.events.take(flagged), result.feature_rows.take(flagged)
-    events = _events(batch)
+    events = event_objects(batch)
     features = known_features(rows)
     columns = zip(
         (_digest(settings.name, "alert", event["id"]) for event in events),
@@ -88,7 +88,7 @@ def _digest(name: str, kind: str, identity: str | int) -> str:
     return hashlib.blake2b(f"{name}\0{kind}\0{identity}".encode(), digest_size=12).hexdigest()
 
 
-def _events(batch: EventBatch) -> list[dict[str, Any]]:
+def event_objects(batch: EventBatch) -> list[dict[str, Any]]:
     """Build each alert's `event` object, which leaves out the fields that the event lacks."""
     shape = len(FIELDS), len(batch)
     values, known = np.empty(shape, object), np.empty(shape, bool)

@@ -1,6 +1,7 @@
 """Usual amounts: overall and for each card, merchant and category, always within one currency.
 
 A usual amount is a geometric mean that fades over a month, which one huge payment barely moves.
+Nobody could check it against a card's timeline, so reasons quote a plain average and total instead.
 """
 
 import math
@@ -15,9 +16,23 @@ from worker.detection.features.matrix import Rows, rounded
 from worker.native.hash_table import ABSENT, record
 from worker.native.jit import inlined
 from worker.native.prefetch import look_ahead
-from worker.times import MONTH
+from worker.times import DAY, MONTH
 
-USUAL = record(("faded_at", "f8"), ("weight", "f8"), ("log_mean", "f8"), ("log_variance", "f8"))
+_USUAL = ("faded_at", "f8"), ("weight", "f8"), ("log_mean", "f8"), ("log_variance", "f8")
+USUAL = record(*_USUAL)
+CARD_TALLIES = {
+    "average": "f8",
+    "spree_start": "f8",
+    "spree_centre_s": "f4",  # From its start to the mean of its times, weighted by amount.
+    "spree_purchases": "f4",
+    "spree_total": "f4",
+    "purchases": "f4",
+}
+CARD_AMOUNTS = record(*CARD_TALLIES.items(), *_USUAL)
+"""A card's usual amount in one currency, and its exact tallies.
+
+The tallies come first, or numba would take it for a subtype of USUAL, and warn.
+"""
 
 _KNOWN = 1.5
 """The weight from which a profile is used: two recent purchases."""
@@ -129,6 +144,36 @@ def _add_purchase(usual: Any, log_amount: float, now: float) -> None:
 
 
 @inlined
+def _add_to_spree(card: Any, amount: float, time: float, row: Floats32) -> None:
+    """Add a purchase to the card's spree, and write its tallies.
+
+    A new spree starts once the money of the last is on average a day old. So large purchases stay
+    together, where a window of fixed hours would cut between them.
+    """
+    if not card["spree_total"] or abs(time - card["spree_start"] - card["spree_centre_s"]) > DAY:
+        card["spree_start"], card["spree_centre_s"] = time, 0.0
+        card["spree_purchases"] = card["spree_total"] = 0.0
+    since_s, total = time - card["spree_start"], min(card["spree_total"] + amount, 1e30)
+    if since_s >= 0:
+        card["spree_purchases"], card["spree_total"] = card["spree_purchases"] + 1, total
+        card["spree_centre_s"] += (since_s - card["spree_centre_s"]) * min(amount / total, 1.0)
+        row[F.card_spree_purchases] = card["spree_purchases"]
+        row[F.card_spree_total], row[F.card_spree_s] = rounded(total), np.ceil(since_s)
+
+
+@inlined
+def _tally(card: Any, amount: float, time: float, is_purchase: bool, row: Floats32) -> None:
+    """Write the average of the card's earlier purchases, then add this one to its tallies."""
+    if card["purchases"]:
+        row[F.card_purchases] = card["purchases"]
+        row[F.card_average_amount] = rounded(card["average"])
+    if is_purchase:
+        card["purchases"] += 1
+        card["average"] += (amount - card["average"]) / card["purchases"]
+        _add_to_spree(card, amount, time, row)
+
+
+@inlined
 def compare_amounts(
     cards: Records,
     groups: Records,
@@ -151,7 +196,10 @@ def compare_amounts(
         log_amount = math.log(max(amount, 1e-4))
         slots = currencies[i], merchants[i], categories[i]
         _write_features(cards, groups, card_slots[i], slots, log_amount, built_in[i])
-        if amount > 0 and events.approved[i] != 0:
+        is_purchase = amount > 0 and events.approved[i] != 0
+        if card_slots[i] != ABSENT:
+            _tally(cards[card_slots[i]], amount, events.time[i], is_purchase, built_in[i])
+        if is_purchase:
             if card_slots[i] != ABSENT:
                 _add_purchase(cards[card_slots[i]], log_amount, elapsed[i])
             for slot in slots:

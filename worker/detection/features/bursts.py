@@ -36,8 +36,8 @@ _HOURS_LEFT_OUT = 0.95
 _HALF_DAY_S, _PEAK_S = 12 * HOUR, 3 * MONTH
 _REPEAT_S = 10 * MINUTE
 
-_Burst = tuple[float, float, float]
-"""A count, its usual value, and its burst score."""
+_Burst = tuple[float, float, float, float]
+"""A count, its usual value, its burst score, and which kind of cards it counts."""
 
 
 @inlined
@@ -77,12 +77,12 @@ def _baseline(entity: Any, kind: int) -> float:
 
 
 @inlined
-def _worse(worst: _Burst, count: float, usual: float, is_risky_kind: bool) -> _Burst:
+def _worse(worst: _Burst, count: float, usual: float, kind: int, is_risky: bool) -> _Burst:
     """Return `worst` or the burst of this count, whichever has the higher score."""
     burst = burst_score(count, usual)
     # Attacks consist of declined and new cards, so their score above 1 counts twice.
-    burst += max(burst - 1, 0.0) * is_risky_kind
-    return (count, usual, burst) if burst > worst[2] else worst
+    burst += max(burst - 1, 0.0) * is_risky
+    return (count, usual, burst, float(kind)) if burst > worst[2] else worst
 
 
 @inlined
@@ -91,7 +91,7 @@ def _count(
 ) -> _Burst:
     """Add a card to an entity's counts, and return the worst burst among the card's kinds."""
     _fade(entity, now)
-    worst, traffic = (0.0, 0.0, -math.inf), max(_baseline(everyone, _ALL), 1e-9)
+    worst, traffic = (0.0, 0.0, -math.inf, 0.0), max(_baseline(everyone, _ALL), 1e-9)
     for kind in range(_KINDS):
         if of_kind[kind]:
             _add(entity, kind, weight)
@@ -99,11 +99,12 @@ def _count(
             # A billing run is a burst only the first time.
             least = entity["peaks"][2] / 2 if kind == _ALL else 0.0
             usual = max(share * everyone["recent"][_ALL], least)
-            worst = _worse(worst, entity["recent"][kind], usual, kind != _ALL)
+            worst = _worse(worst, entity["recent"][kind], usual, kind, kind != _ALL)
             if kind == _DECLINED:  # Card testing can be slow.
-                worst = _worse(worst, entity["hours"][kind], share * everyone["hours"][_ALL], False)
+                usual = share * everyone["hours"][_ALL]
+                worst = _worse(worst, entity["hours"][kind], usual, kind, False)
     entity["peaks"][0] = max(entity["peaks"][0], entity["recent"][_ALL])
-    return rounded(worst[0]), rounded(worst[1]), rounded(worst[2])
+    return rounded(worst[0]), rounded(worst[1]), rounded(worst[2]), worst[3]
 
 
 @inlined
@@ -129,7 +130,9 @@ def observe_bursts(
         _add(everyone, _ALL, weight)
         if merchants[i] != ABSENT:
             burst = _count(records[merchants[i]], everyone, of_kind, weight, now)
-            row[F.merchant_cards], row[F.merchant_cards_usual], row[F.merchant_burst] = burst
+            row[F.merchant_cards], row[F.merchant_cards_usual], row[F.merchant_burst] = burst[:3]
+            row[F.merchant_cards_kind] = burst[3]
         if bins[i] != ABSENT:
             burst = _count(records[bins[i]], everyone, of_kind, weight, now)
-            row[F.bin_cards], row[F.bin_cards_usual], row[F.bin_burst] = burst
+            row[F.bin_cards], row[F.bin_cards_usual], row[F.bin_burst] = burst[:3]
+            row[F.bin_cards_kind] = burst[3]

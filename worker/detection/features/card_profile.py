@@ -7,6 +7,7 @@ from worker.arrays import Bools, FieldDefaults, Floats, Floats32, Ints, Records
 from worker.native.hash_table import record
 
 HOUR_BANDS = 8
+RECENT_MERCHANTS = 16
 
 CARD = record(
     ("last_time", "f8"),
@@ -38,10 +39,17 @@ CARD = record(
     ("country_weights", "f4", 3),
     ("categories", "u4", 12),
     ("countries", "u4", 3),
-    ("merchants", "u2", 16),
+    ("merchants", "u2", RECENT_MERCHANTS),
+    # The latest run of events, counted exactly for reasons
+    ("run_start", "f8"),
+    ("run_events", "f4"),
+    ("run_declines", "f4"),
 )
 
-ADDED_CARD_FIELDS: FieldDefaults = {"last_elapsed": itemgetter("touched")}
+ADDED_CARD_FIELDS: FieldDefaults = {
+    "last_elapsed": itemgetter("touched"),
+    **dict.fromkeys(("run_start", "run_events", "run_declines"), 0),
+}
 """What each field that was added after format 1 holds in a card from an older snapshot."""
 
 

@@ -1,4 +1,4 @@
-"""When, where and on what a card is usually used, and how fast it travels."""
+"""When, where and on what a card is usually used, its runs, and how fast it travels."""
 
 import math
 from typing import Any
@@ -16,7 +16,7 @@ from worker.native.prefetch import look_ahead
 from worker.times import DAY, HOUR, MINUTE, MONTH
 
 _EARTH_RADIUS_KM = 6371.0
-_SAME_PLACE_KM = 100.0
+SAME_PLACE_KM = 100.0
 """A merchant's coordinates are often only its town's, or its head office's nearby."""
 
 
@@ -72,15 +72,30 @@ def _distance_km(lat: float, lon: float, other_lat: float, other_lon: float) -> 
 
 
 @inlined
-def _travel(card: Any, lat: float, lon: float, time: float, late: bool) -> float:
-    """Return the speed from the card's last place in km/h, and move it unless the event is late."""
-    speed = np.nan
+def _travel(card: Any, lat: float, lon: float, time: float, late: bool, row: Floats32) -> None:
+    """Write the journey from the card's last place, and move the card unless the event is late."""
     if card["placed"]:
-        far_km = max(_distance_km(card["lat"], card["lon"], lat, lon) - _SAME_PLACE_KM, 0.0)
-        speed = np.rint(far_km * HOUR / max(abs(time - card["placed_time"]), MINUTE))
+        km = _distance_km(card["lat"], card["lon"], lat, lon)
+        taken_s = max(abs(time - card["placed_time"]), MINUTE)
+        row[F.travel_speed] = np.rint(max(km - SAME_PLACE_KM, 0.0) * HOUR / taken_s)
+        row[F.travel_km] = np.rint(km)
     if not late:
         card["placed"], card["lat"], card["lon"], card["placed_time"] = 1, lat, lon, time
-    return speed
+
+
+@inlined
+def _add_to_run(card: Any, time: float, gap_s: float, declined: bool, row: Floats32) -> None:
+    """Add an event to the card's run, and write its tallies.
+
+    In a run each event follows the last within an hour, and sooner than is usual for the card.
+    """
+    if not card["run_events"] or gap_s > HOUR or gap_s * row[F.card_events_1h_usual] > HOUR:
+        card["run_start"], card["run_events"], card["run_declines"] = time, 0.0, 0.0
+    if time >= card["run_start"]:
+        card["run_events"] += 1
+        card["run_declines"] += declined
+        row[F.card_run_events], row[F.card_run_declines] = card["run_events"], card["run_declines"]
+        row[F.card_run_s] = np.ceil(time - card["run_start"] + (-gap_s if gap_s < 0 else 0.0))
 
 
 @inlined
@@ -93,6 +108,7 @@ def observe_habits(cards: EventCards, events: Columns, built_in: Floats32) -> No
         if slots[i] == ABSENT or events.amount[i] < 0:
             continue
         card, row = records[slots[i]], built_in[i]
+        _add_to_run(card, events.time[i], cards.gap_s[i], events.approved[i] == 0, row)
         fading = math.exp(-cards.aged_s[i] / MONTH)
         band = int(utc_hour(events.time[i]) * (HOUR_BANDS / 24)) % HOUR_BANDS
         row[F.hour_rarity] = _rarity(card["hour_weights"], band, fading, True)
@@ -115,5 +131,4 @@ def observe_travel(cards: EventCards, events: Columns, built_in: Floats32) -> No
     for i, time in enumerate(events.time):
         placed = not events.remote[i] and not np.isnan(lat[i] + lon[i])
         if slots[i] != ABSENT and placed:
-            late = cards.gap_s[i] < 0
-            built_in[i, F.travel_speed] = _travel(records[slots[i]], lat[i], lon[i], time, late)
+            _travel(records[slots[i]], lat[i], lon[i], time, cards.gap_s[i] < 0, built_in[i])

@@ -6,7 +6,13 @@ import numpy as np
 
 from worker.arrays import Arrays, Bools, Floats, Floats32, Keys, Records
 from worker.detection.clock import Readings
-from worker.detection.features.amounts import USUAL, AmountRatios, borrow_usuals, compare_amounts
+from worker.detection.features.amounts import (
+    CARD_AMOUNTS,
+    USUAL,
+    AmountRatios,
+    borrow_usuals,
+    compare_amounts,
+)
 from worker.detection.features.bare_dates import BareDates
 from worker.detection.features.bursts import BURST_COUNTS, observe_bursts
 from worker.detection.features.card_profile import CARD, EventCards
@@ -27,7 +33,7 @@ _WIDTH = len(NAMES)
 _NEED_TIME_OF_DAY = tuple(column for column, it in enumerate(FEATURES) if it.needs_time_of_day)
 _TABLES = {
     "cards": (CARD, 1),
-    "card_amounts": (USUAL, 1),
+    "card_amounts": (CARD_AMOUNTS, 1),
     "group_amounts": (USUAL, 3),
     "crowds": (BURST_COUNTS, 3),
 }

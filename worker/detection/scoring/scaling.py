@@ -102,7 +102,7 @@ class Scaling:
 
 def _users_feature(name: str) -> Feature:
     """Declare a user's feature: unusual in both directions, with no least spread."""
-    return Feature(name, Use.FOREST, "", "", spread=0, two_sided=True, tail_slope=_USERS_SLOPE)
+    return Feature(name, Use.FOREST, "", spread=0, two_sided=True, tail_slope=_USERS_SLOPE)
 
 
 def _quantiles(values: Floats) -> Floats:
