@@ -29,7 +29,7 @@ def test_every_command_works_with_only_the_documented_permissions(
     worker = rig.start(overrides=as_kafka_user("run") | {"kafka.client.debug": "conf,security"})
     succeed("send", str(tmp_path / "a.jsonl"))
     rekey = rig.start("rekey", source, overrides=as_kafka_user("rekey"))
-    succeed("feedback", "tx_5", "--fraud")
+    succeed("feedback", "tx_5", "--fraud", "--wait", "0")
     until(lambda: len(rig.read(rig.input, 2)) == 3001 or not rekey.alive, "the copy")
     assert rekey.alive, rekey.text
     rekey.kill()
@@ -45,6 +45,8 @@ def test_every_command_works_with_only_the_documented_permissions(
 
     alerts = map(json.loads, succeed("alerts", "--from-start", "--json").splitlines())
     assert "huge" in [alert["event"]["id"] for alert in alerts]
+    case = rig.alerts()[-1]["case_id"]
+    assert "Ids of alerts or cases: 1." in succeed("feedback", case, "--fraud", "--wait", "0.1")
     assert "tx_2500" in succeed("model", "explain", "tx_2500")
     succeed("backtest", "--topic", rig.input, "--model", "serving", "--out", str(tmp_path / "out"))
     assert "huge" in (tmp_path / "out/alerts.jsonl").read_text()

@@ -154,7 +154,7 @@ def test_rekey_and_feedback_publish_no_number_in_a_key_or_a_verdict(make_rig, ka
     rekey = rig.start("rekey", source)
     verdicts = tmp_path / f"{NUMBER}.jsonl"
     verdicts.write_text("\n".join(map(json.dumps, records)))
-    sent = rig.command("feedback", str(verdicts), "--fraud")
+    sent = rig.command("feedback", str(verdicts), "--fraud", "--wait", "0.1")
     until(lambda: len(rig.read(rig.input)) == len(rig.read(rig.feedback_topic)) == len(records))
     assert_clean(
         keys=b"x".join(it.key() for it in rig.read(rig.input)),

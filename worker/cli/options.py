@@ -35,13 +35,13 @@ TopicOption = Annotated[
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="One JSON object a line.")]
 
-_FILE_ENDINGS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet", ".gz", ".xlsx")
+FILE_ENDINGS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet", ".gz", ".xlsx")
 
 
 def names_file(subject: str) -> bool:
     """Whether an ID|FILE argument is a file. A mistyped file's name must not pass for an id."""
     exists = os.path.isfile(subject)  # noqa: PTH113 - pathlib raises for a long id.
-    return exists or subject.lower().endswith(_FILE_ENDINGS)
+    return exists or subject.lower().endswith(FILE_ENDINGS)
 
 
 def stored_models(settings: "Settings") -> "Models":

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import polars as pl
 
@@ -44,18 +44,24 @@ def read_labels(
     ]
 
 
-def send_labels(settings: Settings, labels: Sequence[LabelRecord]) -> int:
-    """Publish the labels without any card number. If one can't be made safe, none is sent.
+class Sent(NamedTuple):
+    event_ids: list[str]
+    """As workers know them, so with no card number."""
+    unfindable: int
+    """How many labels have an id by which no worker can find the event."""
 
-    Returns how many have an id by which no worker can find the event.
-    """
+
+def send_labels(settings: Settings, labels: Sequence[LabelRecord]) -> Sent:
+    """Publish the labels without any card number. If one can't be made safe, none is sent."""
     cards = CardNames(settings.input, may_number=False)
-    records = [label.without_card_numbers(cards).record() for label in labels]
+    safe = [label.without_card_numbers(cards) for label in labels]
+    records = [label.record() for label in safe]
     require_topics(settings, settings.kafka.feedback_topic)
     sender = Sender(settings, settings.kafka.feedback_topic)
     sender.send(records)
     sender.finish()
-    return sum(cards.needs_its_event(str(label.id)) for label in labels)
+    unfindable = sum(cards.needs_its_event(str(label.id)) for label in labels)
+    return Sent([str(label.id) for label in safe], unfindable)
 
 
 def _label_of_row(row: dict[str, Any], default_source: Source, place: str) -> LabelRecord:
