@@ -55,7 +55,7 @@ def summary(name: str, judged: pl.DataFrame) -> list[str]:
 
 def main() -> None:
     parser = data_parser(__doc__)
-    parser.add_argument("--seed", type=int, default=0, help="chooses the sample of alerts")
+    parser.add_argument("--seed", type=int, default=1, help="chooses the sample of alerts")
     arguments, judged = parser.parse_args(), []
 
     def rows() -> Iterator[list[str]]:

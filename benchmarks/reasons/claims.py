@@ -157,11 +157,9 @@ def travel(at: Moment, km: str, span: str) -> bool:
     return _near(km, 6371 * np.arccos(min(cosine, 1))) and _lasted(span, taken_s)
 
 
-@_reads(
-    "A payment (?:on|at) this (card|merchant) (?:<TIME> earlier|within the last hour) "
-    "was confirmed as fraud"
-)
+@_reads("Fraud was confirmed (?:on|at) this (card|merchant) within the last (?:<TIME>|hour)")
 def confirmed_fraud(at: Moment, entity: str, age: str) -> bool:
+    """The span must reach back to the latest such payment, and no further."""
     now = at.event["time"]
     frauds = at.earlier(at.payments(entity)).filter(pl.col("confirmed") <= now)
     if not len(frauds):

@@ -13,14 +13,18 @@ from typing import NamedTuple
 
 from worker.detection.alerting.wording import duration, money, times
 from worker.detection.features.card_profile import HOUR_BANDS, RECENT_MERCHANTS
+from worker.detection.features.catalog import NAMES
 from worker.detection.features.habits import SAME_PLACE_KM
 from worker.times import DAY, HOUR
 
-_MORE, _FAR_MORE = 1.5, 4.0
+_MORE, _CLEARLY_MORE, _FAR_MORE = 1.5, 2.0, 4.0
 """Multiples of a usual amount."""
+_KNOWN_MERCHANT = 10
+"""Recent purchases. Fewer say little of what the merchant's other partitions see."""
 _SELDOM = math.log(15)
 _BURST = 1.5
 _FAST_KM_H = 200
+_AT = {"card": "on this card", "merchant": "at this merchant", "bin": "from this BIN"}
 _CARD_KINDS = "cards", "declined cards", "cards never seen before"
 
 
@@ -63,6 +67,7 @@ def _says(subject: str, *features: str, is_context: bool = False) -> Callable[[_
 
 
 _CARD_AMOUNT = "amount_vs_card", "card_deviation"
+_MERCHANT_AMOUNT = "amount_vs_merchant", "merchant_deviation"
 _SPENDING = "card_day_amounts", "card_day_spend", "card_week_spend", "card_memory"
 _ACTIVITY = "card_day_events", "card_week_events", "card_events_day"
 _CARD_BURST = "card_burst_5m", "card_burst_1h", "card_events_5m", "card_events_1h"
@@ -109,23 +114,26 @@ def _above_average(it: Facts) -> str | None:
 
 
 def _large_among(it: Facts, multiple: str, purchases: str) -> str | None:
-    if not it[multiple] >= _MORE:
+    if not it[multiple] >= _CLEARLY_MORE:
         return None
     more = "far more" if it[multiple] >= _FAR_MORE else "more"
     return f"{it.money()} is {more} than most {purchases}"
 
 
-@_says("amount", "amount_vs_merchant", "merchant_deviation")
+@_says("amount", *_MERCHANT_AMOUNT)
 def _large_for_merchant(it: Facts) -> str | None:
-    return _large_among(it, "amount_vs_merchant", "purchases at this merchant")
+    is_known = it["merchant_volume"] >= _KNOWN_MERCHANT
+    return (
+        _large_among(it, "amount_vs_merchant", "purchases at this merchant") if is_known else None
+    )
 
 
-@_says("amount", "amount_vs_category", "category_deviation")
+@_says("amount", "amount_vs_category", "category_deviation", *_MERCHANT_AMOUNT)
 def _large_for_category(it: Facts) -> str | None:
     return _large_among(it, "amount_vs_category", "purchases in this category")
 
 
-@_says("amount", "amount_vs_all", *_CARD_AMOUNT)
+@_says("amount", "amount_vs_all", *_CARD_AMOUNT, *_MERCHANT_AMOUNT)
 def _large(it: Facts) -> str | None:
     return _large_among(it, "amount_vs_all", "purchases overall")
 
@@ -136,21 +144,21 @@ def _small(it: Facts) -> str | None:
     return f"{it.money()} is far less than most purchases overall" if is_small else None
 
 
-def _rush(it: Facts, entity: str, place: str) -> str | None:
+def _rush(it: Facts, entity: str) -> str | None:
     kind = it[f"{entity}_cards_kind"]
     if not (it[f"{entity}_burst"] >= _BURST and kind in range(len(_CARD_KINDS))):
         return None
-    return f"Unusually many {_CARD_KINDS[int(kind)]} have just been used {place}"
+    return f"Unusually many {_CARD_KINDS[int(kind)]} have just been used {_AT[entity]}"
 
 
 @_says("merchant rush", "merchant_burst", "merchant_cards")
 def _merchant_rush(it: Facts) -> str | None:
-    return _rush(it, "merchant", "at this merchant")
+    return _rush(it, "merchant")
 
 
 @_says("BIN rush", "bin_burst", "bin_cards")
 def _bin_rush(it: Facts) -> str | None:
-    return _rush(it, "bin", "from this BIN")
+    return _rush(it, "bin")
 
 
 @_says("travel", "travel_speed")
@@ -203,24 +211,23 @@ def _remote(it: Facts) -> str | None:
     return "The card was not present" if it["remote"] == 1 else None
 
 
-def _confirmed_fraud(it: Facts, entity: str, payment: str) -> str | None:
+def _confirmed_fraud(it: Facts, entity: str) -> str | None:
+    """A fraud whose event no worker held is dated by its label. The wording is true of both."""
     if not (days := it[f"{entity}_last_fraud_days"]) >= 0:
         return None
-    when = f"{duration(days * DAY)} earlier" if days >= 1 / 24 else "within the last hour"
-    return f"{payment} {when} was confirmed as fraud"
+    span = duration(days * DAY) if days * DAY > HOUR else "hour"
+    return f"Fraud was confirmed {_AT[entity]} within the last {span}"
 
 
 def _fraud_history(entity: str) -> list[str]:
-    return [
-        f"{entity}_{it}" for it in ("frauds", "quiet_frauds", "last_fraud_days", "first_fraud_days")
-    ]
+    return [name for name in NAMES if name.startswith(f"{entity}_") and "fraud" in name]
 
 
 @_says("card fraud", *_fraud_history("card"))
 def _card_fraud(it: Facts) -> str | None:
-    return _confirmed_fraud(it, "card", "A payment on this card")
+    return _confirmed_fraud(it, "card")
 
 
 @_says("merchant fraud", *_fraud_history("merchant"))
 def _merchant_fraud(it: Facts) -> str | None:
-    return _confirmed_fraud(it, "merchant", "A payment at this merchant")
+    return _confirmed_fraud(it, "merchant")
