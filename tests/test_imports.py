@@ -16,7 +16,7 @@ LAYERS = [
     {"__main__", "__init__"},
     {"cli"},
     {"demo"},
-    {"tools"},
+    {"tools", "review"},
     {"stream", "backtest", "check"},
     {"kafka"},
     {"store"},

@@ -19,6 +19,7 @@ from worker.cli import (
     model,
     rekey,
     reset,
+    review,
     run,
     send,
     simulate,
@@ -48,6 +49,7 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command()(run.run)
+app.command()(review.review)
 app.command()(backtest.backtest)
 app.command()(check.check)
 app.command()(send.send)

@@ -6,7 +6,7 @@ They open only a loopback port and write no file. They prove nothing about deliv
 import secrets
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -44,7 +44,9 @@ class EmbeddedWorker:
         self.settings = settings
         self.status = Status()
         self.sent = 0
-        self._redis = FakeRedis(server=FakeServer())
+        self.readers: list[Counter[str]] = [self.status.counts]
+        """The counts of each reader of the input. Sending waits for the slowest."""
+        self.redis = FakeRedis(server=FakeServer())
         self._sender = Sender(settings, settings.kafka.input_topic)
         self._analysts = Sender(settings, settings.kafka.feedback_topic)
         self._bursts: deque[tuple[int, int]] = deque()
@@ -52,7 +54,7 @@ class EmbeddedWorker:
         self._alerts: deque[Alert] = deque()
         self._alerts_seen = 0
         self._tasks = [
-            threads.submit(run_worker, settings, stop, status=self.status, redis=self._redis),
+            threads.submit(run_worker, settings, stop, status=self.status, redis=self.redis),
             threads.submit(self._collect_alerts, stop),
         ]
 
@@ -87,7 +89,7 @@ class EmbeddedWorker:
 
     def models(self) -> dict[str, dict[str, Any]]:
         """The recent models' summaries by name, newest first."""
-        entries = Models(self._redis, self.settings).catalog().entries
+        entries = Models(self.redis, self.settings).catalog().entries
         return {name: entry.about["summary"] for name, entry in entries.items()}
 
     def close(self) -> None:
@@ -96,7 +98,8 @@ class EmbeddedWorker:
         self._sender.finish()
 
     def _unread_bytes(self) -> int:
-        while self._bursts and self._bursts[0][0] <= self.status.counts["records"]:
+        read = min(counts["records"] for counts in self.readers)
+        while self._bursts and self._bursts[0][0] <= read:
             self._bursts.popleft()
         return sum(size for _, size in self._bursts)
 

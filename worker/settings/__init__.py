@@ -13,6 +13,7 @@ from worker.errors import SetupError
 from worker.settings.detection import BUDGETS, AlertSettings, ForestSettings, HistorySettings
 from worker.settings.faults import first_fault, misspelt_variable, setting_names
 from worker.settings.input import InputSettings
+from worker.settings.review import ReviewSettings
 from worker.settings.section import matching
 from worker.settings.servers import HttpSettings, KafkaSettings, RedisSettings
 
@@ -38,6 +39,7 @@ class Settings(BaseSettings):
     forest: ForestSettings = ForestSettings()
     alerts: AlertSettings = AlertSettings()
     history: HistorySettings = HistorySettings()
+    review: ReviewSettings = ReviewSettings()
 
 
 def load_settings(config: Path | None = None, flags: Mapping[str, Any] | None = None) -> Settings:

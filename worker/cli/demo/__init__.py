@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from worker.cli.demo.start import embedded_worker
+from worker.cli.demo.with_review import demo_with_review
 from worker.cli.display import alert_table, console, printable, table
 from worker.cli.options import ConfigOption, SetOption, settings_from
 
@@ -40,13 +41,16 @@ def demo(
             metavar="FILE", help="Parquet, CSV or JSON Lines to replay, in place of the simulation."
         ),
     ] = None,
+    review: Annotated[
+        bool, typer.Option("--review", help="Work the cases yourself in a browser, until Ctrl-C.")
+    ] = False,
     config: ConfigOption = None,
     sets: SetOption = None,
 ) -> None:
     """Watch the real worker catch fraud, with no servers needed.
 
     It runs on stand-ins for Kafka and Redis inside this process, whatever the settings name,
-    and ends by itself.
+    and without --review ends by itself.
     """
     import logging
 
@@ -54,7 +58,9 @@ def demo(
 
     settings = settings_from(config, sets)
     start_logging(logging.ERROR)
-    if file:
+    if review:
+        demo_with_review(file, settings, console())
+    elif file:
         _replay(file, settings, console())
     else:
         _simulate(settings, console())
@@ -64,7 +70,7 @@ def _simulate(settings: "Settings", out: "Console") -> None:
     from worker.settings.input import InputSettings
 
     out.print(f"Simulating {_CARDS:,} cards for {_DAYS} days, with planted attacks.", style="bold")
-    with _embedded_worker(settings.model_copy(update={"input": InputSettings()}), out) as embedded:
+    with embedded_worker(settings.model_copy(update={"input": InputSettings()}), out) as embedded:
         from worker.demo.playback import play_simulation
         from worker.demo.scorecard import Scorecard
         from worker.demo.simulator import Simulator
@@ -94,7 +100,7 @@ def _replay(file: Path, settings: "Settings", out: "Console") -> None:
         from worker.demo.playback import open_file, play_file
 
         chunks = open_file(file, settings.input)
-    with _embedded_worker(settings, out) as embedded:
+    with embedded_worker(settings, out) as embedded:
         _watch(play_file(embedded, chunks), embedded, out)
     counts = embedded.status.counts
     if not counts["scored"]:
@@ -102,18 +108,6 @@ def _replay(file: Path, settings: "Settings", out: "Console") -> None:
     if counts["rejected"]:
         out.print("To see why rows were rejected: fraud-worker check FILE")
     out.print("\nFor a full report, in time order: fraud-worker backtest FILE --out DIR")
-
-
-@contextmanager
-def _embedded_worker(settings: "Settings", out: "Console") -> Iterator["EmbeddedWorker"]:
-    with ExitStack() as stack:
-        with out.status("Compiling the kernels, which takes a while the first time") as doing:
-            from worker.demo.embedded import compile_kernels, start_embedded
-
-            compile_kernels(settings)
-            doing.update("Starting the worker on embedded Kafka and Redis")
-            embedded = stack.enter_context(start_embedded(settings))
-        yield embedded
 
 
 def _watch(steps: Iterable["Step"], embedded: "EmbeddedWorker", out: "Console") -> None:

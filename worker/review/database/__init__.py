@@ -1,0 +1,1 @@
+"""The review database: its tables, and everything that reads or writes them."""

@@ -1,0 +1,88 @@
+"""The lead's figures: the backlog, the time to a decision, and precision."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from sqlalchemy import Connection, case, func, select
+
+from worker.review.database.tables import FRAUD, GENUINE, OPEN, cases
+from worker.times import DAY, HOUR, WEEK
+
+AGES = {"Under an hour": HOUR, "Under 8 hours": 8 * HOUR, "Under a day": DAY, "Under a week": WEEK}
+_OLDEST_AGE = "A week or more"
+
+
+@dataclass
+class Outcomes:
+    """A number of cases in each status."""
+
+    open: int = 0
+    fraud: int = 0
+    genuine: int = 0
+
+    @property
+    def decided(self) -> int:
+        return self.fraud + self.genuine
+
+    @property
+    def total(self) -> int:
+        return self.open + self.decided
+
+    @property
+    def precision(self) -> float | None:
+        return self.fraud / self.decided if self.decided else None
+
+
+class Backlog(NamedTuple):
+    cases: int
+    oldest_s: float | None
+    by_age: dict[str, int]
+    by_owner: list[tuple[str | None, int]]
+    """Most first. None stands for the cases that nobody has taken."""
+
+
+class Period(NamedTuple):
+    """The cases that opened in some days, with their outcomes by now."""
+
+    overall: Outcomes
+    by_day: dict[float, Outcomes]
+    """By the start of each day in UTC, from the first that has a case."""
+    by_reason: list[tuple[str, Outcomes]]
+    median_s: float | None
+    """From a case's first alert to its decision."""
+    ninth_decile_s: float | None
+
+
+def backlog(db: Connection, now: float) -> Backlog:
+    is_open, opened = cases.c.status == OPEN, cases.c.opened_at
+    younger = (func.count(case((opened > int(now - age_s), 1))) for age_s in AGES.values())
+    oldest, *counts = db.execute(
+        select(func.min(opened), *younger, func.count()).where(is_open)
+    ).one()
+    by_age = dict(zip([*AGES, _OLDEST_AGE], np.diff([0, *counts]).tolist(), strict=True))
+    owned = select(cases.c.owner, func.count()).where(is_open).group_by(cases.c.owner)
+    by_owner = sorted(((owner, count) for owner, count in db.execute(owned)), key=lambda it: -it[1])
+    return Backlog(counts[-1], None if oldest is None else now - oldest, by_age, by_owner)
+
+
+def period(db: Connection, now: float, days: int) -> Period:
+    """The figures for today and the `days` - 1 days before it, in UTC."""
+    today = int(now // DAY)
+    since = cases.c.opened_at >= int((today + 1 - days) * DAY)
+    day = (cases.c.opened_at // int(DAY)).label("day")
+    groups = cases.c.status, day, cases.c.reason_code
+    counted = select(*groups, func.count()).where(cases.c.status.in_([OPEN, FRAUD, GENUINE]), since)
+    overall = Outcomes()
+    by_day: dict[int, Outcomes] = defaultdict(Outcomes)
+    by_reason: dict[str, Outcomes] = defaultdict(Outcomes)
+    for status, number, reason, count in db.execute(counted.group_by(*groups)):
+        for outcomes in (overall, by_day[number], by_reason[reason]):
+            setattr(outcomes, status, getattr(outcomes, status) + count)
+    every_day = {it * DAY: by_day[it] for it in range(min(by_day, default=today + 1), today + 1)}
+    waits = select(cases.c.decided_at - cases.c.opened_at)
+    waits_s = db.scalars(waits.where(cases.c.status.in_([FRAUD, GENUINE]), since)).all()
+    quantiles = np.quantile(waits_s, [0.5, 0.9]).clip(0).tolist() if waits_s else [None, None]
+    reasons = sorted(by_reason.items(), key=lambda it: (-it[1].total, it[0]))
+    return Period(overall, every_day, reasons, *quantiles)

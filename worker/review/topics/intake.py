@@ -1,0 +1,143 @@
+"""Turn the records of the input, alerts and feedback topics into rows, without card numbers."""
+
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+import structlog
+from sqlalchemy import Connection
+
+from worker.card_numbers import redacted, redacted_values
+from worker.events.card_names import CardNames, NoSecret, stand_in
+from worker.events.decoder import Decoder
+from worker.kafka.polling import Records
+from worker.review.database.events import add_events, event_rows
+from worker.review.database.filing import NewAlert, file_alerts
+from worker.review.database.labels import Label, Origin, add_feedback
+from worker.review.database.tables import signed_key
+from worker.review.topics.follower import Store
+from worker.settings import Settings
+from worker.stream.decode_ahead import decode
+from worker.stream.feedback_format import LabelRecord
+
+log = structlog.get_logger()
+
+Parsed = TypeVar("Parsed")
+_Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{24}\Z")]
+_Name = Annotated[str, msgspec.Meta(max_length=1024)]
+_LAST_MS = 253_370_764_800_000
+"""The start of the year 9999. A verdict must be able to follow any label."""
+
+
+class _Reason(msgspec.Struct):
+    code: str
+    text: str
+
+
+class _Alert(msgspec.Struct):
+    alert_id: _Digest
+    case_id: _Digest
+    opens_case: bool
+    risk: float | None
+    event: dict[str, Any]
+    reasons: list[_Reason]
+
+
+class _KnownFields(msgspec.Struct):
+    """The fields of an alert's event that the page computes with. It only shows the others."""
+
+    id: _Name
+    time: datetime
+    card: _Name = ""
+    merchant: _Name = ""
+    currency: _Name = ""
+    amount: Annotated[float, msgspec.Meta(ge=-1e300, le=1e300)] = 0
+
+
+class Intake:
+    """Each method prepares a batch of one topic. A bad record is counted and passed over."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._cards = CardNames(settings.input, may_number=False)
+        self._decoder = Decoder(settings.input, self._cards)
+
+    def events(self, records: Records) -> Store:
+        decoded = decode(self._decoder, records)
+        rows = event_rows(decoded.events, time.time())
+        others = {"rejected": len(decoded.rejected), "skipped": decoded.skipped.total()}
+
+        def store(db: Connection) -> dict[str, int]:
+            add_events(db, rows)
+            return {"records": len(records), "events": len(rows), **others}
+
+        return store
+
+    def alerts(self, records: Records) -> Store:
+        alerts = _parse_each(records, self.alert, "not_an_alert")
+
+        def store(db: Connection) -> dict[str, int]:
+            new = file_alerts(db, alerts, time.time())
+            malformed = len(records) - len(alerts)
+            return {"alerts": new, "repeated_alerts": len(alerts) - new, "malformed": malformed}
+
+        return store
+
+    def labels(self, records: Records) -> Store:
+        labels = _parse_each(records, self.label, "feedback_malformed")
+
+        def store(db: Connection) -> dict[str, int]:
+            add_feedback(db, labels)
+            return {"labels": len(labels), "malformed": len(records) - len(labels)}
+
+        return store
+
+    def alert(self, value: bytes, sent_at: float) -> NewAlert:
+        """Parse an alert. It is searched for card numbers again, as 0.1.0 let some through."""
+        alert = msgspec.json.decode(value, type=_Alert)
+        known = msgspec.convert(alert.event, _KnownFields)
+        names = {"id": self._cards.reference("id", known.id)}
+        if known.card:
+            names["card"] = self._card_name(known.card)
+        if known.merchant:
+            names["merchant"] = self._cards.reference("merchant", known.merchant)
+        event = redacted_values(alert.event | dict.fromkeys(names)) | names
+        if isinstance(event.get("amount"), str):
+            del event["amount"]
+        reasons = [{"code": redacted(it.code), "text": redacted(it.text)} for it in alert.reasons]
+        identity = alert.alert_id, alert.case_id, alert.opens_case
+        return NewAlert(*identity, alert.risk, sent_at, _epoch_s(known.time), event, reasons)
+
+    def label(self, value: bytes, sent_at: float) -> Label:
+        record = msgspec.json.decode(value.decode("utf-8-sig"), type=LabelRecord, strict=False)
+        key = signed_key(self._cards.reference("id", str(record.id)))
+        known_ms = round(1000 * (_epoch_s(record.known_at) if record.known_at else sent_at))
+        origin = Origin.CHARGEBACK if record.source == "chargeback" else Origin.FEEDBACK
+        return Label(key, record.fraud, origin, min(known_ms, _LAST_MS), int(time.time()))
+
+    def _card_name(self, card: str) -> str:
+        try:
+            return self._cards.name(card)
+        except NoSecret:
+            return stand_in("card", card)
+
+
+def _parse_each(
+    records: Records, parse: Callable[[bytes, float], Parsed], complaint: str
+) -> list[Parsed]:
+    """Parse the records that can be. The first that can't is logged."""
+    parsed: list[Parsed] = []
+    now = time.time()
+    for index, message in enumerate(records.messages):
+        stamp_s = message.timestamp()[1] / 1000
+        try:
+            parsed.append(parse(message.value() or b"", stamp_s if 0 < stamp_s < now else now))
+        except (ValueError, RecursionError):
+            if len(parsed) == index:
+                log.warning(complaint, partition=message.partition(), offset=message.offset())
+    return parsed
+
+
+def _epoch_s(moment: datetime) -> float:
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
