@@ -41,6 +41,14 @@ def has_openmp():
     return brewed or bool(ctypes.util.find_library("gomp"))
 
 
+def find_postgresql():
+    """The folder of PostgreSQL's server programs, which Debian keeps off the PATH, or None."""
+    on_path = [Path(path).resolve() for path in [shutil.which("initdb")] if path]
+    pattern = "usr/lib/postgresql/*/bin/initdb"
+    found = [*on_path, *Path("/").glob(pattern), *(CACHE / "unpacked").glob(pattern)]
+    return found[0].parent if found else None
+
+
 def has_program(*names):
     return lambda: any(map(shutil.which, names))
 
@@ -56,6 +64,7 @@ NEEDED = {
     "Maven": (has_program("mvn"), "maven", "maven", "maven"),
     "Redis": (has_program("redis-server"), "redis-tools", "redis", "redis"),
     "OpenMP": (has_openmp, "libgomp1", "libgomp", "libomp"),
+    "PostgreSQL": (find_postgresql, None, "postgresql-server", "postgresql"),
 }
 # No server test needs these, so the run goes on where one can't be installed.
 WANTED = {
@@ -90,11 +99,24 @@ def install_programs(programs):
     if manager == "apt-get":
         as_root += ["env", "DEBIAN_FRONTEND=noninteractive"]
         run(*as_root, "apt-get", "update", "-qq")
+    unpacked = [package for name in names for package in UNPACKED.get(name, ())]
+    if manager == "apt-get" and "PostgreSQL" in names:
+        server = dependencies("postgresql", "postgresql-")
+        unpacked += server
+        # LLVM serves only its compiler of queries, which the tests turn off.
+        packages += [it for name in server for it in dependencies(name, "lib") if "llvm" not in it]
     if any(packages):
         run(*as_root, *INSTALL[manager], *filter(None, packages))
     if manager == "apt-get":
-        unpack([package for name in names for package in UNPACKED.get(name, ())])
+        unpack(unpacked)
     return missing(programs)
+
+
+def dependencies(package, prefix):
+    """The names that begin with `prefix` among those that a Debian package depends on."""
+    asking = ["env", "LC_ALL=C", "apt-cache", "depends", package]
+    said = subprocess.run(asking, capture_output=True, text=True).stdout
+    return re.findall(rf"^  Depends: ({prefix}\S+)", said, re.MULTILINE)
 
 
 def unpack(packages):

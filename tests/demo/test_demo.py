@@ -7,10 +7,12 @@ import socket
 import subprocess
 import sys
 
+import httpx2
 import numpy as np
 import polars as pl
 import pytest
 
+from tests.stream.rig import until
 from worker.demo.attacks import ATTACKS
 
 DEMO = [sys.executable, "-m", "worker", "demo"]
@@ -80,3 +82,23 @@ def test_ctrl_c_ends_it_quietly():
         running.send_signal(signal.SIGINT)
         _, errors = running.communicate()
     assert (running.returncode, errors) == (130, b"")
+
+
+def test_with_review_the_users_verdict_reaches_the_worker_and_nothing_is_kept(tmp_path):
+    command = [*DEMO, "--review", "--set", "review.port=0", "--set", "review.send_after=0"]
+    options = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(tmp_path)}, "text": True}
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options
+    ) as running:
+        try:
+            url = next(found[0] for it in running.stdout if (found := re.search(r"http\S+/", it)))
+            client = httpx2.Client(base_url=url, follow_redirects=True, timeout=60, trust_env=False)
+            case = until(lambda: "/cases/" in str((page := client.get("/next")).url) and page)
+            form = {"do": "fraud", "version": 0, "seen": 1}
+            client.post(case.url, data=form, headers={"Origin": url[:-1]}).raise_for_status()
+            assert any("has learned 1 of your verdicts" in line for line in running.stdout)
+        finally:
+            running.send_signal(signal.SIGINT)
+        _, errors = running.communicate()
+    assert (running.returncode, errors) == (130, "")
+    assert list(tmp_path.iterdir()) == []

@@ -48,12 +48,14 @@ class Server:
     """Use it in a `with` block. Subclasses give `command` and `is_ready`.
 
     `folder` holds the data and `server.log`. It lasts over restarts, until `close`.
+    `account` holds `Popen`'s arguments for running as another user.
     """
 
     def __init__(self):
         self._scratch = tempfile.TemporaryDirectory(prefix="fraud-worker-test-")
         self.folder = Path(self._scratch.name)
         self._process = self._watchdog = None
+        self.account = {}
 
     def command(self):
         raise NotImplementedError
@@ -119,7 +121,12 @@ class Server:
         command = [str(part) for part in self.command()]
         with (self.folder / "server.log").open("w") as log:
             self._process = subprocess.Popen(
-                command, cwd=self.folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                command,
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                **self.account,
             )
         # The pipe closes however this process ends, SIGKILL included.
         self._watchdog = subprocess.Popen(

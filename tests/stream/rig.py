@@ -47,6 +47,10 @@ class Process:
         return self._log_path.read_text()
 
     @property
+    def pid(self):
+        return self._popen.pid
+
+    @property
     def alive(self):
         return self._popen.poll() is None
 

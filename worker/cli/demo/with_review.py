@@ -1,5 +1,6 @@
 """`fraud-worker demo --review`."""
 
+import signal
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ def demo_with_review(file: Path | None, settings: "Settings", out: "Console") ->
     from worker.demo.playback import open_file
     from worker.settings.input import InputSettings
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the database is removed.
     favour_pages()
     reviewing.check_address(settings)
     chunks = open_file(file, settings.input) if file else None
@@ -28,8 +30,7 @@ def demo_with_review(file: Path | None, settings: "Settings", out: "Console") ->
     with embedded_worker(settings, out) as embedded, reviewing.review_of(embedded) as url:
         with out.status("Playing the file" if file else "Playing some weeks of history"):
             steps = reviewing.play(embedded, chunks)
-        cases = embedded.status.counts["cases"]
-        out.print(f"\nThe review page is at {url} with about {cases:,} cases.", style="bold")
+        out.print(f"\nThe review page is at {url}", style="bold")
         out.print("Press ? there for the keys. Ctrl-C here ends the demo, which keeps nothing.")
         learned = 0
         for _ in steps:

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, Row, func, select
 
-from worker.detection.alerting.alerts import _events as event_objects
+from worker.detection.alerting.alerts import event_objects
 from worker.events.batch import EventBatch
 from worker.review.database.tables import alerts, events
 

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, case, func, select
 from worker.review.database.tables import FRAUD, GENUINE, OPEN, cases
 from worker.times import DAY, HOUR, WEEK
 
-AGES = {"Under an hour": HOUR, "Under 8 hours": 8 * HOUR, "Under a day": DAY, "Under a week": WEEK}
+AGES = {"Under an hour": HOUR, "1 to 8 hours": 8 * HOUR, "8 to 24 hours": DAY, "1 to 7 days": WEEK}
 _OLDEST_AGE = "A week or more"
 
 
