@@ -1,4 +1,4 @@
-# Kafka, Redis, the worker and simulated traffic on one machine: see docs/demo.md.
+# Kafka, Redis, the worker, the review page and simulated traffic: see docs/demo.md.
 # Nothing here has a password, so every port is published on loopback only.
 name: fraud-worker
 
@@ -87,6 +87,27 @@ services:
       timeout: 5s
       start_period: 120s
 
+  # With no login, the review page listens only on loopback, which a published port can't reach.
+  # So it shares this container's network, and nginx passes the port on.
+  review-port:
+    image: nginx:1.28-alpine
+    restart: unless-stopped
+    ports: ["127.0.0.1:8464:8080"]
+    volumes: ["./deploy/review-proxy.conf:/etc/nginx/conf.d/default.conf:ro"]
+
+  review:
+    <<: *fraud-worker
+    command: [review]
+    restart: unless-stopped
+    network_mode: service:review-port
+    depends_on:
+      topics: { condition: service_completed_successfully }
+    environment:
+      FRAUD_KAFKA__BOOTSTRAP_SERVERS: kafka:19092
+      FRAUD_REDIS__URL: redis://redis:6379/0
+      FRAUD_REVIEW__DATABASE: sqlite:////var/lib/fraud-worker/review.db
+    volumes: ["review:/var/lib/fraud-worker"]
+
   simulator:
     <<: *fraud-worker
     command: [simulate, --kafka, "kafka:19092", --days, "365", --rate, "200", --resume]
@@ -122,3 +143,4 @@ services:
 volumes:
   kafka:
   redis:
+  review:

@@ -16,11 +16,11 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 10001 worker \
     && useradd --uid 10001 --gid worker --no-create-home --shell /usr/sbin/nologin worker \
-    && install -d -o worker -g worker /var/cache/fraud-worker
+    && install -d -o worker -g worker /var/cache/fraud-worker /var/lib/fraud-worker
 COPY --from=build /opt/fraud-worker /opt/fraud-worker
 # numba compiles for the CPU that it finds, so its cache is filled at the first start.
 ENV PATH=/opt/fraud-worker/bin:$PATH NUMBA_CACHE_DIR=/var/cache/fraud-worker
 USER 10001:10001
-EXPOSE 9464
+EXPOSE 8464 9464
 ENTRYPOINT ["fraud-worker"]
 CMD ["run"]

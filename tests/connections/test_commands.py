@@ -1,11 +1,30 @@
 """Every command over TLS, each as a user that has only the documented permissions."""
 
 import json
+from contextlib import closing
 
 from tests.connections.documented import COMMANDS, kafka_grants
+from tests.review.office import Office, alert, event
 from tests.servers.secured import PASSWORD
-from tests.stream.rig import until
+from tests.stream.rig import nested, until
 from tests.stream.traffic import changed, traffic, trained_model
+from worker.review.database.connection import Database
+from worker.review.service import running_review
+from worker.settings import load_settings
+
+
+def review_reads_and_sends(rig, user, folder):
+    ours = {"review.port": 0, "review.database": f"sqlite:///{folder}/review.db"}
+    settings = load_settings(None, nested(rig.flags | user | ours))
+    with closing(Database(ours["review.database"])) as database:
+        office = Office(database)
+        office.raise_alerts(alert("c", event("by hand")))
+        office.decide("c", fraud=False)
+    with running_review(settings) as (_, health):
+        counts = health.counts
+        until(lambda: counts["labels"] == 2 and counts["alerts"] and counts["events"] == 3001)
+        until(lambda: health.model)
+        assert health.faults == {}
 
 
 def test_every_command_works_with_only_the_documented_permissions(
@@ -36,10 +55,11 @@ def test_every_command_works_with_only_the_documented_permissions(
     rig.send([(b"tok", b"not json")])
     rig.drain()
     worker.await_event("feedback_topic_found")
+    review_reads_and_sends(rig, as_kafka_user("review"), tmp_path)
     assert "feedback" in succeed("check")
     counts = worker.stop()
     assert (counts["scored"], counts["rejected"]) == (3001, 1)
-    assert sum(counts["feedback"].values()) == 1
+    assert sum(counts["feedback"].values()) == 2
     assert "sasl.password" in worker.text
     assert PASSWORD not in worker.text + rekey.text
 

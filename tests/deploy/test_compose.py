@@ -8,6 +8,7 @@ import typer
 import yaml
 
 from worker.cli import app
+from worker.review.web.guard import require_login_off_loopback
 from worker.settings import Settings, load_settings
 
 ROOT = Path(__file__).parents[2]
@@ -71,3 +72,18 @@ def test_prometheus_can_reach_the_worker():
     targets = config["scrape_configs"][0]["static_configs"][0]["targets"]
     assert targets == [f"worker:{Settings().http.port}"]
     assert SERVICES["worker"]["environment"]["FRAUD_HTTP__HOST"] == "0.0.0.0"
+
+
+def test_the_review_page_stays_on_loopback_behind_the_port_that_is_published(monkeypatch):
+    page, proxy = SERVICES["review"], SERVICES["review-port"]
+    for key, value in page["environment"].items():
+        monkeypatch.setenv(key, value)
+    review = load_settings().review
+    require_login_off_loopback(review)
+    config = (ROOT / proxy["volumes"][0].partition(":")[0]).read_text()
+    assert page["network_mode"] == "service:review-port"
+    assert f"proxy_pass http://{review.host}:{review.port};" in config
+    assert f"listen {proxy['ports'][0].rpartition(':')[2]};" in config
+    folder = page["volumes"][0].partition(":")[2]
+    assert review.database.get_secret_value().startswith(f"sqlite:///{folder}/")
+    assert folder in (ROOT / "deploy/Dockerfile").read_text()

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from worker.review.web.guard import require_login_off_loopback
 from worker.settings import load_settings
 
 ROOT = Path(__file__).parents[2]
@@ -21,7 +22,7 @@ def build(tool):
 
 
 def settings_of(built, folder, monkeypatch):
-    (container,) = built["Deployment"]["spec"]["template"]["spec"]["containers"]
+    container = built["Deployment"]["spec"]["template"]["spec"]["containers"][0]
     for variable in container["env"]:
         monkeypatch.setenv(variable["name"], variable["value"])
     config = folder / "mounted.toml"
@@ -69,3 +70,22 @@ def test_the_documented_overlay_builds(build, tmp_path, monkeypatch):
     built = build(tmp_path)
     assert settings_of(built, tmp_path, monkeypatch).name == "mine"
     assert built["ScaledObject"]["spec"]["scaleTargetRef"]["name"] == "fraud-worker-shadow"
+
+
+def test_the_review_page_is_reached_only_through_its_proxy(tool, tmp_path, monkeypatch):
+    documents = yaml.safe_load_all(tool("kustomize", "build", "deploy/kubernetes/review"))
+    built = {it["kind"]: it for it in documents if it["metadata"]["name"] != "fraud-worker"}
+    template = built["Deployment"]["spec"]["template"]
+    page, proxy = template["spec"]["containers"]
+    review = settings_of(built, tmp_path, monkeypatch).review
+    require_login_off_loopback(review)
+    assert f"--upstream=http://{review.trusted_proxies[0]}:{review.port}/" in proxy["args"]
+    assert [it["targetPort"] for it in built["Service"]["spec"]["ports"]] == ["proxy"]
+    assert built["Service"]["spec"]["selector"] == template["metadata"]["labels"]
+    assert (
+        template["spec"]["volumes"][0]["configMap"]["name"]
+        == built["ConfigMap"]["metadata"]["name"]
+    )
+    (folder,) = (it["mountPath"] for it in page["volumeMounts"] if it["name"] == "database")
+    assert review.database.get_secret_value().startswith(f"sqlite:///{folder}/")
+    assert page["image"] == f"fraud-worker:{version('fraud-worker')}"

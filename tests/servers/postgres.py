@@ -54,8 +54,11 @@ class PostgresServer(Server):
         super().close()
 
     def new_database(self):
-        """Create an empty database, and return its URL."""
-        name, server = f"test_{uuid.uuid4().hex}", f"postgresql://review@{HOST}:{self.port}"
-        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return f"{server}/{name}"
+        """Return the URL of an empty schema, which is much quicker to make than a database."""
+        name, server = (
+            f"test_{uuid.uuid4().hex}",
+            f"postgresql://review@{HOST}:{self.port}/postgres",
+        )
+        with psycopg.connect(server, autocommit=True) as connection:
+            connection.execute(f"CREATE SCHEMA {name}")
+        return f"{server}?options=-csearch_path%3D{name}"

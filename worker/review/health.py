@@ -27,6 +27,16 @@ class Health:
         if fault is None and job in self.faults:
             del self.faults[job]
             log.info("review_job_recovered", job=job)
-        elif fault is not None and self.faults.get(job) != fault:
+        elif fault is not None:
+            if _gist(self.faults.get(job, "")) != _gist(fault):
+                log.warning("review_job_failed", job=job, cause=fault)
             self.faults[job] = fault
-            log.warning("review_job_failed", job=job, cause=fault)
+
+    def distinct_faults(self) -> list[str]:
+        """Each fault once, though several jobs have it."""
+        return sorted({_gist(fault): fault for fault in self.faults.copy().values()}.values())
+
+
+def _gist(fault: str) -> str:
+    """A fault without the client's own words in brackets, which differ at each attempt."""
+    return fault.partition(" (")[0]

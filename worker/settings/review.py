@@ -1,9 +1,11 @@
 """Settings of the analysts' review page."""
 
+import json
 from ipaddress import ip_network
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
+from pydantic_settings import NoDecode
 
 from worker.settings.section import Seconds, Section, matching
 from worker.times import DAY
@@ -20,7 +22,10 @@ def _network(text: str) -> str:
 
 
 def _listed(values: Any) -> Any:
-    return values.replace(",", " ").split() if isinstance(values, str) else values
+    """Read a list from a variable or a flag: as JSON, or as values with commas between them."""
+    if not isinstance(values, str):
+        return values
+    return json.loads(values) if '"' in values else values.replace(",", " ").split()
 
 
 Network = Annotated[str, AfterValidator(_network)]
@@ -43,7 +48,7 @@ class ReviewSettings(Section):
         default=SecretStr("sqlite:///review.db"),
         description="Where cases are kept: `sqlite:///FILE` or `postgresql://USER@HOST/NAME`.",
     )
-    trusted_proxies: Annotated[tuple[Network, ...], BeforeValidator(_listed)] = Field(
+    trusted_proxies: Annotated[tuple[Network, ...], NoDecode, BeforeValidator(_listed)] = Field(
         default=(),
         description="Addresses or networks of your sign-on proxy. If set, no other may connect.",
     )
@@ -52,7 +57,7 @@ class ReviewSettings(Section):
             default="X-Forwarded-User", description="The header in which the proxy names the user."
         )
     )
-    allowed_hosts: Annotated[tuple[HostName, ...], BeforeValidator(_listed)] = Field(
+    allowed_hosts: Annotated[tuple[HostName, ...], NoDecode, BeforeValidator(_listed)] = Field(
         default=(), description="Host names under which the proxy serves the page."
     )
     send_after: Seconds = Field(

@@ -29,7 +29,7 @@ def test_only_an_alert_that_the_worker_says_opens_its_case_reopens_it(office):
 
 
 def test_bad_records_are_counted_and_lose_no_other(office):
-    good = alert("c", event("a\0", card="tok\0a", merchant="m\0"), text="NUL \0")
+    good = alert("c", event("a\0b", card="tok\0a", merchant="m\0"), text="NUL \0")
     trimmed = alert("bare", {"id": "…", "time": good["event"]["time"]}) | {"reasons": []}
     bad = [b"", b"[1]", b"\xff", b"[" * 100_000, good | {"case_id": "../x"}]
     bad += [good | {"event": event("a", **it)} for it in ({"time": "soon"}, {"amount": "much"})]
@@ -42,4 +42,4 @@ def test_bad_records_are_counted_and_lose_no_other(office):
     for case in office.rows(tables.cases):
         assert office.client().get(f"/cases/{case.id}").status_code == 200
     office.decide("c", fraud=True)
-    assert office.verdicts() == [("a\0", True)]
+    assert office.verdicts() == [("a\0b", True)]

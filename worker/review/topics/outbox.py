@@ -23,7 +23,7 @@ from worker.stream.feedback_format import LabelRecord
 JOB = "verdicts"
 _LOOK_EVERY_S = 0.25
 _BATCH_VERDICTS = 2000
-_UNSENT = verdicts.c.sent == False  # noqa: E712 - SQLite would use no index for NOT.
+_UNSENT = ~verdicts.c.sent
 
 
 def send_verdicts(

@@ -84,7 +84,7 @@ def page(db: Connection, template: str, **values: Any) -> str:
         filter=chosen_filter(db),
         now=time.time(),
         health=parts().health,
-        faults=sorted(set(parts().health.faults.copy().values())),
+        faults=parts().health.distinct_faults(),
         unsent=count_unsent(db),
         did=did,
         can_undo_did=did is not None and can_undo(db, did, analyst()),

@@ -21,8 +21,9 @@ function move(step) {
 }
 
 function press(control) {
-  if (control.matches("input, textarea")) control.focus();
-  else control.click();
+  if (!control.matches("input, textarea")) return control.click();
+  control.focus();
+  if (control.matches("input")) control.select();
 }
 
 // Returns the control that a key stands for. With Shift, F and G mean the selected row's buttons.
@@ -53,6 +54,8 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.addEventListener("click", (event) => {
+  // The second half of a double click would land on the next case's button.
+  if (event.detail > 1 && event.target.closest("button")) return event.preventDefault();
   const dot = event.target.closest("[data-dot]");
   if (dot) return select(rowOf(dot.dataset.dot));
   const row = event.target.closest("tr[data-row]");
