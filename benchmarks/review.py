@@ -52,7 +52,7 @@ def simulated(events, seed):
 
 
 def fill(database, events, cases):
-    """Store the events, with two alerts for each case, and return one event that has none."""
+    """Store the events, with two alerts for each case."""
     rng, numbers, now = np.random.default_rng(0), count(), time.time()
     settings = InputSettings()
     decoder, done = Decoder(settings, CardNames(settings, may_number=False)), 0
@@ -72,7 +72,6 @@ def fill(database, events, cases):
             add_events(db, rows)
             file_alerts(db, list(made_up_alerts(rows, raised_at, due, numbers, rng)), now)
     add_hard_cases(database, rows, numbers, now)
-    return msgspec.json.decode(rows[3][-1])
 
 
 def made_up_alerts(rows, raised_at, cases, numbers, rng):
@@ -114,7 +113,7 @@ def work_cases(database):
         db.execute(tables.verdicts.update().values(sent=True))
 
 
-def addresses(database, unflagged, rng):
+def addresses(database, rng):
     """For each kind of page, a function that gives an address. Cases and cards differ each time."""
     with database.reading() as db:
         cases = db.execute(select(tables.cases.c.id, tables.cases.c.card)).all()
@@ -129,7 +128,7 @@ def addresses(database, unflagged, rng):
         "Queue, filtered and by age": "/?view=free&risk=4&reason=amount_vs_card&sort=oldest",
         "Closed cases": "/?view=closed",
         "All cases": "/?view=all",
-        "Search for an unflagged event": f"/?view=all&q={unflagged['id']}",
+        "Search for an unflagged event": "/?view=all&q=tx_3",
         "Search that matches every card": "/?view=all&q=tok",
         "Case on a very busy card": f"/cases/{'b' * 24}",
         "Attack": f"/cases/{ATTACK}",
@@ -173,8 +172,8 @@ def stored_events(database):
         return db.scalar(select(func.max(tables.events.c.number)))
 
 
-def measure(rig, database, unflagged, backlog):
-    pages = addresses(database, unflagged, np.random.default_rng(2))
+def measure(rig, database, backlog):
+    pages = addresses(database, np.random.default_rng(2))
     review = rig.start("review")
     url, pid = review.await_event("review_started")[0]["url"], review.pid
     client = httpx2.Client(
@@ -213,22 +212,25 @@ def main():
     parser.add_argument("--cases", type=int, default=100_000)
     parser.add_argument("--backlog", type=int, default=1_000_000)
     parser.add_argument("--postgresql", action="store_true")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the SQLite store for reuse")
     options = parser.parse_args()
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(TemporaryDirectory()))
+        folder = options.keep or Path(stack.enter_context(TemporaryDirectory()))
         url = f"sqlite:///{folder}/review.db"
         if options.postgresql:
             url = stack.enter_context(PostgresServer(durable=True)).new_database()
         database = stack.enter_context(closing(Database(url)))
-        unflagged = fill(database, options.events, options.cases)
-        work_cases(database)
-        if size := sum(file.stat().st_size for file in folder.iterdir()):
-            print(f"The store takes {size / 1e9:.1f} GB")
+        if not stored_events(database):
+            fill(database, options.events, options.cases)
+            work_cases(database)
+        if not options.postgresql:
+            size = (folder / "review.db").stat().st_size
+            print(f"{stored_events(database):,} events take {size / 1e9:.1f} GB", flush=True)
         servers = map(stack.enter_context, (KafkaServer(quick_start=False), RedisServer()))
         overrides = {"review.database": url, "review.port": 0}
         rig = stack.enter_context(Rig(*servers, folder, 4, overrides))
         rig.kafka.create_topic(rig.feedback_topic)
-        quiet, busy = measure(rig, database, unflagged, options.backlog)
+        quiet, busy = measure(rig, database, options.backlog)
     header = ["Page", "Median", "Slowest", "CPU, median", "During intake, median", "Slowest"]
     figures = {
         name: (
