@@ -29,11 +29,11 @@ RUNS = [(2_000_000, 20_000, 12), (4_000_000, 2_000_000, 4)]
 
 def predicted_mb(cards: int, merchants: int, partitions: int) -> tuple[float, float]:
     """The memory that the formula predicts for a single worker, and for Redis."""
-    ledgers = sum(max(bound, 8192 * partitions) for bound in (200_000, 100_000, 20_000))
-    sample = 320 * 450_000
-    state = 392 * cards + 168 * merchants * partitions + 320 * ledgers + sample
-    worker = 400e6 + 2 * sample + 1.2 * state + 3 * state / partitions
-    return worker / 1e6, (2 * state + state / partitions + 1.5 * sample) / 1e6
+    ledgers = sum(max(bound, 8192 * partitions) for bound in (200_000, 100_000))
+    sample, training = 460 * 450_000, 1.75 * 460 * 400_000
+    state = 392 * cards + 168 * merchants * partitions + 460 * ledgers + sample
+    worker = 400e6 + 2 * sample + training + 1.2 * state + 3 * state / partitions
+    return worker / 1e6, (2 * state + state / partitions + 1.5 * sample + training) / 1e6
 
 
 def measure(kafka: KafkaServer, events: int, cards: int, partitions: int) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from benchmarks.detection import BOTH, CHARGEBACKS, VERDICTS
+from benchmarks.detection.runs import BOTH, CHARGEBACKS, VERDICTS
 from benchmarks.reasons.audit import Audit
 from benchmarks.reasons.claims import NO_CLAIM
 from benchmarks.timing import data_parser, print_table

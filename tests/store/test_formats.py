@@ -11,6 +11,7 @@ import pytest
 from worker.detection.detector import Detector
 from worker.detection.explain import explain, look_up
 from worker.detection.partition import PartitionState
+from worker.detection.state.training_sample import is_last_copy
 from worker.detection.training.trainer import train
 from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder
@@ -81,6 +82,15 @@ def test_a_stored_partition_remembers_its_events_and_cards_and_goes_on(stored, e
     assert (result.repeats, result.flagged.tolist()) == (1, [True])
     assert result.rows[0, result.columns.index("amount_vs_card")] > 1000
     assert train(saved.training_data([0]), detector.model, SETTINGS).model
+
+
+def test_a_stored_partitions_labelled_event_is_in_its_training_sample(stored):
+    saved = SavedPartitions(stored, SETTINGS)
+    state = PartitionState.from_arrays(saved.load(0).arrays, SETTINGS, 1)
+    for rows in (state.sample.view(0).rows, saved.training_data([0])[0].sample.rows):
+        meta = rows.meta[is_last_copy(rows.meta)]
+        assert len(meta) > 1100
+        assert meta["id"][meta["fraud"]].tolist() == [field_key("id", "tx_1100")]
 
 
 def test_stored_labels_are_known_again(stored):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from tests.store.test_codec import in_format
 from tests.stream.traffic import detector_after, traffic
+from worker.arrays import nest
 from worker.detection.features.catalog import NAMES
 from worker.detection.features.matrix import Rows
 from worker.detection.key_spread import empty_sightings
@@ -32,7 +33,10 @@ def detector():
 def values(detector):
     return {
         "snapshot": detector.snapshot(0),
-        "training sample": detector.training_data(0).to_arrays(),
+        "training data": detector.training_data(0).to_arrays(),
+        "block of a training sample": nest(
+            sample=detector.training_data(0).sample.rows.to_arrays()
+        ),
         "model": detector.model.to_arrays(),
         "label book": detector.labels.to_arrays(),
         "keying check": {"seen": empty_sightings(1)[0]},
@@ -126,7 +130,7 @@ def test_a_model_keeps_its_name_when_its_records_gain_a_field(monkeypatch):
 
 
 def test_a_users_feature_is_not_taken_for_a_new_built_in_one_of_its_name(values, monkeypatch):
-    arrays, new = values["training sample"], NAMES[0]
+    arrays, new = values["training data"], NAMES[0]
     count = len(arrays["reservoir.notes"])
     older = arrays | {
         "reservoir.derived": arrays["reservoir.derived"][:, 1:],

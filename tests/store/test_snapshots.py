@@ -1,16 +1,20 @@
 import weakref
 
 import numpy as np
+import polars as pl
 import pytest
 from redis import Redis
 
+from tests.detection.traffic import Played, ordinary
 from tests.servers import RedisServer, free_port
 from tests.stream.rig import until
 from tests.stream.traffic import detector_after, traffic, trained_model
+from worker.detection.partition import PartitionState
 from worker.errors import SetupError
 from worker.store.coordination import exchange_sightings, forget, ranker_lease
 from worker.store.models import Models
 from worker.store.redis import connect
+from worker.store.sample_blocks import BLOCK_ROWS
 from worker.store.snapshots import SavedPartitions, Snapshot
 
 
@@ -54,6 +58,28 @@ def test_peers_training_data_is_fetched_again_only_when_it_has_changed(redis, se
     assert saved.training_data([0, 1])[0] is first
     save(saved, detector, 2, partition=1)
     assert saved.training_data([0, 1])[0] is not first
+
+
+def test_a_snapshot_writes_only_the_new_blocks_of_the_training_sample(own_redis, settings):
+    frame, saved, played = ordinary(days=3), SavedPartitions(own_redis, settings), Played()
+
+    def save_after(rows, next_offset):
+        save(saved, played.play(rows).detector, next_offset)
+        return set(own_redis.keys("*:sample:*"))
+
+    first, second = save_after(frame[:9000], 1), save_after(frame[9000:], 2)
+    third = save_after(frame[:1].with_columns(id=pl.lit("last")), 3)
+    assert (len(first), len(second - first), len(third - second)) == (5, 2, 1)
+    assert len(first - third) == 1
+    held = played.detector.training_data(0).sample.rows
+    restored = PartitionState.from_arrays(saved.load(0).arrays, settings, 1).sample.view(0).rows
+    for rows in (restored, saved.training_data([0])[0].sample.rows):
+        assert (
+            rows.meta.tobytes() + rows.built_in.tobytes()
+            == held.meta.tobytes() + held.built_in.tobytes()
+        )
+    own_redis.delete(min(first & third))
+    assert len(saved.load(0).arrays["sample.notes"]) == len(held) - BLOCK_ROWS
 
 
 def test_no_command_crosses_slots_in_cluster_mode(settings, detector):

@@ -11,10 +11,10 @@ from worker.detection.alerting.policy import Policy
 from worker.detection.clock import Readings
 from worker.detection.features.card_risk import observe_card_risk
 from worker.detection.features.matrix import Rows
-from worker.detection.features.profiles import Profiles, Workspace, observe
+from worker.detection.features.profiles import Workspace, observe
 from worker.detection.partition import LARGEST_PIECE, PartitionState
 from worker.detection.scoring.anomaly import Scorer, score
-from worker.detection.scoring.model import Model, Scores
+from worker.detection.scoring.model import Model, Scores, in_forest_quota
 from worker.detection.scoring.ranker import can_train
 from worker.detection.scoring.result import BatchResult
 from worker.detection.state.labels import Label, LabelBook
@@ -132,7 +132,7 @@ class Detector:
     def join_added(self, added: Sequence[tuple[int, str]]) -> Counter[str]:
         """Finish `add_labels` for labels already in the book: (id, what `LabelBook.add` said)."""
         ids = np.array(list(dict.fromkeys(key for key, _ in added)), np.uint64)
-        found = self._join(ids, list(self.partitions.values()))
+        found = self._join(ids[self.labels.holds(ids)], list(self.partitions.values()))
         new = {True: "joined", False: "unmatched"}
         return Counter(new[key in found] if outcome == "new" else outcome for key, outcome in added)
 
@@ -151,21 +151,30 @@ class Detector:
         kept, new = state.admit(batch.id)
         events = batch if new == len(batch) else batch.take(kept)
         now = state.advance(events.time)
-        rows, scores = _score_events(events, now, state.profiles, self.labels, self.model)
-        decision = self._policy.decide(events, rows, scores, self.threshold)
+        rows, scores = _score_events(events, now, state, self.labels, self.model)
+        decision = self._policy.decide(events, rows, self._for_policy(rows, scores), self.threshold)
         meta = rows.meta
         meta["risk"], meta["unaided_risk"] = scores.risk, scores.unaided_risk
         meta["flagged"], meta["suppressed"] = decision.flagged, decision.suppressed
         meta["threshold"] = self.threshold
+        if self.model and self.model.ranker:
+            meta["risk_shift"] = self.model.ranker.shift
         case, opens_case, earlier_alerts = state.cases.assign(rows, events.bin, now)
         # One long attack would otherwise fill the top of the sample, and set the threshold.
         is_early = earlier_alerts < _SAMPLED_ALERTS_PER_CASE
         trainable = is_early | (meta["unaided_risk"] < _EXTREME_RISK)
         state.keep(rows, now, opens_case, trainable)
         if len(self.labels) and (labelled := self.labels.holds(events.id)).any():
-            self._label(state, rows.take(labelled))
+            self._join(events.id[labelled], [state])
         per_event = (*scores, *decision, case, opens_case)
         return BatchResult(events, kept, rows, self.model, self.threshold, *per_event)
+
+    def _for_policy(self, rows: Rows, scores: Scores) -> Scores:
+        """Keep the forest's quota for a model that was fitted under a laxer threshold."""
+        if self.model is None or not self.model.quota_risk < self.threshold:
+            return scores
+        in_quota = in_forest_quota(rows, scores.unaided_risk, self.threshold)
+        return scores._replace(risk=np.where(in_quota, np.inf, scores.risk))
 
     def _join(self, ids: Keys, states: Sequence[PartitionState]) -> set[int]:
         """Join labels to the stored events with these ids, and return the ids that were found."""
@@ -173,13 +182,11 @@ class Detector:
         for state in states:
             if len(rows := state.find_rows(ids)):
                 found.update(rows.meta["id"].tolist())
-                self._label(state, rows)
+                self.labels.locate(rows)
+                state.label(rows, self.labels)
+        if found:
+            self._review_labels()
         return found
-
-    def _label(self, state: PartitionState, rows: Rows) -> None:
-        self.labels.locate(rows)
-        state.cases.apply_labels(state.examples.label(rows, self.labels, state.time), state.time)
-        self._review_labels()
 
     def _review_labels(self) -> None:
         # Without LightGBM a refit would stay due for ever, and keep delaying other workers' refits.
@@ -224,10 +231,10 @@ def _is_constant(values: Ints) -> bool:
 
 
 def _score_events(
-    events: EventBatch, now: Readings, profiles: Profiles, labels: LabelBook, model: Model | None
+    events: EventBatch, now: Readings, state: PartitionState, labels: LabelBook, model: Model | None
 ) -> tuple[Rows, Scores]:
     """Compute features, update the profiles, and score. With no model the scores are NaN."""
-    rows, work = profiles.prepare(events, now, model.currencies if model else None)
+    rows, work = state.profiles.prepare(events, now, model.currencies if model else None)
     if model is None:
         observe(work)
         labels.write_features(events, rows)
@@ -235,6 +242,9 @@ def _score_events(
         return rows, Scores(unknown, unknown, unknown)
     anomaly_scores, event_risk = _observe_and_score(work, model.anomaly.scorer(rows))
     labels.write_features(events, rows)
+    model.fraud_rates.write_features(rows)
+    if len(labels):
+        state.cases.write_features(rows)
     return rows, model.combine_risks(rows, anomaly_scores, event_risk)
 
 

@@ -12,11 +12,16 @@ from worker.detection.features.matrix import Rows, joined
 from worker.detection.features.profiles import Profiles
 from worker.detection.state import window_counts
 from worker.detection.state.kept_features import KeptFeatures
-from worker.detection.state.labelled_events import LabelledEvents
 from worker.detection.state.labels import LabelBook
 from worker.detection.state.recent_events import RecentEvents
 from worker.detection.state.reservoir import SLICES, Reservoir
-from worker.detection.training.training_data import LabelCounts, TrainingData, sample_size
+from worker.detection.state.training_sample import (
+    LabelCounts,
+    TrainingSample,
+    importance,
+    keep_likelier,
+)
+from worker.detection.training.training_data import TrainingData, sample_size
 from worker.logs import Notice
 from worker.native.hash_table import ABSENT
 from worker.native.splitmix import uniform_hash
@@ -25,7 +30,6 @@ from worker.times import iso_time
 
 LARGEST_PIECE = 8192
 """The most events that a partition takes at once. Sharing out a limit stops at this size."""
-_EXAMPLES = 20_000
 
 
 class PartitionState:
@@ -46,7 +50,7 @@ class PartitionState:
         self.cases = Cases(most_cards, settings.alerts.case_gap, self.clock)
         self.recent = RecentEvents(share(history.recent_events))
         self.flagged = RecentEvents(share(history.flagged_events))
-        self.examples = LabelledEvents(share(_EXAMPLES))
+        self.sample = TrainingSample(partition_count, history.horizon)
         self._over_limit = 0
 
     @property
@@ -64,7 +68,7 @@ class PartitionState:
 
     @property
     def label_counts(self) -> LabelCounts:
-        return self.examples.counts
+        return self.sample.label_counts
 
     @property
     def _slice(self) -> int:
@@ -86,7 +90,7 @@ class PartitionState:
     def admit(self, ids: Keys) -> tuple[Bools, int]:
         """Return which ids are not repeats, and how many. `keep` must then store their rows."""
         if not self.events:
-            self.examples.origin = int(ids[0])
+            self.sample.origin = int(ids[0])
         return self.recent.reserve(ids, self.flagged.find(ids))
 
     def advance(self, times: Floats) -> Readings:
@@ -98,7 +102,9 @@ class PartitionState:
         meta = rows.meta
         meta["slice"] = window_counts.slices_at(now.elapsed, self._slice_s)
         meta["priority"] = uniform_hash(meta["id"], self._seed)
+        meta["importance"] = importance(meta["risk"].astype(np.float64))
         rows = self._in_kept_columns(rows)
+        self.sample.offer(rows, self.clock.elapsed)
         self.recent.fill_latest(rows)
         if meta["flagged"].any():
             self.flagged.add(rows.take(meta["flagged"]))
@@ -126,19 +132,31 @@ class PartitionState:
         changed = self._kept.observe(rows.custom_names[1:], rows.custom[:, 1:])
         names = ("amount", *self._kept.names)
         if changed:
-            for store in (self.recent, self.flagged, self.examples.store, self._reservoir):
+            for store in (self.recent, self.flagged, self._reservoir):
                 store.keep_columns(names)
+            self.sample.keep_columns(names, self.clock.elapsed)
         return rows.with_custom(names)
 
     def find_rows(self, ids: Keys) -> Rows:
         """Return the stored rows of these events as they were scored, less any forgotten."""
         found = []
-        for store in (self.examples.store, self.flagged, self.recent):
+        for store in (self.sample.store, self.flagged, self.recent):
             places = store.find(ids)
             if (places != ABSENT).any():
                 found.append(store.rows.take(places[places != ABSENT]))
                 ids = ids[places == ABSENT]
         return joined(found)
+
+    def label(self, rows: Rows, labels: LabelBook) -> None:
+        """Apply the book's labels to these rows of `find_rows`, in the sample and in cases."""
+        ids = rows.meta["id"].copy()
+        recent, flagged = self.recent.find(ids), self.flagged.find(ids)
+        keep_likelier(rows, (recent != ABSENT) | (flagged != ABSENT))
+        news = self.sample.label(rows, labels, self.clock.elapsed)
+        # So that a label which the sample didn't take is not news again.
+        for store, places in ((self.recent, recent), (self.flagged, flagged)):
+            store.rows.meta[places[places != ABSENT]] = rows.meta[places != ABSENT]
+        self.cases.apply_labels(news, self.time)
 
     def training_data(self, labels: LabelBook) -> TrainingData:
         """Copy what a refit needs from this partition, so that another thread can use it."""
@@ -149,7 +167,7 @@ class PartitionState:
             fraud=labels.confirms(sample.meta["id"]),
             size=self._reservoir.size,
             counts=self._dated_counts(),
-            examples=self.examples.store.oldest_first(),
+            sample=self.sample.view(self.clock.elapsed),
             label_counts=self.label_counts,
             now=self._slice + self.slices_skipped,
             time=self.time,
@@ -167,7 +185,7 @@ class PartitionState:
             reservoir=self._reservoir.needed_rows(self._slice).to_arrays(),
             recent=self.recent.to_arrays(),
             flagged=self.flagged.to_arrays(),
-            examples=self.examples.to_arrays(),
+            sample=self.sample.to_arrays(self.clock.elapsed),
         )
 
     @classmethod
@@ -181,7 +199,7 @@ class PartitionState:
         if state._kept is not None:
             state._kept.restore(recent.custom_names[1:], recent.custom[:, 1:])
         state.flagged.add(Rows.from_arrays(unnest(arrays, "flagged")))
-        state.examples.load(unnest(arrays, "examples"))
+        state.sample.load(unnest(arrays, "sample"))
         sample = Rows.from_arrays(unnest(arrays, "reservoir"))
         state._restore_window(sample, arrays["tally"], float(arrays["slice_s"][0]))
         return state

@@ -7,8 +7,11 @@ import numpy as np
 from worker.arrays import Ints
 from worker.detection.alerting.alerts import build_alerts
 from worker.detection.detector import Detector
-from worker.detection.scoring.ranker import Booster, Ranker
-from worker.detection.state.labels import Label
+from worker.detection.scoring.fraud_rates import FraudRates
+from worker.detection.scoring.ranker import Booster
+from worker.detection.state.labels import Label, LabelBook
+from worker.detection.training.examples import draw_examples
+from worker.detection.training.ranker_calibration import calibrate
 from worker.detection.training.schedule import WARM_UP_EVENTS
 from worker.detection.training.trainer import train
 from worker.events.batch import EventBatch
@@ -26,18 +29,26 @@ def warm_up(settings: Settings) -> None:
     """Run made-up events through every step of a detector, which is then thrown away."""
     small = HistorySettings(recent_events=1000, flagged_events=1000)
     settings = settings.model_copy(update={"alerts": AlertSettings(), "history": small})
-    detector, batch = Detector(settings), _made_up(WARM_UP_EVENTS + 64)
+    detector, batch = Detector(settings), _made_up(WARM_UP_EVENTS + 128)
     detector.adopt(0)
     detector.add_labels([Label(1, fraud=True, chargeback=True, known_at=0, card=1)])
     rows = detector.score(batch.take(slice(WARM_UP_EVENTS))).feature_rows
     model = train([detector.training_data(0)], None, settings).model
     assert model is not None
     booster = Booster(rows.names, np.zeros(len(rows.names)), model.anomaly.trees)
-    detector.use(replace(model, ranker=Ranker.calibrated(booster, rows)))
+    detector.use(model)
+    scored = detector.score(batch.take(slice(WARM_UP_EVENTS, -32))).events
+    detector.add_labels([Label(int(scored.id[0]), fraud=True, chargeback=False, known_at=0)])
+    examples = draw_examples([detector.training_data(0).sample], settings.history.horizon)
+    rates = FraudRates.count(examples.rows, examples.fraud, examples.weights)
+    detector.use(replace(model, ranker=calibrate(booster, examples, 1.0), fraud_rates=rates))
     detector.threshold = 0.0
-    for piece in detector.pieces(batch.take(slice(WARM_UP_EVENTS, None))):
+    for piece in detector.pieces(batch.take(slice(-32, None))):
         build_alerts(detector.score(piece), settings, "")
     detector.add_labels([Label(int(batch.id[-1]), fraud=False, chargeback=False, known_at=0)])
+    full_book = LabelBook(1)
+    for number in (1, 2):
+        full_book.add(Label(number, fraud=True, chargeback=True, known_at=number, card=1))
 
 
 def _made_up(count: int) -> EventBatch:

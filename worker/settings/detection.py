@@ -127,4 +127,13 @@ class HistorySettings(Section):
         ge=1000,
         description="How many recent flagged events are also kept, for the same purposes.",
     )
-    labels: int = Field(default=100_000, ge=1000, description="How many recent labels are kept.")
+    horizon: Seconds = Field(
+        default=120 * _DAY_S,
+        ge=3600,
+        description="The span that the ranker learns from: at least twice the chargeback delay.",
+    )
+    labels: int = Field(
+        default=100_000,
+        ge=1000,
+        description="How many recent labels are kept. Older frauds stay in fraud history, as sums.",
+    )

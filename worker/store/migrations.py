@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from worker.arrays import Arrays, FieldDefaults, Records, nest
+from worker.arrays import Arrays, FieldDefaults, Records, nest, unnest
 from worker.detection.alerting.cases import CASE
 from worker.detection.clock import CLOCK
 from worker.detection.features.amounts import CARD_AMOUNTS, CARD_TALLIES, USUAL
@@ -20,11 +20,15 @@ from worker.detection.features.bursts import BURST_COUNTS
 from worker.detection.features.card_profile import ADDED_CARD_FIELDS, CARD
 from worker.detection.features.catalog import FEATURES, NAMES
 from worker.detection.features.code_limits import CODE
-from worker.detection.features.matrix import META
+from worker.detection.features.fraud_history import SETTLED
+from worker.detection.features.matrix import META, Rows, joined
 from worker.detection.key_spread import SIGHTING
+from worker.detection.scoring.fraud_rates import RATE
 from worker.detection.scoring.model import content_name
 from worker.detection.scoring.scaling import SCALE
 from worker.detection.state.labels import ENTRY
+from worker.detection.state.reservoir import SLICES_A_DAY
+from worker.detection.state.training_sample import Sample
 from worker.detection.state.window_counts import SLICE_COUNTS
 from worker.store.codec import FORMAT, Buffer, Incompatible, decode, unseal
 
@@ -42,18 +46,24 @@ LAYOUTS: dict[str, dict[str, RecordType]] = {
         "profiles.crowds": BURST_COUNTS,
         "profiles.currencies": CODE,
         "profiles.categories": CODE,
-        **{f"{rows}.notes": META for rows in ("reservoir", "recent", "flagged", "examples")},
+        **{f"{rows}.notes": META for rows in ("reservoir", "recent", "flagged", "sample")},
     },
-    "training sample": {"tally": SLICE_COUNTS, "reservoir.notes": META, "examples.notes": META},
-    "model": {"currencies": USUAL, "isolation.scaling.scales": SCALE},
-    "label book": {"entries": ENTRY},
+    "training data": {"tally": SLICE_COUNTS, "reservoir.notes": META, "sample.notes": META},
+    "block of a training sample": {"sample.notes": META},
+    "model": {"currencies": USUAL, "fraud_rates": RATE, "isolation.scaling.scales": SCALE},
+    "label book": {"entries": ENTRY, "settled_cards": SETTLED, "settled_merchants": SETTLED},
     "keying check": {"seen": SIGHTING},
 }
 """Every array of records in each kind of stored value, with today's record type."""
 
 ADDED_FIELDS: dict[RecordType, FieldDefaults] = {
     # Format 1 labels took effect at once. Both new times come from `touched`, so they stay so.
-    ENTRY: {"counts_from": itemgetter("touched"), "sent_at": itemgetter("touched")},
+    ENTRY: {
+        "counts_from": itemgetter("touched"),
+        "sent_at": itemgetter("touched"),
+        "charged_back": itemgetter("chargeback"),
+    },
+    CASE: {"cleared_unaided_risk": itemgetter("cleared_risk")},
     CLOCK: {
         **dict.fromkeys(("elapsed", "running", "furthest"), itemgetter("now")),
         "furthest_at": itemgetter("events"),
@@ -62,7 +72,13 @@ ADDED_FIELDS: dict[RecordType, FieldDefaults] = {
     },
     CARD: ADDED_CARD_FIELDS,
     CARD_AMOUNTS: dict.fromkeys(CARD_TALLIES, 0),
-    META: {"over_limit": False},
+    META: {
+        "elapsed": itemgetter("time"),
+        "importance": 1,
+        **dict.fromkeys(
+            ("over_limit", "risk_shift", "tags", "labelled", "charged_back", "verdict"), 0
+        ),
+    },
 }
 """What a field holds in records from before it existed: a number, or a function of the records."""
 
@@ -79,12 +95,40 @@ ADDED_FEATURES: dict[int, Collection[str]] = {
 def _from_format_1(kind: str, arrays: Arrays) -> Arrays:
     if kind == "model":
         # Pins and alerts name a model by its content, which a migration may change.
-        return arrays | {"name": np.array([content_name(arrays)])}
+        added = {"name": np.array([content_name(arrays)]), "fraud_rates": np.zeros(0, RATE)}
+        added |= {"ranker.shift": np.zeros(1)} if "ranker.names" in arrays else {}
+        return arrays | added | {"quota": np.array([np.inf])}
+    if kind == "label book":
+        settled = dict.fromkeys(("settled_cards", "settled_merchants"), np.zeros(0, SETTLED))
+        return arrays | settled | {"settled_through": np.array([-np.inf])}
     if kind == "snapshot":
         codes = {name: np.zeros(0, CODE) for name in ("currencies", "categories")}
         times = {"latest_times": np.full(2, np.nan), "refused_at": np.full((2, 1), -np.inf)}
-        return arrays | nest(profiles=codes | times)
-    return arrays
+        arrays = arrays | nest(profiles=codes | times, sample={"counts": arrays["examples.counts"]})
+        return _with_training_sample(arrays, now=arrays["clock"]["now"][0])
+    return _with_training_sample(arrays, arrays["time"][0]) if kind == "training data" else arrays
+
+
+def _with_training_sample(arrays: Arrays, now: float) -> Arrays:
+    """Make a training sample of format 1's reservoir and its labelled events, the "examples"."""
+    renamed = arrays | _feature_names(arrays, 1)
+    reservoir, examples = (
+        Rows.from_arrays(part | {"notes": _converted(part["notes"], META)})
+        for part in (unnest(renamed, "reservoir"), unnest(renamed, "examples"))
+    )
+    # The reservoir holds a different share of each day's events.
+    meta, tally = reservoir.meta, arrays["tally"]
+    for day in np.unique(days := meta["slice"] // SLICES_A_DAY):
+        events = tally["events"][tally["slice"] // SLICES_A_DAY == day].sum()
+        priority = meta["priority"][days == day]
+        meta["importance"][days == day] = max(
+            len(priority) / max(events, 1), 1.001 * priority.max()
+        )
+    meta = examples.meta
+    meta["labelled"], meta["charged_back"] = True, meta["fraud"] & (meta["label_delay_s"] > 0)
+    meta["verdict"] = np.where(meta["label_delay_s"] > 0, 0, np.where(meta["fraud"], 1, -1))
+    others = {name: it for name, it in arrays.items() if not name.startswith("examples.")}
+    return others | nest(sample=Sample(joined([reservoir, examples]), 1.0, now).to_arrays())
 
 
 _STEPS = {1: _from_format_1}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import structlog
 from redis import Redis
@@ -14,10 +14,12 @@ from worker.settings import Settings
 from worker.store.blobs import BlobStore, Entry, Manifest
 from worker.store.codec import Damaged
 from worker.store.redis import redis_key
+from worker.store.sample_blocks import SampleBlocks, without_sample
 
 log = structlog.get_logger()
 
 _ABOUT = ("next_offset", "topic_id", "partition_count", "leader_epoch")
+_BLOCKS = "sample_blocks"
 _TRAINING_DATA = "evidence"
 """The last part of its Redis key, which is fixed by what is already stored."""
 
@@ -37,62 +39,90 @@ class Snapshot:
     """When it was stored, for one that was loaded."""
 
 
+class _Peer(NamedTuple):
+    """What was last read of another worker's partition."""
+
+    version: tuple[str, bool]
+    training_data: TrainingData
+    blocks: SampleBlocks
+
+
 class SavedPartitions:
     """Saves and loads snapshots. Every method may raise `StoreUnavailable`."""
 
     def __init__(self, redis: Redis, settings: Settings) -> None:
         self._redis = redis
         self._settings = settings
-        self._training_data: dict[int, tuple[str, TrainingData]] = {}
+        self._peers: dict[int, _Peer] = {}
 
     def save(self, partition: int, snapshot: Snapshot, training_data: TrainingData) -> bool:
         """Store both and keep the previous snapshot. False if a later one is already there.
 
         It empties `snapshot.arrays`, to free their memory before the training data is copied.
         """
+        state, blocks = self._blobs(partition, "state"), self._sample_blocks(partition)
         about = {name: getattr(snapshot, name) for name in _ABOUT}
-        stored = _advance(self._blobs(partition, "state"), snapshot.arrays, about, keep=2)
+        about[_BLOCKS] = blocks.write(training_data.sample.rows)
+        listing = _advance(state, without_sample(snapshot.arrays), about, keep=2)
         snapshot.arrays.clear()
-        if stored:
+        if listing:
             blobs = self._blobs(partition, _TRAINING_DATA)
-            _advance(blobs, training_data.to_arrays(), about, keep=1)
-        return stored
+            _advance(blobs, without_sample(training_data.to_arrays()), about, keep=1)
+            blocks.keep_only({name for it in listing.entries for name in _block_names(it)})
+        return listing is not None
 
     def load(self, partition: int) -> Snapshot | None:
         """Load the newest snapshot that is intact."""
-        blobs = self._blobs(partition, "state")
+        blobs, blocks = self._blobs(partition, "state"), self._sample_blocks(partition)
         for entry in blobs.manifest().entries:
+            about = {name: entry.about[name] for name in _ABOUT if name in entry.about}
             try:
-                return Snapshot(blobs.read(entry), **entry.about, saved_at=entry.saved_at)
+                arrays = blobs.read(entry) | blocks.read(_block_names(entry))
             except Damaged as damage:
                 at = entry.about["next_offset"]
                 log.error(
                     "snapshot_damaged", partition=partition, next_offset=at, cause=str(damage)
                 )
+                continue
+            if blocks.missing:
+                log.error("training_sample_damaged", partition=partition, blocks=blocks.missing)
+            return Snapshot(arrays, **about, saved_at=entry.saved_at)
         return None
 
-    def training_data(self, partitions: Iterable[int]) -> list[TrainingData]:
-        """Load these partitions' last saved training data. Only what has changed is fetched."""
-        known, self._training_data = self._training_data, {}
+    def training_data(
+        self, partitions: Iterable[int], *, sample: bool = True
+    ) -> list[TrainingData]:
+        """Load these partitions' last saved training data. Only what has changed is fetched.
+
+        With `sample=False` the ranker's training sample, which is most of it, may be left out.
+        """
+        known, self._peers = self._peers, {}
         for partition in partitions:
-            blobs = self._blobs(partition, _TRAINING_DATA)
+            blobs, peer = self._blobs(partition, _TRAINING_DATA), known.pop(partition, None)
             for entry in blobs.manifest().entries:
-                if partition in known and known[partition][0] == entry.id:
-                    self._training_data[partition] = known[partition]
+                if peer and peer.version == (entry.id, sample):
+                    self._peers[partition] = peer
                     continue
+                blocks = peer.blocks if peer else self._sample_blocks(partition)
                 with suppress(Damaged):  # As when its owner has just replaced it.
-                    self._training_data[partition] = (
-                        entry.id,
-                        TrainingData.from_arrays(blobs.read(entry)),
-                    )
-        return [training_data for _, training_data in self._training_data.values()]
+                    arrays = blobs.read(entry) | blocks.read(_block_names(entry) if sample else ())
+                    data = TrainingData.from_arrays(arrays)
+                    self._peers[partition] = _Peer((entry.id, sample), data, blocks)
+        return [peer.training_data for peer in self._peers.values()]
+
+    def _sample_blocks(self, partition: int) -> SampleBlocks:
+        return SampleBlocks(self._blobs(partition, "sample"))
 
     def _blobs(self, partition: int, part: str) -> BlobStore:
         group = redis_key(self._settings, "input", self._settings.kafka.input_topic, partition)
         return BlobStore(self._redis, f"{group}:{part}")
 
 
-def _advance(blobs: BlobStore, arrays: Arrays, about: dict[str, Any], keep: int) -> bool:
+def _block_names(entry: Entry) -> list[str]:
+    return list(entry.about.get(_BLOCKS, ()))
+
+
+def _advance(blobs: BlobStore, arrays: Arrays, about: dict[str, Any], keep: int) -> Manifest | None:
     """Store the arrays as the newest of `keep` entries, unless a later entry is there."""
 
     def place(now: Manifest, entry: Entry) -> Manifest | None:
@@ -100,7 +130,7 @@ def _advance(blobs: BlobStore, arrays: Arrays, about: dict[str, Any], keep: int)
             return None
         return Manifest((entry, *now.entries)[:keep])
 
-    return blobs.add(arrays, about, place) is not None
+    return blobs.add(arrays, about, place)
 
 
 def _is_later(stored: dict[str, Any], ours: dict[str, Any]) -> bool:

@@ -66,7 +66,9 @@ class SharedModel:
         stored_at = entry.saved_at if entry else None
         return Serving(self._model, catalog.pinned is not None, stored_at=stored_at)
 
-    def refit(self, ours: Mapping[int, TrainingData], partition_count: int) -> Serving:
+    def refit(
+        self, ours: Mapping[int, TrainingData], partition_count: int, has_labels: bool
+    ) -> Serving:
         """Train on all partitions' training data and publish, unless a peer just has."""
         before = self._model
         try:
@@ -74,7 +76,9 @@ class SharedModel:
             if serving.model is not before or (serving.pinned and serving.model):
                 return serving
             others = (number for number in range(partition_count) if number not in ours)
-            return self._train_and_publish([*ours.values(), *self._peers.training_data(others)])
+            learns = has_labels or bool(self._model and self._model.ranker)
+            theirs = self._peers.training_data(others, sample=learns)
+            return self._train_and_publish([*ours.values(), *theirs])
         except StoreUnavailable:
             if self._model is not None:
                 raise
@@ -155,13 +159,15 @@ class Refits:
             training_data = {
                 number: detector.training_data(number) for number in detector.partitions
             }
-            self._background.start(partial(self._fit, training_data, detector.partition_count))
+            has_labels = len(detector.labels) > 0
+            refit = partial(self._shared.refit, training_data, detector.partition_count, has_labels)
+            self._background.start(partial(self._fit, refit))
         elif self._background.due:
             self._background.start(self._shared.sync)
 
-    def _fit(self, training_data: dict[int, TrainingData], partition_count: int) -> Serving:
+    def _fit(self, refit: Callable[[], Serving]) -> Serving:
         start_s = time.thread_time()
-        serving = self._shared.refit(training_data, partition_count)
+        serving = refit()
         self._rest_until = time.monotonic() + _REST_PER_FIT * (time.thread_time() - start_s)
         return serving
 

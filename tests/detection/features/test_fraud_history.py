@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.detection.traffic import DAY, HOUR, START, batch, ordinary, planted, play
+from tests.detection.training.test_ranker_training import labelled
 from worker.backtest.label_delay import Feedback
 from worker.detection.detector import Detector
 from worker.detection.features.catalog import NAMES
@@ -17,8 +18,10 @@ from worker.detection.state.labels import Label, LabelBook
 from worker.events.mapping.hashing import key_of
 from worker.settings import Settings
 
-# Whether a fraud was quiet depends on the model, which a backlog has at other moments.
-HISTORY = tuple(name for name in NAMES if "fraud" in name and "quiet" not in name)
+# Quiet frauds and rates depend on the model, which a backlog has at other moments.
+HISTORY = tuple(
+    name for name in NAMES if name.endswith(("card_frauds", "merchant_frauds", "_fraud_days"))
+)
 DELAY_S = 5 * HOUR
 
 
@@ -61,7 +64,7 @@ def test_labels_ahead_of_a_backlog_give_the_features_of_a_backtest(frame, in_a_b
     detector = detector_of(0)
     detector.add_labels(chargebacks(frame, *entities))
     np.testing.assert_array_equal(histories(detector, batch(frame)), in_a_backtest)
-    examples = detector.training_data(0).examples.matrix(HISTORY)
+    examples = labelled(detector).matrix(HISTORY)
     np.testing.assert_array_equal(examples, in_a_backtest[frame["label"].to_numpy()])
 
 

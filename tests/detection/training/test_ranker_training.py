@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,6 +18,8 @@ from worker.detection.explain import explain
 from worker.detection.features.matrix import Rows
 from worker.detection.scoring.model import Model
 from worker.detection.state.labels import Label, LabelBook
+from worker.detection.state.training_sample import is_last_copy
+from worker.detection.training.trainer import train
 from worker.events.mapping.hashing import key_of
 
 NOON = START + 2 * DAY + 12 * HOUR
@@ -38,6 +41,12 @@ def with_fraud(days=10, seed=0):
         f"x{at}": rng.normal(size=len(usual)) + shift * fraud for at, shift in enumerate(shifts)
     }
     return usual.with_columns(pl.col("amount") * (1 + 2 * fraud), label=fraud, **features)
+
+
+def labelled(detector):
+    """The training sample's rows that have a label."""
+    rows = detector.training_data(0).sample.rows
+    return rows.take(is_last_copy(rows.meta) & rows.meta["labelled"])
 
 
 def precision(played, since=START + 5 * DAY):
@@ -81,23 +90,79 @@ def test_a_rankers_alerts_are_explained_by_what_it_learned_and_reproduce_exactly
         )
 
 
-def test_random_verdicts_cost_nothing():
+def test_the_forests_alerts_queue_just_above_the_threshold_and_leave_the_top_to_the_ranker(taught):
+    model = taught.models[taught.alerts["novel29"].model]
+    features = taught.alerts["novel29"].features
+    rows = Rows.from_matrix(np.array([list(features.values())] * 3), tuple(features))
+    threshold = model.threshold(taught.settings.alerts)
+    ordinary, rare, extreme = model.forest_part(rows, np.array([threshold + 0.9, 5, 50]))
+    assert ordinary == 0
+    assert threshold < rare < extreme < threshold + 0.1
+
+
+def test_the_forest_keeps_its_quota_in_a_model_pinned_under_a_stricter_rate(taught):
+    model = taught.models[taught.alerts["novel29"].model]
+    frame = with_fraud(days=2).filter(~pl.col("label"))
+    odd = planted("odd", NOON, card="c3", amount=40.0, x5=1e6)
+    assert play(frame, odd, pinned=model, alerts={"rate": 1e-4}).of("odd")["flagged"].all()
+
+
+def test_an_oddity_that_was_cleared_is_not_raised_again_but_a_far_worse_one_is(taught):
+    model = taught.models[taught.alerts["novel29"].model]
+    frame = with_fraud(days=2).filter(~pl.col("label")).drop("label")
+    played = play(frame, planted("odd", NOON, card="c3", x5=30.0), pinned=model)
+    played.detector.add_labels([label("odd0", False)])
+    played.play(
+        planted(
+            "again",
+            NOON + DAY + np.arange(3) * HOUR,
+            card=["c3", "c4", "c3"],
+            x5=[30.0, 30.0, 1e25],
+        )
+    )
+    assert played.of("odd")["flagged"].all()
+    assert played.of("again")["flagged"].to_list() == [False, True, True]
+
+
+def test_chargebacks_teach_what_the_forest_misses_when_no_recent_event_is_that_old(monkeypatch):
+    monkeypatch.setattr("worker.detection.state.training_sample.MOST_ROWS", 15_000)
+    usual = ordinary(days=10)
+    frame = usual.with_columns(label=(pl.col("merchant") == "m7") | (pl.col("merchant") == "m90"))
+    played = play(frame, feedback=Feedback(None, 2 * DAY), history={"recent_events": 1000})
+    assert precision(played, START + 8 * DAY) > 0.7
+    rates = played.scores.tail(4000).group_by("label").agg(pl.median("merchant_fraud_rate"))
+    assert dict(rates.rows())[1] > 5 * dict(rates.rows())[0]
+
+
+@pytest.mark.parametrize("wrong", [0.5, 1])
+def test_random_or_reversed_verdicts_cost_nothing(wrong):
     coin = random.Random(0)
-    guessing = Feedback(verdict_delay_s=1800, analyst=lambda _: coin.random() < 0.5)
+    guessing = Feedback(verdict_delay_s=1800, analyst=lambda it: it ^ (coin.random() < wrong))
     played = play(with_fraud(), feedback=guessing)
     assert "ranker_held_back" in played.notices
     assert precision(played) > precision(play(with_fraud())) - 0.02
 
 
-def test_a_ranker_steps_down_when_its_labels_stop_making_sense():
+def test_verdicts_that_stop_making_sense_are_ignored():
     coin, calls = random.Random(0), itertools.count()
     tiring = Feedback(
         1800, analyst=lambda truth: truth if next(calls) < 150 else coin.random() < 0.5
     )
     played = play(with_fraud(days=14), feedback=tiring, alerts={"rate": 0.01})
     assert "ranker_live" in played.notices
-    assert "ranker_stepped_down" in played.notices
-    assert played.detector.model.ranker is None
+    assert "verdicts_ignored" in played.notices
+    late = START + 11 * DAY
+    assert precision(played, late) > precision(play(with_fraud(days=14)), late)
+
+
+def test_a_ranker_steps_down_when_its_record_is_far_worse_than_the_forests(taught):
+    data, model = taught.detector.training_data(0), taught.detector.model
+    rows = data.sample.rows.take(np.arange(len(data.sample.rows)))
+    rows.meta["unaided_risk"] = rows.meta["risk"] + 10 * rows.meta["fraud"]
+    rows.meta["risk"][rows.meta["fraud"]], rows.meta["flagged"] = 0, False
+    data = replace(data, sample=data.sample._replace(rows=rows), label_counts={1: (99, 99)})
+    successor, notices = train([data], model, taught.settings)
+    assert (successor.ranker, notices[-1].event) == (None, "ranker_stepped_down")
 
 
 def test_changing_a_label_changes_no_score_before_it_was_known():
@@ -123,21 +188,20 @@ def test_repeats_corrections_and_unknown_ids_are_counted():
     assert detector.add_labels(words) == dict.fromkeys(
         ["joined", "repeated", "corrected", "outdated", "unmatched"], 1
     )
-    assert detector.training_data(0).examples.meta["fraud"].tolist() == [False]
+    assert labelled(detector).meta["fraud"].tolist() == [False]
 
 
 def test_a_label_joins_the_features_as_they_were_when_the_event_was_scored():
     played = play(ordinary(days=2))
     played.detector.add_labels([label("e3000", True)])
     training_data, scored = played.detector.training_data(0), played.scores.filter(id="e3000")
-    np.testing.assert_array_equal(
-        training_data.examples.matrix(training_data.examples.names),
-        scored.select(training_data.examples.names),
-    )
+    rows = labelled(played.detector)
+    np.testing.assert_array_equal(rows.matrix(rows.names), scored.select(rows.names))
     assert training_data.reservoir.meta["id"][training_data.fraud].tolist() == [key_of("e3000")]
 
 
-def test_a_flagged_event_is_kept_for_its_label_long_after_the_others():
+def test_a_flagged_event_is_kept_for_its_label_long_after_the_others(monkeypatch):
+    monkeypatch.setattr("worker.detection.state.training_sample.MOST_ROWS", 100)
     played = play(
         ordinary(days=4),
         planted("big", START + DAY / 2, amount=1e6),
@@ -162,7 +226,7 @@ def test_a_label_without_an_event_counts_towards_history_until_it_is_corrected()
 def test_a_label_that_comes_before_its_event_joins_without_giving_itself_away():
     played = Played()
     played.detector.add_labels([label("x0", True, card="c3")])
-    examples = played.play(planted("x", NOON, card="c3")).detector.training_data(0).examples
+    examples = labelled(played.play(planted("x", NOON, card="c3")).detector)
     assert examples.meta["fraud"].tolist() == [True]
     assert np.isnan(examples.matrix(("card_frauds",))).all()
 
@@ -202,21 +266,24 @@ def test_the_book_keeps_only_the_latest_labels():
     assert book.get(1 << 20) is None
 
 
-@given(words)
-def test_a_full_book_has_the_fraud_history_of_just_the_labels_that_it_kept(words):
+@given(st.lists(st.tuples(st.booleans(), st.integers(0, 3)), max_size=40))
+def test_a_full_book_keeps_the_fraud_history_of_the_labels_that_it_dropped(words):
     cards = np.arange(1, 4, dtype=np.uint64)
     events = SimpleNamespace(
-        id=cards + 99, card=cards, merchant=cards, time=np.full(3, 100.0), arrived=None
+        id=cards + 99, card=cards, merchant=cards, time=np.full(3, 60.0 * DAY), arrived=None
     )
 
     def history(book):
         book.write_features(events, rows := Rows.zeros(3))
-        return rows.built_in.tolist()
+        return pytest.approx(rows.built_in.ravel().tolist(), abs=2e-3)
 
-    full, copy = LabelBook(5), LabelBook(1000)
-    for known_at, (event, fraud, card) in enumerate(words):
-        full.add(Label(event, fraud, False, known_at, card=card))
-        history(full)
-    copy.merge(full.to_arrays())
-    assert len(copy) == len(full) <= 5
-    assert history(full) == history(copy)
+    full, roomy, restarted = LabelBook(5), LabelBook(1000), LabelBook(5)
+    labels = [Label(n + 1, it[0], False, n * DAY, card=it[1]) for n, it in enumerate(words)]
+    for book, one in itertools.product((full, roomy), labels):
+        book.add(one)
+    restarted.merge(full.to_arrays())
+    for one in labels:  # A worker that starts reads the whole feedback topic again.
+        restarted.add(one)
+    assert len(full) <= 5
+    assert history(full).expected == history(roomy)
+    assert history(restarted).expected == history(roomy)

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from tests.detection.traffic import DAY, START, Played, play
-from tests.detection.training.test_ranker_training import VERDICTS, with_fraud
+from tests.detection.training.test_ranker_training import VERDICTS, labelled, with_fraud
 from tests.detection.training.test_refits import restarted
 from worker.detection.features.matrix import Rows
 from worker.detection.scoring import model as model_module
@@ -71,6 +71,15 @@ def test_an_imported_ranker_outlives_other_settings_though_no_label_is_held(taug
     assert trees(live.detector.model) == trees(taught.detector.model)
 
 
+def test_an_imported_ranker_is_not_replaced_by_a_worse_one_with_a_few_labels(taught, frame):
+    live = Played(VERDICTS, alerts=ALERTS, input={"features": FEATURES})
+    live.detector.use(taught.detector.model)
+    live.play(frame.filter(pl.col("time") >= CHANGE).head(6000))
+    assert labelled(live.detector).meta["fraud"].sum() > 10
+    assert "ranker_kept" in live.notices
+    assert trees(live.detector.model) == trees(taught.detector.model)
+
+
 def test_a_successor_does_not_take_the_lack_of_a_new_feature_for_fraud(taught, frame):
     later = frame.filter(pl.col("time") >= CHANGE)
     noise = np.random.default_rng(1).normal(size=len(later))
@@ -81,7 +90,7 @@ def test_a_successor_does_not_take_the_lack_of_a_new_feature_for_fraud(taught, f
     due = replace(model, facts=msgspec.structs.replace(model.facts, validation=None))
     successor = train([more.detector.training_data(0)], due, more.settings).model
     assert "more" in successor.ranker.booster.names
-    booster, examples = successor.ranker.booster, more.detector.training_data(0).examples
+    booster, examples = successor.ranker.booster, labelled(more.detector)
     frauds = examples.take(examples.meta["fraud"]).matrix(booster.names)
     without = booster.log_odds(Rows.from_matrix(frauds, booster.names))
     frauds[:, booster.names.index("more")] = noise[: len(frauds)]

@@ -7,7 +7,8 @@ import numpy as np
 from worker.arrays import Bools, Floats, Floats32, Ints, Keys, Records
 from worker.detection.clock import Clock, Readings
 from worker.detection.features.catalog import F
-from worker.detection.features.matrix import Rows
+from worker.detection.features.matrix import Rows, rounded
+from worker.detection.scoring.model import CLEARLY_WORSE
 from worker.native.hash_table import ABSENT, Opened, Table, claim, paired, record
 from worker.native.jit import inlined, short_kernel
 from worker.native.splitmix import GAMMA
@@ -19,6 +20,7 @@ CASE = record(
     ("alerts", "i8"),
     ("cleared_until", "f8"),
     ("cleared_risk", "f8"),
+    ("cleared_unaided_risk", "f8"),
 )
 _CARD, _MERCHANT, _BIN = range(3)
 
@@ -26,7 +28,6 @@ _ATTACK_BURST = 1.5
 """From this burst on, a flagged event is part of an attack. It takes two cards to reach it."""
 _MERCHANTS_PART = 0.7
 _CLEARED_S = WEEK
-_CLEARLY_WORSE = 1.0
 
 
 class Cases:
@@ -60,10 +61,22 @@ class Cases:
         slots = self.table.find(_keys(meta["card"].copy(), _CARD))
         for event, slot in zip(meta[slots != ABSENT], slots[slots != ABSENT], strict=True):
             case = self.table.records[slot]
-            earlier = case["cleared_risk"] if case["cleared_until"] > now else 0.0
+            for risk in ("risk", "unaided_risk"):
+                earlier = case[f"cleared_{risk}"] if case["cleared_until"] > now else 0.0
+                case[f"cleared_{risk}"] = np.fmax(earlier, event[risk])
             case["touched"] = self._clock.elapsed
             case["cleared_until"] = 0 if event["fraud"] else max(now, event["time"]) + _CLEARED_S
-            case["cleared_risk"] = np.fmax(earlier, event["risk"])
+
+    def write_features(self, rows: Rows) -> None:
+        slots = self.table.find(_keys(rows.meta["card"].copy(), _CARD))
+        _write_cleared_risk(self.table.records, slots, rows.meta, rows.built_in)
+
+
+@short_kernel
+def _write_cleared_risk(cases: Records, slots: Ints, meta: Records, built_in: Floats32) -> None:
+    for i, slot in enumerate(slots):
+        if slot != ABSENT and meta[i]["time"] < cases[slot]["cleared_until"]:
+            built_in[i, F.card_cleared_risk] = rounded(cases[slot]["cleared_unaided_risk"])
 
 
 @inlined
@@ -88,7 +101,7 @@ def _is_open(case: Any, event: Any, date: float, gap_s: float) -> bool:
     """
     latest = max(event["time"], date) + gap_s
     if event["time"] < case["cleared_until"] <= latest + _CLEARED_S:
-        return not event["risk"] >= case["cleared_risk"] + _CLEARLY_WORSE
+        return not event["risk"] >= case["cleared_risk"] + CLEARLY_WORSE
     return bool(case["case"] != 0 and event["time"] - gap_s <= case["last_time"] <= latest)
 
 

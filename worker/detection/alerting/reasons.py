@@ -1,6 +1,5 @@
 """Why an event was flagged: the facts behind the features to which the model attributes it."""
 
-import math
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from worker.detection.alerting.sentences import SENTENCES, Facts
 from worker.detection.alerting.wording import number
 from worker.detection.features.catalog import BY_NAME
 from worker.detection.features.matrix import Rows
-from worker.detection.scoring.model import FOREST_SHARE, Model, Scores
+from worker.detection.scoring.model import Model, Scores
 
 MOST_REASONS = 3
 _LEAST_PART = 0.08
@@ -41,7 +40,7 @@ def leading_features(model: Model, rows: Rows, scores: Scores) -> list[Leading]:
     if model.ranker is not None:
         booster = model.ranker.booster
         by_ranker = _ranked(booster.names, booster.contributions(rows))
-        decided = scores.risk > scores.unaided_risk + math.log10(FOREST_SHARE)
+        decided = scores.risk > model.forest_part(rows, scores.unaided_risk)
         for row in np.flatnonzero(decided).tolist():
             forest, ranker = leading[row], by_ranker[row]
             # `event_risk` alone explains nothing, so the forest's own reasons replace it.

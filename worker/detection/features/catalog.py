@@ -57,6 +57,19 @@ def _fraud_history(entity: str) -> tuple[Feature, ...]:
     return tuple(Feature(f"{entity}_{name}", Use.RANKER, it) for name, it in meanings.items())
 
 
+RATED_FIELDS = ("merchant", "category", "country", "channel", "bin")
+
+
+def _learned(name: str, meaning: str) -> Feature:
+    return Feature(name, Use.RANKER, meaning, since_format=2)
+
+
+def _fraud_rate(field: str) -> Feature:
+    what = "BIN" if field == "bin" else field
+    meaning = f"The share of fraud in the {what}'s past events, as a multiple of the overall share"
+    return _learned(f"{field}_fraud_rate", meaning)
+
+
 FEATURES = (
     Feature(
         "amount_vs_all",
@@ -137,7 +150,7 @@ FEATURES = (
     Feature("remote", Use.RANKER, "1 if the card was absent"),
     Feature(
         "event_risk",
-        Use.RANKER,
+        Use.SHOWN,
         "The forest's risk for this event alone, with what is out of range added",
     ),
     Feature(
@@ -147,6 +160,12 @@ FEATURES = (
     ),
     *_fraud_history("card"),
     *_fraud_history("merchant"),
+    _learned("card_fraud_rate", "`card_frauds` / (`card_events_month` + 5)"),
+    *map(_fraud_rate, RATED_FIELDS),
+    _learned(
+        "card_cleared_risk",
+        "The highest label-free risk among the card's cleared alerts, for a week after the last",
+    ),
     _fact("card_purchases", "The number of the card's earlier purchases in this currency"),
     _fact("card_average_amount", "Their plain average"),
     _fact("card_spree_purchases", "The purchases in the card's spree, with this one"),

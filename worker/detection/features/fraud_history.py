@@ -2,6 +2,9 @@
 
 An event sees only the frauds that were known by its time, or whose labels were sent before its own
 record was. So its features don't depend on how far the worker is behind.
+
+Frauds are listed one by one while the label book holds them, since a label can be corrected. Older
+ones are settled: added up in one record for each card and merchant.
 """
 
 import math
@@ -12,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from worker.arrays import Bools, Floats, Floats32, Ints, Keys, Records
-from worker.detection.features.catalog import NAMES
+from worker.detection.features.catalog import NAMES, F
 from worker.detection.features.matrix import rounded
 from worker.native.hash_table import ABSENT, Table, record
 from worker.native.jit import inlined, kernel, short_kernel
@@ -20,6 +23,7 @@ from worker.times import DAY, WEEK
 
 _SPAN_S = 2 * WEEK
 """Frauds fade over this span, and a gap this long ends a run of them."""
+Sums = tuple[float, float, float, float]
 
 
 class Fraud(NamedTuple):
@@ -58,6 +62,12 @@ _SUMMARY = record(
     *(("frauds", "f8"), ("quiet", "f8"), ("last", "f8"), ("first", "f8")),
 )
 
+SETTLED = record(
+    *((name, "f8") for name in ("counts_from", "sent_at", "frauds", "quiet", "last", "first"))
+)
+_SETTLED_FOR_S = 6 * _SPAN_S
+"""By then a fraud has faded to a four-hundredth."""
+
 
 class FraudHistory:
     """The confirmed frauds of each card, or of each merchant."""
@@ -69,6 +79,7 @@ class FraudHistory:
         self._changed: set[int] = set()
         self._summaries = Table(_SUMMARY, sys.maxsize)
         self._listed, self._filled = np.zeros(0, _FRAUD), 0
+        self.settled = Table(SETTLED, sys.maxsize)
 
     def add(self, entity: int, fraud: Fraud) -> None:
         if entity:
@@ -77,16 +88,27 @@ class FraudHistory:
 
     def remove(self, entity: int, event_id: int) -> None:
         if entity:
-            del self._frauds[entity][event_id]
+            self._frauds[entity].pop(event_id, None)
             self._changed.add(entity)
+
+    def settle(self, entities: list[int], frauds: list[Fraud], through: float) -> None:
+        """Add removed frauds, which were known by the time `through`, to their entities' sums."""
+        used = self.settled.used
+        self.settled.load(used[used["counts_from"] > through - _SETTLED_FOR_S])
+        listed = np.array(frauds, _FRAUD)
+        by_time = np.argsort(listed["time"], kind="stable")
+        keys = np.array(entities, np.uint64)[by_time]
+        slots = self.settled.slots(keys, np.zeros(len(keys)))
+        _settle(self.settled.records, slots, listed[by_time])
 
     def write_features(self, entities: Keys, events: EventTimes, built_in: Floats32) -> None:
         """Write the features of events whose entity had a confirmed fraud by then."""
         if self._changed:
             self._summarise()
-        if len(self._summaries):
-            slots, columns = self._summaries.find(entities), self._columns
-            _write_features(self._summaries.records, self._listed, slots, events, built_in, columns)
+        if len(self._summaries) or len(self.settled):
+            held = self._summaries.records, self._summaries.find(entities), self._listed
+            settled = self.settled.records, self.settled.find(entities)
+            _write_features(*held, *settled, events, built_in, self._columns)
 
     def _summarise(self) -> None:
         """Rebuild the list, latest first, and the summary of each entity whose frauds changed."""
@@ -118,6 +140,13 @@ class FraudHistory:
         self._summaries.load(summaries)
 
 
+@short_kernel
+def write_card_fraud_rate(built_in: Floats32) -> None:
+    for row in built_in:
+        if row[F.card_frauds] > 0:
+            row[F.card_fraud_rate] = rounded(row[F.card_frauds] / (row[F.card_events_month] + 5))
+
+
 @inlined
 def _is_visible(frauds: Any, time: float, arrived: float) -> bool:
     """Whether a fraud, or every fraud of a summary, was known to an event."""
@@ -125,9 +154,7 @@ def _is_visible(frauds: Any, time: float, arrived: float) -> bool:
 
 
 @inlined
-def _sum_up(
-    latest_first: Records, event_id: np.uint64, time: float, arrived: float
-) -> tuple[float, float, float, float]:
+def _sum_up(latest_first: Records, event_id: np.uint64, time: float, arrived: float) -> Sums:
     """Sum up the frauds that an event sees, which never include itself.
 
     Returns the faded counts of all and of quiet frauds as of the latest fraud, that fraud's time,
@@ -160,8 +187,39 @@ def _complete(summaries: Records, listed: Records, slots: Ints) -> None:
             it["sent_at"] = max(it["sent_at"], fraud["sent_at"])
 
 
-@inlined
-def _visible_sums(it: Any, listed: Records, events: EventTimes, i: int) -> tuple[float, ...]:
+@short_kernel
+def _with_settled(sums: Sums, settled: Any) -> Sums:
+    """Add an entity's settled frauds to a result of `_sum_up`."""
+    frauds, quiet, last, first = sums
+    if settled["frauds"] == 0:
+        return sums
+    if frauds == 0:
+        last = first = settled["last"]
+    latest = max(last, settled["last"])
+    new, old = math.exp((last - latest) / _SPAN_S), math.exp((settled["last"] - latest) / _SPAN_S)
+    if first - settled["last"] < _SPAN_S:
+        first = min(first, settled["first"])
+    return (
+        new * frauds + old * settled["frauds"],
+        new * quiet + old * settled["quiet"],
+        latest,
+        first,
+    )
+
+
+@short_kernel
+def _settle(settled: Records, slots: Ints, frauds: Records) -> None:
+    for i, fraud in enumerate(frauds):
+        if slots[i] != ABSENT:
+            it = settled[slots[i]]
+            sums = _with_settled((1.0, 1.0 * fraud["quiet"], fraud["time"], fraud["time"]), it)
+            it["frauds"], it["quiet"], it["last"], it["first"] = sums
+            it["counts_from"] = max(it["counts_from"], fraud["counts_from"])
+            it["sent_at"] = max(it["sent_at"], fraud["sent_at"])
+
+
+@short_kernel
+def _visible_sums(it: Any, listed: Records, events: EventTimes, i: int) -> Sums:
     """Return `_sum_up` for event `i`, from the summary if the event sees every fraud in it."""
     if _is_visible(it, events.time[i], events.arrived[i]) and not events.labelled[i]:
         return it["frauds"], it["quiet"], it["last"], it["first"]
@@ -172,16 +230,23 @@ def _visible_sums(it: Any, listed: Records, events: EventTimes, i: int) -> tuple
 @kernel
 def _write_features(
     summaries: Records,
-    listed: Records,
     slots: Ints,
+    listed: Records,
+    settled: Records,
+    settled_slots: Ints,
     events: EventTimes,
     built_in: Floats32,
     columns: FraudColumns,
 ) -> None:
     for i, slot in enumerate(slots):
-        if slot == ABSENT:
-            continue
-        frauds, quiet, last, first = _visible_sums(summaries[slot], listed, events, i)
+        sums = 0.0, 0.0, 0.0, 0.0
+        if slot != ABSENT:
+            sums = _visible_sums(summaries[slot], listed, events, i)
+        if settled_slots[i] != ABSENT:
+            older = settled[settled_slots[i]]
+            if _is_visible(older, events.time[i], events.arrived[i]):
+                sums = _with_settled(sums, older)
+        frauds, quiet, last, first = sums
         if frauds == 0:
             continue
         since_last_s = max(events.time[i] - last, 0.0)

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from worker.arrays import Arrays, Bools, Floats, Floats32, Ints, Records, lazy_zeros
-from worker.detection.features.catalog import BY_NAME, NAMES
+from worker.detection.features.catalog import BY_NAME, NAMES, RATED_FIELDS
 from worker.native.jit import inlined, kernel
 
 META = np.dtype(
@@ -19,15 +19,22 @@ META = np.dtype(
         ("merchant", "u8"),
         ("currency", "u8"),
         ("time", "f8"),
-        ("slice", "i8"),  # Of the partition's clock when the event arrived.
+        ("elapsed", "f8"),  # On the partition's clock when the event arrived.
+        ("slice", "i8"),  # Of that time.
         ("priority", "f8"),  # Uniform on [0, 1); the reservoir keeps the smallest.
         ("risk", "f4"),
         ("unaided_risk", "f4"),
         ("threshold", "f4"),
+        ("risk_shift", "f4"),  # The `shift` of the ranker that scored it.
+        ("importance", "f4"),  # The training sample keeps the event this many times as often.
         ("label_delay_s", "f4"),  # Of a chargeback; otherwise 0.
+        ("tags", "u4", len(RATED_FIELDS)),  # The top half of each of those fields' keys.
         ("flagged", "?"),
         ("suppressed", "?"),
+        ("labelled", "?"),
         ("fraud", "?"),
+        ("charged_back", "?"),
+        ("verdict", "i1"),  # An analyst's: 1 for fraud, -1 for genuine, 0 for none.
         ("over_limit", "?"),  # Its currency or category was one too many.
     ],
     align=True,
@@ -101,7 +108,10 @@ class Rows:
 
     def head(self, count: int) -> Self:
         """Return a view of the first rows."""
-        parts = self.meta[:count], self.built_in[:count], self.custom[:count]
+        return self.view(slice(count))
+
+    def view(self, span: slice) -> Self:
+        parts = self.meta[span], self.built_in[span], self.custom[span]
         return type(self)(*parts, self.custom_names)
 
     def take(self, chosen: Ints | Bools) -> Self:
@@ -114,6 +124,10 @@ class Rows:
         return self.zeros(len(chosen), self.custom_names).written(
             np.arange(len(chosen)), self, chosen
         )
+
+    def names_with(self, other: "Rows") -> tuple[str, ...]:
+        """Return the custom columns of these rows, and then any others that `other` has."""
+        return _union(self.custom_names, other.custom_names)
 
     def with_custom(self, names: tuple[str, ...]) -> Self:
         """Return the rows with exactly these custom columns. New ones are NaN."""
@@ -135,7 +149,7 @@ class Rows:
 
         Use the result in place of `self`: it also has any custom columns that `rows` brings.
         """
-        target = self.with_custom(_union(self.custom_names, rows.custom_names))
+        target = self.with_custom(self.names_with(rows))
         rows = rows.with_custom(target.custom_names)
         _copy(
             _words(target), slots, _words(rows), np.arange(len(rows)) if chosen is None else chosen

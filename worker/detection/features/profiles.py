@@ -138,6 +138,11 @@ def _write_features(events: Columns, meta: Records, built_in: Floats32, custom: 
         event = meta[i]
         event["id"], event["card"], event["time"] = events.id[i], events.card[i], time
         event["merchant"], event["currency"] = events.merchant[i], events.currency[i]
+        event["elapsed"] = events.clock.elapsed[i]
+        # In the order of RATED_FIELDS.
+        keys = events.merchant, events.category, events.country, events.channel, events.bin
+        for field in range(len(keys)):
+            event["tags"][field] = keys[field][i] >> np.uint64(32)
         custom[i, 0] = events.amount[i]
         for column in range(events.features.shape[1]):
             custom[i, column + 1] = events.features[i, column]

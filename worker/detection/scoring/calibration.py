@@ -34,18 +34,25 @@ class Calibration(NamedTuple):
     tail_scale: float
 
     @classmethod
-    def fit(cls, sample: Floats, usual_tail_scale: float) -> Self:
+    def fit(cls, sample: Floats, usual_tail_scale: float, weights: Floats | None = None) -> Self:
         """Fit to a sample of scores. `usual_tail_scale` is a prior, in case the top ones tie."""
-        ordered = np.sort(sample)
-        count = len(ordered)
+        order = np.argsort(sample)
+        ordered, count = sample[order], len(sample)
+        weights = np.ones(count) if weights is None else weights[order]
+        from_top = np.append(0, np.cumsum(weights[::-1]))
         # The tail starts above any large group of ties.
         distinct = count - np.searchsorted(ordered, ordered[-min(2 * _TAIL_ROWS, count)], "right")
         tail_rows = int(np.clip(distinct, 1, _TAIL_ROWS))
-        ranks = np.geomspace(count, tail_rows, _KNOTS).round().astype(np.int64)
-        scores = np.unique(ordered[count - ranks])
-        excess = ordered[-tail_rows:] - scores[-1]
-        scale = (excess.sum() + _PRIOR_ROWS * usual_tail_scale) / (tail_rows - 1 + _PRIOR_ROWS)
-        return cls(scores, -np.log10(above(scores, ordered) / count), float(scale))
+        ranks = np.interp(
+            np.geomspace(from_top[-1], from_top[tail_rows], _KNOTS), from_top, np.arange(count + 1)
+        )
+        scores = np.unique(ordered[count - ranks.round().astype(np.int64)])
+        excess = tail_rows * np.average(
+            ordered[-tail_rows:] - scores[-1], weights=weights[-tail_rows:]
+        )
+        scale = (excess + _PRIOR_ROWS * usual_tail_scale) / (tail_rows - 1 + _PRIOR_ROWS)
+        shares = np.interp(above(scores, ordered), np.arange(count + 1), from_top) / from_top[-1]
+        return cls(scores, -np.log10(shares), float(scale))
 
     def risk(self, scores: Floats, *, heavy_tail: bool = False) -> Floats:
         """Map scores to risk. A heavy tail turns into a power law after one unit of risk."""

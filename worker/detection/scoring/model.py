@@ -2,17 +2,18 @@
 
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 
-from worker.arrays import Arrays, Floats, Records, nest, unnest
-from worker.detection.features.catalog import NAMES
+from worker.arrays import Arrays, Bools, Floats, Records, nest, unnest
+from worker.detection.features.catalog import NAMES, F
 from worker.detection.features.matrix import Rows
 from worker.detection.scoring.anomaly import AnomalyModel
+from worker.detection.scoring.fraud_rates import FraudRates
 from worker.detection.scoring.ranker import Ranker
 from worker.settings import Settings
 from worker.settings.detection import AlertSettings
@@ -20,10 +21,14 @@ from worker.times import iso_time
 
 FOREST_SHARE = 0.1
 """The forest's share of alerts beside a ranker, so that fraud unlike any label is still flagged."""
+CLEARLY_WORSE = 1.0
+"""After an analyst clears a card, this much more risk makes it worth another look."""
+_QUOTA_BAND = 0.1
+"""The forest's alerts keep their order within this much risk above the threshold."""
 
 
 class Validation(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The last hold-out test of a ranker, whether it passed or not.
+    """The last validation of a ranker, whether it passed or not.
 
     Defaults are not stored, or a new field would change the names of stored models.
     """
@@ -33,7 +38,9 @@ class Validation(msgspec.Struct, frozen=True, omit_defaults=True):
     """Frauds and all labels joined by then, as in `LabelCounts`."""
     reason: str = msgspec.field(name="verdict")
     random_labels: bool = False
-    """The labels were no better than chance, so their frauds stay in the forest's sample."""
+    """No ranker could learn the verdicts, so their frauds stay in the forest's sample."""
+    frauds: int = 0
+    """How many frauds the ranker was trained on."""
 
 
 class Facts(msgspec.Struct, frozen=True):
@@ -62,9 +69,15 @@ class Scores(NamedTuple):
 class Model:
     anomaly: AnomalyModel
     ranker: Ranker | None
+    fraud_rates: FraudRates
     currencies: Records
     """The usual amount in each currency."""
     facts: Facts
+    quota_risk: float = math.inf
+    """The threshold at which the forest's alerts join the ranker's.
+
+    With none, as in stored format 1, the forest's risk is a floor under the ranker's.
+    """
 
     @cached_property
     def name(self) -> str:
@@ -92,6 +105,9 @@ class Model:
         alerts_per_day = alerts.cases_per_day * self.facts.alerts_per_case
         return -math.log10(min(alerts_per_day / self.facts.events_per_day, 0.5))
 
+    def with_quota(self, alerts: AlertSettings) -> Self:
+        return replace(self, quota_risk=self.threshold(alerts)) if self.ranker else self
+
     def combine_risks(self, rows: Rows, anomaly_scores: Floats, event_risk: Floats) -> Scores:
         """Combine the forest's risk with card memory and the ranker's risk.
 
@@ -100,8 +116,17 @@ class Model:
         risk = unaided = self.anomaly.risk(rows, event_risk)
         if self.ranker is not None:
             aided = self.ranker.risk(rows) + math.log10(1 - FOREST_SHARE)
-            risk = np.maximum(np.maximum(aided, unaided + math.log10(FOREST_SHARE)), 0)
+            risk = np.maximum(aided, self.forest_part(rows, unaided))
         return Scores(risk, anomaly_scores, unaided)
+
+    def forest_part(self, rows: Rows, unaided: Floats) -> Floats:
+        """Return the least risk that the forest gives each event beside a ranker."""
+        risk = unaided + math.log10(FOREST_SHARE)
+        if self.quota_risk == math.inf:
+            return np.maximum(risk, 0)
+        beyond = np.maximum(risk - self.quota_risk, 0)
+        queued = self.quota_risk + _QUOTA_BAND * beyond / (1 + beyond)
+        return np.where(in_forest_quota(rows, unaided, self.quota_risk), queued, 0.0)
 
     def score_matrix(self, rows: Floats, columns: tuple[str, ...]) -> Scores:
         """Score features that were computed earlier. `rows` is (rows, len(columns))."""
@@ -130,7 +155,8 @@ class Model:
         facts = np.frombuffer(msgspec.json.encode(self.facts), np.uint8)
         ranker = self.ranker.to_arrays() if self.ranker else {}
         parts = nest(isolation=self.anomaly.to_arrays(), ranker=ranker)
-        return {"facts": facts, "currencies": self.currencies, **parts}
+        learned = {"fraud_rates": self.fraud_rates.records, "quota": np.array([self.quota_risk])}
+        return {"facts": facts, "currencies": self.currencies, **learned, **parts}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
@@ -138,11 +164,19 @@ class Model:
         model = cls(
             AnomalyModel.from_arrays(unnest(arrays, "isolation")),
             Ranker.from_arrays(ranker) if ranker else None,
+            FraudRates(arrays["fraud_rates"]),
             arrays["currencies"],
             msgspec.json.decode(arrays["facts"].tobytes(), type=Facts),
+            float(arrays["quota"][0]),
         )
         vars(model)["name"] = str(arrays["name"][0])  # Where `cached_property` looks first.
         return model
+
+
+def in_forest_quota(rows: Rows, unaided: Floats, threshold: float) -> Bools:
+    """Mark the events that take the forest's share of alerts, less those of cleared cards."""
+    was_cleared = unaided < rows.built_in[:, F.card_cleared_risk] + CLEARLY_WORSE
+    return (unaided + math.log10(FOREST_SHARE) >= threshold) & ~was_cleared
 
 
 def content_name(arrays: Arrays) -> str:

@@ -1,5 +1,6 @@
 """The ranker, which learns from labels: trees boosted by LightGBM and scored by our kernel."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -7,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from worker.arrays import Arrays, Floats, Floats32, nest, unnest
+from worker.arrays import Arrays, Bools, Floats, Floats32, nest, unnest
 from worker.detection.features.catalog import FEATURES
 from worker.detection.features.feature import Use
 from worker.detection.features.matrix import Rows
@@ -19,15 +20,18 @@ from worker.native.jit import kernel
 _BUILT_IN = tuple(feature.name for feature in FEATURES if feature.use is not Use.SHOWN)
 _MISSING = -1e30
 _LOG_ODDS_TAIL = 1.0
-_TREES = 100
+_FEW_FRAUDS = 300
+"""With fewer, the best split is mostly chance, so splits are drawn at random."""
+_GENUINE_WEIGHT = 3.0
 _PARAMETERS = {
     "objective": "binary",
     "learning_rate": 0.1,
-    "max_depth": 6,
-    "num_leaves": 24,
-    "feature_fraction": 0.5,
-    "lambda_l2": 3,
+    "max_depth": 12,
+    "feature_fraction": 0.4,
+    "lambda_l2": 2,
+    "min_data_in_leaf": 10,
     "max_bin": 63,
+    "bin_construct_sample_cnt": 10_000,
     "max_delta_step": 2,
     "num_threads": 1,
     "deterministic": True,
@@ -57,8 +61,8 @@ class Booster:
     trees: Trees
 
     @classmethod
-    def fit(cls, rows: Rows, seed: int) -> Self:
-        """Train on all features, with `rows.meta["fraud"]` as the target."""
+    def fit(cls, rows: Rows, fraud: Bools, weights: Floats, seed: int) -> Self:
+        """Train on all features. `weights` say how many events each row stands for."""
         import lightgbm
 
         names = (*_BUILT_IN, *sorted(rows.custom_names[1:]))
@@ -66,9 +70,15 @@ class Booster:
         ordered = np.sort(values[:: len(values) // 1024 + 1], axis=0)
         middles = np.count_nonzero(~np.isnan(ordered), axis=0) // 2
         centres = np.nan_to_num(ordered[middles, np.arange(len(names))])
-        data = lightgbm.Dataset(_inputs(values, centres), rows.meta["fraud"].astype(np.float32))
-        trained = lightgbm.train({**_PARAMETERS, "seed": seed % 2**31}, data, _TREES)
-        return cls(names, centres, from_lightgbm(trained.dump_model()))
+        # The classes are brought nearer to balance, and the odds are put right afterwards.
+        per_fraud, per_genuine = weights[fraud].mean(), weights[~fraud].mean() / _GENUINE_WEIGHT
+        weights = weights / np.where(fraud, per_fraud, per_genuine)
+        data = lightgbm.Dataset(_inputs(values, centres), fraud.astype(np.float32), weight=weights)
+        size = _size(int(np.count_nonzero(fraud)))
+        trained = lightgbm.train({**_PARAMETERS, **size, "seed": seed % 2**31}, data)
+        trees = from_lightgbm(trained.dump_model())
+        trees.value[: trees.size[0]] += math.log(per_fraud / per_genuine)
+        return cls(names, centres, trees)
 
     def log_odds(self, rows: Rows) -> Floats:
         return self.trees.total(_inputs(rows.matrix(self.names), self.centres))
@@ -77,31 +87,52 @@ class Booster:
         return self.trees.contributions(_inputs(rows.matrix(self.names), self.centres))
 
 
+def _size(frauds: int) -> dict[str, int]:
+    """Choose the size of the trees and their number, which both grow with the frauds."""
+    root = math.isqrt(frauds)
+    return {
+        "num_leaves": min(max(root, 4), 127),
+        "num_iterations": min(max(4 * root, 100), 250),
+        "extra_trees": frauds < _FEW_FRAUDS,
+    }
+
+
 @dataclass(frozen=True)
 class Ranker:
     booster: Booster
     calibration: Calibration
+    shift: float = 0.0
+    """The risk that the calibration has had taken off, for its predecessors' errors."""
 
     @classmethod
-    def calibrated(cls, booster: Booster, ordinary: Rows) -> Self:
-        """Calibrate a booster on `ordinary`: presumed genuine rows that it didn't train on."""
-        fitted = Calibration.fit(booster.log_odds(ordinary), _LOG_ODDS_TAIL)
+    def calibrated(cls, booster: Booster, log_odds: Floats, weights: Floats) -> Self:
+        """Calibrate a booster on its log odds for genuine rows that it didn't train on."""
+        fitted = Calibration.fit(log_odds, _LOG_ODDS_TAIL, weights)
         # The share of genuine events falls as exp(−log odds). A fatter tail in the sample is
         # fraud that nobody has reported.
         return cls(booster, fitted._replace(tail_scale=min(fitted.tail_scale, _LOG_ODDS_TAIL)))
+
+    def shifted(self, shift: float, threshold: float) -> Self:
+        """Lower risks from the threshold on by `shift`, and lower ones in proportion."""
+        risks = self.calibration.risks
+        risks = risks - shift * np.minimum(risks / max(threshold, 1), 1)
+        return type(self)(self.booster, self.calibration._replace(risks=risks), shift)
 
     def risk(self, rows: Rows) -> Floats:
         return self.calibration.risk(self.booster.log_odds(rows))
 
     def to_arrays(self) -> Arrays:
         parts = nest(trees=self.booster.trees.to_arrays(), risk=self.calibration.to_arrays())
+        parts["shift"] = np.array([self.shift])
         return {"names": np.array(self.booster.names), "centres": self.booster.centres, **parts}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
         trees = Trees.from_arrays(unnest(arrays, "trees"))
         booster = Booster(tuple(arrays["names"].tolist()), arrays["centres"], trees)
-        return cls(booster, Calibration.from_arrays(unnest(arrays, "risk")))
+        return cls(
+            booster, Calibration.from_arrays(unnest(arrays, "risk")), float(arrays["shift"][0])
+        )
 
 
 @kernel

@@ -7,7 +7,12 @@ import numpy as np
 
 from worker.arrays import Arrays, Bools, Floats, Keys, Records
 from worker.detection.features.catalog import F
-from worker.detection.features.fraud_history import EventTimes, Fraud, FraudHistory
+from worker.detection.features.fraud_history import (
+    EventTimes,
+    Fraud,
+    FraudHistory,
+    write_card_fraud_rate,
+)
 from worker.detection.features.matrix import Rows
 from worker.events.batch import EventBatch
 from worker.native.hash_table import ABSENT, Table, record
@@ -49,6 +54,8 @@ class Entry(NamedTuple):
     counts_from: float = math.inf
     """When the current label was first known. `known_at` is when it was last given."""
     sent_at: float = math.inf
+    charged_back: bool = False
+    """A chargeback says so, whether or not an analyst does too."""
 
     @property
     def joined(self) -> bool:
@@ -56,17 +63,20 @@ class Entry(NamedTuple):
 
 
 # The table's key is the id, and it drops entries in the order in which they became known.
-_TYPES = "?", "?", "u8", "u8", "f8", "?", "?", "f8", "f8"
+_TYPES = "?", "?", "u8", "u8", "f8", "?", "?", "f8", "f8", "?"
 ENTRY = record(*zip(Entry._fields[2:], _TYPES, strict=True))
 
 
 class LabelBook:
-    """Holds the latest `limit` labels. Books merge, in any order, to the same contents."""
+    """Holds the latest `limit` labels, and sums of the frauds before them.
+
+    Books merge, in any order, to the same contents.
+    """
 
     def __init__(self, limit: int) -> None:
         self.version = 0
         self._limit = limit
-        self._last_sent = -math.inf
+        self._last_sent = self._settled_through = -math.inf
         self._entries = Table(ENTRY, limit + 1)
         self._cards = FraudHistory("card")
         self._merchants = FraudHistory("merchant")
@@ -88,14 +98,19 @@ class LabelBook:
 
     def confirms(self, ids: Keys) -> Bools:
         """Return which of these events are labelled as fraud."""
-        return self._marked("fraud", ids)
+        if not len(self):
+            return np.zeros(len(ids), bool)
+        slots = self._entries.find(np.ascontiguousarray(ids))
+        confirmed: Bools = (slots != ABSENT) & self._entries.records["fraud"][slots]
+        return confirmed
 
-    def from_chargeback(self, ids: Keys) -> Bools:
-        return self._marked("chargeback", ids)
+    def entries(self, ids: Keys) -> Records:
+        """Return the entries of these events, which the book must hold."""
+        return self._entries.records.take(self._entries.find(ids.copy()))
 
     def add(self, label: Label) -> str:
         """Add a label, and return whether it was new, repeated, corrected or outdated."""
-        latest = Entry(**label._asdict(), counts_from=label.known_at)
+        latest = Entry(**label._asdict(), counts_from=label.known_at, charged_back=label.chargeback)
         held = self.get(label.id)
         self._replace(held, _combined(held, latest))
         if held is None:
@@ -118,9 +133,10 @@ class LabelBook:
 
     def write_features(self, batch: EventBatch, rows: Rows) -> None:
         """Write each event's fraud-history features, from the labels that count for it."""
-        if len(self):
+        if len(self) or self._settled_through > -math.inf:
             events = EventTimes(batch.id, batch.time, _arrivals(batch), self.holds(batch.id))
             self._cards.write_features(batch.card, events, rows.built_in)
+            write_card_fraud_rate(rows.built_in)
             self._merchants.write_features(batch.merchant, events, rows.built_in)
 
     def any_sent_after(self, time: float) -> bool:
@@ -153,35 +169,47 @@ class LabelBook:
         return float(latest.mean()) if len(latest) else None
 
     def to_arrays(self) -> Arrays:
-        return {"entries": self._entries.copy()}
+        return {
+            "entries": self._entries.copy(),
+            "settled_cards": self._cards.settled.copy(),
+            "settled_merchants": self._merchants.settled.copy(),
+            "settled_through": np.array([self._settled_through]),
+        }
 
     def merge(self, arrays: Arrays) -> bool:
         """Merge another book into this one. True if this one then holds more than the other."""
+        if (through := float(arrays["settled_through"][0])) > self._settled_through:
+            self._cards.settled.load(arrays["settled_cards"])
+            self._merchants.settled.load(arrays["settled_merchants"])
+            self._drop_through(through)
+            self.version += 1
         theirs = arrays["entries"]
+        theirs = theirs[theirs["touched"] > self._settled_through]
         is_held = self.holds(theirs["key"].copy())
-        for fields in theirs[self._differing(arrays) & is_held].tolist():
+        for fields in theirs[self._differing(theirs) & is_held].tolist():
             held = self.get(fields[0])
             assert held is not None
             # On a tie our own label wins.
             self._replace(held, _combined(Entry(*fields), held))
         self._add(theirs.compress(~is_held))
         held_by_both = self.holds(theirs["key"].copy())
-        differing = self._differing(arrays) & held_by_both
-        return bool(differing.any() or np.count_nonzero(held_by_both) < len(self))
+        differing = self._differing(theirs) & held_by_both
+        has_more = np.count_nonzero(held_by_both) < len(self) or through < self._settled_through
+        return bool(differing.any() or has_more)
 
-    def _marked(self, field: str, ids: Keys) -> Bools:
-        if not len(self):
-            return np.zeros(len(ids), bool)
-        slots = self._entries.find(np.ascontiguousarray(ids))
-        marked: Bools = (slots != ABSENT) & self._entries.records[field][slots]
-        return marked
-
-    def _differing(self, arrays: Arrays) -> Bools:
-        theirs = arrays["entries"]
+    def _differing(self, theirs: Records) -> Bools:
         slots = self._entries.find(theirs["key"].copy())
         ours = self._entries.records[slots]
         differing: Bools = (slots == ABSENT) | (np.isnan(ours["time"]) != np.isnan(theirs["time"]))
-        for field in ("touched", "fraud", "card", "merchant", "counts_from", "sent_at"):
+        for field in (
+            "touched",
+            "fraud",
+            "card",
+            "merchant",
+            "counts_from",
+            "sent_at",
+            "charged_back",
+        ):
             differing |= ours[field] != theirs[field]
         return differing
 
@@ -198,10 +226,9 @@ class LabelBook:
         """Write entries, whose frauds are not in the histories yet."""
         slots = self._entries.slots(entries["key"].copy(), np.zeros(len(entries)))
         self._entries.records[slots] = entries
-        for entry in _frauds(entries):
-            time = entry.time if entry.joined else entry.counts_from
-            fraud = Fraud(time, entry.quiet, entry.id, entry.counts_from, entry.sent_at)
-            self._cards.add(entry.card, fraud)
+        # An older label is in the settled sums already, as when a restart reads it again.
+        for entry in _frauds(entries[entries["touched"] > self._settled_through]):
+            self._cards.add(entry.card, fraud := _fraud(entry))
             self._merchants.add(entry.merchant, fraud)
             if entry.sent_at < math.inf:
                 self._last_sent = max(self._last_sent, entry.counts_from)
@@ -215,11 +242,25 @@ class LabelBook:
 
     def _drop_oldest(self) -> None:
         entries = self._entries.used
-        by_age = entries.take(np.lexsort((entries["key"], entries["touched"])))
-        dropped, kept = np.split(by_age, [-math.ceil(self._limit * _KEPT_WHEN_FULL)])
-        for entry in _frauds(dropped):
+        through = float(np.sort(entries["touched"])[-math.ceil(self._limit * _KEPT_WHEN_FULL) - 1])
+        unsettled = (entries["touched"] > self._settled_through) & (entries["touched"] <= through)
+        dropped = _frauds(entries[unsettled])
+        frauds = list(map(_fraud, dropped))
+        self._cards.settle([it.card for it in dropped], frauds, through)
+        self._merchants.settle([it.merchant for it in dropped], frauds, through)
+        self._drop_through(max(through, self._settled_through))
+
+    def _drop_through(self, known_at: float) -> None:
+        entries = self._entries.used
+        for entry in _frauds(entries[entries["touched"] <= known_at]):
             self._forget_fraud(entry)
-        self._entries.load(kept)
+        self._entries.load(entries[entries["touched"] > known_at])
+        self._settled_through = known_at
+
+
+def _fraud(entry: Entry) -> Fraud:
+    time = entry.time if entry.joined else entry.counts_from
+    return Fraud(time, entry.quiet, entry.id, entry.counts_from, entry.sent_at)
 
 
 def _arrivals(batch: EventBatch) -> Floats:
@@ -227,7 +268,7 @@ def _arrivals(batch: EventBatch) -> Floats:
 
 
 def _comparable(entry: Entry) -> tuple[object, ...]:
-    return *entry[:6], entry.joined, entry.counts_from, entry.sent_at
+    return *entry[:6], entry.joined, entry.counts_from, entry.sent_at, entry.charged_back
 
 
 def _frauds(entries: Records) -> list[Entry]:
@@ -251,6 +292,7 @@ def _combined(first: Entry | None, second: Entry) -> Entry:
         fraud=latest.fraud,
         # A chargeback that agrees with an analyst leaves it an analyst's verdict.
         chargeback=all(it.chargeback for it in agreeing),
+        charged_back=any(it.charged_back for it in agreeing),
         card=event.card or other.card,
         merchant=event.merchant or other.merchant,
     )

@@ -16,8 +16,8 @@ class RecentEvents:
     forgetting takes no work: a number that is too old ends the chain.
     """
 
-    def __init__(self, capacity: int) -> None:
-        self.rows = Rows.zeros(capacity)
+    def __init__(self, capacity: int, custom_names: tuple[str, ...] = ("amount",)) -> None:
+        self.rows = Rows.zeros(capacity, custom_names)
         self._links = np.zeros((capacity, 2), np.uint64)  # The id, and the earlier number.
         self._latest = np.zeros(2 << capacity.bit_length(), np.int64)
         self._count = 0
@@ -28,6 +28,19 @@ class RecentEvents:
     def find(self, ids: Keys) -> Ints:
         """Return each id's index in `rows`, or ABSENT."""
         return _find(self._latest, self._links, self._count, ids)
+
+    @classmethod
+    def index_of(cls, among: Keys, ids: Keys) -> Ints:
+        """Return each id's last index in `among`, or ABSENT."""
+        index = cls(len(among) + 1)
+        return _find(
+            index._latest, index._links, _link_all(index._latest, index._links, 0, among), ids
+        )
+
+    def append(self, rows: Rows, chosen: Ints) -> None:
+        """Add the chosen rows. One whose id is here already is found in place of the old one."""
+        self._count = _link_all(self._latest, self._links, self._count, rows.meta["id"][chosen])
+        self.rows = self.rows.written(self._latest_places(len(chosen)), rows, chosen)
 
     def reserve(self, ids: Keys, elsewhere: Ints) -> tuple[Bools, int]:
         """Reserve a row for each id that has none here and is ABSENT `elsewhere`.
@@ -80,6 +93,15 @@ def _place_of(latest: Ints, links: Keys, count: int, key: np.uint64) -> int:
     return ABSENT
 
 
+@inlined
+def _link(latest: Ints, links: Keys, count: int, key: np.uint64) -> int:
+    """Give the next place to this id, and return the new count."""
+    place = count % len(links)
+    links[place, 0], links[place, 1] = key, latest[_bucket(latest, key)]
+    latest[_bucket(latest, key)] = count + 1
+    return count + 1
+
+
 @short_kernel
 def _find(latest: Ints, links: Keys, count: int, ids: Keys) -> Ints:
     places = np.empty(len(ids), np.int64)
@@ -98,8 +120,12 @@ def _reserve(
     for i, key in enumerate(ids):
         look_ahead(links, guesses, i)
         if elsewhere[i] == ABSENT and _place_of(latest, links, count, key) == ABSENT:
-            fresh[i], place = True, count % len(links)
-            count += 1
-            links[place, 0], links[place, 1] = key, latest[_bucket(latest, key)]
-            latest[_bucket(latest, key)] = count
+            fresh[i], count = True, _link(latest, links, count, key)
     return fresh, count
+
+
+@short_kernel
+def _link_all(latest: Ints, links: Keys, count: int, ids: Keys) -> int:
+    for key in ids:
+        count = _link(latest, links, count, key)
+    return count

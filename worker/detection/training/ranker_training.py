@@ -1,184 +1,145 @@
-"""Training the ranker: when one is due, its training data, and whether it goes live."""
+"""Training the ranker: when one is due, whether it serves, and its calibration."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from worker.detection.features.matrix import Rows, joined
+from worker.detection.features.matrix import custom_names
+from worker.detection.scoring.fraud_rates import FraudRates
 from worker.detection.scoring.model import Model, Validation
-from worker.detection.scoring.ranker import NEEDS_OPENMP, Ranker, can_train
-from worker.detection.training.ranker_validation import HoldoutResult, RankerData, holdout_test
-from worker.detection.training.training_data import LabelCounts, TrainingData, all_counts
+from worker.detection.scoring.ranker import NEEDS_OPENMP, Booster, Ranker, can_train
+from worker.detection.state.training_sample import LabelCounts, importance
+from worker.detection.training.examples import Examples, draw_examples, recency
+from worker.detection.training.ranker_calibration import HELD_OUT_SHARE, calibrate, is_held_out
+from worker.detection.training.ranker_validation import LEAST_FRAUDS, Action, validate
+from worker.detection.training.training_data import TrainingData, all_counts, fill_in_new_features
 from worker.logs import Notice
-from worker.native.splitmix import uniform_hash
 from worker.settings import Settings
-from worker.times import WEEK
+from worker.times import DAY
 
-LEAST_FRAUDS = 6
 NOT_TRAINED = "ranker_not_trained"
-_MOST_FRAUDS = 4000
-_MOST_CLEARED = 8000
-_MOST_GENUINE = 16_000
-_LEAST_GENUINE = 200
-_TRAINING_SHARE = 0.4
-_GROWTH = 0.1
+_GROWTH = 0.15
+_LONGEST_WAIT_S = 4 * DAY
+_LEAST_TO_RECALIBRATE = 5000
+_EVENTS = {
+    (False, Action.TRAIN): "ranker_live",
+    (False, Action.WAIT): "ranker_held_back",
+    (False, Action.REFUSE): "ranker_held_back",
+    (True, Action.TRAIN): "ranker_retrained",
+    (True, Action.WAIT): "ranker_kept",
+    (True, Action.REFUSE): "ranker_stepped_down",
+}
+"""The log event, by whether a ranker was live and by the outcome of validation."""
 
 
 class RankerUpdate(NamedTuple):
     ranker: Ranker | None
     validation: Validation | None
+    fraud_rates: FraudRates
     notices: list[Notice]
 
 
 def validation_due(counts: LabelCounts, validation: Validation | None, now: float) -> bool:
-    """Whether these partitions have joined enough labels since the last hold-out test."""
+    """Whether these partitions have joined enough labels since the last validation."""
     before = validation.label_counts if validation else {}
-    frauds, labels = np.sum([(0, 0), *counts.values()], axis=0)
-    old_frauds, old_labels = np.sum([(0, 0), *(before.get(key, (0, 0)) for key in counts)], axis=0)
-    if validation and labels != old_labels and now - validation.time >= WEEK:
-        return True
-    more_frauds = frauds - old_frauds >= max(_GROWTH * min(old_frauds, _MOST_FRAUDS), 1)
-    more_labels = labels - old_labels >= max(3 * _GROWTH * min(old_labels, _MOST_CLEARED), 20)
-    return bool(more_frauds or (validation and more_labels))
+    frauds = labels = old_frauds = old_labels = 0
+    for key, (its_frauds, its_labels) in counts.items():
+        old = before.get(key, (0, 0))
+        frauds, labels = frauds + its_frauds, labels + its_labels
+        old_frauds, old_labels = old_frauds + old[0], old_labels + old[1]
+    if validation is None:
+        return frauds >= LEAST_FRAUDS
+    return (
+        frauds - old_frauds >= max(_GROWTH * old_frauds, 1)
+        or labels - old_labels >= max(3 * _GROWTH * old_labels, 20)
+        or (labels != old_labels and now - validation.time >= _LONGEST_WAIT_S)
+    )
 
 
 def ranker_due(
     training_data: Sequence[TrainingData], previous: Model | None, settings: Settings
 ) -> bool:
-    """Whether it is time to train and validate a new ranker."""
-    frauds = sum(np.count_nonzero(part.examples.meta["fraud"]) for part in training_data)
-    if previous is not None and not previous.suits(settings) and frauds >= LEAST_FRAUDS:
-        return True
-    return _labels_call_for_validation(
-        training_data, previous.facts.validation if previous else None
-    )
-
-
-def _labels_call_for_validation(
-    training_data: Sequence[TrainingData], validation: Validation | None
-) -> bool:
-    frauds = sum(np.count_nonzero(part.examples.meta["fraud"]) for part in training_data)
+    """Whether it is time to train a new ranker."""
     counts = all_counts(part.label_counts for part in training_data)
-    # Corrections can take away the frauds that a live ranker rests on.
-    corrected = validation is not None and bool(counts.keys() & validation.label_counts.keys())
-    now = max(part.time for part in training_data)
-    return (frauds >= LEAST_FRAUDS or corrected) and validation_due(counts, validation, now)
+    is_outdated = previous is not None and not previous.suits(settings)
+    validation = previous.facts.validation if previous and not is_outdated else None
+    return validation_due(counts, validation, max(part.time for part in training_data))
 
 
 def update_ranker(
     training_data: Sequence[TrainingData],
-    sample: Rows,
     previous: Model | None,
+    settings: Settings,
     due: bool,
     seed: int,
 ) -> RankerUpdate:
-    """Train and validate a ranker if one is `due`, or else recalibrate the live one.
+    """Train a ranker if one is `due`, and calibrate whichever is to serve on the latest traffic.
 
     A ranker finds its features by name, so it goes on serving when the list of them changes.
     """
-    live, validation = (previous.ranker, previous.facts.validation) if previous else (None, None)
-    if not due and live is None:
-        return RankerUpdate(None, validation, [])
-    data = _ranker_data(training_data, sample)
-    if min(len(data.train_genuine), len(data.holdout_genuine)) < _LEAST_GENUINE:
-        return RankerUpdate(live, validation, [])
-    live = live and Ranker.calibrated(live.booster, data.holdout_genuine)
-    if not due:
-        return RankerUpdate(live, validation, [])
+    update = RankerUpdate(None, None, FraudRates.none(), [])
+    if previous is not None:
+        update = RankerUpdate(previous.ranker, previous.facts.validation, previous.fraud_rates, [])
+    if not due and update.ranker is None:
+        return update
+    examples = draw_examples([part.sample for part in training_data], settings.history.horizon)
+    if settings.input.features is not None:
+        rows = examples.rows.with_custom(custom_names(settings.input.features))
+        examples = replace(examples, rows=rows)
+    fill_in_new_features(examples.rows)
+    booster = update.ranker.booster if update.ranker else None
+    if due:
+        booster, update = _successor(training_data, examples, update, seed)
+    if booster is None or previous is None:
+        return update._replace(ranker=None)
+    if update.ranker and booster is update.ranker.booster and len(examples) < _LEAST_TO_RECALIBRATE:
+        return update
+    return update._replace(ranker=calibrate(booster, examples, previous.threshold(settings.alerts)))
+
+
+def _successor(
+    training_data: Sequence[TrainingData], examples: Examples, update: RankerUpdate, seed: int
+) -> tuple[Booster | None, RankerUpdate]:
+    """Validate, and if that passes, train on all the examples. Returns the booster to serve."""
+    live = update.ranker.booster if update.ranker else None
+    now = max(part.time for part in training_data)
+    last = update.validation or Validation(now, {}, NEEDS_OPENMP)
     if not can_train():
-        # With empty label counts, a worker that has LightGBM still finds a ranker due.
-        untried = Validation(max(part.time for part in training_data), {}, NEEDS_OPENMP)
-        return RankerUpdate(
-            live, validation or untried, [Notice(NOT_TRAINED, {"reason": NEEDS_OPENMP})]
-        )
-    return _try_ranker(training_data, data, live, validation, seed)
-
-
-def _try_ranker(
-    training_data: Sequence[TrainingData],
-    data: RankerData,
-    live: Ranker | None,
-    validation: Validation | None,
-    seed: int,
-) -> RankerUpdate:
-    """Run the hold-out test, and if it passes, train a ranker on all the labels."""
-    frauds = int(np.count_nonzero(data.examples.meta["fraud"]))
-    result, ranker = HoldoutResult(False, "too few confirmed frauds"), None
-    if frauds >= LEAST_FRAUDS:
-        _fill_in_later_features(data.examples, training_data, data.train_genuine)
-        result = holdout_test(data, live is not None, seed)
-    fields: dict[str, str | int | float] = {"reason": result.reason, "frauds": frauds}
-    if result.passed:
-        ranker = Ranker.calibrated(data.fit(data.examples, seed), data.holdout_genuine)
-    elif live is not None and not _labels_call_for_validation(training_data, validation):
-        # Only the features or settings are new, which says nothing against the live ranker.
-        return RankerUpdate(live, validation, [Notice("ranker_kept", fields)])
-    notice = Notice(_EVENTS[live is not None, result.passed], fields)
-    return RankerUpdate(ranker, _next_validation(training_data, validation, result), [notice])
-
-
-_EVENTS = {
-    (False, True): "ranker_live",
-    (True, True): "ranker_retrained",
-    (True, False): "ranker_stepped_down",
-    (False, False): "ranker_held_back",
-}
-
-
-def _next_validation(
-    training_data: Sequence[TrainingData], last: Validation | None, result: HoldoutResult
-) -> Validation:
+        # With its label counts unchanged, a worker that has LightGBM still finds a ranker due.
+        notice = Notice(NOT_TRAINED, {"reason": NEEDS_OPENMP})
+        return live, update._replace(validation=last, notices=[notice])
+    fit = partial(_fit, seed=seed)
+    outcome = validate(examples, fit, last.frauds if live else None)
     # Another worker's saved training data may be older than the last validation's.
-    before = last.label_counts if last else {}
     seen = all_counts(part.label_counts for part in training_data)
-    counts = {key: max(now, before.get(key, now)) for key, now in seen.items()}
-    return Validation(
-        max(part.time for part in training_data), counts, result.reason, result.random_labels
-    )
+    counts = {key: max(count, last.label_counts.get(key, count)) for key, count in seen.items()}
+    fields: dict[str, str | int | float] = {"reason": outcome.reason, "frauds": examples.frauds}
+    notices = [Notice(_EVENTS[live is not None, outcome.action], fields)]
+    if examples.unsound_verdicts:
+        notices.append(Notice("verdicts_ignored", {"verdicts": examples.unsound_verdicts}))
+    if live and outcome.action is Action.WAIT:
+        validation = Validation(now, counts, outcome.reason, frauds=last.frauds)
+        return live, update._replace(validation=validation, notices=notices)
+    trains = outcome.action is Action.TRAIN
+    is_doubtful = not (trains or examples.has_chargebacks)
+    validation = Validation(now, counts, outcome.reason, is_doubtful, examples.frauds)
+    rates = FraudRates.count(examples.rows, examples.fraud, examples.weights)
+    booster = fit(_for_training(examples)) if trains else None
+    return booster, RankerUpdate(update.ranker, validation, rates, notices)
 
 
-def _ranker_data(training_data: Sequence[TrainingData], sample: Rows) -> RankerData:
-    """Choose the latest labelled events, and split the sample into training and hold-out rows."""
-    examples = joined([part.examples for part in training_data])
-    latest = np.argsort(-examples.meta["time"], kind="stable")
-    fraud = examples.meta["fraud"][latest]
-    chosen = np.concatenate((latest[fraud][:_MOST_FRAUDS], latest[~fraud][:_MOST_CLEARED]))
-    examples = examples.take(chosen).with_custom(sample.custom_names)
-    # Rows younger than the usual chargeback may be frauds that nobody has reported yet.
-    delays = examples.meta["label_delay_s"]
-    times = sample.meta["time"]
-    usable = ~np.isnan(sample.meta["unaided_risk"])
-    usable &= ~np.isin(sample.meta["id"], examples.meta["id"][examples.meta["fraud"]])
-    if delays.any():
-        mature_by = max(part.time for part in training_data) - np.median(delays[delays > 0])
-        usable &= times <= max(mature_by, np.median(times))
-    # A card's events resemble each other, so all of them fall on one side.
-    sides = np.where(sample.meta["card"] == 0, sample.meta["id"], sample.meta["card"])
-    for_training = uniform_hash(sides, seed=-1) < _TRAINING_SHARE
-    unlabelled = ~np.isin(sample.meta["id"], examples.meta["id"])
-    train_genuine = np.flatnonzero(usable & for_training & unlabelled)[:_MOST_GENUINE]
-    return RankerData(examples, sample.take(train_genuine), sample.take(usable & ~for_training))
+def _for_training(examples: Examples) -> Examples:
+    """Leave out the genuine rows that calibration takes, and let the others stand for them."""
+    events = np.where(examples.fraud, examples.events, examples.events / (1 - HELD_OUT_SHARE))
+    return replace(examples, events=events).take(~is_held_out(examples))
 
 
-def _fill_in_later_features(
-    examples: Rows, training_data: Sequence[TrainingData], sample: Rows
-) -> None:
-    """Impute a user's feature from the sample, in labelled events from before it existed.
-
-    Left missing, it would look like a sign of fraud, since every newer row has a value.
-    """
-    for column in np.flatnonzero(np.isnan(examples.custom).any(axis=0)):
-        name, ordinary = examples.custom_names[column], sample.custom[:, column]
-        first = min(
-            _first_with(name, it) for it in (examples, *(p.reservoir for p in training_data))
-        )
-        before, ordinary = examples.meta["time"] < first, ordinary[~np.isnan(ordinary)]
-        if len(ordinary):
-            examples.custom[before, column] = np.resize(ordinary, np.count_nonzero(before))
-
-
-def _first_with(feature: str, rows: Rows) -> float:
-    """Return the time of the earliest row that has this feature."""
-    present = ~np.isnan(rows.matrix((feature,))[:, 0])
-    return float(rows.meta["time"][present].min(initial=np.inf))
+def _fit(examples: Examples, seed: int) -> Booster:
+    """Train with more weight on recent events, and on risky ones, which compete for the alerts."""
+    examples = examples.take(examples.weights > 0)
+    riskiness = np.sqrt(importance(examples.rows.meta["risk"].astype(np.float64)))
+    weights = examples.weights * recency(examples.age_s) * riskiness
+    return Booster.fit(examples.rows, examples.fraud, weights, seed)

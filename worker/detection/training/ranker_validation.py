@@ -1,102 +1,114 @@
-"""The hold-out test that a ranker must pass to go live, on labels later than it trained on."""
+"""Whether a ranker may serve: its precision on events later than those that it was trained on."""
 
 import math
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import NamedTuple
 
 import numpy as np
 
 from worker.arrays import Bools, Floats
-from worker.detection.features.matrix import Rows, joined
-from worker.detection.scoring.calibration import above
 from worker.detection.scoring.ranker import Booster
+from worker.detection.training.examples import Examples
+from worker.detection.training.verdicts import separation
 
-_NOISE = 1.0
-"""A live ranker may trail the forest by this × 1/√frauds, which is sampling noise."""
-_LEAST_CLEARED = 10
-_DEVIATIONS_TO_ENTER = 2.5
-_DEVIATIONS_TO_STAY = -1.0
-_LEAST_ROC_AUC = 0.7
+LEAST_FRAUDS = 6
+_LEAST_GENUINE = 200
+_MARGIN_TO_ENTER = 0.4
+_MARGIN_TO_STAY = -2.0
+"""Both are average precision × √frauds, since its sampling noise falls with that root."""
+
+Fit = Callable[[Examples], Booster]
 
 
-class HoldoutResult(NamedTuple):
-    passed: bool
+class Action(Enum):
+    TRAIN = auto()
+    WAIT = auto()
+    """Train no ranker, and keep the live one if there is one."""
+    REFUSE = auto()
+    """Serve no ranker."""
+
+
+class Outcome(NamedTuple):
+    action: Action
     reason: str
-    random_labels: bool = False
 
 
-class RankerData(NamedTuple):
-    """The rows that a ranker is trained and validated on."""
-
-    examples: Rows
-    """Labelled events."""
-    train_genuine: Rows
-    """Sampled events that are presumed genuine, for training."""
-    holdout_genuine: Rows
-    """Sampled events that are presumed genuine, for validation and calibration only."""
-
-    def fit(self, examples: Rows, seed: int) -> Booster:
-        """Train a booster on these labelled events and the presumed genuine rows."""
-        # Cleared events are the hold-out's highest scores, and training on them would lower those.
-        unseen = ~np.isin(examples.meta["id"], self.holdout_genuine.meta["id"])
-        return Booster.fit(joined([examples.take(unseen), self.train_genuine]), seed)
-
-
-def holdout_test(data: RankerData, is_live: bool, seed: int) -> HoldoutResult:
-    """Train on the earlier half of the frauds, and compare with the forest on the later half."""
-    examples = data.examples
-    is_later = examples.meta["time"] > np.median(examples.meta["time"][examples.meta["fraud"]])
-    later = examples.take(is_later)
-    fraud = later.meta["fraud"]
-    if not fraud.any():
-        return HoldoutResult(
-            False, "the confirmed frauds all have one time, so none can be held out"
-        )
-    booster = data.fit(examples.take(~is_later), seed)
-    ranker = _Metrics.of(booster.log_odds(later), fraud, booster.log_odds(data.holdout_genuine))
-    forest = _Metrics.of(_unaided(later), fraud, _unaided(data.holdout_genuine))
-    return _compare(ranker, forest, int(fraud.sum()), int((~fraud).sum()), is_live)
+def validate(examples: Examples, fit: Fit, live_frauds: int | None) -> Outcome:
+    """Decide whether to train a ranker. A live one was trained on `live_frauds` frauds."""
+    if examples.frauds < LEAST_FRAUDS:
+        if examples.unsound_verdicts:
+            return Outcome(Action.REFUSE, "the verdicts seem to be random or reversed")
+        return Outcome(Action.WAIT, "too few confirmed frauds")
+    if np.count_nonzero(~examples.fraud & (examples.known > 0)) < _LEAST_GENUINE:
+        return Outcome(Action.WAIT, "too few events are older than the chargebacks")
+    if live_frauds is None or examples.unsound_verdicts:
+        return _holdout_test(examples, fit, Action.REFUSE)
+    record = _record_test(examples)
+    # As when the live ranker was imported: a successor with fewer labels must beat it.
+    if record.action is Action.TRAIN and 2 * examples.frauds < live_frauds:
+        return _holdout_test(examples, fit, Action.WAIT)
+    return record
 
 
-class _Metrics(NamedTuple):
-    average_precision: float
-    """Of frauds among genuine traffic, if one event in 500 were fraud."""
-    roc_auc: float
-    """Of frauds against cleared events."""
+def average_precision(examples: Examples, scores: Floats) -> float:
+    """Compute average precision, counting each row as the events that it stands for."""
+    _, rank = np.unique(-scores, return_inverse=True)
+    weights = examples.weights
+    frauds, events = np.bincount(rank, weights * examples.fraud), np.bincount(rank, weights)
+    precision = np.cumsum(frauds) / np.maximum(np.cumsum(events), 1e-9)
+    return float(frauds @ precision / frauds.sum())
 
-    @classmethod
-    def of(cls, labelled: Floats, fraud: Bools, holdout_genuine: Floats) -> Self:
-        frauds, cleared = labelled[fraud], np.sort(labelled[~fraud])
-        caught = np.arange(1, len(frauds) + 1) / len(frauds) / 500
-        false_alerts = np.sort(above(frauds, np.sort(holdout_genuine))) / len(holdout_genuine)
-        roc_auc = 1 - above(frauds, cleared).mean() / max(len(cleared), 1)
-        return cls(float(np.mean(caught / (caught + false_alerts))), float(roc_auc))
+
+def _holdout_test(examples: Examples, fit: Fit, failure: Action) -> Outcome:
+    """Train on the earlier half of the frauds, and compete with the risks that the later had."""
+    is_later = _is_later(examples)
+    earlier, later = examples.take(~is_later), examples.take(is_later)
+    if not 0 < earlier.fraud_share < 1:
+        return Outcome(failure, "the confirmed frauds are too close in time to hold any out")
+    if not examples.has_chargebacks and _may_be_reversed(examples):
+        return Outcome(failure, "most of the weaker alerts are confirmed, as if in reverse")
+    log_odds = fit(earlier).log_odds(later.rows)
+    # Verdicts fall on alerts alone, so a ranker could win by learning only what gets flagged.
+    roc_auc, error = separation(log_odds[later.reviewed], later.fraud[later.reviewed])
+    if not examples.has_chargebacks and roc_auc < 0.5 + error < math.inf:
+        return Outcome(failure, "it tells confirmed from cleared alerts little better than chance")
+    serving = later.rows.meta["risk"]
+    wins, reason = _compare(later, log_odds, serving, "the serving model", _MARGIN_TO_ENTER)
+    return Outcome(Action.TRAIN if wins else failure, reason)
+
+
+def _record_test(examples: Examples) -> Outcome:
+    """Compare the live ranker with the forest, by the risks that each gave to the later events.
+
+    Those were scored before their labels were known, so this is a hold-out test too.
+    """
+    later = examples.take(_is_later(examples))
+    meta = later.rows.meta
+    wins, reason = _compare(
+        later, meta["risk"], meta["unaided_risk"], "the forest", _MARGIN_TO_STAY
+    )
+    return Outcome(Action.TRAIN if wins else Action.REFUSE, reason)
+
+
+def _is_later(examples: Examples) -> Bools:
+    return examples.age_s <= float(np.median(examples.age_s[examples.fraud]))
+
+
+def _may_be_reversed(examples: Examples) -> bool:
+    """Whether most of the weaker half of the reviewed alerts is confirmed, and some are cleared.
+
+    Reversed verdicts can be learned as well as true ones, and a live ranker would then be confirmed
+    in all that it flags. But a forest's weaker alerts are mostly genuine.
+    """
+    reviewed = examples.take(examples.reviewed)
+    risk, confirmed = reviewed.rows.meta["risk"], reviewed.fraud
+    return not confirmed.all() and bool(confirmed[risk <= np.median(risk)].mean() > 0.5)
 
 
 def _compare(
-    ranker: _Metrics, forest: _Metrics, frauds: int, cleared: int, is_live: bool
-) -> HoldoutResult:
-    """Decide whether the ranker passes. The bar is lower for one that is already live."""
-    reason = f"on {frauds} later frauds the ranker scores {ranker.average_precision:.2f}"
-    reason += f", the forest {forest.average_precision:.2f}"
-    allowance = is_live * _NOISE / math.sqrt(frauds)
-    wins = ranker.average_precision + allowance > forest.average_precision
-    if cleared < _LEAST_CLEARED:
-        return HoldoutResult(wins, reason)
-    # Verdicts fall on flagged events alone, so a ranker can win by learning what gets flagged.
-    # `chance` is the standard error of a random ROC AUC, as in the Mann-Whitney test.
-    chance = math.sqrt((frauds + cleared + 1) / (12 * frauds * cleared))
-    needed = 0.5 + chance * (_DEVIATIONS_TO_STAY if is_live else _DEVIATIONS_TO_ENTER)
-    if ranker.roc_auc < max(needed, _LEAST_ROC_AUC - 2 * chance):
-        reason = "it tells confirmed from cleared events little better than chance"
-        return HoldoutResult(False, reason, random_labels=True)
-    # The forest's precision is inflated by frauds that are known only because it flagged them.
-    sorts_better = (
-        ranker.roc_auc > forest.roc_auc + chance
-        and ranker.average_precision > forest.average_precision / 2
-    )
-    reason += f"; against {cleared} cleared events, {ranker.roc_auc:.2f} and {forest.roc_auc:.2f}"
-    return HoldoutResult(wins or sorts_better, reason)
-
-
-def _unaided(rows: Rows) -> Floats:
-    return np.nan_to_num(rows.meta["unaided_risk"].astype(np.float64))
+    later: Examples, ranker: Floats, rival: Floats, name: str, margin: float
+) -> tuple[bool, str]:
+    ours, theirs = average_precision(later, ranker), average_precision(later, rival)
+    reason = f"on {later.frauds} later frauds the ranker scores {ours:.2f}, {name} {theirs:.2f}"
+    return ours > theirs + margin / math.sqrt(later.frauds), reason

@@ -54,7 +54,7 @@ def train(
     events = sum(int(part.window.counts["events"].sum()) for part in training_data)
     seed = (settings.seed * 1_000_003 + events) % 2**32
     due = ranker and ranker_due(training_data, previous, settings)
-    update = update_ranker(training_data, sample, previous, due, seed)
+    update = update_ranker(training_data, previous, settings, due, seed)
     facts = Facts(
         recipe=recipe(settings),
         trained_through=max(part.time for part in training_data),
@@ -67,8 +67,9 @@ def train(
         validation=update.validation,
     )
     anomaly = AnomalyModel.fit(sample, settings.forest, seed)
-    model = Model(anomaly, update.ranker, usual_by_currency(sample.head(_CURRENCY_ROWS)), facts)
-    return Training(model, notices + update.notices)
+    currencies = usual_by_currency(sample.head(_CURRENCY_ROWS))
+    model = Model(anomaly, update.ranker, update.fraud_rates, currencies, facts)
+    return Training(model.with_quota(settings.alerts), notices + update.notices)
 
 
 def _too_few(rows: int) -> Notice:

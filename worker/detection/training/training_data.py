@@ -13,13 +13,9 @@ from worker.detection.features.feature import Use
 from worker.detection.features.matrix import Rows, custom_names, joined
 from worker.detection.scoring.scaling import LEAST_VALUES
 from worker.detection.state.reservoir import SLICES, SLICES_A_DAY, cutoff, in_window
+from worker.detection.state.training_sample import LabelCounts, Sample
 from worker.detection.state.window_counts import Window
 from worker.settings import Settings
-
-LabelCounts = dict[int, tuple[int, int]]
-"""How many frauds and labels a partition has ever joined, by the id of its first event. That id
-tells a partition's history from an earlier one that was reset, or from a backtest's.
-"""
 
 
 def all_counts(parts: Iterable[LabelCounts]) -> LabelCounts:
@@ -36,8 +32,8 @@ class TrainingData:
     size: int
     """The size of the partition's sample."""
     counts: Records
-    examples: Rows
-    """Events that have a label, oldest label first."""
+    sample: Sample
+    """The ranker's training sample."""
     label_counts: LabelCounts
     now: int
     """The slice of the partition's clock."""
@@ -59,7 +55,7 @@ class TrainingData:
         return {
             **nest(
                 reservoir=self.reservoir.to_arrays(),
-                examples=self.examples.to_arrays(),
+                sample=self.sample.to_arrays(),
             ),
             "fraud": self.fraud,
             "tally": self.counts,
@@ -78,7 +74,7 @@ class TrainingData:
             arrays["fraud"],
             size,
             arrays["tally"],
-            Rows.from_arrays(unnest(arrays, "examples")),
+            Sample.from_arrays(unnest(arrays, "sample")),
             {key: (frauds, labels) for key, frauds, labels in arrays["label_counts"].tolist()},
             now,
             float(arrays["time"][0]),
@@ -114,7 +110,7 @@ def draw(
         rows = rows.take(~attacks)
     if settings.input.features is not None:
         rows = rows.with_custom(custom_names(settings.input.features))
-    _fill_in_new_features(rows)
+    fill_in_new_features(rows)
     return rows
 
 
@@ -142,10 +138,10 @@ def _in_rare_bursts(rows: Rows) -> Bools:
     return left_out
 
 
-def _fill_in_new_features(rows: Rows) -> None:
+def fill_in_new_features(rows: Rows) -> None:
     """Impute a feature from later rows, in the rows from before it existed.
 
-    Left missing, they would make every event that has the feature look rare.
+    Left missing, they would make every event that has the feature look rare, and tell old from new.
     """
     for column in np.flatnonzero(np.isnan(rows.custom).any(axis=0)):
         values = rows.custom[:, column]

@@ -1,0 +1,1 @@
+"""How much fraud the detector finds in public data, with default settings."""
