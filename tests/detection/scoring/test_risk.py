@@ -125,3 +125,15 @@ def test_a_partition_without_history_knows_the_usual_amount_from_the_model():
     model = play(ordinary(days=2)).detector.model
     huge = planted("huge", START + 1 + np.arange(500), amount=1e8)
     assert play(huge, pinned=model).scores["flagged"].all()
+
+
+def test_unrelated_features_share_few_splits_and_related_ones_keep_theirs():
+    noise = {f"noise{number}": rng(number).normal(size=4000) for number in range(15)}
+    related = {
+        f"x{number}": rng(20).normal(size=4000) + noise.pop(f"noise{number}") for number in range(3)
+    }
+    model = play(plain(rng(21).uniform(1, 500, 4000), **noise, **related)).detector.model
+    trees = model.anomaly.trees
+    split_on = np.array(model.inputs)[trees.feature[np.isfinite(trees.threshold)]]
+    assert 0.1 < np.isin(split_on, list(noise)).mean() < 0.3
+    assert all((split_on == name).mean() > 0.1 for name in related)

@@ -93,6 +93,16 @@ def test_prices_that_double_for_good_are_learned_within_three_days(history_days,
     assert after.filter(pl.col("time") < change + 4 * DAY)["flagged"].mean() < 0.004
 
 
+def test_dearer_weekends_are_a_rhythm_and_no_lasting_change():
+    is_weekend = (pl.col("time") - START) // DAY % 7 >= 5
+    usual = ordinary(days=35, per_day=3000)
+    played = play(usual.with_columns(pl.col("amount") * (1 + 0.6 * is_weekend)))
+    settled = START + 14 * DAY
+    later = [notice.event for notice in played.replay.notices if notice.time > settled]
+    assert "lasting_change_learned" not in later
+    assert 0.6 < played.scores.filter(pl.col("time") > settled)["flagged"].mean() / 0.002 < 1.5
+
+
 def test_only_the_warm_up_goes_unscored():
     risk = play(ordinary(days=1), size=10_000).scores["risk"]
     assert risk[:WARM_UP_EVENTS].is_nan().all()

@@ -1,4 +1,4 @@
-"""The label-free model: an isolation forest, out-of-range risk, and card memory."""
+"""The label-free model: an isolation forest, out-of-range risk, and the card's context."""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,12 +7,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from worker.arrays import Arrays, Bools, Floats, Floats32, nest, unnest
-from worker.detection.features.card_risk import lift
-from worker.detection.features.catalog import FEATURES, F
+from worker.arrays import Arrays, Bools, Floats, Floats32, Ints, nest, unnest
+from worker.detection.features.catalog import BY_NAME, FEATURES, F
 from worker.detection.features.feature import Use
 from worker.detection.features.matrix import Rows
+from worker.detection.scoring import card_context
 from worker.detection.scoring.calibration import Calibration, risk_of
+from worker.detection.scoring.card_context import CardContext
 from worker.detection.scoring.scaling import Scaler, Scaling, scaled
 from worker.detection.state.reservoir import SLICES_A_DAY
 from worker.forest.grow import expected_path, grow
@@ -25,6 +26,7 @@ from worker.settings.detection import ForestSettings
 _BUILT_IN = tuple(feature.name for feature in FEATURES if feature.use in (Use.FOREST, Use.WATCHED))
 _SCORE_TAIL = 0.02
 _RISK_TAIL = 1 / math.log(10)
+_RELATED_Z_SCORE = 5.0
 
 
 class Scorer(NamedTuple):
@@ -44,8 +46,9 @@ class AnomalyModel:
     sample_size: int
     forest_risk: Calibration
     """Maps the anomaly score to risk."""
+    context: CardContext
     whole_risk: Calibration
-    """Maps the event's risk, with card memory added, to the label-free risk."""
+    """Maps the event's risk, in its card's context, to the label-free risk."""
 
     @classmethod
     def fit(cls, sample: Rows, settings: ForestSettings, seed: int) -> Self:
@@ -55,14 +58,14 @@ class AnomalyModel:
         inputs, added = scaling.apply(sample)
         pool = inputs[: settings.pool]
         size = min(settings.sample_size, len(pool))
-        # Splits are uniform on an asinh scale, where one huge value doesn't use them all up.
-        trees = grow(np.arcsinh(pool), trees=settings.trees, sample_size=size, seed=seed)
-        trees = replace(trees, threshold=np.sinh(trees.threshold))
+        trees = _grow(pool, scaling.names[: scaling.inputs], settings.trees, size, seed)
         scores = _anomaly_scores(trees.total(inputs), len(trees) * expected_path(size))
         forest_risk = Calibration.fit(scores, _SCORE_TAIL)
-        whole = _with_memory(forest_risk.risk(scores) + added, sample)
-        whole_risk = Calibration.fit(whole, _RISK_TAIL).following(whole[_latest_days(sample)])
-        return cls(scaling, trees, size, forest_risk, whole_risk)
+        context, chosen = CardContext.fit(sample, settings.window)
+        whole = context.risk(sample, forest_risk.risk(scores) + added)[chosen]
+        latest = _latest_days(sample.meta["slice"][chosen])
+        whole_risk = Calibration.fit(whole, _RISK_TAIL).following(whole[latest])
+        return cls(scaling, trees, size, forest_risk, context, whole_risk)
 
     def score(self, rows: Rows) -> tuple[Floats, Floats]:
         """Return the isolation forest's anomaly score, and each event's risk before card memory."""
@@ -78,9 +81,9 @@ class AnomalyModel:
         return len(self.trees) * expected_path(self.sample_size)
 
     def risk(self, rows: Rows, event_risk: Floats) -> Floats:
-        """Return the label-free risk: `event_risk` with card memory added, calibrated."""
+        """Return the label-free risk: `event_risk` in its card's context, calibrated."""
         # Honest traffic goes far out of range more often than an exponential tail would have it.
-        return self.whole_risk.risk(_with_memory(event_risk, rows), heavy_tail=True)
+        return self.whole_risk.risk(self.context.risk(rows, event_risk), heavy_tail=True)
 
     def attribute(self, rows: Rows, scores: Floats) -> tuple[tuple[str, ...], Floats]:
         """Attribute each row's risk to features. Returns their names and (rows, features).
@@ -93,14 +96,15 @@ class AnomalyModel:
         shares = shortened / np.maximum(shortened.sum(axis=1, keepdims=True), 1e-9)
         owed = self.scaling.out_of_range(rows)
         owed[:, : self.scaling.inputs] += shares * forest_risk[:, None]
-        memory = lift(forest_risk + added, _memory(rows))
-        return (*self.scaling.names, "card_memory"), np.column_stack((owed, memory))
+        by_card = self.context.parts(rows, forest_risk + added)
+        return (*self.scaling.names, *card_context.NAMES), np.hstack((owed, by_card))
 
     def to_arrays(self) -> Arrays:
         return {"sample_size": np.array([self.sample_size])} | nest(
             scaling=self.scaling.to_arrays(),
             trees=self.trees.to_arrays(),
             forest_risk=self.forest_risk.to_arrays(),
+            context=self.context.to_arrays(),
             whole_risk=self.whole_risk.to_arrays(),
         )
 
@@ -111,6 +115,7 @@ class AnomalyModel:
             Trees.from_arrays(unnest(arrays, "trees")),
             int(arrays["sample_size"][0]),
             Calibration.from_arrays(unnest(arrays, "forest_risk")),
+            CardContext.from_arrays(unnest(arrays, "context")),
             Calibration.from_arrays(unnest(arrays, "whole_risk")),
         )
 
@@ -144,17 +149,43 @@ def _built_in(sample: Rows) -> list[str]:
     return [name for name in _BUILT_IN if not (knows_merchants and name == "category_deviation")]
 
 
-def _latest_days(sample: Rows) -> Bools:
-    """Select about the last fifth of the sample, in whole days so that no hour is favoured."""
-    slices = sample.meta["slice"]
-    days = max(round(np.ptp(slices) / SLICES_A_DAY / 5), 1)
+def _grow(pool: Floats32, names: tuple[str, ...], count: int, size: int, seed: int) -> Trees:
+    """Grow the forest. The user's unrelated features get trees of their own: one input's share."""
+    # Splits are uniform on an asinh scale, where one huge value doesn't use them all up.
+    pool = np.arcsinh(pool)
+    apart = _unrelated(pool, names)
+    others = np.flatnonzero(~apart)
+    few = max(round(count / (len(others) + 1)), 1) if apart.sum() > 1 and len(others) else 0
+    if not 0 < few < count:
+        trees = grow(pool, trees=count, sample_size=size, seed=seed)
+        return replace(trees, threshold=np.sinh(trees.threshold))
+    parts = []
+    for columns, first, stop in ((np.flatnonzero(apart), 0, few), (others, few, count)):
+        own = pool.take(columns, axis=1)
+        trees = grow(own, trees=stop - first, sample_size=size, seed=seed, first_tree=first)
+        feature = columns[trees.feature].astype(trees.feature.dtype)
+        parts.append(replace(trees, feature=feature, threshold=np.sinh(trees.threshold)))
+    return Trees.join(parts)
+
+
+def _unrelated(pool: Floats32, names: tuple[str, ...]) -> Bools:
+    """Mark the user's features whose distance from the median correlates with no other input's.
+
+    What drives fraud shows in several features at once, so such a feature is probably noise.
+    """
+    is_users = np.array([name not in BY_NAME for name in names], bool)
+    if is_users.sum() < 2:
+        return np.zeros(pool.shape[1], bool)
+    with np.errstate(all="ignore"):  # A column may be constant in the pool.
+        correlations = np.nan_to_num(np.corrcoef(np.abs(pool), rowvar=False))
+    np.fill_diagonal(correlations, 0)
+    z_scores = np.abs(correlations).max(axis=1) * math.sqrt(len(pool))
+    unrelated: Bools = is_users & (z_scores < _RELATED_Z_SCORE)
+    return unrelated
+
+
+def _latest_days(slices: Ints) -> Bools:
+    """Select the last week, or the last day of a shorter sample, so that no hour is favoured."""
+    days = 7 if np.ptp(slices) > 7 * SLICES_A_DAY else 1
     latest: Bools = slices >= slices.max() - days * SLICES_A_DAY
     return latest
-
-
-def _memory(rows: Rows) -> Floats32:
-    return rows.built_in[:, F.card_memory].copy()
-
-
-def _with_memory(event_risk: Floats, rows: Rows) -> Floats:
-    return event_risk + lift(event_risk, _memory(rows))

@@ -13,6 +13,8 @@ ELEVATED_SHARE = 0.02
 RARE_SHARE = 0.002
 _ELEVATED_RISK, _RARE_RISK = -np.log10([ELEVATED_SHARE, RARE_SHARE])
 _CALM_MEMORY = 1.0
+_LONG_RUN_MEMORY = 10.0
+"""Four extreme events pass this, which is too few for one card to make a surge."""
 
 COUNTS = ("events", "judged", "calm", "elevated", "rare", "alerts", "cases")
 """Stored names. "judged" counts the events that a model scored."""
@@ -64,11 +66,12 @@ def count(counts: Records, meta: Records, built_in: Floats32, opens_case: Bools)
             entry["rare"] = entry["alerts"] = entry["cases"] = 0
         scored = not np.isnan(meta[i]["unaided_risk"])
         calm = scored and not built_in[i, F.card_memory] > _CALM_MEMORY
+        is_long_run = built_in[i, F.card_memory] > _LONG_RUN_MEMORY
         entry["events"] += 1
         entry["judged"] += scored
         entry["calm"] += calm
         entry["elevated"] += calm and built_in[i, F.event_risk] >= _ELEVATED_RISK
-        entry["rare"] += meta[i]["unaided_risk"] >= _RARE_RISK
+        entry["rare"] += not is_long_run and meta[i]["unaided_risk"] >= _RARE_RISK
         entry["alerts"] += meta[i]["flagged"]
         entry["cases"] += opens_case[i]
 
