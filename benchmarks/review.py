@@ -108,8 +108,6 @@ def work_cases(database):
                 desk.decide(case_id, 0, 2, fraud=bool(rng.random() < 0.3))
             elif index % 10 == 0:
                 desk.assign(case_id, 0, desk.analyst)
-            if index % 10_000 == 1000:
-                db.exec_driver_sql("ANALYZE" if db.dialect.name == "postgresql" else "SELECT 1")
         db.execute(tables.verdicts.update().values(sent=True))
 
 

@@ -1,11 +1,10 @@
 """The lead's figures: the backlog, the time to a decision, and precision."""
 
-from collections import defaultdict
-from dataclasses import dataclass
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import Connection, case, func, select
+from sqlalchemy import ColumnElement, Connection, case, func, select
 
 from worker.review.database.tables import FRAUD, GENUINE, OPEN, cases
 from worker.times import DAY, HOUR, WEEK
@@ -14,8 +13,7 @@ AGES = {"Under an hour": HOUR, "1 to 8 hours": 8 * HOUR, "8 to 24 hours": DAY, "
 _OLDEST_AGE = "A week or more"
 
 
-@dataclass
-class Outcomes:
+class Outcomes(NamedTuple):
     """A number of cases in each status."""
 
     open: int = 0
@@ -71,18 +69,31 @@ def period(db: Connection, now: float, days: int) -> Period:
     """The figures for today and the `days` - 1 days before it, in UTC."""
     today = int(now // DAY)
     since = cases.c.opened_at >= int((today + 1 - days) * DAY)
-    day = (cases.c.opened_at // int(DAY)).label("day")
-    groups = cases.c.status, day, cases.c.reason_code
-    counted = select(*groups, func.count()).where(cases.c.status.in_([OPEN, FRAUD, GENUINE]), since)
-    overall = Outcomes()
-    by_day: dict[int, Outcomes] = defaultdict(Outcomes)
-    by_reason: dict[str, Outcomes] = defaultdict(Outcomes)
-    for status, number, reason, count in db.execute(counted.group_by(*groups)):
-        for outcomes in (overall, by_day[number], by_reason[reason]):
-            setattr(outcomes, status, getattr(outcomes, status) + count)
-    every_day = {it * DAY: by_day[it] for it in range(min(by_day, default=today + 1), today + 1)}
-    waits = select(cases.c.decided_at - cases.c.opened_at)
-    waits_s = db.scalars(waits.where(cases.c.status.in_([FRAUD, GENUINE]), since)).all()
-    quantiles = np.quantile(waits_s, [0.5, 0.9]).clip(0).tolist() if waits_s else [None, None]
+    by_day = _outcomes_by(db, cases.c.opened_at // int(DAY), since)
+    numbers = range(min(by_day, default=today + 1), today + 1)
+    every_day = {number * DAY: by_day.get(number, Outcomes()) for number in numbers}
+    by_reason = _outcomes_by(db, cases.c.reason_code, since)
     reasons = sorted(by_reason.items(), key=lambda it: (-it[1].total, it[0]))
-    return Period(overall, every_day, reasons, *quantiles)
+    overall = Outcomes(*map(sum, zip(*by_day.values(), strict=True)))
+    median_s, ninth_s = (_wait_s(db, since, share, overall.decided) for share in (0.5, 0.9))
+    return Period(overall, every_day, reasons, median_s, ninth_s)
+
+
+def _outcomes_by(
+    db: Connection, group: ColumnElement[Any], since: ColumnElement[bool]
+) -> dict[Any, Outcomes]:
+    statuses, group = [OPEN, FRAUD, GENUINE], group.label("grouped")
+    counts = (func.count(case((cases.c.status == status, 1))) for status in statuses)
+    counted = select(group, *counts).where(cases.c.status.in_(statuses), since).group_by(group)
+    return {key: Outcomes(*row) for key, *row in db.execute(counted)}
+
+
+def _wait_s(db: Connection, since: ColumnElement[bool], share: float, decided: int) -> float | None:
+    """The time within which this share of the decided cases were decided."""
+    if not decided:
+        return None
+    wait = cases.c.decided_at - cases.c.opened_at
+    waits = select(wait).where(cases.c.status.in_([FRAUD, GENUINE]), since).order_by(wait.desc())
+    return float(
+        max(db.scalars(waits.offset(decided - math.ceil(share * decided)).limit(1)).one(), 0)
+    )
