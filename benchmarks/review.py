@@ -14,6 +14,7 @@ import signal
 import time
 from collections import defaultdict
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -170,48 +171,58 @@ def stored_events(database):
         return db.scalar(select(func.max(tables.events.c.number)))
 
 
+def drain(rig, review, database, simulator, meanwhile):
+    """Queue a backlog while the command is paused, and time it from its first stored batch."""
+    first = stored_events(database)
+    end = first + simulator.events
+    review.signal(signal.SIGSTOP)
+    for traffic in simulator:
+        rig.send(zip(traffic.keys(), traffic.values(), strict=True))
+    review.signal(signal.SIGCONT)
+    taken = end - until(lambda: (now := stored_events(database)) > first and now)
+    start, cpu = time.perf_counter(), cpu_s(review.pid)
+    result = meanwhile(lambda *_: stored_events(database) < end)
+    took, spent = time.perf_counter() - start, cpu_s(review.pid) - cpu
+    print(f"Took in {taken / took:,.0f} events a second, and {taken / spent:,.0f} a CPU second")
+    return result
+
+
 def measure(rig, database, backlog):
-    pages = addresses(database, np.random.default_rng(2))
-    review = rig.start("review")
-    url, pid = review.await_event("review_started")[0]["url"], review.pid
-    client = httpx2.Client(
-        base_url=url, follow_redirects=True, timeout=60, headers={"Sec-Fetch-Site": "same-origin"}
-    )
-    quiet = time_pages(client, pages, pid, lambda rounds: rounds < 20)
+    pages, review = addresses(database, np.random.default_rng(2)), rig.start("review")
+    url, ours = review.await_event("review_started")[0]["url"], {"Sec-Fetch-Site": "same-origin"}
+    client = httpx2.Client(base_url=url, follow_redirects=True, timeout=60, headers=ours)
+    ask = partial(time_pages, client, pages, review.pid)
+    quiet = ask(lambda rounds: rounds < 20)
     start = time.perf_counter()
     lines = client.get("/cases.csv?view=all").text.count("\n")
     print(f"Exported {lines - 1:,} cases in {time.perf_counter() - start:.1f} s")
-
-    def drain(seed, meanwhile):
-        """Queue a backlog while the command is paused, and time it from its first batch."""
-        first = stored_events(database)
-        review.signal(signal.SIGSTOP)
-        for traffic in simulated(backlog, seed):
-            rig.send(zip(traffic.keys(), traffic.values(), strict=True))
-        review.signal(signal.SIGCONT)
-        begun = until(lambda: (now := stored_events(database)) > first and now)
-        start, cpu = time.perf_counter(), cpu_s(pid)
-        result = meanwhile(lambda *_: stored_events(database) < first + backlog)
-        took, spent = time.perf_counter() - start, cpu_s(pid) - cpu
-        taken = first + backlog - begun
-        print(f"Took in {taken / took:,.0f} events a second, and {taken / spent:,.0f} a CPU second")
-        return result
-
-    drain(1, lambda busy: until(lambda: not busy(), timeout_s=3600))
+    intake = partial(drain, rig, review, database)
+    intake(simulated(backlog, 1), lambda busy: until(lambda: not busy(), timeout_s=3600))
     print("With pages asked for without a pause:")
-    busy = drain(2, lambda busy: time_pages(client, pages, pid, busy))
+    busy = intake(simulated(backlog, 2), ask)
     print(f"Peak memory {review.peak_bytes() / 1e6:,.0f} MB, load average {os.getloadavg()[0]:.1f}")
-    return quiet, busy
+    header = ["Page", "Median", "Slowest", "CPU, median", "During intake, median", "Slowest"]
+    print_table("Milliseconds", header, (table_row(it, quiet[it], busy[it]) for it in quiet))
 
 
-def main():
+def table_row(name, quiet, busy):
+    (wall, cpu), (busy_wall, _) = quiet.T, busy.T
+    figures = np.median(wall), wall.max(), np.median(cpu), np.median(busy_wall), busy_wall.max()
+    return [name, *map(round, figures)]
+
+
+def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=10_000_000)
     parser.add_argument("--cases", type=int, default=100_000)
-    parser.add_argument("--backlog", type=int, default=1_000_000)
+    parser.add_argument("--backlog", type=int, default=500_000)
     parser.add_argument("--postgresql", action="store_true")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the SQLite store for reuse")
-    options = parser.parse_args()
+    return parser.parse_args()
+
+
+def main():
+    options = parse_options()
     with ExitStack() as stack:
         folder = options.keep or Path(stack.enter_context(TemporaryDirectory()))
         url = f"sqlite:///{folder}/review.db"
@@ -223,24 +234,12 @@ def main():
             work_cases(database)
         if not options.postgresql:
             size = (folder / "review.db").stat().st_size
-            print(f"{stored_events(database):,} events take {size / 1e9:.1f} GB", flush=True)
+            print(f"{stored_events(database):,} events take {size / 1e9:.1f} GB")
         servers = map(stack.enter_context, (KafkaServer(quick_start=False), RedisServer()))
         overrides = {"review.database": url, "review.port": 0}
         rig = stack.enter_context(Rig(*servers, folder, 4, overrides))
         rig.kafka.create_topic(rig.feedback_topic)
-        quiet, busy = measure(rig, database, options.backlog)
-    header = ["Page", "Median", "Slowest", "CPU, median", "During intake, median", "Slowest"]
-    figures = {
-        name: (
-            np.median(it[:, 0]),
-            it[:, 0].max(),
-            np.median(it[:, 1]),
-            np.median(busy[name][:, 0]),
-            busy[name][:, 0].max(),
-        )
-        for name, it in quiet.items()
-    }
-    print_table("Milliseconds", header, ([name, *map(round, it)] for name, it in figures.items()))
+        measure(rig, database, options.backlog)
 
 
 if __name__ == "__main__":

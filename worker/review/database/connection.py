@@ -96,6 +96,7 @@ def _parsed(text: str) -> URL:
 def _engine(url: URL) -> Engine:
     options: dict[str, Any] = {
         "hide_parameters": True,
+        "pool_use_lifo": True,  # The connection last used has the warmest cache.
         "json_serializer": lambda value: msgspec.json.encode(value).decode(),
         "json_deserializer": msgspec.json.decode,
     }

@@ -91,7 +91,7 @@ cases = Table(
     Column("decided_at", BigInteger),
     Column("decided_by", _UsersText),
     _required("late_alerts", Integer),  # Those that joined after the decision.
-    # Each index holds every column that the queue filters on, so filtering reads no rows.
+    # The indexes also hold the columns that the queue filters on, so that filtering reads no rows.
     Index("cases_by_risk", "status", "risk", "id", "owner", "reason_code", "late_alerts"),
     Index(
         "cases_by_opening",
@@ -103,6 +103,7 @@ cases = Table(
         "risk",
         "decided_at",
     ),
+    Index("cases_by_reason", "reason_code", "status", "opened_at", "id", "owner", "risk"),
     Index("cases_by_decision", "decided_at", "id", "owner", "reason_code", "risk", "late_alerts"),
 )
 

@@ -13,6 +13,7 @@ def upgrade() -> None:
     _create_actions()
     _create_alerts()
     _create_cases()
+    _index_cases()
     _create_events()
     _create_labels()
     _create_positions()
@@ -80,6 +81,12 @@ def _create_cases() -> None:
         sa.Column("decided_by", sa.Text(), nullable=True),
         sa.Column("late_alerts", sa.Integer(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
+    )
+
+
+def _index_cases() -> None:
+    op.create_index(
+        "cases_by_reason", "cases", ["reason_code", "status", "opened_at", "id", "owner", "risk"]
     )
     op.create_index(
         "cases_by_decision",
