@@ -92,12 +92,14 @@ def print_sets(files: Files) -> None:
             ("handbook", "chargebacks, the book's week", CHARGEBACKS, _BOOKS_WEEK),
             ("handbook", "with verdicts too", BOTH, _BOOKS_WEEK),
         ):
-            run = Run(files[name], feedback)
-            yield [f"{name}, {what}", _precision(run, span), *_rates(run)]
+            if name in files:
+                run = Run(files[name], feedback)
+                yield [f"{name}, {what}", _precision(run, span), *_rates(run)]
 
     print_table("By each set's own protocol", ["", "Average precision", *_RATE_HEADS], rows())
-    weeks = map(_BOOKS_WEEK, _scores(Run(files["handbook"], CHARGEBACKS)))
-    print(f"\nCard precision@100 in the book's week: {np.mean([*map(card_precision, weeks)]):.3f}")
+    if "handbook" in files:
+        weeks = map(_BOOKS_WEEK, _scores(Run(files["handbook"], CHARGEBACKS)))
+        print(f"\nCard precision@100 in that week: {np.mean([*map(card_precision, weeks)]):.3f}")
 
 
 def print_wrong_verdicts(files: Files) -> None:

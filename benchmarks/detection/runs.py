@@ -18,7 +18,8 @@ from worker.events.files.reader import read_events
 from worker.settings import Settings, load_settings
 from worker.settings.detection import AlertSettings
 
-SEEDS = (0, 1, 2)
+SEEDS = [0, 1, 2]
+"""`--seeds` replaces these."""
 DAY_S = 86400
 VERDICTS = Feedback(verdict_delay_s=1800)
 CHARGEBACKS = Feedback(chargeback_delay_s=7 * DAY_S)

@@ -1,7 +1,7 @@
 """Learning from chargebacks at any volume, on copies of the Handbook's world, also live."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -51,14 +51,14 @@ def _replays(events: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, int]]:
             yield week, sum(it.nbytes for it in arrays.values())
 
 
-def print_replays() -> None:
+def print_replays(sizes: Iterable[int]) -> None:
     def row(towns: int) -> list[str]:
-        weeks, sizes = zip(*_replays(_town_events(towns)), strict=True)
+        weeks, nbytes = zip(*_replays(_town_events(towns)), strict=True)
         each = [precision(week) for week in weeks]
-        return [f"{towns}", mean_and_range(each), f"{max(sizes) / 1e6:.0f}"]
+        return [f"{towns}", mean_and_range(each), f"{max(nbytes) / 1e6:.0f}"]
 
     heads = ["Towns", "Average precision", "Training sample, MB"]
-    print_table("Chargebacks after 7 days, on the last week", heads, map(row, (1, 20, 100)))
+    print_table("Chargebacks after 7 days, on the last week", heads, map(row, sizes))
 
 
 def print_live() -> None:

@@ -1,7 +1,7 @@
 """How common fraud has been for each merchant, category, country, channel and BIN.
 
-The rates are counted in the training sample at each refit, and are part of the model. An event
-stores the rates that it was scored with, so the ranker never trains on one that held its own label.
+The rates are counted in the training sample at each refit, and are part of the model. The ranker
+trains on the merchant's and BIN's rates that an event was scored with, which can't hold its label.
 """
 
 from dataclasses import dataclass
@@ -11,13 +11,14 @@ from typing import Self
 import numpy as np
 
 from worker.arrays import Bools, Floats, Floats32, Ints, Keys, Records
-from worker.detection.features.catalog import NAMES, RATED_FIELDS
+from worker.detection.features.catalog import NAMES, RATED_FIELDS, F
 from worker.detection.features.matrix import DECIMALS, Rows
 from worker.native.hash_table import ABSENT, Table, paired, record
 from worker.native.jit import short_kernel
 
 RATE = record(("multiple", "f8"))
 _COLUMNS = np.array([NAMES.index(f"{field}_fraud_rate") for field in RATED_FIELDS])
+_ENTITY_COLUMNS = [F.merchant_fraud_rate, F.bin_fraud_rate]
 _STEPS = 3
 """Rates are rounded to this many steps for each doubling."""
 _LEAST_EXPECTED = 0.1
@@ -54,6 +55,15 @@ class FraudRates:
         if len(self.records):
             keys = _keys(rows.meta).ravel()
             _write(self._table.records, self._table.find(keys), keys, _COLUMNS, rows.built_in)
+
+    def renew_codes(self, rows: Rows) -> None:
+        """Give stored rows today's rates of their categories, countries and channels.
+
+        One label hardly moves those, while their values of the day would tell the trees the date.
+        """
+        kept = rows.built_in[:, _ENTITY_COLUMNS]
+        self.write_features(rows)
+        rows.built_in[:, _ENTITY_COLUMNS] = kept
 
     @cached_property
     def _table(self) -> Table:

@@ -97,6 +97,7 @@ def update_ranker(
         return update._replace(ranker=None)
     if update.ranker and booster is update.ranker.booster and len(examples) < _LEAST_TO_RECALIBRATE:
         return update
+    update.fraud_rates.write_features(examples.rows)
     return update._replace(ranker=calibrate(booster, examples, previous.threshold(settings.alerts)))
 
 
@@ -111,6 +112,8 @@ def _successor(
         # With its label counts unchanged, a worker that has LightGBM still finds a ranker due.
         notice = Notice(NOT_TRAINED, {"reason": NEEDS_OPENMP})
         return live, update._replace(validation=last, notices=[notice])
+    rates = FraudRates.count(examples.rows, examples.fraud, examples.weights)
+    rates.renew_codes(examples.rows)
     fit = partial(_fit, seed=seed)
     outcome = validate(examples, fit, last.frauds if live else None)
     # Another worker's saved training data may be older than the last validation's.
@@ -126,7 +129,6 @@ def _successor(
     trains = outcome.action is Action.TRAIN
     is_doubtful = not (trains or examples.has_chargebacks)
     validation = Validation(now, counts, outcome.reason, is_doubtful, examples.frauds)
-    rates = FraudRates.count(examples.rows, examples.fraud, examples.weights)
     booster = fit(_for_training(examples)) if trains else None
     return booster, RankerUpdate(update.ranker, validation, rates, notices)
 
