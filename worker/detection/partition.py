@@ -149,10 +149,12 @@ class PartitionState:
 
     def label(self, rows: Rows, labels: LabelBook) -> None:
         """Apply the book's labels to these rows of `find_rows`, in the sample and in cases."""
+        # A restart reads settled labels again, and one by one they would undo their corrections.
+        rows = rows.take(~(rows.meta["labelled"] & labels.is_settled(rows.meta["id"])))
         ids = rows.meta["id"].copy()
         recent, flagged = self.recent.find(ids), self.flagged.find(ids)
         keep_likelier(rows, (recent != ABSENT) | (flagged != ABSENT))
-        news = self.sample.label(rows, labels, self.clock.elapsed)
+        news = self.sample.label(rows, labels, self.clock.elapsed, self.time)
         # So that a label which the sample didn't take is not news again.
         for store, places in ((self.recent, recent), (self.flagged, flagged)):
             store.rows.meta[places[places != ABSENT]] = rows.meta[places != ABSENT]

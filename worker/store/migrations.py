@@ -127,8 +127,10 @@ def _with_training_sample(arrays: Arrays, now: float) -> Arrays:
     meta = examples.meta
     meta["labelled"], meta["charged_back"] = True, meta["fraud"] & (meta["label_delay_s"] > 0)
     meta["verdict"] = np.where(meta["label_delay_s"] > 0, 0, np.where(meta["fraud"], 1, -1))
+    rows = joined([reservoir, examples])
+    rows.meta["elapsed"] = np.minimum(rows.meta["elapsed"], now)  # Some times may be wrong.
     others = {name: it for name, it in arrays.items() if not name.startswith("examples.")}
-    return others | nest(sample=Sample(joined([reservoir, examples]), 1.0, now).to_arrays())
+    return others | nest(sample=Sample(rows, 1.0, now).to_arrays())
 
 
 _STEPS = {1: _from_format_1}

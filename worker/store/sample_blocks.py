@@ -27,18 +27,20 @@ class SampleBlocks:
         self._blobs = blobs
         self._last_read: dict[str, Rows] = {}
 
-    def write(self, rows: Rows) -> list[str]:
-        """Store the blocks of these rows that are not stored yet. Returns the names of all."""
-        stored, names = self._entries(), []
-        for start in range(0, len(rows), BLOCK_ROWS):
-            block = rows.view(slice(start, start + BLOCK_ROWS))
-            names.append(name := _name(block))
+    def write(self, rows: Rows, in_use: Collection[str]) -> list[str]:
+        """Store the blocks of these rows that are not stored yet. Returns the names of all.
+
+        Other blocks are deleted first, unless `in_use`, so failed snapshots leave nothing for long.
+        """
+        views = (rows.view(slice(at, at + BLOCK_ROWS)) for at in range(0, len(rows), BLOCK_ROWS))
+        blocks = {_name(block): block for block in views}
+        stored = self._entries()
+        if stored.keys() - (needed := {*blocks, *in_use}):
+            self._blobs.change(partial(_with_only, needed))
+        for name, block in blocks.items():
             if name not in stored:
                 self._blobs.add(nest(sample=block.to_arrays()), {"name": name}, _listed)
-        return names
-
-    def keep_only(self, names: Collection[str]) -> None:
-        self._blobs.change(partial(_with_only, names))
+        return list(blocks)
 
     def read(self, names: Sequence[str]) -> Arrays:
         """Join these blocks, as the arrays of a snapshot. Those of the last read are reused."""
@@ -80,6 +82,5 @@ def _listed(now: Manifest, entry: Entry) -> Manifest:
     return Manifest((entry, *now.entries))
 
 
-def _with_only(names: Collection[str], now: Manifest) -> Manifest | None:
-    kept = tuple(entry for entry in now.entries if entry.about["name"] in names)
-    return Manifest(kept) if len(kept) < len(now.entries) else None
+def _with_only(names: Collection[str], now: Manifest) -> Manifest:
+    return Manifest(tuple(entry for entry in now.entries if entry.about["name"] in names))

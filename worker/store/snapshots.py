@@ -62,14 +62,14 @@ class SavedPartitions:
         """
         state, blocks = self._blobs(partition, "state"), self._sample_blocks(partition)
         about = {name: getattr(snapshot, name) for name in _ABOUT}
-        about[_BLOCKS] = blocks.write(training_data.sample.rows)
-        listing = _advance(state, without_sample(snapshot.arrays), about, keep=2)
+        in_use = {name for it in state.manifest().entries for name in _block_names(it)}
+        about[_BLOCKS] = blocks.write(training_data.sample.rows, in_use)
+        stored = _advance(state, without_sample(snapshot.arrays), about, keep=2)
         snapshot.arrays.clear()
-        if listing:
+        if stored:
             blobs = self._blobs(partition, _TRAINING_DATA)
             _advance(blobs, without_sample(training_data.to_arrays()), about, keep=1)
-            blocks.keep_only({name for it in listing.entries for name in _block_names(it)})
-        return listing is not None
+        return stored
 
     def load(self, partition: int) -> Snapshot | None:
         """Load the newest snapshot that is intact."""
@@ -122,7 +122,7 @@ def _block_names(entry: Entry) -> list[str]:
     return list(entry.about.get(_BLOCKS, ()))
 
 
-def _advance(blobs: BlobStore, arrays: Arrays, about: dict[str, Any], keep: int) -> Manifest | None:
+def _advance(blobs: BlobStore, arrays: Arrays, about: dict[str, Any], keep: int) -> bool:
     """Store the arrays as the newest of `keep` entries, unless a later entry is there."""
 
     def place(now: Manifest, entry: Entry) -> Manifest | None:
@@ -130,7 +130,7 @@ def _advance(blobs: BlobStore, arrays: Arrays, about: dict[str, Any], keep: int)
             return None
         return Manifest((entry, *now.entries)[:keep])
 
-    return blobs.add(arrays, about, place)
+    return blobs.add(arrays, about, place) is not None
 
 
 def _is_later(stored: dict[str, Any], ours: dict[str, Any]) -> bool:

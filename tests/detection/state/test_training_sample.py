@@ -38,14 +38,16 @@ def filled(rows, size=1000, sample=None):
     return sample
 
 
-def charge_back(sample, rows, delays_s):
+def charge_back(sample, rows, delays_s, joined_at=None):
     """Label those of the rows that the sample holds, each after its delay."""
     book = LabelBook(10**6)
     for at, delay_s in zip(sample.store.find(rows.meta["id"].copy()), delays_s, strict=True):
         if at >= 0:
             row = sample.store.rows.take(np.array([at]))
-            book.add(Label(int(row.meta["id"][0]), True, True, 0))
-            sample.label(row, book, row.meta["elapsed"][0] + delay_s)
+            known_at = row.meta["elapsed"][0] + delay_s
+            book.add(Label(int(row.meta["id"][0]), True, True, known_at))
+            now = known_at if joined_at is None else joined_at
+            sample.label(row, book, now, now)
 
 
 @settings(max_examples=10, derandomize=True, deadline=None)
@@ -83,6 +85,18 @@ def test_a_label_stays_with_its_row_through_thinning_and_a_restore():
     meta = meta[is_last_copy(meta)]
     assert meta["fraud"].tolist() == np.isin(meta["id"], frauds.meta["id"]).tolist()
     assert 50 < meta["fraud"].sum() < 300
+
+
+@pytest.mark.parametrize("joined_at", [None, 40 * DAY])
+def test_chargebacks_that_are_read_all_at_once_count_from_their_own_times(joined_at):
+    rows = scored(40, 100)
+    sample = filled(rows, sample=TrainingSample(1, HORIZON_S))
+    frauds = rows.take(np.arange(0, 4000, 20))
+    reported = frauds if joined_at else frauds.take(frauds.meta["elapsed"] <= 31 * DAY)
+    charge_back(sample, reported, np.full(len(reported), 10 * DAY), joined_at)
+    examples = draw_examples([sample.view(40 * DAY)], HORIZON_S)
+    assert examples.frauds == 156
+    assert (examples.reported == (examples.age_s >= 10 * DAY)).all()
 
 
 def test_the_odds_of_fraud_are_the_same_at_every_age_though_chargebacks_come_late():

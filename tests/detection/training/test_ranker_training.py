@@ -257,6 +257,20 @@ def test_books_that_heard_different_labels_merge_to_the_same_contents(words, rng
         assert len({entry and entry[:6] for entry in entries}) == 1
 
 
+def test_a_file_of_labels_with_one_time_is_kept_whole_though_it_overflows_the_book():
+    book = LabelBook(100)
+    for number in range(1, 300):
+        book.add(Label(number << 20, True, True, NOON, card=number))
+    assert len(book) == 299
+
+
+def test_books_that_have_read_settled_labels_again_have_nothing_to_tell_each_other():
+    books = LabelBook(100), LabelBook(100)
+    for book, number in itertools.product(books, [*range(1, 103), 1, 2]):
+        book.add(Label(number << 20, True, True, number, card=number))
+    assert not books[0].merge(books[1].to_arrays())
+
+
 def test_the_book_keeps_only_the_latest_labels():
     book = LabelBook(100)
     for number in range(1, 1000):

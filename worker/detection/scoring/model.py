@@ -37,8 +37,6 @@ class Validation(msgspec.Struct, frozen=True, omit_defaults=True):
     label_counts: dict[int, tuple[int, int]]
     """Frauds and all labels joined by then, as in `LabelCounts`."""
     reason: str = msgspec.field(name="verdict")
-    random_labels: bool = False
-    """No ranker could learn the verdicts, so their frauds stay in the forest's sample."""
     frauds: int = 0
     """How many frauds the ranker was trained on."""
 

@@ -1,6 +1,7 @@
 """The label book: the latest label of each event, and the fraud histories that they give."""
 
 import math
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from worker.native.hash_table import ABSENT, Table, record
 _RECENT_VERDICTS = 500
 _QUIET_RISK = 2.0
 _KEPT_WHEN_FULL = 0.9
+_MOST_OVERFLOW = 10
 
 
 class Label(NamedTuple):
@@ -75,9 +77,9 @@ class LabelBook:
 
     def __init__(self, limit: int) -> None:
         self.version = 0
-        self._limit = limit
+        self._limit = self._full_at = limit
         self._last_sent = self._settled_through = -math.inf
-        self._entries = Table(ENTRY, limit + 1)
+        self._entries = Table(ENTRY, sys.maxsize)
         self._cards = FraudHistory("card")
         self._merchants = FraudHistory("merchant")
 
@@ -107,6 +109,11 @@ class LabelBook:
     def entries(self, ids: Keys) -> Records:
         """Return the entries of these events, which the book must hold."""
         return self._entries.records.take(self._entries.find(ids.copy()))
+
+    def is_settled(self, ids: Keys) -> Bools:
+        """Return which of these held labels are as old as those that the book has dropped."""
+        settled: Bools = self.entries(ids)["touched"] <= self._settled_through
+        return settled
 
     def add(self, label: Label) -> str:
         """Add a label, and return whether it was new, repeated, corrected or outdated."""
@@ -194,7 +201,8 @@ class LabelBook:
         self._add(theirs.compress(~is_held))
         held_by_both = self.holds(theirs["key"].copy())
         differing = self._differing(theirs) & held_by_both
-        has_more = np.count_nonzero(held_by_both) < len(self) or through < self._settled_through
+        ours = np.count_nonzero(self._entries.used["touched"] > self._settled_through)
+        has_more = np.count_nonzero(held_by_both) < ours or through < self._settled_through
         return bool(differing.any() or has_more)
 
     def _differing(self, theirs: Records) -> Bools:
@@ -233,7 +241,7 @@ class LabelBook:
             if entry.sent_at < math.inf:
                 self._last_sent = max(self._last_sent, entry.counts_from)
         self.version += len(entries)
-        if len(self) > self._limit:
+        if len(self) > self._full_at:
             self._drop_oldest()
 
     def _forget_fraud(self, entry: Entry) -> None:
@@ -242,13 +250,18 @@ class LabelBook:
 
     def _drop_oldest(self) -> None:
         entries = self._entries.used
-        through = float(np.sort(entries["touched"])[-math.ceil(self._limit * _KEPT_WHEN_FULL) - 1])
+        known = np.sort(entries["touched"])
+        first_kept = known[-math.ceil(self._limit * _KEPT_WHEN_FULL)]
+        # A file's labels may share one time. Splitting them would take the rest for settled.
+        splits = len(self) > _MOST_OVERFLOW * self._limit
+        through = float(first_kept if splits else known[known < first_kept].max(initial=-np.inf))
         unsettled = (entries["touched"] > self._settled_through) & (entries["touched"] <= through)
         dropped = _frauds(entries[unsettled])
         frauds = list(map(_fraud, dropped))
         self._cards.settle([it.card for it in dropped], frauds, through)
         self._merchants.settle([it.merchant for it in dropped], frauds, through)
         self._drop_through(max(through, self._settled_through))
+        self._full_at = max(self._limit, int(len(self) / _KEPT_WHEN_FULL))
 
     def _drop_through(self, known_at: float) -> None:
         entries = self._entries.used

@@ -72,10 +72,11 @@ class TrainingSample:
         """Add those of these newly scored events that the sample takes."""
         self._append(rows, elapsed)
 
-    def label(self, rows: Rows, labels: LabelBook, elapsed: float) -> Rows:
+    def label(self, rows: Rows, labels: LabelBook, elapsed: float, date: float) -> Rows:
         """Give these stored rows their labels from the book, and add those that this changes.
 
-        Returns the rows whose label is their first, or the opposite of their last.
+        Returns the rows whose label is their first, or the opposite of their last. `elapsed` and
+        `date` are the partition clock's.
         """
         meta, before = rows.meta, rows.meta.copy()
         entries = labels.entries(meta["id"])
@@ -84,7 +85,9 @@ class TrainingSample:
         verdicts = np.where(entries["fraud"], 1, -1)
         meta["verdict"] = np.where(entries["chargeback"], before["verdict"], verdicts)
         just_charged = meta["charged_back"] & ~before["charged_back"]
-        meta["label_delay_s"][just_charged] = np.maximum(elapsed - meta["elapsed"][just_charged], 0)
+        meta["label_delay_s"][just_charged] = self._delays_s(meta, entries, elapsed, date)[
+            just_charged
+        ]
         changed = np.any([meta[name] != before[name] for name in _LABEL_FIELDS], axis=0)
         if changed.any():
             self._append(rows.take(changed), elapsed)
@@ -108,6 +111,13 @@ class TrainingSample:
             self._rebuild(rows, rows.custom_names, elapsed)
         elif len(rows):
             self._replace(rows, np.arange(len(rows)), rows.custom_names)
+
+    def _delays_s(self, meta: Records, entries: Records, elapsed: float, date: float) -> Floats:
+        """Return how long each label took: until now, or until its own `known_at` if it has one."""
+        age_s = elapsed - meta["elapsed"]
+        stated_s = age_s + entries["touched"] - date
+        has_own = (entries["sent_at"] == np.inf) & (stated_s <= self._horizon_s)
+        return np.where(has_own, stated_s, age_s).clip(0)
 
     def _capacity(self, names: tuple[str, ...]) -> int:
         row_bytes = META.itemsize + 4 * len(NAMES) + 8 * len(names) + _INDEX_BYTES

@@ -17,7 +17,9 @@ from worker.detection.state.training_sample import Sample, is_last_copy
 from worker.detection.training.verdicts import unsound_verdicts
 from worker.times import DAY
 
-_MOST_FRAUDS = 20_000
+LEAST_FRAUDS, _MOST_FRAUDS = 6, 20_000
+_CHARGED_BACK_SHARE = 0.1
+"""With fewer of its frauds charged back, a deployment learns as from verdicts alone."""
 _LEAST_OTHERS, _OTHERS_PER_FRAUD, _MOST_OTHERS = 12_000, 5, 54_000
 _LATEST_CHARGEBACKS = 2000
 _HALF_LIFE_S = 30 * DAY
@@ -94,7 +96,8 @@ def draw_examples(samples: Sequence[Sample], horizon_s: float) -> Examples:
     facts = np.concatenate([_facts(part, it, horizon_s) for part, it in enumerate(samples)])
     unsound = unsound_verdicts(facts)
     facts["fraud"][unsound], facts["verdict"][unsound] = facts["charged_back"][unsound], 0
-    has_chargebacks = bool(facts["charged_back"].any())
+    enough = max(LEAST_FRAUDS, _CHARGED_BACK_SHARE * np.count_nonzero(facts["fraud"]))
+    has_chargebacks = bool(np.count_nonzero(facts["charged_back"]) >= enough)
     fraud, reviewed = facts["fraud"].copy(), facts["verdict"] != 0
     reported = _reported_by_age(facts) if has_chargebacks else np.where(unsound, 0.0, 1.0)
     is_young = (reported == 0) & ~reviewed
@@ -120,13 +123,19 @@ def recency(age_s: Floats) -> Floats:
 def _facts(part: int, sample: Sample, horizon_s: float) -> Records:
     """Describe the rows of one sample that count, without copying their features."""
     meta = sample.rows.meta
-    age_s = sample.elapsed - meta["elapsed"]
+    age_s = np.maximum(sample.elapsed - meta["elapsed"], 0)
     at = np.flatnonzero(is_last_copy(meta) & (age_s <= horizon_s) & ~np.isnan(meta["risk"]))
     facts = np.empty(len(at), _FACTS)
     for name in _FROM_META:
         facts[name] = meta[name][at]
     facts["age_s"], facts["part"], facts["row"] = age_s[at], part, at
     facts["chance"] = np.minimum(sample.cutoff * facts["importance"], 1.0)
+    # Under a backlog a chargeback can be here long before its time, while its peers are not.
+    is_early = facts["charged_back"] & (facts["label_delay_s"] > facts["age_s"] + DAY)
+    facts["charged_back"][is_early], facts["fraud"][is_early] = (
+        False,
+        facts["verdict"][is_early] > 0,
+    )
     return facts
 
 

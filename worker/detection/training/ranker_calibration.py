@@ -12,6 +12,7 @@ from worker.times import WEEK
 
 HELD_OUT_SHARE = 0.25
 _LEAST_EVENTS = 100_000
+_LEAST_WEEK = 2000
 _PRIOR_ALERTS = 5
 _MOST_SHIFT = math.log10(3)
 
@@ -32,6 +33,11 @@ def calibrate(booster: Booster, examples: Examples, threshold: float) -> Ranker:
     log_odds = booster.log_odds(recent.rows)
     unreported = _unreported(recent, log_odds, events, examples.fraud_share)
     genuine = uniform_hash(recent.rows.meta["id"], seed=-2) >= unreported
+    # An attack that the forest sees too must not raise the threshold while it waits for labels.
+    genuine &= (recent.known == 1) | (recent.rows.meta["unaided_risk"] < threshold + 1)
+    # The last week weighs at least half, so that a change in traffic counts at once.
+    if (is_old := recent.age_s > WEEK).any():
+        events[is_old] *= min(1, max(events[~is_old].sum(), _LEAST_WEEK) / events[is_old].sum())
     ranker = Ranker.calibrated(booster, log_odds[genuine], events[genuine])
     return ranker.shifted(_past_error(examples, threshold), threshold)
 

@@ -1,5 +1,6 @@
 """Training the ranker: when one is due, whether it serves, and its calibration."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,9 +13,9 @@ from worker.detection.scoring.fraud_rates import FraudRates
 from worker.detection.scoring.model import Model, Validation
 from worker.detection.scoring.ranker import NEEDS_OPENMP, Booster, Ranker, can_train
 from worker.detection.state.training_sample import LabelCounts, importance
-from worker.detection.training.examples import Examples, draw_examples, recency
+from worker.detection.training.examples import LEAST_FRAUDS, Examples, draw_examples, recency
 from worker.detection.training.ranker_calibration import HELD_OUT_SHARE, calibrate, is_held_out
-from worker.detection.training.ranker_validation import LEAST_FRAUDS, Action, validate
+from worker.detection.training.ranker_validation import Action, validate
 from worker.detection.training.training_data import TrainingData, all_counts, fill_in_new_features
 from worker.logs import Notice
 from worker.settings import Settings
@@ -22,6 +23,7 @@ from worker.times import DAY
 
 NOT_TRAINED = "ranker_not_trained"
 _GROWTH = 0.15
+_LEAST_CLEARED = 15
 _LONGEST_WAIT_S = 4 * DAY
 _LEAST_TO_RECALIBRATE = 5000
 _EVENTS = {
@@ -42,19 +44,24 @@ class RankerUpdate(NamedTuple):
     notices: list[Notice]
 
 
-def validation_due(counts: LabelCounts, validation: Validation | None, now: float) -> bool:
-    """Whether these partitions have joined enough labels since the last validation."""
+def labels_call_for_ranker(counts: LabelCounts, model: Model | None, now: float) -> bool:
+    """Whether these partitions have joined enough labels since the model's last validation."""
+    validation = model.facts.validation if model else None
     before = validation.label_counts if validation else {}
     frauds = labels = old_frauds = old_labels = 0
     for key, (its_frauds, its_labels) in counts.items():
         old = before.get(key, (0, 0))
         frauds, labels = frauds + its_frauds, labels + its_labels
         old_frauds, old_labels = old_frauds + old[0], old_labels + old[1]
-    if validation is None:
+    if model is None or validation is None:
         return frauds >= LEAST_FRAUDS
+    enough_cleared = 3 * _GROWTH * old_labels
+    if model.quota_risk < math.inf:
+        # A week's false alerts within days mean that traffic has changed under the ranker.
+        enough_cleared = min(enough_cleared, 7 * model.facts.events_per_day / 10**model.quota_risk)
     return (
         frauds - old_frauds >= max(_GROWTH * old_frauds, 1)
-        or labels - old_labels >= max(3 * _GROWTH * old_labels, 20)
+        or (labels - frauds) - (old_labels - old_frauds) >= max(enough_cleared, _LEAST_CLEARED)
         or (labels != old_labels and now - validation.time >= _LONGEST_WAIT_S)
     )
 
@@ -64,9 +71,8 @@ def ranker_due(
 ) -> bool:
     """Whether it is time to train a new ranker."""
     counts = all_counts(part.label_counts for part in training_data)
-    is_outdated = previous is not None and not previous.suits(settings)
-    validation = previous.facts.validation if previous and not is_outdated else None
-    return validation_due(counts, validation, max(part.time for part in training_data))
+    current = previous if previous and previous.suits(settings) else None
+    return labels_call_for_ranker(counts, current, max(part.time for part in training_data))
 
 
 def update_ranker(
@@ -124,11 +130,10 @@ def _successor(
     if examples.unsound_verdicts:
         notices.append(Notice("verdicts_ignored", {"verdicts": examples.unsound_verdicts}))
     if live and outcome.action is Action.WAIT:
-        validation = Validation(now, counts, outcome.reason, frauds=last.frauds)
+        validation = Validation(now, counts, outcome.reason, last.frauds)
         return live, update._replace(validation=validation, notices=notices)
     trains = outcome.action is Action.TRAIN
-    is_doubtful = not (trains or examples.has_chargebacks)
-    validation = Validation(now, counts, outcome.reason, is_doubtful, examples.frauds)
+    validation = Validation(now, counts, outcome.reason, examples.frauds)
     booster = fit(_for_training(examples)) if trains else None
     return booster, RankerUpdate(update.ranker, validation, rates, notices)
 

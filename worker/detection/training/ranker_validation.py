@@ -9,10 +9,9 @@ import numpy as np
 
 from worker.arrays import Bools, Floats
 from worker.detection.scoring.ranker import Booster
-from worker.detection.training.examples import Examples
+from worker.detection.training.examples import LEAST_FRAUDS, Examples
 from worker.detection.training.verdicts import separation
 
-LEAST_FRAUDS = 6
 _LEAST_GENUINE = 200
 _MARGIN_TO_ENTER = 0.4
 _MARGIN_TO_STAY = -2.0

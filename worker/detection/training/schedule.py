@@ -9,7 +9,7 @@ from worker.detection.scoring.model import Model
 from worker.detection.state.reservoir import SLICES_A_DAY
 from worker.detection.state.window_counts import Window
 from worker.detection.training import drift
-from worker.detection.training.ranker_training import validation_due
+from worker.detection.training.ranker_training import labels_call_for_ranker
 from worker.detection.training.training_data import all_counts
 
 WARM_UP_EVENTS = 1000
@@ -99,9 +99,7 @@ class Schedule:
         """Make a refit due if enough labels have come for a new ranker."""
         counts = all_counts(state.label_counts for state in states)
         if model is not None and counts:
-            self.due |= validation_due(
-                counts, model.facts.validation, max(state.time for state in states)
-            )
+            self.due |= labels_call_for_ranker(counts, model, max(state.time for state in states))
 
     def _review_warm_up(self, states: Collection[PartitionState], windows: list[Window]) -> None:
         events = sum(state.events for state in states)

@@ -46,8 +46,8 @@ def train(
     changed_at, notices = _last_change(training_data, alike)
     since = changed_at - SLICES_A_DAY
     held = drift.held_slices([part.window for part in training_data], since)
-    validation = previous.facts.validation if previous else None
-    trusts_labels = not (validation and validation.random_labels)
+    # Until a ranker has learned from the labels, they may be wrong.
+    trusts_labels = bool(previous and previous.ranker)
     sample = draw(training_data, since, held, settings, trusts_labels)
     if len(sample) < LEAST_ROWS:
         return Training(None, [_too_few(len(sample))])
