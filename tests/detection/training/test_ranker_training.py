@@ -135,12 +135,12 @@ def test_chargebacks_teach_what_the_forest_misses_when_no_recent_event_is_that_o
 
 
 @pytest.mark.parametrize("wrong", [0.5, 1])
-def test_random_or_reversed_verdicts_cost_nothing(wrong):
+def test_random_or_reversed_verdicts_bring_no_ranker_live(wrong):
     coin = random.Random(0)
     guessing = Feedback(verdict_delay_s=1800, analyst=lambda it: it ^ (coin.random() < wrong))
     played = play(with_fraud(), feedback=guessing)
     assert "ranker_held_back" in played.notices
-    assert precision(played) > precision(play(with_fraud())) - 0.02
+    assert not any(model.ranker for model in played.models.values())
 
 
 def test_verdicts_that_stop_making_sense_are_ignored():
