@@ -168,6 +168,16 @@ def confirmed_fraud(at: Moment, entity: str, age: str) -> bool:
     return _lasted(age, age_s) if age else age_s <= HOUR * (1 + TOLERANCE)
 
 
+@_reads(
+    "Confirmed fraud is more common (?:in|on|from) this (category|country|channel|BIN) than overall"
+)
+def more_fraud(at: Moment, field: str) -> bool:
+    share = (pl.col("confirmed") <= at.event["time"]).mean()
+    groups = at.payments(field.lower(), within_s=120 * DAY), at.payments(within_s=120 * DAY)
+    here, overall = (rows.select(share).item() for rows in groups)
+    return here > overall
+
+
 @_reads("The payment was declined")
 def declined(at: Moment) -> bool:
     return at.event["approved"] is False

@@ -9,6 +9,7 @@ A feature takes the first of its sentences that holds. One that no sentence name
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from worker.detection.alerting.wording import duration, money, times
@@ -18,13 +19,20 @@ from worker.detection.features.habits import SAME_PLACE_KM
 from worker.times import DAY, HOUR
 
 _MORE, _CLEARLY_MORE, _FAR_MORE = 1.5, 2.0, 4.0
-"""Multiples of a usual amount."""
+"""Multiples of what is usual."""
 _KNOWN_MERCHANT = 10
 """Recent purchases. Fewer say little of what the merchant's other partitions see."""
 _SELDOM = math.log(15)
 _BURST = 1.5
 _FAST_KM_H = 200
-_AT = {"card": "on this card", "merchant": "at this merchant", "bin": "from this BIN"}
+_AT = {
+    "card": "on this card",
+    "merchant": "at this merchant",
+    "bin": "from this BIN",
+    "category": "in this category",
+    "country": "in this country",
+    "channel": "on this channel",
+}
 _CARD_KINDS = "cards", "declined cards", "cards never seen before"
 
 
@@ -231,3 +239,12 @@ def _card_fraud(it: Facts) -> str | None:
 @_says("merchant fraud", *_fraud_history("merchant"))
 def _merchant_fraud(it: Facts) -> str | None:
     return _confirmed_fraud(it, "merchant")
+
+
+def _more_fraud(it: Facts, field: str) -> str | None:
+    is_high = it[f"{field}_fraud_rate"] >= _CLEARLY_MORE
+    return f"Confirmed fraud is more common {_AT[field]} than overall" if is_high else None
+
+
+for _field in ("category", "country", "channel", "bin"):
+    _says("fraud rate", f"{_field}_fraud_rate", is_context=True)(partial(_more_fraud, field=_field))
