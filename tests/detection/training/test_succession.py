@@ -108,7 +108,9 @@ def test_without_openmp_a_live_ranker_is_kept_and_its_validation_left_to_others(
     assert "OpenMP" in notices[-1].fields["reason"]
 
 
-def test_without_openmp_the_forest_keeps_its_own_schedule_and_says_why(no_openmp):
+def test_without_openmp_the_forest_keeps_its_own_schedule_and_says_why(no_openmp, monkeypatch):
+    # Young profiles are on the edge of drift, so any change to the sample can add refits.
+    monkeypatch.setattr("worker.detection.training.drift.has_drifted", lambda *_: False)
     played = play(with_fraud(days=3), feedback=VERDICTS, alerts={"rate": 0.01})
     assert "OpenMP" in played.detector.model.summary()["ranker_verdict"]
     assert not played.detector.refit_due()
