@@ -8,11 +8,9 @@ from typing import Self
 import numpy as np
 
 from worker.arrays import Arrays, Bools, Ints, Records, nest, unnest
-from worker.detection.features.catalog import BY_NAME, FEATURES
-from worker.detection.features.feature import Use
 from worker.detection.features.matrix import Rows, custom_names, joined
 from worker.detection.scoring.scaling import LEAST_VALUES
-from worker.detection.state.reservoir import SLICES, SLICES_A_DAY, cutoff, in_window
+from worker.detection.state.reservoir import SLICES_A_DAY, cutoff, in_window
 from worker.detection.state.training_sample import LabelCounts, Sample
 from worker.detection.state.window_counts import Window
 from worker.settings import Settings
@@ -84,11 +82,6 @@ class TrainingData:
 CALIBRATION_ROWS = 25_600
 """Risk is calibrated on this many rows, however few the trees need."""
 
-_WATCHED = tuple(feature.name for feature in FEATURES if feature.use is Use.WATCHED)
-_CALM = np.array([BY_NAME[name].calm for name in _WATCHED])
-_LEAST_BURST_ROWS = 3
-_RARE_SLICES = 0.1
-
 
 def sample_size(settings: Settings) -> int:
     return max(settings.forest.pool, CALIBRATION_ROWS)
@@ -106,8 +99,6 @@ def draw(
     rows = joined([_chosen(part, cutoff, since, held, trusts_labels) for part in training_data])
     if len(training_data) > 1:
         rows = rows.take(np.argsort(rows.meta["priority"])[: sample_size(settings)])
-    if (attacks := _in_rare_bursts(rows)).any():
-        rows = rows.take(~attacks)
     if settings.input.features is not None:
         rows = rows.with_custom(custom_names(settings.input.features))
     fill_in_new_features(rows)
@@ -120,22 +111,6 @@ def _chosen(part: TrainingData, cutoff: float, since: int, held: Ints, trusts_la
     slices = meta["slice"][rows]
     rows = rows[in_window(slices, part.now) & (slices >= since) & ~np.isin(slices, held)]
     return part.reservoir.take(rows[np.argsort(meta["priority"][rows])])
-
-
-def _in_rare_bursts(rows: Rows) -> Bools:
-    """Mark rows of attacks that came before there was a model to flag them, or that it missed.
-
-    Where bursts are a part of ordinary traffic they turn up in many slices, and are kept.
-    """
-    bursting = (rows.matrix(_WATCHED) > _CALM).any(axis=1)
-    slices, sizes = np.unique(rows.meta["slice"][bursting], return_counts=True)
-    attacked = slices[sizes >= _LEAST_BURST_ROWS]
-    if not len(attacked) or len(attacked) > _RARE_SLICES * np.count_nonzero(
-        np.bincount(rows.meta["slice"] % SLICES)
-    ):
-        return np.zeros(len(rows), bool)
-    left_out: Bools = bursting & np.isin(rows.meta["slice"], attacked)
-    return left_out
 
 
 def fill_in_new_features(rows: Rows) -> None:
