@@ -1,7 +1,4 @@
-"""Without labels: whether `alerts.rate` is kept, and whether irrelevant features do harm.
-
-`benchmarks.detection` prints these tables with its own. Results don't depend on the machine.
-"""
+"""Without labels: whether `alerts.rate` is kept, and whether irrelevant features do harm."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -12,8 +9,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import polars as pl
 
-from benchmarks.detection.runs import DAY_S, SEEDS, Run, precision
-from benchmarks.timing import data_parser, print_table
+from benchmarks.detection.runs import DAY_S, SEEDS, Run, last_40_percent, precision
+from benchmarks.timing import print_table
 from worker.settings import Settings, load_settings
 from worker.settings.input import InputSettings
 
@@ -21,7 +18,6 @@ RATE = Settings().alerts.rate
 WEEK_S = 7 * DAY_S
 WEEKEND_FACTOR = 1.6
 NOISE_COLUMNS = 15
-SETS = ("ieee", "stone", "sffsd", "ulb", "handbook", "sparkov")
 
 Change = Callable[[pl.DataFrame, InputSettings], pl.DataFrame]
 
@@ -103,7 +99,7 @@ def weekends(files: Sequence[Path]) -> Iterator[list[str]]:
 
 def late_precision(file: Path) -> str:
     runs = [Run(file).scores(seed) for seed in SEEDS]
-    return f"{np.mean([precision(it[int(0.6 * len(it)) :]) for it in runs]):.3f}"
+    return f"{np.mean([precision(last_40_percent(it)) for it in runs]):.3f}"
 
 
 def dilution(files: Sequence[Path]) -> Iterator[list[str]]:
@@ -123,8 +119,3 @@ def print_tables(files: Sequence[Path]) -> None:
     print_table(title, ["", "Frauds removed", *spans], weekends(files))
     title = f"Average precision over the last 40%, with {NOISE_COLUMNS} more columns of noise"
     print_table(title, ["", "None", "Normal", "Mixed"], dilution(files))
-
-
-if __name__ == "__main__":
-    folder = data_parser(__doc__).parse_args().data
-    print_tables([file for name in SETS if (file := folder / f"{name}.parquet").exists()])
