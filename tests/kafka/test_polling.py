@@ -1,9 +1,12 @@
 import sys
+from types import SimpleNamespace
 
 import pytest
 from confluent_kafka import OFFSET_BEGINNING, Producer, TopicPartition
 
 from tests.stream.traffic import changed, traffic
+from worker.backtest.sources.span import Span
+from worker.backtest.sources.topic import TopicSpan
 from worker.kafka.clients import producer_config
 from worker.kafka.polling import BATCH_BYTES, poll
 
@@ -28,6 +31,15 @@ def test_a_poll_is_bounded_in_bytes_and_misses_nothing(rig):
         assert 0 < sum(map(len, messages)) <= BATCH_BYTES
         offsets += [message.offset() for message in messages]
     assert offsets == list(range(100))
+
+
+def test_a_backtests_batches_are_bounded_in_bytes_too(rig):
+    send_compressible(rig, 100)
+    decoder = SimpleNamespace(read=lambda values, places, _: (values, places.offset.tolist()))
+    with TopicSpan(rig.settings, rig.input, 1, Span()) as topic:
+        batches = list(topic.read(0, decoder))
+    assert all(sum(map(len, values)) < BATCH_BYTES + 10**6 for values, _ in batches)
+    assert [offset for _, offsets in batches for offset in offsets] == list(range(100))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")

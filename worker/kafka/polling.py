@@ -12,7 +12,7 @@ from worker.errors import SetupError
 
 BATCH_SIZE = 8192
 BATCH_BYTES = 16 << 20
-_SAMPLE_SIZE = 8
+SAMPLE_SIZE = 8
 
 _REFUSALS = (
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
@@ -78,19 +78,24 @@ def _place_after(message: Any) -> TopicPartition:
     return TopicPartition(message.topic(), message.partition(), message.offset() + 1, "", epoch)
 
 
+def rest_of_batch(consumer: Consumer, first: list[Any], wait_s: float) -> list[Any]:
+    """Take as many more messages as, by the size of the first few, make about `BATCH_BYTES`."""
+    if not first:
+        return []
+    fitting = min(BATCH_SIZE, BATCH_BYTES // max(1, *map(len, first)))
+    return consumer.consume(max(0, fitting - len(first)), wait_s)
+
+
 def poll(consumer: Consumer, wait_s: float) -> tuple[list[Any], list[Any]]:
     """Return the records and the error messages that have arrived, waiting only if none has.
 
-    The size of the first few sets how many more are taken, so that a batch is about `BATCH_BYTES`
-    at most. Rebalance callbacks run in here, so a record may be of a partition that has since gone.
+    Rebalance callbacks run in here, so a record may be of a partition that has since gone.
     """
     # With a timeout, `consume` would wait all of it for a full batch.
-    messages = consumer.consume(_SAMPLE_SIZE, 0)
+    messages = consumer.consume(SAMPLE_SIZE, 0)
     if not messages and (first := consumer.poll(wait_s)) is not None:
         messages = [first]
-    if messages:
-        fitting = min(BATCH_SIZE, BATCH_BYTES // max(1, *map(len, messages)))
-        messages += consumer.consume(max(0, fitting - len(messages)), 0)
+    messages += rest_of_batch(consumer, messages, 0)
     if not any(map(Message.error, messages)):
         return messages, []
     errors = list(filter(Message.error, messages))

@@ -19,10 +19,10 @@ from confluent_kafka import (
 
 from worker.errors import SetupError
 from worker.kafka.clients import consumer_config, leave, new_client
+from worker.kafka.polling import SAMPLE_SIZE, rest_of_batch
 from worker.kafka.topics import require_topics
 from worker.settings import Settings
 
-_POLL_RECORDS = 2**12
 _POLL_S = 0.02
 _FIND_PARTITIONS_EVERY_S = 5.0
 _NO_END = 2**62
@@ -91,7 +91,8 @@ class TopicReader:
 
     def poll(self) -> list[tuple[int, list[Message]]]:
         """Wait briefly, and return what has arrived as runs of one partition's records."""
-        polled = self._consumer.consume(_POLL_RECORDS, _POLL_S)
+        polled = self._consumer.consume(SAMPLE_SIZE, _POLL_S)
+        polled += rest_of_batch(self._consumer, polled, _POLL_S)
         errors = list(filter(Message.error, polled))
         records = [message for message in polled if not message.error()] if errors else polled
         runs = [

@@ -21,6 +21,8 @@ _BATCH_OF_ALL = 2**16
 _LARGEST_BATCH = 2**14
 _SMALLEST_BATCH = 2**10
 _BATCHES_AHEAD = 4
+_RECORD_BYTES = 1024
+"""A larger record takes the room of several in a batch."""
 # An event's own time can be ahead of its record's timestamp, by a wrong clock or time zone.
 _CLOCK_SKEW_S = 86400
 
@@ -46,6 +48,7 @@ class TopicSpan:
             self._reader.close()
             raise
         self._buffers: list[list[Message]] = [[] for _ in range(partitions)]
+        self._bytes = [0] * partitions
         self._fetching: set[int] = set()
         self._size = max(self._unread(), 1)
         self._batch = min(max(_BATCH_OF_ALL // partitions, _SMALLEST_BATCH), _LARGEST_BATCH)
@@ -82,23 +85,29 @@ class TopicSpan:
 
     def _next_batch(self, partition: int) -> list[Message]:
         buffer, heard_at = self._buffers[partition], time.monotonic()
-        while self._reader.unread[partition] and len(buffer) < self._batch:
+        while self._reader.unread[partition] and self._filled(partition) < self._batch:
             self._fetch_where_there_is_room()
             for number, records in self._reader.poll():
                 self._buffers[number] += records
+                self._bytes[number] += sum(map(len, records))
                 heard_at = time.monotonic()
             if time.monotonic() - heard_at > 3 * self._timeout_s:
                 raise self._reader.failure("Kafka has stopped answering")
-        records = buffer[: self._batch]
-        del buffer[: self._batch]
+        sizes = np.fromiter(map(len, buffer[: self._batch]), np.int64).cumsum()
+        records = buffer[: min(sizes.searchsorted(self._batch * _RECORD_BYTES) + 1, len(sizes))]
+        del buffer[: len(records)]
+        self._bytes[partition] -= int(sizes[len(records) - 1]) if records else 0
         return records
+
+    def _filled(self, partition: int) -> int:
+        return max(len(self._buffers[partition]), self._bytes[partition] // _RECORD_BYTES)
 
     def _fetch_where_there_is_room(self) -> None:
         """Stop fetching a partition whose buffer is full, and start again once it is half empty."""
-        for partition, buffer in enumerate(self._buffers):
+        for partition in range(len(self._buffers)):
             fetching = partition in self._fetching
             room = self._batch * (_BATCHES_AHEAD if fetching else _BATCHES_AHEAD // 2)
-            wanted = bool(self._reader.unread[partition]) and len(buffer) < room
+            wanted = bool(self._reader.unread[partition]) and self._filled(partition) < room
             if wanted and not fetching:
                 self._reader.fetch(partition)
                 self._fetching.add(partition)
