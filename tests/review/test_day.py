@@ -65,6 +65,10 @@ def ana_confirms_a_theft(ana):
     expect(ana.locator("tr.selected .tag")).to_have_text("Fraud")
     write(ana, "n", "Rang the holder: not hers.")
     ana.keyboard.press("Escape")
+    press(ana, "q")
+    ana.keyboard.press("j")
+    press(ana, "Enter")
+    expect(ana.locator("textarea")).to_have_value("Rang the holder: not hers.")
     press(ana, "f")
 
 
@@ -74,6 +78,7 @@ def ana_corrects_a_slip(ana):
         ana.get_by_text("tok_holiday").click()
     press(ana, "f")
     expect(ana.locator("h1")).to_have_text("tok_tricky")
+    expect(ana.locator(".toast")).to_contain_text("You marked the previous case as fraud")
     press(ana, "u")
     expect(ana.locator(".case-head")).to_contain_text("tok_holiday Open")
     press(ana, "g")

@@ -134,3 +134,20 @@ def test_after_any_changes_the_records_teach_exactly_the_labels_that_the_page_sh
         taught = dict.fromkeys(names) | {it["id"]: it["fraud"] for it in by_time}
         assert taught == {name: office.label(name) for name in names}
     assert sum(it.undone for it in office.rows(tables.actions)) > 10
+
+
+def test_an_alert_whose_id_was_cut_sends_no_verdict_and_says_so(office):
+    cut = alert("cut", event("x" * 128 + "…")) | {"trimmed": True}
+    office.take_in("alerts", [cut, alert("cut", event("whole")) | {"trimmed": True}])
+    office.decide("cut", fraud=True)
+    with pytest.raises(Conflict, match="whole id"), office.desk() as desk:
+        desk.mark(signed_key(cut["alert_id"]), None, None, fraud=True)
+    assert office.verdicts() == [("whole", True)]
+    assert "sends no verdict on it" in office.client().get(f"/cases/{digest('cut')}").text
+
+
+def test_a_mistyped_card_number_in_a_note_is_masked_too(office):
+    with office.desk() as desk:
+        desk.note(CASE, "She read out 4111 1111 1111 1112, order 123456789012")
+    wanted = "She read out ************1112, order 123456789012"
+    assert office.rows(tables.actions)[0].detail == wanted

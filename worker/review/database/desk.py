@@ -1,13 +1,14 @@
 """What an analyst can do: assign a case, add a note, give verdicts, and undo."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 from sqlalchemy import Connection, delete, select, update
 
-from worker.card_numbers import redacted
-from worker.review.database.events import Event, find_event
+from worker.card_numbers import redacted, stars
+from worker.review.database.events import ID_CUT, Event, find_event
 from worker.review.database.history import Kind, Record, find_action, last_change, record_action
 from worker.review.database.labels import (
     Label,
@@ -23,6 +24,8 @@ from worker.review.database.labels import (
 )
 from worker.review.database.tables import FRAUD, GENUINE, OPEN, actions, alerts, cases, verdicts
 from worker.stream.feedback_format import LabelRecord
+
+_SIXTEEN_DIGITS = re.compile(r"(?<![\w-])\d{4}([ -]?)\d{4}\1\d{4}\1\d{4}(?![\w-])")
 
 
 class Conflict(Exception):
@@ -46,7 +49,7 @@ class Desk:
         return self._change(case, Kind.ASSIGN, owner or "", owner=owner)
 
     def note(self, case_id: str, text: str) -> int:
-        return self._change(self._case(case_id), Kind.NOTE, redacted(text))
+        return self._change(self._case(case_id), Kind.NOTE, without_card_numbers(text))
 
     def reopen(self, case_id: str, version: int) -> int:
         """Put a closed case back in the queue. Its verdicts stand until it is decided again."""
@@ -68,6 +71,7 @@ class Desk:
         flagged = select(alerts.c.event_key, alerts.c.card_key, alerts.c.time, alerts.c.event)
         flagged = flagged.where(alerts.c.case_id == case_id, alerts.c.number <= seen)
         events = [Event(*row) for row in self.db.execute(flagged.order_by(alerts.c.number))]
+        events = [event for event in events if ID_CUT not in event.fields]
         old = labels_of(self.db, [event.key for event in events])
         given = [
             verdict_on(event, self._label(event, fraud, Origin.CASE, action_id), label)
@@ -82,6 +86,8 @@ class Desk:
         """Give a verdict on one event, flagged or not. `was` is its label as the analyst saw it."""
         if (event := find_event(self.db, event_key)) is None:
             raise Conflict("That event is no longer kept.")
+        if ID_CUT in event.fields:
+            raise Conflict("That alert lacks its event's whole id, so it can take no verdict.")
         old = labels_of(self.db, [event_key]).get(event_key)
         if (old.fraud if old else None) != was:
             raise Conflict("That event's verdict changed while you were looking. Look again.")
@@ -166,6 +172,11 @@ class Desk:
             changed = update(cases).where(cases.c.id == case.id)
             self.db.execute(changed.values(version=case.version + 1, **values))
         return record_action(self.db, kind, self.analyst, self.now, **entry)
+
+
+def without_card_numbers(note: str) -> str:
+    """Mask card numbers, and any other sixteen digits: a mistyped number is nearly the number."""
+    return _SIXTEEN_DIGITS.sub(lambda found: stars(found[0]), redacted(note))
 
 
 def can_undo(db: Connection, action: Record, analyst: str) -> bool:

@@ -17,6 +17,8 @@ from worker.events.batch import EventBatch
 from worker.review.database.tables import alerts, events
 
 BLOCK_EVENTS = 2**17
+ID_CUT = "id_is_cut"
+"""Marks the event of an alert that lost part of its id to fit its topic. No label could find it."""
 _STORED = events.c.event_key, events.c.card_key, events.c.time, events.c.event
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, func, insert, select, update
 
+from worker.review.database.events import ID_CUT
 from worker.review.database.history import Kind, record_action
 from worker.review.database.tables import OPEN, alerts, cases, signed_key
 
@@ -80,8 +81,7 @@ def _add_to_case(case: dict[str, Any], alert: NewAlert) -> None:
 
 def _alert_row(alert: NewAlert, number: int) -> dict[str, Any]:
     event = alert.event
-    # An alert that was trimmed to fit its topic may have only "…" for an id.
-    identity = alert.id if event["id"] == "…" else event["id"]
+    identity = alert.id if ID_CUT in event else event["id"]
     return {
         "id": alert.id,
         "case_id": alert.case_id,

@@ -13,7 +13,7 @@ from worker.card_numbers import redacted, redacted_values
 from worker.events.card_names import CardNames, NoSecret, stand_in
 from worker.events.decoder import Decoder
 from worker.kafka.polling import Records
-from worker.review.database.events import add_events, event_rows
+from worker.review.database.events import ID_CUT, add_events, event_rows
 from worker.review.database.filing import NewAlert, file_alerts
 from worker.review.database.labels import Label, Origin, add_feedback
 from worker.review.database.tables import signed_key
@@ -43,6 +43,7 @@ class _Alert(msgspec.Struct):
     risk: float | None
     event: dict[str, Any]
     reasons: list[_Reason]
+    trimmed: bool = False
 
 
 class _KnownFields(msgspec.Struct):
@@ -105,6 +106,8 @@ class Intake:
         event = redacted_values(alert.event | dict.fromkeys(names)) | names
         if isinstance(event.get("amount"), str):
             del event["amount"]
+        if alert.trimmed and known.id.endswith("…"):
+            event[ID_CUT] = True
         reasons = [{"code": redacted(it.code), "text": redacted(it.text)} for it in alert.reasons]
         identity = alert.alert_id, alert.case_id, alert.opens_case
         return NewAlert(*identity, alert.risk, sent_at, _epoch_s(known.time), event, reasons)

@@ -9,8 +9,11 @@ from sqlalchemy.exc import DBAPIError
 from werkzeug.exceptions import HTTPException, ServiceUnavailable
 from werkzeug.routing import BaseConverter
 
+from worker.card_numbers import redacted
 from worker.events.card_names import CardNames
 from worker.review.database.connection import Database, cause_of
+from worker.review.database.events import ID_CUT
+from worker.review.database.tables import signed_key
 from worker.review.health import Health
 from worker.review.web import case_pages, changes, guard, queue_pages, wording
 from worker.review.web.context import Parts, link, parts
@@ -43,7 +46,9 @@ def create_app(settings: Settings, database: Database, health: Health) -> Flask:
     options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
     app.jinja_options = options
     app.jinja_env.filters.update(wording.FILTERS)
-    app.jinja_env.globals.update(link=link, deployment=settings.name, review=settings.review)
+    app.jinja_env.globals.update(
+        link=link, id_cut=ID_CUT, deployment=settings.name, review=settings.review
+    )
     for views in (queue_pages, case_pages, changes):
         app.register_blueprint(views.blueprint)
     app.add_url_rule("/healthz", "healthz", lambda: Response("ok\n", mimetype="text/plain"))
@@ -51,9 +56,15 @@ def create_app(settings: Settings, database: Database, health: Health) -> Flask:
     app.after_request(_add_headers)
     app.register_error_handler(HTTPException, _error_page)
     app.register_error_handler(DBAPIError, _database_failed)
-    for name in app.jinja_env.list_templates():
-        app.jinja_env.get_template(name)  # Compiled now, so that the first analyst doesn't wait.
+    _warm_up(app)
     return app
+
+
+def _warm_up(app: Flask) -> None:
+    """Compile the templates, and load the kernels that pages use, so that no analyst waits."""
+    for name in app.jinja_env.list_templates():
+        app.jinja_env.get_template(name)
+    signed_key(redacted("4000000000000000"))
 
 
 def _admit() -> None:

@@ -8,9 +8,8 @@ from flask import Blueprint, redirect, request
 from werkzeug.exceptions import NotFound
 from werkzeug.wrappers import Response as Answer
 
-from worker.card_numbers import redacted
 from worker.review.database.case_file import find_case
-from worker.review.database.desk import Conflict, Desk
+from worker.review.database.desk import Conflict, Desk, without_card_numbers
 from worker.review.database.history import find_action
 from worker.review.web import case_pages
 from worker.review.web.context import LARGEST_ID, chosen_filter, desk, link, parsed, parts
@@ -52,7 +51,7 @@ def change_case(case_id: str) -> Answer | tuple[str, int]:
             action_id = _apply(analysts, case_id, form)
             unseen = getattr(find_case(analysts.db, case_id), "late_alerts", 0)
     except Conflict as conflict:
-        return case_pages.case(case_id, str(conflict), redacted(form.note)), 409
+        return case_pages.case(case_id, str(conflict), without_card_numbers(form.note)), 409
     if form.do == "hand" or (form.do in ("fraud", "genuine") and not unseen):
         return redirect(link("queue.move_on", did=action_id), 303)
     return redirect(link("case.case", case_id=case_id, did=action_id, **focus), 303)

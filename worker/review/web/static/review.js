@@ -76,11 +76,23 @@ document.addEventListener("submit", (event) => {
   if (row) sessionStorage.setItem("place", JSON.stringify([location.pathname, row.dataset.row, scrollY]));
 });
 
+// A note that is not yet saved stays with its case, in this tab, while the analyst looks elsewhere.
+function keepDraft() {
+  const box = document.querySelector("textarea[name=note]");
+  if (!box) return;
+  const key = `note ${location.pathname}`;
+  const keep = () => (box.value ? sessionStorage.setItem(key, box.value) : sessionStorage.removeItem(key));
+  box.value ||= sessionStorage.getItem(key) ?? "";
+  keep();
+  box.addEventListener("input", keep);
+  box.form.addEventListener("submit", () => sessionStorage.removeItem(key));
+}
+
 // After a verdict on one event, come back to its row. Otherwise show the case's own rows.
 function restorePlace() {
   for (const box of all(".scroll")) {
     const row = box.querySelector(".ours");
-    if (row) box.scrollTop = row.offsetTop - box.clientHeight / 3;
+    if (row) box.scrollTop = row.offsetTop - box.querySelector("thead").offsetHeight - 3 * row.offsetHeight;
   }
   const [path, key, y] = JSON.parse(sessionStorage.getItem("place") ?? "[]");
   sessionStorage.removeItem("place");
@@ -114,5 +126,6 @@ async function refresh() {
   }
 }
 
+keepDraft();
 restorePlace();
 setTimeout(refresh, REFRESH_MS);
