@@ -78,3 +78,9 @@ def test_other_programs_variables_are_left_alone(monkeypatch):
         monkeypatch.setenv(variable, "1")
     monkeypatch.setenv("FRAUD_HTTP__PORT", "2")
     assert load_settings().http.port == 2
+
+
+@pytest.mark.parametrize("text", ["a:1,b:2", '["a:1", "b:2"]'])
+def test_a_list_in_the_environment_is_json_or_has_commas(monkeypatch, text):
+    monkeypatch.setenv("FRAUD_REDIS__SENTINELS", text)
+    assert load_settings(None).redis.sentinels == ("a:1", "b:2")

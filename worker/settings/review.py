@@ -1,13 +1,12 @@
 """Settings of the analysts' review page."""
 
-import json
 from ipaddress import ip_network
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from pydantic_settings import NoDecode
 
-from worker.settings.section import Seconds, Section, matching
+from worker.settings.section import Seconds, Section, listed, matching
 from worker.times import DAY
 
 
@@ -19,13 +18,6 @@ def _network(text: str) -> str:
     if network.prefixlen == 0:
         raise ValueError("that would let anyone claim any name: give the proxy's own addresses")
     return text
-
-
-def _listed(values: Any) -> Any:
-    """Read a list from a variable or a flag: as JSON, or as values with commas between them."""
-    if not isinstance(values, str):
-        return values
-    return json.loads(values) if '"' in values else values.replace(",", " ").split()
 
 
 Network = Annotated[str, AfterValidator(_network)]
@@ -48,7 +40,7 @@ class ReviewSettings(Section):
         default=SecretStr("sqlite:///review.db"),
         description="Where cases are kept: `sqlite:///FILE` or `postgresql://USER@HOST/NAME`.",
     )
-    trusted_proxies: Annotated[tuple[Network, ...], NoDecode, BeforeValidator(_listed)] = Field(
+    trusted_proxies: Annotated[tuple[Network, ...], NoDecode, BeforeValidator(listed)] = Field(
         default=(),
         description="Addresses or networks of your sign-on proxy. If set, no other may connect.",
     )
@@ -57,7 +49,7 @@ class ReviewSettings(Section):
             default="X-Forwarded-User", description="The header in which the proxy names the user."
         )
     )
-    allowed_hosts: Annotated[tuple[HostName, ...], NoDecode, BeforeValidator(_listed)] = Field(
+    allowed_hosts: Annotated[tuple[HostName, ...], NoDecode, BeforeValidator(listed)] = Field(
         default=(), description="Host names under which the proxy serves the page."
     )
     send_after: Seconds = Field(

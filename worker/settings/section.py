@@ -1,5 +1,6 @@
 """The base class of every table of settings, and the types of value that they share."""
 
+import json
 import re
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
@@ -86,3 +87,12 @@ Time = Annotated[datetime, BeforeValidator(lambda given: moment(given))]
 FunctionName = Annotated[str, matching(r".+:\w+", 'write "module:name" or "file.py:name"')]
 ClientSettings = Annotated[dict[str, str | int | float | bool], DOTTED_KEYS]
 """Properties that go to a library as they are."""
+
+
+def listed(values: Any) -> Any:
+    """Split a list that was given as text, as in the environment: JSON, or words and commas."""
+    if not isinstance(values, str):
+        return values
+    return (
+        json.loads(values) if '"' in values or values == "[]" else values.replace(",", " ").split()
+    )

@@ -12,6 +12,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic_settings import NoDecode
 
 from worker.errors import SetupError
 from worker.settings.section import (
@@ -20,6 +21,7 @@ from worker.settings.section import (
     FunctionName,
     Seconds,
     Section,
+    listed,
     matching,
     moment,
 )
@@ -147,10 +149,6 @@ class KafkaSettings(Section):
         return self
 
 
-def _split(addresses: Any) -> Any:
-    return addresses.replace(",", " ").split() if isinstance(addresses, str) else addresses
-
-
 class RedisSettings(Section):
     url: SecretStr = Field(
         default=SecretStr("redis://localhost:6379/0"),
@@ -169,7 +167,7 @@ class RedisSettings(Section):
     key_file: FilePath | None = Field(
         default=None, description="Its key, unless that is in the same file."
     )
-    sentinels: Annotated[tuple[Address, ...], BeforeValidator(_split)] = Field(
+    sentinels: Annotated[tuple[Address, ...], NoDecode, BeforeValidator(listed)] = Field(
         default=(), description="Each as host:port. The URL's host is then the primary's name."
     )
     sentinel_user: str | None = Field(default=None, description="The user on the Sentinels.")
