@@ -93,6 +93,5 @@ def listed(values: Any) -> Any:
     """Split a list that was given as text, as in the environment: JSON, or words and commas."""
     if not isinstance(values, str):
         return values
-    return (
-        json.loads(values) if '"' in values or values == "[]" else values.replace(",", " ").split()
-    )
+    is_json = '"' in values or values == "[]"
+    return json.loads(values) if is_json else values.replace(",", " ").split()

@@ -94,7 +94,8 @@ class TopicSpan:
             if time.monotonic() - heard_at > 3 * self._timeout_s:
                 raise self._reader.failure("Kafka has stopped answering")
         sizes = np.fromiter(map(len, buffer[: self._batch]), np.int64).cumsum()
-        records = buffer[: min(sizes.searchsorted(self._batch * _RECORD_BYTES) + 1, len(sizes))]
+        fitting = int(sizes.searchsorted(self._batch * _RECORD_BYTES)) + 1
+        records = buffer[: min(fitting, self._batch)]
         del buffer[: len(records)]
         self._bytes[partition] -= int(sizes[len(records) - 1]) if records else 0
         return records

@@ -117,7 +117,8 @@ class TrainingSample:
         age_s = elapsed - meta["elapsed"]
         stated_s = age_s + entries["touched"] - date
         has_own = (entries["sent_at"] == np.inf) & (stated_s <= self._horizon_s)
-        return np.where(has_own, stated_s, age_s).clip(0)
+        delays_s: Floats = np.where(has_own, stated_s, age_s).clip(0)
+        return delays_s
 
     def _capacity(self, names: tuple[str, ...]) -> int:
         row_bytes = META.itemsize + 4 * len(NAMES) + 8 * len(names) + _INDEX_BYTES
