@@ -75,7 +75,7 @@ def test_partitions_that_are_fetched_too_far_ahead_lose_and_repeat_nothing(
 ):
     usual = replay(tmp_path / "usual", triple, settings)
     monkeypatch.setattr("worker.backtest.sources.topic._LARGEST_BATCH", 50)
-    monkeypatch.setattr("worker.kafka.topic_reader._POLL_RECORDS", 70)
+    monkeypatch.setattr("worker.kafka.polling.BATCH_SIZE", 70)
     source = TopicSource(triple, settings, Span(), chunk_rows=200)
     assert backtest_source(tmp_path / "small", source, settings).outputs == usual.outputs
 
