@@ -43,7 +43,9 @@ class Deployment:
     def backup(self):
         """Dump every Redis key but the key check's, which expires in a day and is per format."""
         keys = (key for key in self.rig.redis.scan_iter(f"{self.rig.name}:*"))
-        return {key: self.rig.redis.get(key) for key in keys if b"sightings" not in key}
+        return {
+            key: self.rig.redis.get(key) for key in keys if self.rig.redis.type(key) == b"string"
+        }
 
     def restore(self, backup):
         for key in self.backup():
