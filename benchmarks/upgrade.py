@@ -41,11 +41,10 @@ class Deployment:
         return self.rig.start(*command, environment=self._environment)
 
     def backup(self):
-        """Dump every Redis key but the key check's, which expires in a day and is per format."""
-        keys = (key for key in self.rig.redis.scan_iter(f"{self.rig.name}:*"))
-        return {
-            key: self.rig.redis.get(key) for key in keys if self.rig.redis.type(key) == b"string"
-        }
+        """Dump every Redis key but the key check's and the live producers', which expire."""
+        keys = self.rig.redis.scan_iter(f"{self.rig.name}:*")
+        lasting = (key for key in keys if b"sightings" not in key and b"{producers}" not in key)
+        return {key: self.rig.redis.get(key) for key in lasting}
 
     def restore(self, backup):
         for key in self.backup():
