@@ -1,10 +1,12 @@
 """Fixtures for every test: the servers, the public data and a clean environment."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from playwright.sync_api import sync_playwright
 
 from tests.servers import Kafka, KafkaCluster, KafkaServer, Redis, RedisServer
 
@@ -69,3 +71,11 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("the public data sets in ../shared/data are absent")
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])

@@ -1,8 +1,6 @@
-import shutil
 from contextlib import ExitStack, closing
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from tests.review.office import Office
 from tests.servers import PostgresServer
@@ -40,11 +38,3 @@ def make_office(tmp_path):
             return Office(stack.enter_context(closing(database)), **settings)
 
         yield make
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])

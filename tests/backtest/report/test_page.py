@@ -1,9 +1,6 @@
-import shutil
 from contextlib import contextmanager
 
 import polars as pl
-import pytest
-from playwright.sync_api import sync_playwright
 
 from tests.backtest.history import backtest, traffic
 from worker.backtest.label_delay import Feedback
@@ -11,14 +8,6 @@ from worker.backtest.report.wording import percent
 
 VOLUMES = {"alerts", "threshold", "risk", "contour"}
 MARKUP = "</script><script>document.title='run'</script><img src=x><a href='x'>[red]"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
 
 
 @contextmanager
