@@ -8,7 +8,7 @@ from tests.events.decoding import decode
 from tests.stream.rig import until
 from tests.stream.traffic import FLAG_ALL, changed, traffic, trained_model
 from worker.cli import app
-from worker.cli.feedback import is_file
+from worker.cli.operate.feedback import is_file
 from worker.errors import SetupError
 from worker.events.card_names import CardNames
 from worker.settings.input import InputSettings

@@ -8,7 +8,7 @@ from worker.store.blobs import BlobStore
 from worker.store.codec import Incompatible, seal
 from worker.store.models import Models
 from worker.store.redis import connect
-from worker.stream.model_sync import SharedModel
+from worker.stream.sync.model_sync import SharedModel
 
 FIRST_RELEASES_ACL = (
     "+ping +select +get +set +del +unlink +exists +ttl +expire +persist +hset +hgetall +watch "

@@ -11,8 +11,8 @@ from tests.stream.traffic import FLAG_ALL, traffic, trained_model
 from worker.demo.simulator import Simulator
 from worker.settings import Settings
 from worker.store.coordination import label_blobs
-from worker.stream.feedback import FeedbackTopic
 from worker.stream.feedback_format import LabelRecord
+from worker.stream.sync.feedback import FeedbackTopic
 from worker.tools.send_feedback import send_labels
 
 

@@ -10,21 +10,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from worker.cli import (
-    alerts,
-    backtest,
-    check,
-    demo,
-    feedback,
-    model,
-    rekey,
-    reset,
-    review,
-    run,
-    send,
-    simulate,
-)
+from worker.cli import backtest, check, demo, review, run, simulate
 from worker.cli.display import printable
+from worker.cli.operate import alerts, feedback, model, rekey, reset, send
 from worker.errors import SetupError
 
 

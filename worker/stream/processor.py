@@ -22,8 +22,8 @@ from worker.stream.assignment import Assignment
 from worker.stream.dead_letters import dead_letter
 from worker.stream.decode_ahead import DecodeAhead
 from worker.stream.key_check import KeyCheck
-from worker.stream.model_sync import Refits
 from worker.stream.monitoring.status import Status
+from worker.stream.sync.model_sync import Refits
 from worker.stream.trimming import alert_output
 
 log = structlog.get_logger()

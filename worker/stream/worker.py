@@ -26,14 +26,14 @@ from worker.store.redis import connect, report_eviction
 from worker.store.snapshots import SavedPartitions
 from worker.stream.assignment import Assignment
 from worker.stream.decode_ahead import DecodeAhead
-from worker.stream.feedback import Feedback
 from worker.stream.input_topic import InputTopic
 from worker.stream.key_check import KeyCheck
-from worker.stream.model_sync import Refits, SharedModel
 from worker.stream.monitoring.stalls import StallWatch
 from worker.stream.monitoring.status import Status
 from worker.stream.processor import Outbox, Processor
 from worker.stream.snapshots import Snapshots
+from worker.stream.sync.feedback import Feedback
+from worker.stream.sync.model_sync import Refits, SharedModel
 
 log = structlog.get_logger()
 

@@ -1,0 +1,1 @@
+"""What a worker follows or shares through Redis, beside scoring."""
