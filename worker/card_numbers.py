@@ -19,7 +19,7 @@ _REST_OF_TRACK = re.compile(r"(?:[Dd]\d+|\^[^^]{0,26}\^\d*)?[Ff]*(?![A-Za-z])")
 _EXPIRY_AND_CVV = re.compile(r"(?:[23]\d(?:0[1-9]|1[0-2])|(?:0[1-9]|1[0-2])[23]\d)(?:\d{3,4})?")
 _ONLY_A_NUMBER = re.compile(r"[ .-]*(?:\d[ .-]*){12,19}|\d{4}(?:[^\dA-Za-z]+\d{4}){3}")
 
-_PSEUDONYM = r"(?:card|id|merchant)_[0-9a-f]{24}"
+_PSEUDONYM = r"(?:card|id|merchant|entity)_[0-9a-f]{24}"
 _UUID = r"(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
 # EMV writes card data in hex too: alone and padded with F, or among other tags as track 2 or 5A.
 _EMV = (

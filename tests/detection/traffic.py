@@ -11,7 +11,7 @@ from worker.detection.alerting.alerts import build_alerts
 from worker.events.batch import EventBatch
 from worker.events.mapping.hashing import field_key
 from worker.settings import Settings
-from worker.settings.fields import FIELDS, KEYED_FIELDS, NUMBER_FIELDS
+from worker.settings.fields import FIELDS, KEYED_FIELDS, NUMBER_FIELDS, TABLES, table_of
 
 HOUR, DAY = 3600, 86400
 START = 1_772_409_600  # A Monday, at midnight.
@@ -74,6 +74,15 @@ def _keys(frame, field):
     return np.array([keys.get(text, 0) for text in frame[field]], np.uint64)
 
 
+def _key_matrix(frame, fields):
+    keys = np.array([_keys(frame, field) for field in fields], np.uint64)
+    return keys.reshape(len(fields), len(frame)).T.copy()
+
+
+def _short(fields):
+    return tuple(field.partition(".")[2] for field in fields)
+
+
 def _numbers(frame, field, default=np.nan):
     if field not in frame:
         return np.full(len(frame), default)
@@ -81,8 +90,9 @@ def _numbers(frame, field, default=np.nan):
 
 
 def batch(frame):
-    """Columns that aren't ours become features."""
-    names = tuple(name for name in frame.columns if name not in _OURS)
+    """Columns such as "entities.device" are declared fields. Others not ours become features."""
+    names = tuple(it for it in frame.columns if it not in _OURS and table_of(it) not in TABLES)
+    entities, codes, details = ([it for it in frame.columns if table_of(it) == t] for t in TABLES)
     rows = np.arange(len(frame))
     return EventBatch(
         **{field: _keys(frame, field) for field in KEYED_FIELDS},
@@ -93,6 +103,11 @@ def batch(frame):
         .reshape(-1, len(frame))
         .T.copy(),
         feature_names=names,
+        entities=_key_matrix(frame, entities),
+        entity_names=_short(entities),
+        codes=_key_matrix(frame, codes),
+        code_names=_short(codes),
+        detail_names=_short(details),
         partition=_numbers(frame, "partition", 0).astype(np.int64),
         offset=rows,
         text_row=rows,

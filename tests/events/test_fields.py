@@ -18,6 +18,7 @@ from worker.settings.fields import FIELDS, KEYED_FIELDS, FieldPaths, Kind
 
 NOT_FROM_ONE_FIELD = {"remote", "quiet", "features", "feature_names"}
 NOT_FROM_ONE_FIELD |= {"partition", "offset", "text_row", "text", "arrived"}
+NOT_FROM_ONE_FIELD |= {"entities", "entity_names", "codes", "code_names", "detail_names"}
 # Two values of each kind, in the form that alerts show.
 VALUES = {
     Kind.NAME: ("first", "second"),

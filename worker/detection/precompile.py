@@ -18,6 +18,7 @@ from worker.events.batch import EventBatch
 from worker.settings import Settings
 from worker.settings.detection import AlertSettings, HistorySettings
 from worker.settings.fields import KEYED_FIELDS
+from worker.settings.input import InputSettings
 
 
 class _NoText:
@@ -29,7 +30,7 @@ def warm_up(settings: Settings) -> None:
     """Run made-up events through every step of a detector, which is then thrown away."""
     small = HistorySettings(recent_events=1000, flagged_events=1000)
     settings = settings.model_copy(update={"alerts": AlertSettings(), "history": small})
-    detector, batch = Detector(settings), _made_up(WARM_UP_EVENTS + 128)
+    detector, batch = Detector(settings), _made_up(WARM_UP_EVENTS + 128, settings.input)
     detector.adopt(0)
     detector.add_labels([Label(1, fraud=True, chargeback=True, known_at=0, card=1)])
     rows = detector.score(batch.take(slice(WARM_UP_EVENTS))).feature_rows
@@ -51,7 +52,7 @@ def warm_up(settings: Settings) -> None:
         full_book.add(Label(number, fraud=True, chargeback=True, known_at=number, card=1))
 
 
-def _made_up(count: int) -> EventBatch:
+def _made_up(count: int, settings: InputSettings) -> EventBatch:
     numbers = np.arange(count)
     columns = {field.name: numbers.astype(np.float64) for field in fields(EventBatch)}
     columns |= dict.fromkeys(
@@ -61,4 +62,11 @@ def _made_up(count: int) -> EventBatch:
     columns |= dict.fromkeys(("remote", "quiet"), np.zeros(count, bool))
     columns |= dict.fromkeys(("partition", "offset", "text_row"), np.zeros(count, np.int64))
     others = {"features": np.empty((count, 0)), "feature_names": (), "text": _NoText()}
+    others |= {
+        "entities": np.ones((count, len(settings.entities)), np.uint64),
+        "entity_names": tuple(settings.entities),
+        "codes": np.ones((count, len(settings.codes)), np.uint64),
+        "code_names": tuple(settings.codes),
+        "detail_names": (),
+    }
     return EventBatch(**columns | others)  # type: ignore[arg-type]

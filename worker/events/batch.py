@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 import numpy as np
 
 from worker.arrays import Bools, Floats, Ints, Keys
-from worker.settings.fields import KEYED_FIELDS
+from worker.settings.fields import KEYED_FIELDS, TABLES, table_of
 
 if TYPE_CHECKING:
     import polars as pl
@@ -56,6 +56,14 @@ class EventBatch:
     features: Floats
     """(events, len(feature_names)); NaN where an event lacks one."""
     feature_names: tuple[str, ...]
+    entities: Keys
+    """(events, len(entity_names)); 0 where an event lacks one. Keyed by the card secret, if any."""
+    entity_names: tuple[str, ...]
+    codes: Keys
+    """(events, len(code_names)); 0 where an event lacks one."""
+    code_names: tuple[str, ...]
+    detail_names: tuple[str, ...]
+    """Details have no keys, only `texts`."""
     partition: Ints
     """0 for files."""
     offset: Ints
@@ -74,10 +82,30 @@ class EventBatch:
         parts: list[Any] = [it[rows] if type(it) is np.ndarray else it for it in _values(self)]
         return type(self)(*parts)
 
+    @property
+    def declared(self) -> tuple[str, ...]:
+        """The entities, codes and details, spelled as "entities.device"."""
+        names = (self.entity_names, self.code_names, self.detail_names)
+        return tuple(
+            f"{table}.{it}" for table, own in zip(TABLES, names, strict=True) for it in own
+        )
+
+    def keys(self, field: str) -> Keys:
+        """Return the keys of a built-in text field, of "entities.NAME" or of "codes.NAME"."""
+        table, _, name = field.rpartition(".")
+        if table == "entities":
+            return np.ascontiguousarray(self.entities[:, self.entity_names.index(name)])
+        if table == "codes":
+            return np.ascontiguousarray(self.codes[:, self.code_names.index(name)])
+        column: Keys = getattr(self, field)
+        return column
+
     def has(self, field: str) -> Bools:
-        """Tell which events have a value for an input field."""
-        column = getattr(self, field)
-        present: Bools = column != 0 if field in KEYED_FIELDS else ~np.isnan(column)
+        """Tell which events have a value for an input field, built in or declared."""
+        if table_of(field) == "details":
+            return np.array([text is not None for text in self.texts(field)], np.bool_)
+        is_keyed = field in KEYED_FIELDS or table_of(field)
+        present: Bools = self.keys(field) != 0 if is_keyed else ~np.isnan(getattr(self, field))
         return present
 
     def texts(self, field: str) -> list[str | None]:

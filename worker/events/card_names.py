@@ -4,11 +4,13 @@ import hashlib
 import hmac
 import secrets
 
+import numpy as np
+
 from worker.card_numbers import card_number_in, card_number_of, truncated
 from worker.errors import SetupError
 from worker.events.mapping.hashing import key_of
 from worker.events.mapping.spellings import trimmed
-from worker.settings.fields import NAME_FIELDS
+from worker.settings.fields import NAME_FIELDS, table_of
 from worker.settings.input import InputSettings
 
 MIN_SECRET_BYTES = 16
@@ -34,7 +36,8 @@ class CardNames:
     def __init__(self, settings: InputSettings, *, may_number: bool) -> None:
         self._secret = _read_secret(settings)
         self._tokens = settings.tokens
-        self._joins = {it: len(settings.parts(it)) - 1 for it in NAME_FIELDS}
+        named = (*NAME_FIELDS, *settings.declared("entities"))
+        self._joins = {it: len(settings.parts(it)) - 1 for it in named}
         self._may_number = may_number
         self._numbered: dict[str, str] = {}
 
@@ -52,6 +55,11 @@ class CardNames:
     def has_secret(self) -> bool:
         return bool(self._secret)
 
+    def entity_secret(self) -> tuple[np.uint64, ...]:
+        """Derive the two words that entities' keys are hashed with. None without a secret."""
+        derived = hmac.digest(self._secret, b"entity keys", "sha256")[:16]
+        return tuple(np.frombuffer(derived, "<u8")) if self._secret else ()
+
     def name(self, card: str) -> str:
         card = trimmed(card)
         number = None if "card" in self._tokens else card_number_of(self._separated("card", card))
@@ -67,7 +75,7 @@ class CardNames:
         return key_of(self.name(card))
 
     def reference(self, field: str, text: str) -> str:
-        """Return an id or a merchant as it is stored and shown. Applying it twice changes nothing.
+        """Return an id, a merchant or an entity as it is shown. A second call changes nothing.
 
         Many long serial numbers pass for card numbers, so such a value is hashed and not rejected.
         For an id that `needs_its_event`, no event has the name that this returns.
@@ -75,9 +83,10 @@ class CardNames:
         text = trimmed(text)
         if not self._holds_number(field, text):
             return text
+        kind = "entity" if table_of(field) else field
         if self._secret:
-            return f"{field}_{_hash(self._secret, f'{field} {text}')}"
-        return stand_in(field, text)
+            return f"{kind}_{_hash(self._secret, f'{kind} {text}')}"
+        return stand_in(kind, text)
 
     def needs_its_event(self, event_id: str) -> bool:
         """Tell whether the id's name must be made from its whole event, and not the id alone.

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from pydantic import SecretStr
 
 from worker.arrays import Floats, Ints
 from worker.card_numbers import card_number_in
@@ -75,7 +76,7 @@ def format_for(settings: InputSettings, layout: RecordSchema) -> Format:
 
 def warm_up() -> None:
     """Compile every kernel that decoding uses, or load it from disk."""
-    settings = InputSettings()
+    settings = InputSettings(entities={"holder": "card"}, card_secret=SecretStr("0" * 32))
     event = b'{"time": "2026-03-09T14:00:00Z", "card": "1234567890123452", "features": {"a": 1}}'
     zero = np.zeros(1, np.int64)
     decoder = Decoder(settings, CardNames(settings, may_number=True))

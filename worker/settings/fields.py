@@ -2,6 +2,7 @@
 
 Settings, the mapper, file readers, rules, alerts, backtests and `check` all follow this table.
 To add a field, add a row here and an attribute of the same name to `EventBatch`.
+Users declare more in three tables. Those fields are spelled as "entities.device" or "codes.cvv".
 """
 
 from dataclasses import dataclass
@@ -106,3 +107,18 @@ KEYED_FIELDS = fields_of(Kind.NAME, Kind.CODE)
 """The text fields. A batch holds a key for each value, and 0 where the event has none."""
 NUMBER_FIELDS = fields_of(Kind.MONEY, Kind.YES_NO, Kind.NUMBER)
 """The fields that rules compare as numbers. A batch holds NaN where the event has none."""
+
+TABLES = ("entities", "codes", "details")
+"""The tables of `[input]` that declare fields, and the objects of an alert that show them."""
+
+
+def table_of(field: str) -> str:
+    """Return the table that declares a field, or "" for one that is built in."""
+    return field.rpartition(".")[0]
+
+
+def described(field: str) -> InputField:
+    """Describe any field, built in or declared."""
+    if table_of(field) == "entities":
+        return InputField(field, Kind.NAME, Sensitivity.REFERENCE)
+    return InputField(field, Kind.CODE) if table_of(field) else FIELDS[field]

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     FilePath,
@@ -16,10 +17,30 @@ from pydantic import (
 )
 
 from worker.card_numbers import card_number_in
-from worker.settings.fields import FIELDS, NAME_FIELDS, FieldPaths, Kind, Sensitivity, fields_of
-from worker.settings.section import DOTTED_KEYS, ClientSettings, FunctionName, Path, one_of
+from worker.settings.fields import (
+    FIELDS,
+    NAME_FIELDS,
+    TABLES,
+    FieldPaths,
+    Kind,
+    Sensitivity,
+    fields_of,
+)
+from worker.settings.section import (
+    DOTTED_KEYS,
+    ClientSettings,
+    FunctionName,
+    Path,
+    Paths,
+    matching,
+    one_of,
+)
 
 MAX_FEATURES = 512
+MAX_DECLARED = {"entities": 8, "codes": 16, "details": 16}
+DECLARED_NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")
+RESERVED_NAMES = frozenset((*FIELDS, "label", "features", "event", "hour", "travel", "new"))
+"""The features of an entity or a code begin with its name, and built-in ones begin with these."""
 
 
 def _listed(value: object) -> object:
@@ -35,7 +56,23 @@ _TRANSLATABLE = [
     if FIELDS[name].sensitivity is Sensitivity.ORDINARY
 ]
 TranslatableField = Annotated[str, one_of(*sorted([*_TRANSLATABLE, "label"]))]
-NameField = Annotated[str, one_of(*NAME_FIELDS)]
+NameField = Annotated[
+    str,
+    matching(
+        "|".join([*NAME_FIELDS, rf"entities\.{DECLARED_NAME.pattern}"]),
+        'list any of "id", "card", "merchant" and "entities.NAME"',
+    ),
+]
+
+
+def _checked_names(table: dict[str, Paths]) -> dict[str, Paths]:
+    """Check a table's names, and drop those set to "", as a flag does to turn one off."""
+    if not all(DECLARED_NAME.fullmatch(name) and not card_number_in(name) for name in table):
+        raise ValueError("a name has up to 32 of a-z, 0-9 and _, and begins with a letter")
+    return {name: paths for name, paths in table.items() if any(paths)}
+
+
+Declared = Annotated[dict[str, Paths], AfterValidator(_checked_names)]
 
 
 class InputSettings(FieldPaths):
@@ -45,6 +82,15 @@ class InputSettings(FieldPaths):
         default=None,
         max_length=MAX_FEATURES,
         description="Your own numeric inputs. Unset: the numbers in the `features` object.",
+    )
+    entities: Declared = Field(
+        default={}, description="Things that cards share, such as a device: a path for each name."
+    )
+    codes: Declared = Field(
+        default={}, description="Text with few values, such as a CVV result, for ranker and rules."
+    )
+    details: Declared = Field(
+        default={}, description="Text that is only shown, such as the merchant's name."
     )
     label: Path = Field(default="label", description="In files, whether the event was fraud.")
 
@@ -167,17 +213,38 @@ class InputSettings(FieldPaths):
             raise ValueError("the label can't also be an input")
         return self
 
+    @model_validator(mode="after")
+    def _declared_apart(self) -> Self:
+        for table, most in MAX_DECLARED.items():
+            if len(getattr(self, table)) > most:
+                raise ValueError(f"{table} has over {most} names")
+        if taken := sorted(RESERVED_NAMES & {*self.entities, *self.codes}):
+            raise ValueError(
+                f"{taken[0]} is built in, and features begin with it: "
+                "give the entity or code another name"
+            )
+        names = [*self.entities, *self.codes, *self.details]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"{twice[0]} is in more than one of entities, codes and details")
+        return self
+
+    def declared(self, *tables: str) -> tuple[str, ...]:
+        """List the fields of these tables, or of all three, spelled as "entities.device"."""
+        return tuple(f"{it}.{name}" for it in tables or TABLES for name in getattr(self, it))
+
     def parts(self, field: str) -> tuple[str, ...]:
         """Return the paths that make up a field. There are none if it is set to ""."""
-        mapped = getattr(self, field)
+        table, _, name = field.rpartition(".")
+        mapped = getattr(self, table)[name] if table else getattr(self, field)
         return tuple(filter(None, (mapped,) if isinstance(mapped, str) else mapped))
 
     def is_mapped(self, field: str) -> bool:
         """Tell whether the user set a path for the field, which the input must then have."""
-        return field in self.model_fields_set and bool(self.parts(field))
+        return field.partition(".")[0] in self.model_fields_set and bool(self.parts(field))
 
     def paths(self) -> tuple[str, ...]:
         """List every path that is read to make an event, once each."""
-        fields = (path for field in (*FIELDS, "refund_amount") for path in self.parts(field))
+        names = (*FIELDS, "refund_amount", *self.declared())
+        fields = (path for field in names for path in self.parts(field))
         conditions = (*self.keep, *self.skip, *self.refunds)
         return tuple(dict.fromkeys((*fields, *(self.features or ()), *conditions)))

@@ -1,20 +1,24 @@
 """Chunks of labelled events, as sources yield them and as they are sorted on disk."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from worker.arrays import Bools, Floats, Ints
+from worker.arrays import Bools, Floats, Ints, Keys
 from worker.backtest.row_sample import select
 from worker.events.batch import EventBatch, EventText
-from worker.settings.fields import KEYED_FIELDS
+from worker.settings.fields import KEYED_FIELDS, TABLES, table_of
 
+_KEY_MATRICES = ("entities", "codes")
+_DECLARED_NAMES = ("entity_names", "code_names", "detail_names")
+_NOT_PLAIN = ("features", "feature_names", "text", "text_row", "arrived")
 EVENT_ARRAYS = tuple(
     field.name
     for field in fields(EventBatch)
-    if field.name not in ("features", "feature_names", "text", "text_row", "arrived")
+    if field.name not in (*_NOT_PLAIN, *_KEY_MATRICES, *_DECLARED_NAMES)
 )
 """The fields of an `EventBatch` that are one plain value for each event."""
 
@@ -48,8 +52,14 @@ def interleaved(chunks: Sequence[Chunk]) -> Chunk:
     listings = {batch.feature_names for batch in batches}
     names = listings.pop() if len(listings) == 1 else tuple(sorted(set().union(*listings)))
     features = np.concatenate([select(it.features, it.feature_names, names) for it in batches])
-    events = EventBatch(
-        **{n: np.concatenate([getattr(it, n) for it in batches])[order] for n in EVENT_ARRAYS},
+    arrays: dict[str, Any] = {
+        name: np.concatenate([getattr(it, name) for it in batches])[order]
+        for name in (*EVENT_ARRAYS, *_KEY_MATRICES)
+    }
+    events = replace(
+        batches[0],
+        **arrays,
+        arrived=None,
         features=features[order],
         feature_names=names,
         text_row=order,
@@ -101,13 +111,15 @@ def to_frame(chunk: Chunk) -> pl.DataFrame:
     events = chunk.events
     features = zip(events.feature_names, events.features.T, strict=True)
     known_at = () if chunk.known_at is None else zip(_KNOWN_AT, chunk.known_at.T, strict=True)
+    texts = (*KEYED_FIELDS, *events.declared)
     return pl.DataFrame(
         {
             "label": chunk.labels,
             "clock": chunk.clock,
             **dict(known_at),
             **{name: getattr(events, name) for name in EVENT_ARRAYS},
-            **{_TEXT + field: events.text.series(field, events.text_row) for field in KEYED_FIELDS},
+            **{it: events.keys(it) for it in events.declared if table_of(it) in _KEY_MATRICES},
+            **{_TEXT + field: events.text.series(field, events.text_row) for field in texts},
             **{_FEATURE + name: values for name, values in features},
         }
     )
@@ -118,12 +130,30 @@ def from_frame(frame: pl.DataFrame) -> Chunk:
     features = np.empty((len(frame), len(names)))
     for index, name in enumerate(names):
         features[:, index] = frame[name].to_numpy()
+    entities, codes, details = (_names_in(frame, table) for table in TABLES)
     events = EventBatch(
         **{name: frame[name].to_numpy(writable=True) for name in EVENT_ARRAYS},
         features=features,
         feature_names=tuple(name.removeprefix(_FEATURE) for name in names),
+        entities=_key_matrix(frame, "entities", entities),
+        entity_names=entities,
+        codes=_key_matrix(frame, "codes", codes),
+        code_names=codes,
+        detail_names=details,
         text_row=np.arange(len(frame)),
-        text=_FrameText(frame.select(_TEXT + field for field in KEYED_FIELDS)),
+        text=_FrameText(frame.select(it for it in frame.columns if it.startswith(_TEXT))),
     )
     known_at = frame[_KNOWN_AT].to_numpy() if "known_at" in frame.columns else None
     return Chunk(events, frame["label"].to_numpy(), frame["clock"].to_numpy(), known_at)
+
+
+def _names_in(frame: pl.DataFrame, table: str) -> tuple[str, ...]:
+    prefix = f"{_TEXT}{table}."
+    return tuple(it.removeprefix(prefix) for it in frame.columns if it.startswith(prefix))
+
+
+def _key_matrix(frame: pl.DataFrame, table: str, names: tuple[str, ...]) -> Keys:
+    keys = np.empty((len(frame), len(names)), np.uint64)
+    for index, name in enumerate(names):
+        keys[:, index] = frame[f"{table}.{name}"].to_numpy()
+    return keys

@@ -94,7 +94,13 @@ def event_objects(batch: EventBatch) -> list[dict[str, Any]]:
     values, known = np.empty(shape, object), np.empty(shape, bool)
     for at, field in enumerate(FIELDS):
         known[at], values[at] = batch.has(field), _shown(batch, field)
-    return _by_name(tuple(FIELDS), values.T, known.T)
+    events = _by_name(tuple(FIELDS), values.T, known.T)
+    for field in batch.declared:
+        table, _, name = field.partition(".")
+        for event, text in zip(events, batch.texts(field), strict=True):
+            if text is not None:
+                event.setdefault(table, {})[name] = text
+    return events
 
 
 def _shown(batch: EventBatch, field: str) -> Any:

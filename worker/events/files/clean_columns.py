@@ -11,8 +11,8 @@ import polars as pl
 from worker.arrays import Bools, Ints
 from worker.events.extract.msgpack import SIZE_BITS, SIZE_MASK, TEXT, Bytes
 from worker.events.extract.raw_columns import RawColumn
-from worker.events.files.locale import NULL_WORDS
 from worker.events.files.polars_columns import to_raw_column
+from worker.events.mapping.spellings import NULL_WORDS
 from worker.events.mapping.times import read_stamps
 from worker.native.jit import kernel
 

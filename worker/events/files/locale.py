@@ -17,12 +17,12 @@ from worker.arrays import Bools
 from worker.errors import SetupError
 from worker.events.extract.raw_columns import RawColumn
 from worker.events.files.polars_columns import to_raw_column
+from worker.events.mapping.spellings import NULL_WORDS
 from worker.settings.input import InputSettings
 
 Role = Literal["number", "time", "name", "code", "decimal"]
 """How a column's text is to be read."""
 
-NULL_WORDS = ["", "null", "NULL", "Null", "None", "N/A", "n/a", "#N/A", r"\N"]
 
 _EXPONENT = r"([eE][+-]?\d+)?"
 _DEBIT_OR_CREDIT = r"(?i)^(?:{0}\.?\s*([^-−(\p{{L}}][^-−]*)|([^-−(]*[\d\s\p{{Sc}}]){0}\.?)$"

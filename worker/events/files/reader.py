@@ -140,6 +140,9 @@ class FileReader:
                 "columns, or give a file with one record on each line."
             )
         roles: dict[str, Role] = dict.fromkeys((*settings.paths(), *self._label), "code")
+        roles |= {
+            it: "name" for name in settings.declared("entities") for it in settings.parts(name)
+        }
         roles |= dict.fromkeys(settings.features or (), "number")
         roles |= {it: role for name, role in _ROLES.items() for it in settings.parts(name)}
         money: Role = "number" if settings.amount_scale is None else "decimal"
@@ -211,7 +214,7 @@ class _Lines:
 
 
 def _required(settings: InputSettings, *, labels: bool) -> Iterator[tuple[str, str]]:
-    for name in (*FIELDS, "refund_amount", *["label"] * labels):
+    for name in (*FIELDS, "refund_amount", *settings.declared(), *["label"] * labels):
         if settings.is_mapped(name):
             yield from ((name, path) for path in settings.parts(name))
     for name in ("features", "keep", "skip", "refunds"):

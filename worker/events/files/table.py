@@ -25,7 +25,7 @@ FEATURE_PREFIX = f"{OPEN_FEATURES}."
 _SCAN_ROWS = 2**16
 _RAGGED = Reject("ragged_row", "The row has more cells than the header: check its quotes.")
 _ROUNDED = Reject(
-    "rounded_id", "An id, card or merchant was rounded by a spreadsheet: export it as text."
+    "rounded_id", "An id, card, merchant or entity was rounded by a spreadsheet: export it as text."
 )
 
 _Use = tuple[str, Role]

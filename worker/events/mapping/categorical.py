@@ -10,12 +10,13 @@ import numpy as np
 from worker.arrays import Ints, Keys
 from worker.card_numbers import card_number_of, masked, truncated
 from worker.events.card_names import CardNames, NoSecret, private_key, stand_in
+from worker.events.extract.msgpack import Bytes
 from worker.events.extract.raw_columns import RawColumn
 from worker.events.mapping.hashing import LONG_NUMBER, PLAIN, SUSPECT, hash_column, key_of
 from worker.events.mapping.lookup import CACHE_SIZE, CODE_CACHE_SIZE, Lookup
 from worker.events.mapping.spellings import as_text, normal_form, trimmed
 from worker.events.rejections import DroppedRows, Reject
-from worker.settings.fields import FIELDS, Kind, Sensitivity
+from worker.settings.fields import Kind, Sensitivity, described
 from worker.settings.input import InputSettings
 
 _NO_ROWS = np.zeros(0, np.int64)
@@ -67,7 +68,10 @@ class KeyedReader:
 
     def __init__(self, field: str, settings: InputSettings, cards: CardNames) -> None:
         self._field, self._cards = field, cards
-        self._sensitivity, is_name = FIELDS[field].sensitivity, FIELDS[field].kind is Kind.NAME
+        self._sensitivity, is_name = (
+            described(field).sensitivity,
+            described(field).kind is Kind.NAME,
+        )
         self._translations = translator(settings, field)
         self._tokens = field in settings.tokens
         may_be_number = self._sensitivity is Sensitivity.CARD and not self._tokens
@@ -76,7 +80,7 @@ class KeyedReader:
         self._lookup = Lookup(self._value_of, CACHE_SIZE if is_name else CODE_CACHE_SIZE)
 
     def read(self, column: RawColumn, dropped: DroppedRows) -> KeyedColumn:
-        keys, marks = hash_column(column.kind, column.value, column.data)
+        keys, marks = self._screen(column)
         if self._least_mark == PLAIN:
             codes, values = self._lookup(column, dropped, keys=keys)
             return KeyedColumn(_keys_of(values)[codes], column, codes, values)
@@ -88,6 +92,9 @@ class KeyedReader:
             codes[rows], values = self._lookup(column.take(rows), dropped, rows, keys[rows])
             keys[rows] = _keys_of(values)[codes[rows]]
         return KeyedColumn(keys, column, codes, values)
+
+    def _screen(self, column: RawColumn) -> tuple[Keys, Bytes]:
+        return hash_column(column.kind, column.value, column.data)
 
     def _value_of(self, value: Any) -> KeyedValue:
         original = translated(as_text(self._field, value), self._translations)

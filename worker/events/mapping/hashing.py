@@ -48,7 +48,20 @@ def _hash(data: Bytes, start: int, end: int) -> tuple[np.uint64, int]:
 
 
 @inlined
-def _trim(data: Bytes, start: int, end: int) -> tuple[int, int]:
+def lower_case_hash(data: Bytes, start: int, end: int) -> np.uint64:
+    """Return the key that a span would have with A to Z in lower case."""
+    state = _BASIS
+    for at in range(start, end):
+        byte = data[np.uint64(at)]
+        state = (state ^ np.uint64(byte | 32 * is_letter(byte))) * _PRIME
+    return _finish(state)
+
+
+@inlined
+def trimmed_span(data: Bytes, span: int) -> tuple[int, int]:
+    """Return where a text starts and ends, without the blanks around it."""
+    start = span >> SIZE_BITS
+    end = start + (span & SIZE_MASK)
     while start < end and data[np.uint64(start)] <= 32:
         start += 1
     while start < end and data[np.uint64(end - 1)] <= 32:
@@ -109,7 +122,7 @@ def hash_column(kind: Bytes, value: Ints, data: Bytes) -> tuple[Keys, Bytes]:
         start = value[row] >> SIZE_BITS
         end = start + (value[row] & SIZE_MASK)
         if kind[row] == TEXT:
-            start, end = _trim(data, start, end)
+            start, end = trimmed_span(data, value[row])
             if start < end:
                 keys[row], suspicion[row] = _screen(data, start, end)
                 if end - start > MAX_TEXT_BYTES or (

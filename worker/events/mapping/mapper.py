@@ -2,28 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Any
 
-import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from worker.arrays import Bools, Floats, Ints, Keys
 from worker.events.batch import EventBatch
 from worker.events.card_names import CardNames
 from worker.events.extract.raw_columns import RawColumn, Table
-from worker.events.mapping.categorical import KeyedColumn, KeyedReader
+from worker.events.mapping.categorical import KeyedColumn
 from worker.events.mapping.custom_features import read_features
+from worker.events.mapping.declared import declared_text, reader_for
 from worker.events.mapping.filters import Matcher, YesNoReader
 from worker.events.mapping.hashing import hash_places
 from worker.events.mapping.numbers import LARGEST, decimal_reader, read_numbers
-from worker.events.mapping.spellings import as_text, is_remote, minor_digits
+from worker.events.mapping.spellings import as_text, is_remote, minor_digits, spelled
 from worker.events.mapping.stand_ins import StrayCards, name_after_events
 from worker.events.mapping.text import BatchText
 from worker.events.mapping.times import TimeReader
 from worker.events.rejections import Decoded, DroppedRows, Places, Reject, Skip
-from worker.settings.fields import FIELDS, KEYED_FIELDS, Kind, fields_of
+from worker.settings.fields import FIELDS, KEYED_FIELDS, TABLES, Kind, fields_of, table_of
 from worker.settings.input import InputSettings
 
 _FILTERED = Skip("filtered")
@@ -57,8 +55,10 @@ class Mapper:
 
     def __init__(self, settings: InputSettings, cards: CardNames) -> None:
         self._settings, self._strays = settings, StrayCards()
-        self._parts = {name: settings.parts(name) for name in (*KEYED_FIELDS, "time")}
-        self._readers = {name: KeyedReader(name, settings, cards) for name in KEYED_FIELDS}
+        self._entities, self._codes, self._details = map(settings.declared, TABLES)
+        keyed = (*KEYED_FIELDS, *self._entities, *self._codes)
+        self._parts = {name: settings.parts(name) for name in (*keyed, *self._details, "time")}
+        self._readers = {name: reader_for(name, settings, cards) for name in keyed}
         self._times = TimeReader(settings)
         self._yes_no = {name: YesNoReader(name, settings) for name in fields_of(Kind.YES_NO)}
         self._plain_fields = fields_of(Kind.YES_NO, Kind.NUMBER)
@@ -75,12 +75,13 @@ class Mapper:
         amount = self._amount(raw, keyed.get("currency"))
         names, features = self._features(raw, amount)
         name_after_events(keyed, time, amount)
-        columns: dict[str, NDArray[Any]] = {
+        columns: dict[str, Any] = {
             **_keys(keyed, raw.places),
             **{name: self._number(raw, name) for name in self._plain_fields},
         }
         events = EventBatch(
             **columns,
+            **self._declared(keyed, len(raw)),
             time=time,
             amount=amount,
             remote=_remote(keyed.get("channel"), len(raw)),
@@ -91,7 +92,7 @@ class Mapper:
             partition=raw.places.partition,
             offset=raw.places.offset,
             text_row=np.arange(len(raw)),
-            text=BatchText(keyed, raw.places),
+            text=BatchText(keyed, raw.places, self._raw_details(raw)),
         )
         return raw.dropped.remove_from(events, raw.places)
 
@@ -109,7 +110,7 @@ class Mapper:
             raw.dropped.add(matches, _FILTERED)
 
     def _read_keyed(self, raw: RawEvents) -> dict[str, KeyedColumn]:
-        columns = ((name, self.raw_column(name, raw)) for name in KEYED_FIELDS)
+        columns = ((name, self.raw_column(name, raw)) for name in self._readers)
         keyed = {
             name: self._readers[name].read(column, raw.dropped)
             for name, column in columns
@@ -118,6 +119,22 @@ class Mapper:
         if "card" in keyed:
             self._strays.admit(keyed["card"], raw.places.offset)
         return keyed
+
+    def _declared(self, keyed: dict[str, KeyedColumn], count: int) -> dict[str, Any]:
+        return {
+            "entities": _key_matrix(keyed, self._entities, count),
+            "entity_names": tuple(self._settings.entities),
+            "codes": _key_matrix(keyed, self._codes, count),
+            "code_names": tuple(self._settings.codes),
+            "detail_names": tuple(self._settings.details),
+        }
+
+    def _raw_details(self, raw: RawEvents) -> dict[str, list[RawColumn]]:
+        """Collect each detail's parts. They are read only for the events that are shown."""
+        return {
+            name: [raw.table[path] for path in self._parts[name] if path in raw.table]
+            for name in self._details
+        }
 
     def _time(self, raw: RawEvents) -> Floats:
         column = self.raw_column("time", raw)
@@ -179,6 +196,14 @@ def _keys(keyed: dict[str, KeyedColumn], places: Places) -> dict[str, Keys]:
     return keys
 
 
+def _key_matrix(keyed: dict[str, KeyedColumn], names: tuple[str, ...], count: int) -> Keys:
+    matrix = np.zeros((count, len(names)), np.uint64)
+    for at, name in enumerate(names):
+        if name in keyed:
+            matrix[:, at] = keyed[name].keys
+    return matrix
+
+
 def _remote(channel: KeyedColumn | None, count: int) -> Bools:
     if channel is None:
         return np.zeros(count, np.bool_)
@@ -188,18 +213,13 @@ def _remote(channel: KeyedColumn | None, count: int) -> Bools:
 
 def _joined(name: str, parts: list[RawColumn], dropped: DroppedRows) -> RawColumn:
     separator = " " if name == "time" else ":"
+    text_of = declared_text if table_of(name) else as_text
     joined: list[str | None] = []
     for row, values in enumerate(zip(*(part.tolist() for part in parts), strict=True)):
         try:
-            texts = [as_text(name, _spelled(value)) for value in values]
+            texts = [text_of(name, spelled(value)) for value in values]
         except Reject as error:
             dropped.by_row.setdefault(row, error)
             texts = []
         joined.append(separator.join(texts) if any(texts) else None)
     return RawColumn.of(joined)
-
-
-def _spelled(value: Any) -> Any:
-    """Spell a time or a fraction as JSON would, so that it can be part of an id."""
-    fraction = isinstance(value, float) and not value.is_integer()
-    return str(msgspec.to_builtins(value)) if fraction or isinstance(value, datetime) else value

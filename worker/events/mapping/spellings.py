@@ -2,12 +2,18 @@
 
 import re
 import unicodedata
+from datetime import datetime
 from functools import cache, lru_cache
 from typing import Any
 
+import msgspec
+
 from worker.events.limits import MAX_TEXT_BYTES
 from worker.events.rejections import Reject
-from worker.settings.fields import NAME_FIELDS
+from worker.settings.fields import NAME_FIELDS, table_of
+
+NULL_WORDS = ["", "null", "NULL", "Null", "None", "N/A", "n/a", "#N/A", r"\N"]
+"""What an export writes in a cell that has no value."""
 
 _BLANKS = "".join(map(chr, range(33)))
 _YES_OR_NO = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True)
@@ -30,19 +36,31 @@ def trimmed(text: str) -> str:
 
 def as_text(field: str, value: Any) -> str:
     """Convert a raw value to the text of a name or a code. It is empty for an absent value."""
+    text = unlimited_text(field, value)
+    if len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
+        raise Reject("too_long", f"{field} is over {MAX_TEXT_BYTES} bytes long.")
+    return text
+
+
+def unlimited_text(field: str, value: Any) -> str:
+    """Do as `as_text` does, for text of any length."""
     if value is None or isinstance(value, bool):
         return {None: "", True: "true", False: "false"}[value]
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         value = int(value)
+    if isinstance(value, str | int):
+        return trimmed(str(value))
+    cause = f"bad_{table_of(field) or field}"
     if isinstance(value, dict | list):
         detail = f"{field} is an object or a list: set input.{field} to a path inside it."
-        raise Reject(f"bad_{field}", detail)
-    if not isinstance(value, str | int):
-        raise Reject(f"bad_{field}", f"{field} is neither text nor an exact whole number.")
-    text = trimmed(str(value))
-    if len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
-        raise Reject("too_long", f"{field} is over {MAX_TEXT_BYTES} bytes long.")
-    return text
+        raise Reject(cause, detail)
+    raise Reject(cause, f"{field} is neither text nor an exact whole number.")
+
+
+def spelled(value: Any) -> Any:
+    """Spell a time or a fraction as JSON would, so that it can be read as text."""
+    fraction = isinstance(value, float) and not value.is_integer()
+    return str(msgspec.to_builtins(value)) if fraction or isinstance(value, datetime) else value
 
 
 def normal_form(field: str, text: str) -> str:

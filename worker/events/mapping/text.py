@@ -1,6 +1,7 @@
 """Looks up the text of a batch's keys, with card numbers hidden."""
 
-from dataclasses import dataclass
+import dataclasses
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from worker.events.batch import EventBatch
 from worker.events.extract.msgpack import INTEGER, SIZE_BITS, SIZE_MASK, TEXT, Bytes
 from worker.events.extract.raw_columns import RawColumn
 from worker.events.mapping.categorical import KeyedColumn
+from worker.events.mapping.declared import shown_detail
 from worker.events.mapping.hashing import distinct
+from worker.events.mapping.lookup import raw_keys
 from worker.events.mapping.spellings import trimmed
 from worker.events.rejections import Places
 from worker.native.jit import kernel
@@ -19,14 +22,18 @@ if TYPE_CHECKING:
     import polars as pl
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclasses.dataclass(frozen=True, slots=True, repr=False)
 class BatchText:
     """The `EventText` of a batch that a `Mapper` made."""
 
     columns: dict[str, KeyedColumn]
     places: Places
+    details: dict[str, list[RawColumn]] = dataclasses.field(default_factory=dict)
+    """The raw parts of each detail."""
 
     def column(self, field: str, rows: Ints) -> list[str | None]:
+        if raw := self.details.get(field):
+            return list(map(partial(shown_detail, field), *(it.take(rows).tolist() for it in raw)))
         texts: list[str | None] = [None] * len(rows)
         if (column := self.columns.get(field)) is not None:
             values, codes = column.values, column.codes[rows].tolist()
@@ -52,7 +59,10 @@ class BatchText:
             return own.alias(field)
         if field == "id":
             return pl.Series(field, self.column(field, rows), pl.String)
-        codes, firsts = distinct(column.keys[rows] if column else np.zeros(len(rows), np.uint64))
+        keys = column.keys[rows] if column else np.zeros(len(rows), np.uint64)
+        for part in self.details.get(field, ()):
+            keys = keys * np.uint64(31) + raw_keys(part.take(rows))
+        codes, firsts = distinct(keys)
         return pl.Series(field, self.column(field, rows[firsts]), pl.String).gather(codes)
 
 
