@@ -12,7 +12,7 @@ from typer.core import TyperGroup
 
 from worker.cli import backtest, check, demo, review, run, simulate
 from worker.cli.display import printable
-from worker.cli.operate import alerts, feedback, model, rekey, reset, send
+from worker.cli.operate import alerts, feedback, forget, model, rekey, reset, send
 from worker.errors import SetupError
 
 
@@ -44,6 +44,7 @@ app.command()(send.send)
 app.command()(simulate.simulate)
 app.command()(alerts.alerts)
 app.command()(feedback.feedback)
+app.command()(forget.forget)
 app.command()(rekey.rekey)
 app.command()(reset.reset)
 app.add_typer(model.app, name="model")

@@ -146,6 +146,14 @@ class Detector:
         self._join(self.labels.ids, list(self.partitions.values()))
         return ahead or self.labels.version != version
 
+    def forget(self) -> list[int]:
+        """Erase the cards of the label book's markers. Returns the partitions to save again."""
+        markers = self.labels.markers
+        changed = [number for number, state in self.partitions.items() if state.forget(markers)]
+        if changed:  # Labels may have joined those cards' events since the book had the markers.
+            self.labels.erase_forgotten()
+        return changed
+
     def _score_partition(self, batch: EventBatch) -> BatchResult:
         state = self.partitions[int(batch.partition[0])]
         kept, new = state.admit(batch.id)

@@ -13,6 +13,7 @@ from worker.detection.features.profiles import Profiles
 from worker.detection.state import window_counts
 from worker.detection.state.kept_features import KeptFeatures
 from worker.detection.state.labels import LabelBook
+from worker.detection.state.markers import Markers
 from worker.detection.state.recent_events import RecentEvents
 from worker.detection.state.reservoir import SLICES, Reservoir
 from worker.detection.state.training_sample import (
@@ -52,6 +53,7 @@ class PartitionState:
         self.flagged = RecentEvents(share(history.flagged_events))
         self.sample = TrainingSample(partition_count, history.horizon)
         self._over_limit = 0
+        self._erased: Floats = np.zeros(0)  # The times of the markers that it has had.
 
     @property
     def events(self) -> int:
@@ -160,6 +162,17 @@ class PartitionState:
             store.rows.meta[places[places != ABSENT]] = rows.meta[places != ABSENT]
         self.cases.apply_labels(news, self.time)
 
+    def forget(self, markers: Markers) -> bool:
+        """Erase the cards of the markers that are new here. True if it must be saved again."""
+        if self._erased is markers.times:
+            return False
+        erased, self._erased = self._erased, markers.times
+        if self.events and len(cards := markers.cards[~np.isin(markers.times, erased)]):
+            stores = self.recent, self.flagged, self._reservoir, self.sample
+            for part in (self.profiles, self.cases, *stores):
+                part.forget(cards)
+        return not np.array_equal(erased, markers.times)
+
     def training_data(self, labels: LabelBook) -> TrainingData:
         """Copy what a refit needs from this partition, so that another thread can use it."""
         sample = self._reservoir.needed_rows(self._slice)
@@ -182,6 +195,7 @@ class PartitionState:
             "slice_s": np.array([self._slice_s]),
             "tally": self._counts.copy(),
             "cases": self.cases.table.copy(),
+            "erased": self._erased,
         } | nest(
             profiles=self.profiles.to_arrays(),
             reservoir=self._reservoir.needed_rows(self._slice).to_arrays(),
@@ -195,6 +209,7 @@ class PartitionState:
         """Restore a snapshot under the current settings, whatever they were when it was saved."""
         state = cls(settings, partition_count)
         state.clock.load(arrays["clock"])
+        state._erased = arrays.get("erased", state._erased).copy()
         state.profiles.load(unnest(arrays, "profiles"))
         state.cases.table.load(arrays["cases"])
         state.recent.add(recent := Rows.from_arrays(unnest(arrays, "recent")))

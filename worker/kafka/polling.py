@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
-from worker.arrays import Bools, Ints
+from worker.arrays import Bools, Floats, Ints
 from worker.errors import SetupError
 
 BATCH_SIZE = 8192
@@ -57,6 +57,14 @@ class Records:
         found = (self.messages[row] for row in np.flatnonzero(wanted).tolist())
         stamps_ms = (it.timestamp()[1] for it in found if (it.partition(), it.offset()) in places)
         return [stamp_ms / 1000 for stamp_ms in stamps_ms if stamp_ms > 0]
+
+    def timestamps_s(self, partitions: Ints, offsets: Ints) -> Floats:
+        """The timestamps of the records at these places. One that has none gets a negative one."""
+        width = int(self.partition.max()) + 1
+        places = self.offset * width + self.partition
+        order = np.argsort(places)
+        rows = order[np.searchsorted(places, offsets * width + partitions, sorter=order)]
+        return np.array([self.messages[row].timestamp()[1] / 1000 for row in rows.tolist()])
 
     def next_offsets(self) -> dict[int, int]:
         """The next offset to read in each partition, after these records."""

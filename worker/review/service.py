@@ -2,8 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeAlias
@@ -12,11 +13,13 @@ import structlog
 from redis import Redis
 from sqlalchemy.exc import DBAPIError
 
+from worker.detection.state.markers import Markers
 from worker.errors import SetupError
 from worker.events.card_names import CardNames
 from worker.events.formats.interface import RegistryUnavailable
 from worker.kafka.topics import require_topics
-from worker.review.database.connection import Database, cause_of
+from worker.review.database.connection import Database, cause_of, is_present
+from worker.review.database.erasure import forget_cards
 from worker.review.database.retention import expire_some
 from worker.review.health import Health
 from worker.review.topics import outbox
@@ -27,6 +30,7 @@ from worker.review.web.guard import require_login_off_loopback
 from worker.review.web.server import listen, serving
 from worker.settings import Settings
 from worker.store.coordination import require_same_secret
+from worker.store.erasure import MarkerStore
 from worker.store.models import Models
 from worker.store.redis import StoreUnavailable, connect
 
@@ -68,6 +72,19 @@ def running_review(settings: Settings, redis: Redis | None = None) -> Iterator[R
                 thread.join(max(deadline - time.monotonic(), 0))
 
 
+def forget_in_database(
+    settings: Settings, markers: Markers, names: Sequence[str]
+) -> Counter[str] | None:
+    """Erase these cards, and count what was deleted. None if the database is not here."""
+    if not is_present(url := settings.review.database.get_secret_value()):
+        return None
+    try:
+        with closing(Database(url)) as database, database.writing() as db:
+            return forget_cards(db, markers.by_card, time.time(), names)
+    except DBAPIError as error:
+        raise SetupError(f"Can't erase from review.database: {cause_of(error)}") from None
+
+
 @dataclass
 class _Jobs:
     settings: Settings
@@ -86,6 +103,7 @@ class _Jobs:
             outbox.JOB: partial(outbox.send_verdicts, *ours),
             "kafka": self.watch_kafka,
             "redis": self.watch_redis,
+            "markers": self.follow_markers,
             "retention": self.expire,
         }
 
@@ -111,6 +129,18 @@ class _Jobs:
                 self.health.model_fault = None
                 self.health.report("redis", _secret_fault(self.redis, self.settings, fingerprint))
             stop.wait(_WATCH_EVERY_S if self.health.model else _RETRY_S)
+
+    def follow_markers(self, stop: threading.Event) -> None:
+        """Erase the cards that Redis has markers of, in case the feedback topic has lost them."""
+        store, applied = None, None
+        while not stop.wait(_RETRY_S):
+            store = store or (MarkerStore(self.redis, self.settings) if self.redis else None)
+            with suppress(StoreUnavailable):
+                if store and len(markers := store.read()) and markers is not applied:
+                    with self.database.writing() as db:
+                        forget_cards(db, markers.by_card, time.time())
+                    applied = markers
+            self.health.report("markers", None)
 
     def expire(self, stop: threading.Event) -> None:
         while not stop.is_set():

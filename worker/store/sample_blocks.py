@@ -34,13 +34,20 @@ class SampleBlocks:
         """
         views = (rows.view(slice(at, at + BLOCK_ROWS)) for at in range(0, len(rows), BLOCK_ROWS))
         blocks = {_name(block): block for block in views}
-        stored = self._entries()
-        if stored.keys() - (needed := {*blocks, *in_use}):
-            self._blobs.change(partial(_with_only, needed))
+        stored = self.keep_only({*blocks, *in_use})
         for name, block in blocks.items():
             if name not in stored:
                 self._blobs.add(nest(sample=block.to_arrays()), {"name": name}, _listed)
         return list(blocks)
+
+    def keep_only(self, names: Collection[str]) -> set[str]:
+        """Delete all other blocks, and return the names of those that were stored."""
+        if (stored := self.stored()).difference(names):
+            self._blobs.change(partial(_with_only, names))
+        return stored
+
+    def stored(self) -> set[str]:
+        return set(self._entries())
 
     def read(self, names: Sequence[str]) -> Arrays:
         """Join these blocks, as the arrays of a snapshot. Those of the last read are reused."""

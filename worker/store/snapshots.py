@@ -1,14 +1,16 @@
 """Store each input partition's state, and its share of the training data, in Redis."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import structlog
 from redis import Redis
 
 from worker.arrays import Arrays
+from worker.detection.state.markers import stamp_of
 from worker.detection.training.training_data import TrainingData
 from worker.settings import Settings
 from worker.store.blobs import BlobStore, Entry, Manifest
@@ -20,6 +22,8 @@ log = structlog.get_logger()
 
 _ABOUT = ("next_offset", "topic_id", "partition_count", "leader_epoch")
 _BLOCKS = "sample_blocks"
+ERASED = "erased"
+"""In an entry's `about`: the stamp of the markers whose cards are erased from it."""
 _TRAINING_DATA = "evidence"
 """The last part of its Redis key, which is fixed by what is already stored."""
 
@@ -58,26 +62,53 @@ class SavedPartitions:
     def save(self, partition: int, snapshot: Snapshot, training_data: TrainingData) -> bool:
         """Store both and keep the previous snapshot. False if a later one is already there.
 
+        The previous one goes if it hasn't had the same markers, since it may hold their cards.
         It empties `snapshot.arrays`, to free their memory before the training data is copied.
         """
         state, blocks = self._blobs(partition, "state"), self._sample_blocks(partition)
         about = {name: getattr(snapshot, name) for name in _ABOUT}
-        in_use = {name for it in state.manifest().entries for name in _block_names(it)}
+        about[ERASED] = stamp_of(snapshot.arrays.get("erased", np.zeros(0)))
+        earlier = state.manifest().entries
+        in_use = {name for it in earlier for name in _block_names(it)}
         about[_BLOCKS] = blocks.write(training_data.sample.rows, in_use)
         stored = _advance(state, without_sample(snapshot.arrays), about, keep=2)
         snapshot.arrays.clear()
         if stored:
             blobs = self._blobs(partition, _TRAINING_DATA)
             _advance(blobs, without_sample(training_data.to_arrays()), about, keep=1)
+            if not all(_has_stamp(it, about[ERASED]) for it in earlier):
+                blocks.keep_only(about[_BLOCKS])
         return stored
 
-    def load(self, partition: int) -> Snapshot | None:
-        """Load the newest snapshot that is intact."""
+    def is_erased(self, partition: int, stamp: int) -> bool:
+        """Whether all that is stored of the partition has had the markers with this stamp."""
+        parts = ("state", _TRAINING_DATA)
+        entries = [it for part in parts for it in self._blobs(partition, part).manifest().entries]
+        in_use = {name for it in entries for name in _block_names(it)}
+        return all(_has_stamp(it, stamp) for it in entries) and (
+            self._sample_blocks(partition).stored() <= in_use
+        )
+
+    def drop_damaged(self, partition: int) -> None:
+        """Delete the damaged snapshots, and the training data that no intact one goes with."""
+        state, damaged = self._blobs(partition, "state"), []
+        for entry in state.manifest().entries:
+            try:
+                state.read(entry)
+            except Damaged:
+                damaged.append(entry)
+        left = _keep_entries(state, lambda it: it not in damaged)
+        abouts = [it.about for it in left]
+        _keep_entries(self._blobs(partition, _TRAINING_DATA), lambda it: it.about in abouts)
+        self._sample_blocks(partition).keep_only({name for it in left for name in _block_names(it)})
+
+    def load(self, partition: int, *, sample: bool = True) -> Snapshot | None:
+        """Load the newest snapshot that is intact, with its training sample if `sample`."""
         blobs, blocks = self._blobs(partition, "state"), self._sample_blocks(partition)
         for entry in blobs.manifest().entries:
             about = {name: entry.about[name] for name in _ABOUT if name in entry.about}
             try:
-                arrays = blobs.read(entry) | blocks.read(_block_names(entry))
+                arrays = blobs.read(entry) | blocks.read(_block_names(entry) if sample else ())
             except Damaged as damage:
                 at = entry.about["next_offset"]
                 log.error(
@@ -122,13 +153,26 @@ def _block_names(entry: Entry) -> list[str]:
     return list(entry.about.get(_BLOCKS, ()))
 
 
+def _has_stamp(entry: Entry, stamp: int) -> bool:
+    return bool(entry.about.get(ERASED, 0) == stamp)
+
+
+def _keep_entries(blobs: BlobStore, wanted: Callable[[Entry], bool]) -> tuple[Entry, ...]:
+    def edit(now: Manifest) -> Manifest | None:
+        kept = tuple(filter(wanted, now.entries))
+        return None if kept == now.entries else Manifest(kept)
+
+    return (blobs.change(edit) or blobs.manifest()).entries
+
+
 def _advance(blobs: BlobStore, arrays: Arrays, about: dict[str, Any], keep: int) -> bool:
     """Store the arrays as the newest of `keep` entries, unless a later entry is there."""
 
     def place(now: Manifest, entry: Entry) -> Manifest | None:
         if any(_is_later(it.about, about) for it in now.entries):
             return None
-        return Manifest((entry, *now.entries)[:keep])
+        alike = (it for it in now.entries if _has_stamp(it, about[ERASED]))
+        return Manifest((entry, *alike)[:keep])
 
     return blobs.add(arrays, about, place) is not None
 

@@ -1,5 +1,6 @@
-"""The feedback topic's format: an analyst's verdict or a chargeback on one event."""
+"""The feedback topic's format: a label on one event, or the marker of a forgotten card."""
 
+import time
 from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 
@@ -13,10 +14,11 @@ from worker.kafka.producer import KeyAndValue
 
 Source = Literal["analyst", "chargeback"]
 _Text = Annotated[str, msgspec.Meta(max_length=1024)]
+_CLOCKS_DIFFER_S = 600
 
 
 class LabelRecord(msgspec.Struct, frozen=True):
-    """One record of the feedback topic."""
+    """An analyst's verdict or a chargeback."""
 
     id: _Text | int
     fraud: bool
@@ -52,3 +54,38 @@ class LabelRecord(msgspec.Struct, frozen=True):
         else:
             event_id = cards.reference("id", raw_id)
         return msgspec.structs.replace(self, id=event_id, card=card, merchant=merchant)
+
+
+class MarkerRecord(msgspec.Struct, frozen=True):
+    """Says that a card was forgotten. It has the card's key in hex, and not its name."""
+
+    forget: Annotated[str, msgspec.Meta(pattern=r"^(?!0{16})[0-9a-f]{16}\Z")]
+    at: Annotated[float, msgspec.Meta(gt=0)]
+    """Seconds since the epoch."""
+
+    def __post_init__(self) -> None:
+        if self.at > time.time() + _CLOCKS_DIFFER_S:
+            raise ValueError("A marker from the future would keep the card's new events out.")
+
+    @classmethod
+    def of(cls, card: int, at: float) -> Self:
+        return cls(f"{card:016x}", at)
+
+    @property
+    def card(self) -> int:
+        return int(self.forget, 16)
+
+    def record(self) -> KeyAndValue:
+        return f"forget:{self.forget}".encode(), msgspec.json.encode(self)
+
+
+_LABELS = msgspec.json.Decoder(LabelRecord, strict=False)
+
+
+def parse_feedback(value: bytes | None) -> LabelRecord | MarkerRecord:
+    """Parse a record of the topic. Raises `ValueError` or `RecursionError` if it is neither."""
+    text = (value or b"").decode("utf-8-sig")
+    try:
+        return _LABELS.decode(text)
+    except msgspec.ValidationError:
+        return msgspec.json.decode(text, type=MarkerRecord)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from redis import Redis
 
-from worker.arrays import Arrays, Ints
+from worker.arrays import Arrays, Ints, Keys
 from worker.detection.key_spread import empty_sightings, measure_spread, record_sightings
 from worker.errors import SetupError
 from worker.events.batch import EventBatch
@@ -44,6 +44,9 @@ class KeyCheck:
     def observe(self, events: EventBatch) -> None:
         if self._on and time.monotonic() >= self._since:
             record_sightings(self._sightings, events.partition, events.card, events.time)
+
+    def forget(self, cards: Keys) -> None:
+        self._sightings[np.isin(self._sightings["card"], cards)] = 0
 
     def update(self, partition_count: int) -> SetupError | None:
         """Start a comparison if one is due. Returns the error to stop with, if one was found."""

@@ -23,6 +23,7 @@ from worker.stream.dead_letters import dead_letter
 from worker.stream.decode_ahead import DecodeAhead
 from worker.stream.key_check import KeyCheck
 from worker.stream.monitoring.status import Status
+from worker.stream.sync.erasure import without_forgotten
 from worker.stream.sync.model_sync import Refits
 from worker.stream.trimming import alert_output
 
@@ -56,12 +57,7 @@ def with_arrivals(events: EventBatch, records: Records, labels: LabelBook) -> Ev
     """Fill in `arrived` from the records' timestamps, if it can affect which labels count."""
     if not len(events) or not labels.any_sent_after(events.time.min()):
         return events
-    stamps_ms = np.array([message.timestamp()[1] for message in records.messages])
-    width = int(records.partition.max()) + 1
-    places = records.offset * width + records.partition
-    order = np.argsort(places)
-    rows = order[np.searchsorted(places, events.offset * width + events.partition, sorter=order)]
-    return replace(events, arrived=stamps_ms[rows] / 1000)
+    return replace(events, arrived=records.timestamps_s(events.partition, events.offset))
 
 
 @dataclass
@@ -87,7 +83,8 @@ class Processor:
 
     def replay(self, records: Records) -> None:
         """Rebuild state from records whose outputs are already committed."""
-        self._detect(self.decode_ahead.decoded(records).events, records, None)
+        decoded, markers = self.decode_ahead.decoded(records), self.detector.labels.markers
+        self._detect(without_forgotten(decoded, records, markers).events, records, None)
         self.assignment.advance(records.next_offsets())
         self.status.counts["replayed"] += len(records)
 
@@ -99,6 +96,7 @@ class Processor:
             partition, offset = stop_at
             before = records.where((records.partition != partition) | (records.offset < offset))
             return self.score(before, outbox) if before else None
+        decoded = without_forgotten(decoded, records, self.detector.labels.markers)
         self.key_check.observe(decoded.events)
         if flagged := self._detect(decoded.events, records, outbox):
             outbox.arrivals_s += records.arrivals_s(flagged)

@@ -32,6 +32,7 @@ from worker.stream.monitoring.stalls import StallWatch
 from worker.stream.monitoring.status import Status
 from worker.stream.processor import Outbox, Processor
 from worker.stream.snapshots import Snapshots
+from worker.stream.sync.erasure import Erasure
 from worker.stream.sync.feedback import Feedback
 from worker.stream.sync.model_sync import Refits, SharedModel
 
@@ -100,6 +101,7 @@ class Worker:
         self._snapshots = Snapshots(
             detector, assignment, saved, settings.redis.snapshot_every, status
         )
+        self._erasure = Erasure(detector, assignment, self._key_check, redis, settings, status)
         self._decode_ahead = DecodeAhead(decoder, assignment, status)
         self._processor = Processor(
             settings,
@@ -249,6 +251,7 @@ class Worker:
         status.ready, status.last_loop_at = status.joined and assignment.restored, time.monotonic()
         status.started = True
         self._feedback.update()
+        self._erasure.update()
         self._refits.update()
         key_error = self._key_check.update(assignment.identity.partition_count)
         self._processor.halt = self._processor.halt or key_error

@@ -112,3 +112,21 @@ def test_an_event_sees_exactly_the_frauds_known_by_its_time(words):
         known = [it.counts_from for it in entries if it.fraud and it.card == key_of("c")]
         faded = [sum(math.exp((at - now) / 14 / DAY) for at in known if at <= now) for now in times]
         assert seen == pytest.approx(faded, abs=1e-3)
+
+
+def test_a_forgotten_cards_labels_and_settled_frauds_go_and_no_merge_brings_them_back():
+    card, other = key_of("gone"), key_of("stays")
+    book, peer = LabelBook(10), LabelBook(10)
+    for number in range(1, 31):
+        label = Label(key_of(str(number)), True, True, number, card if number % 2 else other)
+        book.add(label)
+        peer.add(label)
+    assert card in book.to_arrays()["settled_cards"]["key"]
+    fresh = LabelBook(10)
+    for it in (book, fresh):
+        it.forget({card: 100.0})
+        assert it.merge(peer.to_arrays())
+        assert it.add(Label(key_of("old"), True, True, 99, card)) == "forgotten"
+        assert it.add(Label(key_of("late"), True, True, 101, card)) == "new"
+        stored = b"".join(array.tobytes() for array in it.to_arrays().values())
+        assert [np.uint64(key).tobytes() in stored for key in (card, other)] == [False, True]

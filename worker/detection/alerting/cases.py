@@ -67,6 +67,10 @@ class Cases:
             case["touched"] = self._clock.elapsed
             case["cleared_until"] = 0 if event["fraud"] else max(now, event["time"]) + _CLEARED_S
 
+    def forget(self, cards: Keys) -> None:
+        if (gone := np.isin(self.table.used["key"], _keys(cards, _CARD))).any():
+            self.table.load(self.table.used[~gone])
+
     def write_features(self, rows: Rows) -> None:
         slots = self.table.find(_keys(rows.meta["card"].copy(), _CARD))
         _write_cleared_risk(self.table.records, slots, rows.meta, rows.built_in)

@@ -23,7 +23,7 @@ from worker.detection.features.kernel_input import Columns, GroupSlots
 from worker.detection.features.matrix import Rows, custom_names
 from worker.detection.features.velocity import observe_velocity
 from worker.events.batch import EventBatch
-from worker.native.hash_table import Directory, Opened, Table, claim, paired
+from worker.native.hash_table import ABSENT, Directory, Opened, Table, claim, paired
 from worker.native.jit import inlined, kernel, short_kernel
 from worker.times import MINUTE
 
@@ -58,6 +58,7 @@ class Workspace(NamedTuple):
 
 class Profiles:
     def __init__(self, limit: int, idle_s: float, time_zone: str) -> None:
+        self._idle_s = idle_s
         self._bare_dates = BareDates(time_zone)
         self._tables = {name: Table(kind, limit, idle_s) for name, (kind, _) in _TABLES.items()}
         self._codes = code_tables()
@@ -83,6 +84,25 @@ class Profiles:
         ]
         parts = events, usuals, rows.meta, rows.built_in, rows.custom
         return rows, Workspace._make((*parts, *tables, *codes))
+
+    def forget(self, cards: Keys) -> None:
+        """Delete every record of these cards."""
+        amounts, groups = self._tables["card_amounts"], self._tables["group_amounts"]
+        # A currency's key is kept only as part of that of everyone's usual amount in it. Pairing
+        # again undoes that. The other groups' keys give nonsense, which finds no record.
+        currencies = paired(
+            np.full(len(groups), _EVERYONE), groups.used["key"].copy(), np.uint64(1)
+        )
+        found = [np.zeros(0, np.uint64)]
+        for card in cards:
+            keys = paired(np.full(len(currencies), card), currencies, np.uint64(0))
+            found.append(keys[amounts.find(keys) != ABSENT])
+        for table, keys in ((amounts, np.concatenate(found)), (self._tables["cards"], cards)):
+            # Idle records go too, since one may have outlasted its currency's.
+            touched = table.used["touched"]
+            is_idle = touched < touched.max(initial=-np.inf) - self._idle_s
+            if (gone := np.isin(table.used["key"], keys) | is_idle).any():
+                table.load(table.used[~gone])
 
     def to_arrays(self) -> Arrays:
         tables = {name: table.copy() for name, table in (self._tables | self._codes).items()}

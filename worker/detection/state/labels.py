@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from worker.detection.features.fraud_history import (
     write_card_fraud_rate,
 )
 from worker.detection.features.matrix import Rows
+from worker.detection.state.markers import Markers
 from worker.events.batch import EventBatch
 from worker.native.hash_table import ABSENT, Table, record
 
@@ -77,6 +79,7 @@ class LabelBook:
 
     def __init__(self, limit: int) -> None:
         self.version = 0
+        self.markers = Markers()
         self._limit = self._full_at = limit
         self._last_sent = self._settled_through = -math.inf
         self._entries = Table(ENTRY, sys.maxsize)
@@ -116,7 +119,15 @@ class LabelBook:
         return settled
 
     def add(self, label: Label) -> str:
-        """Add a label, and return whether it was new, repeated, corrected or outdated."""
+        """Add a label, and return whether it was new, repeated, corrected, outdated or forgotten.
+
+        A forgotten card's label counts only if it is later than the marker. Even then it may be of
+        an earlier event, so it is kept without the card, which only its event can give it.
+        """
+        if label.card in self.markers.by_card:
+            if label.known_at <= self.markers.by_card[label.card]:
+                return "forgotten"
+            label = label._replace(card=0)
         latest = Entry(**label._asdict(), counts_from=label.known_at, charged_back=label.chargeback)
         held = self.get(label.id)
         self._replace(held, _combined(held, latest))
@@ -125,6 +136,23 @@ class LabelBook:
         if held.fraud == label.fraud:
             return "repeated"
         return "corrected" if label.known_at >= held.known_at else "outdated"
+
+    def forget(self, times: Mapping[int, float]) -> None:
+        """Add these markers, by card, and erase what the book holds of their cards' past."""
+        if (markers := self.markers.merged(times)) is not self.markers:
+            self.markers = markers
+            self.version += 1
+            self.erase_forgotten()
+
+    def erase_forgotten(self) -> None:
+        entries, settled = self._entries.used, self._cards.settled
+        if (gone := _are_forgotten(entries, self.markers)).any():
+            for entry in _frauds(entries[gone]):
+                self._forget_fraud(entry)
+            self._entries.load(entries[~gone])
+            self.version += 1
+        if (gone := _sums_are_forgotten(settled.used, self.markers)).any():
+            settled.load(settled.used[~gone])
 
     def locate(self, rows: Rows) -> None:
         """Record the card, merchant and time of these events in their labels' entries."""
@@ -185,6 +213,7 @@ class LabelBook:
 
     def merge(self, arrays: Arrays) -> bool:
         """Merge another book into this one. True if this one then holds more than the other."""
+        stored_size, arrays = _size(arrays), without_forgotten(arrays, self.markers)
         if (through := float(arrays["settled_through"][0])) > self._settled_through:
             self._cards.settled.load(arrays["settled_cards"])
             self._merchants.settled.load(arrays["settled_merchants"])
@@ -203,7 +232,7 @@ class LabelBook:
         differing = self._differing(theirs) & held_by_both
         ours = np.count_nonzero(self._entries.used["touched"] > self._settled_through)
         has_more = np.count_nonzero(held_by_both) < ours or through < self._settled_through
-        return bool(differing.any() or has_more)
+        return bool(differing.any() or has_more or _size(arrays) < stored_size)
 
     def _differing(self, theirs: Records) -> Bools:
         slots = self._entries.find(theirs["key"].copy())
@@ -269,6 +298,33 @@ class LabelBook:
             self._forget_fraud(entry)
         self._entries.load(entries[entries["touched"] > known_at])
         self._settled_through = known_at
+
+
+def without_forgotten(book: Arrays, markers: Markers) -> Arrays:
+    """Leave the past of forgotten cards out of a stored book."""
+    if not len(markers):
+        return book
+    entries, settled = book["entries"], book["settled_cards"]
+    return book | {
+        "entries": entries[~_are_forgotten(entries, markers)],
+        "settled_cards": settled[~_sums_are_forgotten(settled, markers)],
+    }
+
+
+def _are_forgotten(entries: Records, markers: Markers) -> Bools:
+    at = markers.forgotten_at(entries["card"])
+    is_since: Bools = (entries["time"] > at) & (entries["counts_from"] > at)
+    return (at > -np.inf) & ~is_since
+
+
+def _sums_are_forgotten(settled: Records, markers: Markers) -> Bools:
+    earliest = np.minimum(settled["first"], settled["counts_from"])
+    is_past: Bools = earliest <= markers.forgotten_at(settled["key"])
+    return is_past
+
+
+def _size(book: Arrays) -> int:
+    return len(book["entries"]) + len(book["settled_cards"])
 
 
 def _fraud(entry: Entry) -> Fraud:

@@ -64,6 +64,12 @@ class RecentEvents:
         fresh, count = self.reserve(rows.meta["id"].copy(), np.full(len(rows), ABSENT))
         self.fill_latest(rows if count == len(rows) else rows.take(fresh))
 
+    def forget(self, cards: Keys) -> None:
+        """Blank these cards' rows. Their places stay taken, and their links stay in the chains."""
+        places = np.flatnonzero(np.isin(self.rows.meta["card"][: len(self)], cards))
+        self.rows.written(places, Rows.zeros(len(places), self.rows.custom_names))
+        self._links[places, 0] = 0
+
     def oldest_first(self) -> Rows:
         """Copy the rows, oldest first."""
         return self.rows.take(self._latest_places(len(self)))

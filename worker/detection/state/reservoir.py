@@ -8,7 +8,7 @@ every span that ends now, for when the window slides or drift cuts it short.
 
 import numpy as np
 
-from worker.arrays import Bools, Floats, Ints, Records
+from worker.arrays import Bools, Floats, Ints, Keys, Records
 from worker.detection.features.matrix import Rows
 from worker.native.jit import inlined, kernel, short_kernel
 
@@ -61,6 +61,12 @@ class Reservoir:
         slots = np.arange(self._count, self._count + len(chosen))
         self._buffer = self._buffer.written(slots, rows, chosen)
         self._count += len(chosen)
+
+    def forget(self, cards: Keys) -> None:
+        kept = np.flatnonzero(~np.isin(self._buffer.meta["card"][: self._count], cards))
+        if len(kept) < self._count:
+            self._buffer.written(np.arange(len(kept)), self._buffer, kept)
+            self._count = len(kept)
 
     def _prune(self, now: int, spare: int) -> None:
         """Drop the rows that no sample needs, and make room for `spare` more.

@@ -100,6 +100,11 @@ class TrainingSample:
     def keep_columns(self, names: tuple[str, ...], elapsed: float) -> None:
         self._rebuild(self.view(elapsed).rows, names, elapsed)
 
+    def forget(self, cards: Keys) -> None:
+        rows = self.view(0).rows
+        if (gone := np.isin(rows.meta["card"], cards)).any():
+            self._replace(rows, np.flatnonzero(~gone), rows.custom_names)
+
     def to_arrays(self, elapsed: float) -> Arrays:
         counts = np.array([self.origin, self._frauds, self._labels], np.uint64)
         return {"counts": counts, **self.view(elapsed).to_arrays()}

@@ -22,6 +22,7 @@ _URL_ADVICE = (
 _PRAGMAS = (
     "journal_mode = WAL",  # Readers never wait for the writer.
     "synchronous = FULL",  # A verdict outlasts a power cut.
+    "secure_delete = ON",  # A forgotten card's rows are overwritten.
     "cache_size = -32768",
     # A batch of events dirties more than the default 1,000 pages, and the next dirties the same.
     "wal_autocheckpoint = 16384",
@@ -74,6 +75,12 @@ class Database:
                 "review.database was made by a later release or by another program: upgrade "
                 "fraud-worker, or name another database."
             ) from None
+
+
+def is_present(url: str) -> bool:
+    """False if the database is an SQLite file that this machine doesn't have."""
+    parsed = _parsed(url)
+    return parsed.drivername != "sqlite" or Path(parsed.database or "").exists()
 
 
 def cause_of(error: DBAPIError) -> str:

@@ -107,7 +107,7 @@ class Desk:
         case = self._case(action.case_id) if action.case_id else None
         before = dict(action.before)
         if case and before.get("status", case.status) != OPEN and "alerts" in before:
-            before["late_alerts"] += case.alerts - before["alerts"]
+            before["late_alerts"] += max(case.alerts - before["alerts"], 0)
         before.pop("alerts", None)
         self.db.execute(update(actions).where(actions.c.id == action_id).values(undone=True))
         undo_id = self._change(case, Kind.UNDO, card_key=action.card_key, **before)

@@ -66,7 +66,7 @@ def events_around(db: Connection, card_key: int, time: float, before: int, after
     """Read a card's last `before` events that are earlier than `time`, and its next `after`."""
     if not card_key:
         return Window([], False, False)
-    of_card = select(events.c.number).where(_in_any_block(db), events.c.card_key == card_key)
+    of_card = select(events.c.number).where(in_any_block(db), events.c.card_key == card_key)
     earlier = of_card.where(events.c.time < time).order_by(events.c.time.desc())
     later = of_card.where(events.c.time >= time).order_by(events.c.time)
     old, new = db.scalars(earlier.limit(before + 1)).all(), db.scalars(later.limit(after + 1)).all()
@@ -82,13 +82,13 @@ def find_event(db: Connection, key: int) -> Event | None:
     flagged = select(alerts.c.event_key, alerts.c.card_key, alerts.c.time, alerts.c.event)
     if row := db.execute(flagged.where(alerts.c.event_key == key).limit(1)).first():
         return Event(*row)
-    numbers = select(events.c.number).where(_in_any_block(db), events.c.event_key == key)
+    numbers = select(events.c.number).where(in_any_block(db), events.c.event_key == key)
     first = min(db.scalars(numbers), default=None)
     row = db.execute(select(*_STORED).where(events.c.number == first)).first() if first else None
     return _event(row) if row else None
 
 
-def _in_any_block(db: Connection) -> ColumnElement[bool]:
+def in_any_block(db: Connection) -> ColumnElement[bool]:
     first, last = (db.scalar(select(end(events.c.number))) or 0 for end in (func.min, func.max))
     return events.c.block.in_(range(first // BLOCK_EVENTS, last // BLOCK_EVENTS + 1))
 

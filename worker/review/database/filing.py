@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, func, insert, select, update
 
 from worker.review.database.events import ID_CUT
-from worker.review.database.history import Kind, record_action
+from worker.review.database.history import Kind, Record, record_action
 from worker.review.database.tables import OPEN, alerts, cases, signed_key
 
 _UNDECIDED = {"status": OPEN, "decided_at": None, "decided_by": None, "late_alerts": 0}
@@ -49,6 +49,22 @@ def file_alerts(db: Connection, arrived: Sequence[NewAlert], now: float) -> int:
     return len(rows)
 
 
+def recount_case(db: Connection, case_id: str) -> int:
+    """Sum up a case from the alerts that it has left, number them again, and return how many."""
+    case = dict(db.execute(select(cases).where(cases.c.id == case_id)).mappings().one())
+    left = db.execute(select(alerts).where(alerts.c.case_id == case_id).order_by("number")).all()
+    seen = case["alerts"] - case["late_alerts"]
+    case.update(alerts=0, at_stake={}, version=case["version"] + 1)
+    for number, it in enumerate(left, 1):
+        _add_to_case(case, it)
+        if number != it.number:
+            db.execute(update(alerts).where(alerts.c.id == it.id).values(number=number))
+    case["late_alerts"] = sum(it.number > seen for it in left)
+    _count_cards(db, {case_id: case})
+    _store_cases(db, [case], [])
+    return len(left)
+
+
 def stake_of(event: dict[str, Any]) -> float:
     """The money that an event may have cost: none for a decline or a refund."""
     return 0.0 if event.get("approved") is False else max(float(event.get("amount") or 0), 0.0)
@@ -66,7 +82,7 @@ def _reopen_if_due(db: Connection, case: dict[str, Any], alert: NewAlert, now: f
         case.update(_UNDECIDED, version=case["version"] + 1)
 
 
-def _add_to_case(case: dict[str, Any], alert: NewAlert) -> None:
+def _add_to_case(case: dict[str, Any], alert: NewAlert | Record) -> None:
     event, risk = alert.event, alert.risk or 0.0
     if not case["alerts"] or risk > case["risk"]:
         reason = alert.reasons[0] if alert.reasons else {"code": "", "text": ""}

@@ -27,7 +27,11 @@ OPEN, FRAUD, GENUINE = "open", "fraud", "genuine"
 
 def signed_key(name: str | None) -> int:
     """Return the key that a batch has for a name, as a signed integer. 0 stands for no name."""
-    return int.from_bytes(key_of(name).to_bytes(8), signed=True) if name else 0
+    return signed(key_of(name)) if name else 0
+
+
+def signed(key: int) -> int:
+    return int.from_bytes(key.to_bytes(8), signed=True)
 
 
 class _UsersText(TypeDecorator[str]):
@@ -172,4 +176,12 @@ verdicts = Table(
     Index("verdicts_by_action", "action_id"),
     Index("verdicts_unsent", "sent", "id"),
     sqlite_autoincrement=True,
+)
+
+# When each forgotten card was forgotten.
+markers = Table(
+    "markers",
+    metadata,
+    Column("card_key", BigInteger, primary_key=True, autoincrement=False),
+    _required("at", Double),
 )

@@ -1,18 +1,22 @@
 """Turn the records of the input, alerts and feedback topics into rows, without card numbers."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from datetime import UTC, datetime
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
+import numpy as np
 import structlog
 from sqlalchemy import Connection
 
+from worker.arrays import Ints
 from worker.card_numbers import redacted, redacted_values
+from worker.events.batch import EventBatch
 from worker.events.card_names import CardNames, NoSecret, stand_in
 from worker.events.decoder import Decoder
 from worker.kafka.polling import Records
+from worker.review.database.erasure import forget_cards, forgotten_at
 from worker.review.database.events import ID_CUT, add_events, event_rows
 from worker.review.database.filing import NewAlert, file_alerts
 from worker.review.database.labels import Label, Origin, add_feedback
@@ -20,7 +24,7 @@ from worker.review.database.tables import signed_key
 from worker.review.topics.follower import Store
 from worker.settings import Settings
 from worker.stream.decode_ahead import decode
-from worker.stream.feedback_format import LabelRecord
+from worker.stream.feedback_format import MarkerRecord, parse_feedback
 
 log = structlog.get_logger()
 
@@ -57,6 +61,11 @@ class _KnownFields(msgspec.Struct):
     amount: Annotated[float, msgspec.Meta(ge=-1e300, le=1e300)] = 0
 
 
+class _CardsLabel(NamedTuple):
+    label: Label
+    card_key: int
+
+
 class Intake:
     """Each method prepares a batch of one topic. A bad record is counted and passed over."""
 
@@ -70,8 +79,11 @@ class Intake:
         others = {"rejected": len(decoded.rejected), "skipped": decoded.skipped.total()}
 
         def store(db: Connection) -> dict[str, int]:
-            add_events(db, rows)
-            return {"records": len(records), "events": len(rows), **others}
+            gone = _forgotten_rows(db, decoded.events, records)
+            kept = [row for at, row in enumerate(rows) if at not in gone] if gone else rows
+            add_events(db, kept)
+            counts = {"records": len(records), "events": len(kept), **others}
+            return counts | _count_forgotten(rows, kept)
 
         return store
 
@@ -79,18 +91,33 @@ class Intake:
         alerts = _parse_each(records, self.alert, "not_an_alert")
 
         def store(db: Connection) -> dict[str, int]:
-            new = file_alerts(db, alerts, time.time())
+            cards = [signed_key(it.event.get("card")) for it in alerts]
+            times = forgotten_at(db, cards)
+            kept = [
+                alert
+                for alert, card in zip(alerts, cards, strict=True)
+                if min(alert.time, alert.raised_at) > times.get(card, -np.inf)
+            ]
+            new = file_alerts(db, kept, time.time())
             malformed = len(records) - len(alerts)
-            return {"alerts": new, "repeated_alerts": len(alerts) - new, "malformed": malformed}
+            counts = {"alerts": new, "repeated_alerts": len(kept) - new, "malformed": malformed}
+            return counts | _count_forgotten(alerts, kept)
 
         return store
 
     def labels(self, records: Records) -> Store:
-        labels = _parse_each(records, self.label, "feedback_malformed")
+        parsed = _parse_each(records, self.feedback, "feedback_malformed")
+        labels = [it for it in parsed if isinstance(it, _CardsLabel)]
+        markers = sorted((it.at, it.card) for it in parsed if isinstance(it, MarkerRecord))
 
         def store(db: Connection) -> dict[str, int]:
-            add_feedback(db, labels)
-            return {"labels": len(labels), "malformed": len(records) - len(labels)}
+            times = forgotten_at(db, (it.card_key for it in labels))
+            kept = [it for it, card in labels if it.known_ms > 1000 * times.get(card, -np.inf)]
+            add_feedback(db, kept)
+            forget_cards(db, {card: at for at, card in markers}, time.time())
+            counts = {"labels": len(kept), "malformed": len(records) - len(parsed)}
+            counts |= {"markers": len(markers)} if markers else {}
+            return counts | _count_forgotten(labels, kept)
 
         return store
 
@@ -112,18 +139,36 @@ class Intake:
         identity = alert.alert_id, alert.case_id, alert.opens_case
         return NewAlert(*identity, alert.risk, sent_at, _epoch_s(known.time), event, reasons)
 
-    def label(self, value: bytes, sent_at: float) -> Label:
-        record = msgspec.json.decode(value.decode("utf-8-sig"), type=LabelRecord, strict=False)
+    def feedback(self, value: bytes, sent_at: float) -> _CardsLabel | MarkerRecord:
+        if isinstance(record := parse_feedback(value), MarkerRecord):
+            return record
         key = signed_key(self._cards.reference("id", str(record.id)))
         known_ms = round(1000 * (_epoch_s(record.known_at) if record.known_at else sent_at))
         origin = Origin.CHARGEBACK if record.source == "chargeback" else Origin.FEEDBACK
-        return Label(key, record.fraud, origin, min(known_ms, _LAST_MS), int(time.time()))
+        label = Label(key, record.fraud, origin, min(known_ms, _LAST_MS), int(time.time()))
+        card = self._card_name(str(record.card)) if record.card else None
+        return _CardsLabel(label, signed_key(card))
 
     def _card_name(self, card: str) -> str:
         try:
             return self._cards.name(card)
         except NoSecret:
             return stand_in("card", card)
+
+
+def _forgotten_rows(db: Connection, events: EventBatch, records: Records) -> set[int]:
+    """Find the events that were sent, or are dated, before their card was forgotten."""
+    cards: Ints = events.card.view(np.int64)
+    if not (times := forgotten_at(db, cards.tolist())):
+        return set()
+    rows = np.flatnonzero(np.isin(cards, list(times)))
+    sent_at = records.timestamps_s(events.partition[rows], events.offset[rows])
+    earliest = np.minimum(events.time[rows], np.where(sent_at < 0, np.inf, sent_at))
+    return set(rows[earliest <= [times[card] for card in cards[rows].tolist()]].tolist())
+
+
+def _count_forgotten(arrived: Sized, kept: Sized) -> dict[str, int]:
+    return {"forgotten": len(arrived) - len(kept)} if len(kept) < len(arrived) else {}
 
 
 def _parse_each(

@@ -20,6 +20,7 @@ from confluent_kafka import (
 from worker.arrays import Arrays
 from worker.detection.detector import Detector
 from worker.detection.state.labels import Label
+from worker.detection.state.markers import stamp_of
 from worker.errors import SetupError
 from worker.events.card_names import CardNames
 from worker.kafka.clients import consumer_config, new_client
@@ -27,8 +28,9 @@ from worker.kafka.polling import poll
 from worker.settings import Settings
 from worker.store.blobs import BlobStore, Entry, Manifest
 from worker.store.codec import Damaged
+from worker.store.snapshots import ERASED
 from worker.stream.background import BackgroundJob
-from worker.stream.feedback_format import LabelRecord
+from worker.stream.feedback_format import LabelRecord, MarkerRecord, parse_feedback
 from worker.stream.monitoring.status import Status
 
 log = structlog.get_logger()
@@ -42,6 +44,13 @@ _SHARE_EVERY_S = 1.0
 _SHARE_BYTES_PER_S = 2**20
 
 
+class Arrived(NamedTuple):
+    labels: list[Label]
+    counts: Counter[str]
+    """Of markers, and of each problem."""
+    markers: dict[int, float]
+
+
 class FeedbackTopic:
     """Reads every partition from its start, outside the group. The topic may appear at any time."""
 
@@ -52,7 +61,6 @@ class FeedbackTopic:
             settings, log_level=0, fetch_wait_max_ms=500, enable_partition_eof=True
         )
         self._consumer = new_client(Consumer, properties)
-        self._decoder = msgspec.json.Decoder(LabelRecord, strict=False)
         self._partitions: set[int] = set()
         self._read_once: set[int] = set()
         self._look_at = 0.0
@@ -62,29 +70,32 @@ class FeedbackTopic:
         """Whether every partition that we know of has been read to its end at some time."""
         return self._read_once >= self._partitions
 
-    def read(self, wait_s: float = _WAIT_S) -> tuple[list[Label], Counter[str]]:
-        """Wait briefly, and return the labels that have arrived and a count of each problem."""
+    def read(self, wait_s: float = _WAIT_S) -> Arrived:
+        """Wait briefly, and return what has arrived."""
         if time.monotonic() >= self._look_at:
             try:
                 self._find_partitions()
             finally:  # Or a broker that is silent would leave no time to read from the others.
                 self._look_at = time.monotonic() + _LOOK_EVERY_S
-        labels, problems = [], Counter[str]()
+        labels, problems, markers = arrived = Arrived([], Counter(), {})
         messages, errors = poll(self._consumer, wait_s)
         ends = (it for it in errors if it.error().code() == KafkaError._PARTITION_EOF)
         self._read_once.update(it.partition() for it in ends)
         for message in messages:
             try:
-                labels.append(self._label(message, problems))
+                if isinstance(record := parse_feedback(message.value()), MarkerRecord):
+                    markers[record.card] = max(record.at, markers.get(record.card, 0))
+                    problems["marker"] += 1
+                else:
+                    labels.append(self._label(record, message, problems))
             except (ValueError, RecursionError):
                 if not problems["malformed"]:
                     place = {"partition": message.partition(), "offset": message.offset()}
                     log.warning("feedback_malformed", **place)
                 problems["malformed"] += 1
-        return labels, problems
+        return arrived
 
-    def _label(self, message: Message, problems: Counter[str]) -> Label:
-        record = self._decoder.decode((message.value() or b"").decode("utf-8-sig"))
+    def _label(self, record: LabelRecord, message: Message, problems: Counter[str]) -> Label:
         arrived_s = message.timestamp()[1] / 1000
         try:
             label = record.label(self._cards, arrived_s)
@@ -123,15 +134,13 @@ class Feedback:
     def __init__(self, detector: Detector, blobs: BlobStore, settings: Settings, status: Status):
         self._detector, self._blobs, self._status = detector, blobs, status
         self._topic = FeedbackTopic(settings)
-        self._read: BackgroundJob[tuple[list[Label], Counter[str]]] = BackgroundJob(
-            "feedback", status
-        )
+        self._read: BackgroundJob[Arrived] = BackgroundJob("feedback", status)
         self._share: BackgroundJob[_Exchange] = BackgroundJob(
             "label_sharing", status, _SHARE_EVERY_S
         )
         self._seen: Entry | None = None
         self._shared_version: int | None = detector.labels.version
-        self._apply(self._exchange(None, 0))
+        self._apply(self._exchange(None, 0, 0))
         self._unjoined: list[tuple[int, str]] = []
         self._catch_up()
 
@@ -140,7 +149,8 @@ class Feedback:
         deadline, book = time.monotonic() + _CATCH_UP_S, self._detector.labels
         with suppress(KafkaException):  # The background job tries again, and reports it.
             while time.monotonic() < deadline:
-                labels, problems = self._topic.read(wait_s=0.02)
+                labels, problems, markers = self._topic.read(wait_s=0.02)
+                book.forget(markers)
                 self._unjoined += [(label.id, book.add(label)) for label in labels]
                 self._status.feedback += problems
                 if self._topic.caught_up:
@@ -155,7 +165,8 @@ class Feedback:
             self._status.feedback += self._detector.join_added(self._unjoined)
             self._status.precision, self._unjoined = self._detector.labels.precision(), []
         if self._status.ready and (arrived := self._read.take()) and any(arrived):
-            labels, problems = arrived
+            labels, problems, markers = arrived
+            self._detector.labels.forget(markers)
             self._status.feedback += problems + self._detector.add_labels(labels)
             self._status.precision = self._detector.labels.precision()
         if self._read.due:
@@ -174,9 +185,9 @@ class Feedback:
     def _start_sharing(self) -> None:
         book = self._detector.labels
         ours = book.to_arrays() if book.version != self._shared_version else None
-        self._share.start(partial(self._exchange, ours, book.version))
+        self._share.start(partial(self._exchange, ours, book.version, stamp_of(book.markers.times)))
 
-    def _exchange(self, ours: Arrays | None, version: int) -> _Exchange:
+    def _exchange(self, ours: Arrays | None, version: int, stamp: int) -> _Exchange:
         """Fetch the stored book if it is new to us. Otherwise replace it with ours, if given."""
         manifest = self._blobs.manifest()
         entry = next(iter(manifest.entries), None)
@@ -187,7 +198,7 @@ class Feedback:
                 return _Exchange(entry)
         if ours is not None:
             place = lambda now, new: Manifest((new,)) if now == manifest else None  # noqa: E731
-            if written := self._blobs.add(ours, {}, place):
+            if written := self._blobs.add(ours, {ERASED: stamp}, place):
                 return _Exchange(written.entries[0], written_version=version)
         return _Exchange(entry)
 
