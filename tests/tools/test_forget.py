@@ -165,7 +165,7 @@ def test_without_workers_the_command_erases_and_later_events_are_a_new_cards(liv
         loaded = (saved.load(partition).arrays for partition in (0, 1))
         states = [PartitionState.from_arrays(it, rig.settings, 2) for it in loaded]
         metas = [it.sample.view(0).rows.meta for it in states]
-        return [it[it["card"] != key_of(live.name)].tobytes() for it in metas]
+        return [it.compress(it["card"] != key_of(live.name)).tobytes() for it in metas]
 
     rig.run()
     before = others()
