@@ -70,5 +70,6 @@ def test_every_command_works_with_only_the_documented_permissions(
     assert "tx_2500" in succeed("model", "explain", "tx_2500")
     succeed("backtest", "--topic", rig.input, "--model", "serving", "--out", str(tmp_path / "out"))
     assert "huge" in (tmp_path / "out/alerts.jsonl").read_text()
+    assert "keeps each card's past out" in succeed("forget", "tok_1", "--wait", "0")
     assert rig.command("reset", "--all", "--yes").returncode == 0
     assert rig.models.catalog().serving is None

@@ -70,7 +70,8 @@ def test_a_snapshot_writes_only_the_new_blocks_of_the_training_sample(own_redis,
     first, second = save_after(frame[:9000], 1), save_after(frame[9000:], 2)
     third = save_after(frame[:1].with_columns(id=pl.lit("last")), 3)
     assert (len(first), len(second - first), len(third - second)) == (5, 2, 1)
-    assert len(first - save_after(frame[:1], 4)) == 1
+    fourth = save_after(frame[:1], 4)
+    assert len(first - fourth) == 1
     held = played.detector.training_data(0).sample.rows
     restored = PartitionState.from_arrays(saved.load(0).arrays, settings, 1).sample.view(0).rows
     for rows in (restored, saved.training_data([0])[0].sample.rows):
@@ -78,7 +79,7 @@ def test_a_snapshot_writes_only_the_new_blocks_of_the_training_sample(own_redis,
             rows.meta.tobytes() + rows.built_in.tobytes()
             == held.meta.tobytes() + held.built_in.tobytes()
         )
-    own_redis.delete(min(first & third))
+    own_redis.delete(min(first & fourth))
     assert len(saved.load(0).arrays["sample.notes"]) == len(held) - BLOCK_ROWS
 
 
