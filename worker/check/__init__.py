@@ -4,13 +4,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from worker.check.declared import guess_declared
+from worker.check.guesses import Columns
 from worker.check.proposal import Proposal, literal, propose
 from worker.check.samples import FileSample, Sample, TopicSample
 from worker.check.servers import Probe, probe_servers
 from worker.check.structure import columns_of, events_in
 from worker.check.survey import Survey, check_values, survey
-from worker.check.unused import Finding, idle_settings, unused_columns
+from worker.check.unused import Finding, idle_settings, unmapped, unused_columns
 from worker.errors import SetupError
+from worker.events.extract.paths import path_of
 from worker.events.formats.interface import RegistryUnavailable
 from worker.settings import Settings
 from worker.settings.fields import FIELDS
@@ -79,6 +82,8 @@ def _examine(checkup: Checkup, sample: Sample, settings: Settings) -> None:
     checkup.notes += found.notes
     for it in (*_unused(sample, settings.input), *idle_settings(sample, settings.input)):
         (checkup.problems if it.is_problem else checkup.notes).append(it.text)
+    if found.events and not checkup.proposal:
+        found.facts |= _undeclared(_columns(sample, given), given)
     if is_mapped and not given.function:
         with suppress(SetupError):  # Only the mapped columns need be readable.
             guess = propose(*sample.records(given))
@@ -106,14 +111,30 @@ def _merged(proposal: Proposal, given: InputSettings) -> InputSettings:
 
 
 def _unused(sample: Sample, settings: InputSettings) -> list[Finding]:
+    columns = _columns(sample, settings)
+    return [] if columns is None else list(unused_columns(sample, settings, columns))
+
+
+def _columns(sample: Sample, settings: InputSettings) -> Columns | None:
+    """Collect the values at every path of the sample's events, if they can be known."""
     try:
         records, origin = sample.records(settings)
     except SetupError:  # Only the mapped columns need be readable.
-        return []
+        return None
     if settings.function:  # The mapping sees what the function returns, and not these.
-        return []
-    events = records if origin == "table" else events_in(records, settings)
-    return list(unused_columns(sample, settings, columns_of(events)))
+        return None
+    return columns_of(records if origin == "table" else events_in(records, settings))
+
+
+def _undeclared(columns: Columns | None, settings: InputSettings) -> dict[str, str]:
+    """Find the entities, codes and details that the events seem to have, in tables not yet set."""
+    spare = unmapped(columns or {}, settings)
+    guesses = (
+        f"{table} = {literal({name: path_of(steps) for name, steps in named.items()})}"
+        for table, named in guess_declared(spare).items()
+        if table not in settings.model_fields_set
+    )
+    return {"could also be declared": text} if (text := "; ".join(guesses)) else {}
 
 
 def _overlooked(guess: Proposal | None, found: Survey, settings: InputSettings) -> dict[str, str]:

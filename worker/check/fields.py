@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from worker.arrays import Floats
-from worker.card_numbers import card_number_of, masked, stars
+from worker.card_numbers import card_number_in, card_number_of, masked, stars
 from worker.check.samples import Reading
 from worker.events.batch import EventBatch
 from worker.events.extract.msgpack import ABSENT
 from worker.events.plausibility import written
-from worker.settings.fields import FIELDS, KEYED_FIELDS, Kind, Sensitivity
+from worker.settings.fields import FIELDS, KEYED_FIELDS, NUMBER_FIELDS, Kind, Sensitivity, described
 from worker.settings.input import InputSettings
 from worker.times import iso_time
 
@@ -33,7 +33,7 @@ class FieldReading:
 
 def field_readings(reading: Reading, settings: InputSettings) -> Iterator[FieldReading]:
     events = reading.decoded.events
-    for name in FIELDS:
+    for name in (*FIELDS, *events.declared):
         paths = settings.parts(name)
         present = events.has(name)
         if name == "id" and (own := reading.raw.table.get(paths[0] if paths else "")):
@@ -54,15 +54,17 @@ def field_readings(reading: Reading, settings: InputSettings) -> Iterator[FieldR
 def _examples(name: str, events: EventBatch) -> str:
     if not len(events):
         return ""
-    if FIELDS[name].kind is Kind.TIME:
+    if described(name).kind is Kind.TIME:
         times = getattr(events, name)
         return f"{iso_time(times.min())} to {iso_time(times.max())}"
     if name == "approved":
         return f"{1 - events.approved.mean():.1%} declined"
-    if name not in KEYED_FIELDS:
+    if name in NUMBER_FIELDS:
         return _spread(getattr(events, name), ",.2f")
     counts = Counter(events.texts(name))
-    shown = ", ".join(str(text)[:40] for text, _ in counts.most_common(_EXAMPLES))
+    commonest = [str(text)[:40] for text, _ in counts.most_common(_EXAMPLES)]
+    # With no letter between them, several numbers could pass for one card number, and be masked.
+    shown = (" and " if card_number_in(", ".join(commonest)) else ", ").join(commonest)
     remote = f"; the card is absent in {events.remote.mean():.0%}" if name == "channel" else ""
     return f"{len(counts):,} different: {shown}{remote}"
 

@@ -14,11 +14,11 @@ Columns = dict[Steps, list[Any]]
 
 _PAYMENT = "(transaction|trans|txn|tx|authori[sz]ation|auth|payment|psp)"
 _NUMBER = "(id|token|num|number|no|ref|reference|uuid|hash|fingerprint)"
-_SELLER = "(merchant|card_acceptor|acceptor|store|shop|seller|vendor|supplier|payee)"
-_ANY = "(.+_)?"
+SELLER = "(merchant|card_acceptor|acceptor|store|shop|seller|vendor|supplier|payee)"
+ANY = "(.+_)?"
 _WRITTEN_NUMBER = r"\d|^[\w+/]{2}[\w+/=]{2}$|=$"  # Or a decimal in base64.
-_DEBIT = f"{_ANY}(debits?|withdrawals?|(paid|money)_out|outflow|soll)(_.+)?"
-CREDIT = f"{_ANY}(credits?|deposits?|refunds?|(paid|money)_in|inflow|haben)(_.+)?"
+_DEBIT = f"{ANY}(debits?|withdrawals?|(paid|money)_out|outflow|soll)(_.+)?"
+CREDIT = f"{ANY}(credits?|deposits?|refunds?|(paid|money)_in|inflow|haben)(_.+)?"
 _UNRELATED = "birth|dob|expir|score|risk"
 _SUM = "amount|amt|value|total|price|sum|gross|net|betrag|umsatz|bedrag|montant|import[eo]|valor"
 _EXTRA = re.compile(r"(^|_)(net|fees?|tax|vat|tip|shipping|discounts?|refunded|balance|limit)(_|$)")
@@ -33,56 +33,56 @@ _MOST_CODES = 12
 _PATTERNS: dict[str, tuple[str, ...]] = {
     "amount": (
         "amount|amount_value",
-        f"{_ANY}(billing|billed|cardholder|requested)_{_ANY}(amount|amt)(_value)?",
+        f"{ANY}(billing|billed|cardholder|requested)_{ANY}(amount|amt)(_value)?",
         "(amount|total)_(paid|collected|charged)",
-        f"{_ANY}(amount|amt)(_(value|minor|cents|units|micros|[a-z]{{3}}))?",
-        f"{_ANY}({_SUM})(_[a-z]{{3}})?",
+        f"{ANY}(amount|amt)(_(value|minor|cents|units|micros|[a-z]{{3}}))?",
+        f"{ANY}({_SUM})(_[a-z]{{3}})?",
         _DEBIT,
-        f"{_ANY}({_SUM})_.+",
+        f"{ANY}({_SUM})_.+",
     ),
-    "id": ("id", f"{_ANY}{_PAYMENT}_?{_NUMBER}", "token|uuid|reference|ref|(event|order)_id"),
+    "id": ("id", f"{ANY}{_PAYMENT}_?{_NUMBER}", "token|uuid|reference|ref|(event|order)_id"),
     "time": (
         "time",
-        f"{_ANY}{_PAYMENT}_?(date_?time|time|timestamp|date_trans_time)(_utc)?",
+        f"{ANY}{_PAYMENT}_?(date_?time|time|timestamp|date_trans_time)(_utc)?",
         "(authori[sz]ed|occurred|event)_(at|on|time|timestamp|date)",
         "timestamp|date_?time|ts|ts_.s|created|(created|creation|processed)_(at|on|time|date)",
-        f"{_ANY}{_PAYMENT}_?date|date|datum|buchungstag",
-        f"{_ANY}(timestamp|datetime|time|date|at|ts)",
-        f"(?!.*({_UNRELATED})){_ANY}(timestamp|datetime|date|datum|fecha)_.+",
+        f"{ANY}{_PAYMENT}_?date|date|datum|buchungstag",
+        f"{ANY}(timestamp|datetime|time|date|at|ts)",
+        f"(?!.*({_UNRELATED})){ANY}(timestamp|datetime|date|datum|fecha)_.+",
     ),
     "card": (
         "card",
-        f"{_ANY}(card|cc|payment_instrument)_?{_NUMBER}",
-        f"{_ANY}(pan(_token|_hash)?|kartennummer)",
-        f"{_ANY}(card|source|instrument)_fingerprint|additional_data_alias",
+        f"{ANY}(card|cc|payment_instrument)_?{_NUMBER}",
+        f"{ANY}(pan(_token|_hash)?|kartennummer)",
+        f"{ANY}(card|source|instrument)_fingerprint|additional_data_alias",
         f"(account|customer|cardholder|user|client)(_?{_NUMBER})?",
     ),
     "currency": (
         "(amount_)?(currency|ccy)(_code)?",
-        f"{_ANY}(currency|ccy|curr?|w(ae|ä)hrung)(_code)?",
+        f"{ANY}(currency|ccy|curr?|w(ae|ä)hrung)(_code)?",
     ),
     "merchant": (
         "merchant",
-        f"{_ANY}{_SELLER}(_data|_info)?_?(id|mid|network_id|merchant_id|token|number)|mid",
-        f"{_ANY}{_SELLER}(_data|_info)?(_?name)?",
-        f"{_ANY}terminal(_?id)?|merchant_account(_code)?",
+        f"{ANY}{SELLER}(_data|_info)?_?(id|mid|network_id|merchant_id|token|number)|mid",
+        f"{ANY}{SELLER}(_data|_info)?(_?name)?",
+        f"{ANY}terminal(_?id)?|merchant_account(_code)?",
         "description|descriptor",
     ),
-    "category": (f"{_ANY}(mcc(_code)?|category_code)", "category", f"{_ANY}category"),
-    "country": ("country", f"{_ANY}{_SELLER}_{_ANY}country(_code)?(_alpha.)?", "country_code"),
+    "category": (f"{ANY}(mcc(_code)?|category_code)", "category", f"{ANY}category"),
+    "country": ("country", f"{ANY}{SELLER}_{ANY}country(_code)?(_alpha.)?", "country_code"),
     "channel": (
         "channel",
-        f"{_ANY}(channel|authori[sz]ation_method|processing_type|shopper_interaction)",
-        f"{_ANY}(entry_mode(_pan)?|use_chip)",
+        f"{ANY}(channel|authori[sz]ation_method|processing_type|shopper_interaction)",
+        f"{ANY}(entry_mode(_pan)?|use_chip)",
     ),
     "approved": ("approved", "(is|was)_(approved|authori[sz]ed)|authori[sz]ed|success"),
-    "bin": ("bin", f"{_ANY}(bin|iin|first_?(6|six))"),
-    "lat": ("lat", f"{_ANY}(merch|{_SELLER})_{_ANY}lat(itude)?", "(location_)?lat(itude)?"),
-    "lon": ("lon", f"{_ANY}(merch|{_SELLER})_{_ANY}(lng|long?|longitude)", "lng|long|longitude"),
-    "label": ("label", f"{_ANY}(is_?)?fraud(ulent|_flag|_label)?", "class|target"),
+    "bin": ("bin", f"{ANY}(bin|iin|first_?(6|six))"),
+    "lat": ("lat", f"{ANY}(merch|{SELLER})_{ANY}lat(itude)?", "(location_)?lat(itude)?"),
+    "lon": ("lon", f"{ANY}(merch|{SELLER})_{ANY}(lng|long?|longitude)", "lng|long|longitude"),
+    "label": ("label", f"{ANY}(is_?)?fraud(ulent|_flag|_label)?", "class|target"),
 }
 # A field with no patterns above is found by its own name, alone or at the end of a path.
-_PATTERNS |= {name: (name, f"{_ANY}{name}") for name in FIELDS if name not in _PATTERNS}
+_PATTERNS |= {name: (name, f"{ANY}{name}") for name in FIELDS if name not in _PATTERNS}
 
 
 def words(steps: Steps) -> str:
@@ -103,7 +103,7 @@ def _has_digits(values: list[Any]) -> bool:
 def is_money(name: str, values: list[Any]) -> bool:
     """Tell whether a column is named or written like an amount, and holds more than zeros."""
     texts = list(map(str, values))
-    named = re.fullmatch(f"{_ANY}({_SUM})(_.+)?|{_DEBIT}|{CREDIT}", name) and _has_digits(values)
+    named = re.fullmatch(f"{ANY}({_SUM})(_.+)?|{_DEBIT}|{CREDIT}", name) and _has_digits(values)
     written = isinstance(values[0], str) and all(map(_CENTS.fullmatch, texts))
     return bool(named or written) and any(re.search("[1-9]", it) for it in texts)
 
@@ -171,7 +171,7 @@ def _is_other_currency(currency: Steps, amount: Steps, columns: Columns) -> bool
     owner = re.fullmatch(r"(.+_)(currency|ccy|curr?)(_code)?", words(currency))
     if not owner or words(amount).startswith(owner[1]):
         return False
-    return any(re.match(f"{owner[1]}{_ANY}({_SUM})", words(steps)) for steps in columns)
+    return any(re.match(f"{owner[1]}{ANY}({_SUM})", words(steps)) for steps in columns)
 
 
 def guess_paths(columns: Columns) -> dict[str, Steps]:

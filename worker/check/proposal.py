@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from worker.check.declared import guess_declared, other_codes
 from worker.check.guesses import (
     Columns,
     best_path,
@@ -72,7 +73,8 @@ def propose(records: list[Any], origin: Origin) -> Proposal | None:
     _add_approval(proposal, paths, columns)
     if amount := paths.get("amount"):
         _add_amount(proposal, words(amount), columns[amount], described=described)
-    _add_features(proposal, paths, columns)
+    declared = _add_declared(proposal, paths, columns, origin)
+    _add_features(proposal, paths, {it: v for it, v in columns.items() if it not in declared})
     if origin != "table":
         _add_filters(proposal, columns_of(records))
     if columns and not paths and not proposal.settings:
@@ -86,7 +88,7 @@ def _add_paths(
 ) -> None:
     for name in FIELDS if origin == "topic" else (*FIELDS, "label"):
         if name in paths and paths[name] != (name,):
-            proposal.settings[name] = paths[name][0] if origin == "table" else path_of(paths[name])
+            proposal.settings[name] = _path(paths[name], origin)
         elif name not in paths and any(steps[0].lower() == name for steps in columns):
             proposal.settings[name] = ""
 
@@ -145,6 +147,30 @@ def _add_amount(proposal: Proposal, name: str, amounts: list[Any], *, described:
             proposal.remarks["minor_digits"] = "as Stripe has them; remove this for others"
     if 2 * sum(bool(_NEGATIVE.search(str(amount))) for amount in amounts) > len(amounts):
         proposal.settings["purchases"] = "negative"
+
+
+def _add_declared(
+    proposal: Proposal, paths: dict[str, Steps], columns: Columns, origin: Origin
+) -> set[Steps]:
+    """Propose entities, codes and details, and return their paths."""
+    approval = proposal.settings.get("approved")
+    spare = {
+        steps: values
+        for steps, values in columns.items()
+        if steps not in paths.values() and path_of(steps) != approval
+    }
+    tables = guess_declared(spare)
+    for table, named in tables.items():
+        proposal.settings[table] = {name: _path(it, origin) for name, it in named.items()}
+    used = {steps for named in tables.values() for steps in named.values()}
+    if others := [_path(it, origin) for it in other_codes(spare) if it not in used]:
+        some = ", ".join(others[:20])
+        proposal.hints.append(f"These could be codes, if known when a payment is made: {some}")
+    return used
+
+
+def _path(steps: Steps, origin: Origin) -> str:
+    return steps[0] if origin == "table" else path_of(steps)
 
 
 def _add_features(proposal: Proposal, paths: dict[str, Steps], columns: Columns) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from worker.card_numbers import card_number_in, card_number_of, masked
+from worker.check.declared import exposed_codes, misplaced
 from worker.check.fields import FieldReading, field_readings, first_events, never_found
 from worker.check.proposal import literal
 from worker.check.samples import Reading, Sample
@@ -65,6 +66,7 @@ def survey(sample: Sample, settings: Settings) -> Survey:
         _check_keying(found, reading, sample.partitions)
         _check_card_numbers(found, reading, settings.input)
         _check_references(found, reading, settings.input)
+        _check_masked(found, reading, settings.input)
         check_values(found, reading, settings.input)
         found.facts |= _features(events, settings)
         found.problems += never_found(found.fields, settings.input)
@@ -154,21 +156,31 @@ def _check_card_numbers(found: Survey, reading: Reading, settings: InputSettings
 
 
 def _check_references(found: Survey, reading: Reading, settings: InputSettings) -> None:
-    """Report ids and merchants that pass for card numbers.
+    """Report ids, merchants and entities that pass for card numbers.
 
     One long serial number in ten passes the Luhn check by chance. If over half do, they are real.
     """
-    for name in (it.name for it in FIELDS.values() if it.sensitivity is Sensitivity.REFERENCE):
+    references = (it.name for it in FIELDS.values() if it.sensitivity is Sensitivity.REFERENCE)
+    for name in (*references, *settings.declared("entities")):
         values = set() if name in settings.tokens else _texts(name, reading, settings)
         count = sum(bool(card_number_in(text)) for text in values)
         if 2 * count > len(values) >= _ENOUGH_VALUES:
             found.problems.append(f"The values of {name} are card numbers: correct input.{name}.")
         elif count:
-            found.facts[f"hidden {name}s"] = (
+            found.facts[f"hidden {name}" + "s" * (name in FIELDS)] = (
                 f"{count:,} of {len(values):,} could be card numbers, so outputs show another name "
                 f'for them. If they are not, add "{name}" to input.tokens'
                 + ". Otherwise live labels find them only with a card secret"
                 * (name == "id")
+            )
+
+
+def _check_masked(found: Survey, reading: Reading, settings: InputSettings) -> None:
+    for name in settings.declared("codes", "details"):
+        values = _texts(name, reading, settings)
+        if count := sum(bool(card_number_in(text)) for text in values):
+            found.facts[f"hidden {name}"] = (
+                f"{count:,} of {len(values):,} could hold card numbers, which outputs mask"
             )
 
 
@@ -185,10 +197,12 @@ def _plausibility(reading: Reading, settings: InputSettings) -> Plausibility:
 
 
 def check_values(found: Survey, reading: Reading, settings: InputSettings) -> None:
-    """Add problems and notes about the times, the amounts and the channels."""
+    """Add problems and notes about the times, the amounts, the channels and declared fields."""
     events = reading.decoded.events
     found.notes += _plausibility(reading, settings).notes()
     _check_amounts(found, events, settings)
+    found.problems += exposed_codes(events, settings)
+    found.notes += misplaced(events, settings)
     codes = sorted(filter(None, set(events.texts("channel"))))
     if codes and "channel" not in settings.values and all(map(_BARE_CODE.fullmatch, codes)):
         found.problems.append(

@@ -15,7 +15,7 @@ from worker.check.samples import Reading, Sample
 from worker.errors import SetupError
 from worker.events.extract.msgpack import FLOAT, INTEGER
 from worker.events.extract.paths import alternatives, path_of, steps_of
-from worker.settings.fields import FIELDS
+from worker.settings.fields import FIELDS, TABLES
 from worker.settings.input import InputSettings
 
 _ZONE, _MARK, _AMOUNT = "a zone", "a debit or credit mark", "an amount"
@@ -37,7 +37,16 @@ _MARK_NAME = re.compile(
     r"|^(is_)?(refund|reversal)(_flag)?$"
 )
 _NO_MARK = re.compile(r"card_?([a-z]*$|\d)|(?<!re)fund|product|method|account|tender|country")
-_NEVER_IDLE = {*FIELDS, "label", "features", "format", "registry", "registry_url", "tokens"}
+_NEVER_IDLE = {
+    *FIELDS,
+    *TABLES,
+    "label",
+    "features",
+    "format",
+    "registry",
+    "registry_url",
+    "tokens",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +64,7 @@ def unused_columns(sample: Sample, settings: InputSettings, columns: Columns) ->
 
     It is a problem, and not only a note, where the sample shows that events are misread.
     """
-    used = {_key(it) for path in (*settings.paths(), settings.label) for it in alternatives(path)}
-    spare = {path_of(steps): it for steps, it in columns.items() if words(steps) not in used}
+    spare = {path_of(steps): it for steps, it in unmapped(columns, settings).items()}
     kinds = {path: kind for path, it in spare.items() if (kind := _kind(_key(path), it))}
     amounts, beside = _beside_the_amounts(sample, settings, list(kinds))
     named: dict[str, list[str]] = defaultdict(list)
@@ -75,6 +83,12 @@ def unused_columns(sample: Sample, settings: InputSettings, columns: Columns) ->
     for path in filter(_ZONE_IN_TITLE.search, settings.parts("time")):
         if "time_zone" not in settings.model_fields_set:
             yield Finding(f"{path} seems to name a zone, and is read as UTC: set input.time_zone.")
+
+
+def unmapped(columns: Columns, settings: InputSettings) -> Columns:
+    """Leave out the columns that the settings read."""
+    used = {_key(it) for path in (*settings.paths(), settings.label) for it in alternatives(path)}
+    return {steps: it for steps, it in columns.items() if words(steps) not in used}
 
 
 def _key(path: str) -> str:

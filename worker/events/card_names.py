@@ -38,6 +38,8 @@ class CardNames:
         self._tokens = settings.tokens
         named = (*NAME_FIELDS, *settings.declared("entities"))
         self._joins = {it: len(settings.parts(it)) - 1 for it in named}
+        self.references = tuple(it for it in named if it != "card")
+        """The fields that `reference` takes."""
         self._may_number = may_number
         self._numbered: dict[str, str] = {}
 

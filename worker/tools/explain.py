@@ -21,6 +21,7 @@ from worker.events.card_names import CardNames
 from worker.events.mapping.hashing import field_key
 from worker.kafka.topics import require_topics
 from worker.settings import Settings
+from worker.settings.fields import TABLES
 from worker.store.models import Models
 from worker.store.redis import connect
 from worker.store.snapshots import SavedPartitions
@@ -148,6 +149,7 @@ def _stored(settings: Settings, name: str | None) -> Model | None:
 
 def _of_alert(alert: Alert, model: Model | None) -> Report:
     report: Report = {"event": alert.event.get("id"), "flagged": True, "alert_id": alert.alert_id}
+    report |= {f"{it}.{name}": text for it in TABLES for name, text in _object(alert, it).items()}
     rules = [reason.text for reason in alert.reasons if reason.code.startswith("rule:")]
     if model is None:
         outcome = "A rule flagged it during warm-up, so it has no scores."
@@ -169,6 +171,12 @@ def _of_alert(alert: Alert, model: Model | None) -> Report:
         "reasons": rules + [reason.text for reason in reasons],
         "features": alert.features,
     }
+
+
+def _object(alert: Alert, table: str) -> dict[str, str]:
+    """The event's entities, codes or details. An alert from a file may hold anything there."""
+    found = alert.event.get(table)
+    return {name: str(text) for name, text in found.items()} if isinstance(found, dict) else {}
 
 
 def _short(score: float | None) -> float | None:

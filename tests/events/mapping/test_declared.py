@@ -12,6 +12,7 @@ from worker.backtest.sources.chunk import Chunk, from_frame, interleaved, to_fra
 from worker.detection.alerting.alerts import event_objects
 from worker.errors import SetupError
 from worker.events.field_keys import field_keys
+from worker.events.files.kafka_records import file_records
 from worker.events.mapping.declared import PLACEHOLDERS
 from worker.events.mapping.hashing import key_of
 from worker.settings import load_settings
@@ -76,6 +77,30 @@ def test_a_file_gives_the_same_even_when_merged_and_sorted_on_disk(tmp_path, for
     assert np.array_equal(events.entities, live.entities)
     assert events.entities.flags.c_contiguous
     assert np.array_equal(events.codes, live.codes)
+
+
+@pytest.mark.parametrize("form", ["csv", "ndjson"])
+def test_a_declared_member_of_features_is_no_feature_in_a_file_or_once_sent(tmp_path, form):
+    mapping, path = {"codes": {"eci": "features.eci"}}, tmp_path / f"events.{form}"
+    frame = pl.DataFrame({"features": [{"age": 1.5, "eci": 5}, {"age": 2.5, "eci": None}]})
+    flat = frame.unnest("features").rename(lambda name: f"features.{name}")
+    flat.write_csv(path) if form == "csv" else frame.write_ndjson(path)
+    (sent,) = file_records(path, InputSettings(**mapping))
+    for events in (read(path, **mapping)[0].events, decode(*sent.values, **mapping).events):
+        assert (events.feature_names, events.features.tolist()) == (("age",), [[1.5], [2.5]])
+        assert events.texts("codes.eci") == ["5", None]
+
+
+def test_a_sent_file_keeps_its_declared_fields(tmp_path):
+    pl.DataFrame(ROWS).write_csv(path := tmp_path / "events.csv")
+    (sent,) = file_records(path, InputSettings(**MAPPING))
+    assert shown(decode(*sent.values, **MAPPING).events) == SHOWN
+
+
+def test_an_address_keeps_its_points_where_a_point_groups_digits(tmp_path):
+    (path := tmp_path / "events.csv").write_text("amount;x\n1,50;192.168.100.200\n2,50;1.234.567\n")
+    (chunk,) = read(path, entities={"x": "x"})
+    assert chunk.events.texts("entities.x") == ["192.168.100.200", "1234567"]
 
 
 def test_a_table_without_a_declared_column_is_refused(tmp_path):

@@ -1,8 +1,11 @@
+import html
 import re
 
 import pytest
 
+from tests.events.decoding import CARD_NUMBER
 from tests.review.office import START, alert, digest, event
+from worker.review.database import tables
 from worker.review.database.queue import PAGE_CASES
 
 NAMES = ["low", "high", "bens", "anas", "done"]
@@ -45,6 +48,21 @@ def test_the_queue_filters_searches_and_sorts(office):
         f"q={digest('alert tx_low')}": ["low"],
     }
     assert {query: office.listed(NAMES, query) for query in expected} == expected
+
+
+def test_an_entity_finds_its_cases_and_a_case_links_to_them(make_office):
+    office = make_office(input={"entities": {"ip": "entities.ip"}})
+    addresses = {"one": "10.0.0.1", "same": "10.0.0.1", "longer": "10.0.0.12", "odd": CARD_NUMBER}
+    for risk, (name, ip) in enumerate(addresses.items()):
+        office.raise_alerts(alert(name, event(name, entities={"ip": ip}), 9 - risk))
+    page = office.client().get(f"/cases/{digest('one')}").text
+    query = html.unescape(re.search(r'class="chip" href="/[?](.+?)"', page)[1])
+    assert '"faint">IP</span> <bdi>10.0.0.1<' in page
+    assert office.listed(addresses, query) == ["one", "same"]
+    assert office.listed(addresses, "q=10.0.0.1") == ["one", "same", "longer"]
+    found = office.client().post("/search", data={"q": CARD_NUMBER}).location
+    assert office.listed(addresses, found.partition("?")[2]) == ["odd"]
+    assert CARD_NUMBER not in found + str(office.rows(tables.alerts) + office.rows(tables.events))
 
 
 def test_the_next_case_is_the_riskiest_that_is_not_anothers_or_skipped(office):

@@ -27,6 +27,7 @@ def test_markup_and_long_names_stay_text_and_within_the_screen(browser, make_off
     office = make_office(review={"port": 0})
     texts = dict.fromkeys(["merchant", "category", "currency"], MARKUP)
     flagged = [event(f"{MARKUP}{n}", n, card=f"{MARKUP}{n // 2}", **texts) for n in range(3)]
+    flagged[1] |= {table: {"x": MARKUP, MARKUP: "x"} for table in ("entities", "codes", "details")}
     flagged[0][MARKUP] = {MARKUP: MARKUP}
     office.raise_alerts(*(alert("c", it, code=MARKUP, text=MARKUP) for it in flagged))
     with serving(office.app, listen(office.settings.review)) as url, tab(browser, url, "a") as page:

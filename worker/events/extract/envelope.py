@@ -13,7 +13,13 @@ from worker.events.extract.paths import Steps, list_steps, routes
 from worker.events.extract.raw_columns import RawColumn, Table
 from worker.events.extract.schema import NOT_AN_OBJECT, RecordSchema
 from worker.events.limits import MAX_EVENTS, TOO_MANY_EVENTS
-from worker.events.mapping.custom_features import OPEN_FEATURES, OpenFeatures
+from worker.events.mapping.custom_features import (
+    FEATURE_PREFIX,
+    OPEN_FEATURES,
+    OpenFeatures,
+    declared_members,
+    member,
+)
 from worker.events.mapping.lookup import Lookup
 from worker.events.mapping.mapper import RawEvents
 from worker.events.mapping.spellings import as_text
@@ -46,7 +52,10 @@ class Envelope:
         self._changes = _DebeziumChanges() if settings.envelope else None
         self._open = OpenFeatures() if settings.features is None and not self._changes else None
         paths = (*settings.paths(), *extra, *([OPERATION] if self._changes else []))
-        self._routes = {path: routes(path, settings) for path in paths}
+        self._members = declared_members(settings) if self._open else {}
+        if any(it.startswith(FEATURE_PREFIX) for it in paths if it not in self._members):
+            self._members = {}  # Another path leads into the object, so it is not read whole.
+        self._routes = {it: routes(it, settings) for it in paths if it not in self._members}
         every = [route for choices in self._routes.values() for route in choices]
         outer = [steps for from_top, steps in every if from_top]
         inner = [steps for from_top, steps in every if not from_top]
@@ -92,6 +101,9 @@ class Envelope:
         inner = self._event.columns(chunks)
         table, objects = self._table(records, inner, owner, schemas), inner.get((OPEN_FEATURES,))
         features = self._open.columns(objects, dropped) if self._open and objects else {}
+        for path, steps in self._members.items():
+            table[path] = reduce(member, steps, objects or RawColumn.absent(len(places.offset)))
+            features.pop(steps[0], None)
         at = arrival if owner is None else lambda rows: arrival(owner[rows])
         quiet = (
             self._changes.keep_inserts(table, len(places.offset), dropped)

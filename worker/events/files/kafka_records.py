@@ -21,7 +21,7 @@ from worker.events.extract.raw_columns import EPOCH, RawColumn
 from worker.events.extract.schema import RecordSchema
 from worker.events.files.reader import FileReader, RawChunk
 from worker.events.formats.json import PlainJson
-from worker.events.mapping.custom_features import OPEN_FEATURES
+from worker.events.mapping.custom_features import OPEN_FEATURES, declared_members
 from worker.events.mapping.lookup import Lookup
 from worker.events.mapping.mapper import RawEvents
 from worker.events.mapping.spellings import as_text
@@ -99,8 +99,11 @@ def _columns(raw: RawEvents, settings: InputSettings) -> dict[str, list[Any]]:
         path: _json_values(raw.table[path]) for path in settings.paths() if path in raw.table
     }
     if raw.features:
-        rows = zip(*map(_json_values, raw.features.values()), strict=True)
-        columns[OPEN_FEATURES] = [dict(zip(raw.features, row, strict=True)) for row in rows]
+        members = {name: _json_values(it) for name, it in raw.features.items()}
+        inside = declared_members(settings).items()
+        members |= {steps[0]: columns.pop(path) for path, steps in inside if not steps[1:]}
+        rows = zip(*members.values(), strict=True)
+        columns[OPEN_FEATURES] = [dict(zip(members, row, strict=True)) for row in rows]
     if settings.time == "time" and "time" not in columns:
         # As the record's timestamp, a time in 1970 would have retention delete it at once.
         seconds = raw.arrival(np.arange(len(raw))).tolist()

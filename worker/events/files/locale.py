@@ -23,7 +23,6 @@ from worker.settings.input import InputSettings
 Role = Literal["number", "time", "name", "code", "decimal"]
 """How a column's text is to be read."""
 
-
 _EXPONENT = r"([eE][+-]?\d+)?"
 _DEBIT_OR_CREDIT = r"(?i)^(?:{0}\.?\s*([^-−(\p{{L}}][^-−]*)|([^-−(]*[\d\s\p{{Sc}}]){0}\.?)$"
 """An unsigned amount with DR, DB or CR before or after it."""
@@ -33,6 +32,7 @@ _NUMBER_BY_DECIMAL_MARK = {
 }
 _NO_NUMBER = ["NA", "-", "–", "—"]
 _WRAPPED = r"""^(?:'(\d+)|="(.*)"|(\d+)\.0+)$"""
+_IPV4 = r"^([12]?\d?\d\.){3}[12]?\d?\d$"
 _ROUNDED = r"^\d([.,]\d+)?[eE]\+\d+$"
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -109,7 +109,7 @@ class FileLocale:
             return exact.otherwise(to_raw_column(numbers)).otherwise(to_raw_column(rest))
         return to_raw_column(_to_iso(column, lambda: self._day_first))
 
-    def names(self, column: pl.Series) -> RawColumn:
+    def names(self, column: pl.Series, path: str) -> RawColumn:
         """Convert ids and codes, undoing number formats such as 1,234, 1234.0 and '1234."""
         if column.dtype.is_float():
             return to_raw_column(column.fill_nan(None))
@@ -117,6 +117,8 @@ class FileLocale:
             return to_raw_column(column)
         marks = "[,. ]" if self._decimal == "," else "[, ]"
         grouped = column.str.contains(rf"^[1-9]\d{{0,2}}({marks}\d{{3}})+$")
+        if any(path in self._settings.parts(it) for it in self._settings.declared()):
+            grouped &= ~column.str.contains(_IPV4)
         column = column.str.replace_all(marks, "").zip_with(grouped, column)
         return to_raw_column(column.str.replace(_WRAPPED, "${1}${2}${3}"))
 

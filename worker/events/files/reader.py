@@ -19,7 +19,8 @@ from worker.events.files.headers import require_header
 from worker.events.files.jsonl import read_lines
 from worker.events.files.locale import Role
 from worker.events.files.opening import file_place, kind_of
-from worker.events.files.table import FEATURE_PREFIX, TableFile, TableRows
+from worker.events.files.table import TableFile, TableRows
+from worker.events.mapping.custom_features import FEATURE_PREFIX, declared_members
 from worker.events.mapping.filters import YesNoReader
 from worker.events.mapping.mapper import RawEvents
 from worker.events.rejections import Decoded, DroppedRows, Places
@@ -187,7 +188,7 @@ class FileReader:
         )
         raw.written = rows.written
         if self._settings.features is None:
-            for path in sorted(rows.table):
+            for path in sorted(rows.table.keys() - declared_members(self._settings).keys()):
                 if path.startswith(FEATURE_PREFIX) and (rows.table[path].kind != ABSENT).any():
                     raw.features[path.removeprefix(FEATURE_PREFIX)] = rows.table[path]
         return raw

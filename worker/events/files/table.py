@@ -16,11 +16,9 @@ from worker.events.files.headers import column_names, find_column
 from worker.events.files.locale import FileLocale, Role, stripped
 from worker.events.files.parquet import ParquetFile
 from worker.events.files.polars_columns import to_raw_column
-from worker.events.mapping.custom_features import OPEN_FEATURES
+from worker.events.mapping.custom_features import FEATURE_PREFIX, declared_members
 from worker.events.rejections import DroppedRows, Reject
 from worker.settings.input import InputSettings
-
-FEATURE_PREFIX = f"{OPEN_FEATURES}."
 
 _SCAN_ROWS = 2**16
 _RAGGED = Reject("ragged_row", "The row has more cells than the header: check its quotes.")
@@ -62,11 +60,13 @@ class TableFile:
             if found := [at for at in places if at is not None]:
                 self.found[it] = found
         self._locale = FileLocale(path, settings, self._file.separator, self._scan)
+        self._declared = declared_members(settings)
         self._split_time = set(parts) if len(parts := settings.parts("time")) > 1 else set()
 
     def add_open_features(self) -> list[str]:
         """Also read the columns under `features`, and return their paths."""
-        added = {n: [at] for at, n in enumerate(self.names) if n.startswith(FEATURE_PREFIX)}
+        under = ((name, at) for at, name in enumerate(self.names) if name not in self._declared)
+        added = {name: [at] for name, at in under if name.startswith(FEATURE_PREFIX)}
         self.found |= added
         self._roles |= dict.fromkeys(added, "number")
         return sorted(added)
@@ -164,7 +164,7 @@ class TableFile:
         if role == "time":
             return self._locale.times(column, whole=path not in self._split_time)
         loose = self._delimited or column.dtype.is_float()
-        return self._locale.names(column) if loose else to_raw_column(column)
+        return self._locale.names(column, path) if loose else to_raw_column(column)
 
     def _scan(self, role: Role) -> Iterator[list[pl.Series]]:
         for read, _ in self._frames(_SCAN_ROWS):

@@ -8,14 +8,17 @@ import numpy as np
 from worker.arrays import Floats, Ints
 from worker.card_numbers import card_number_in
 from worker.events.extract.msgpack import BOOLEAN, FLOAT, INTEGER, Bytes
+from worker.events.extract.paths import Steps, alternatives, steps_of
 from worker.events.extract.raw_columns import RawColumn, Table
 from worker.events.limits import MAX_TEXT_BYTES, TOO_MANY_FEATURES
+from worker.events.mapping.hashing import key_of
 from worker.events.mapping.lookup import Lookup, raw_keys
 from worker.events.mapping.numbers import read_numbers
 from worker.events.rejections import DroppedRows, Reject
-from worker.settings.input import MAX_FEATURES
+from worker.settings.input import MAX_FEATURES, InputSettings
 
 OPEN_FEATURES = "features"
+FEATURE_PREFIX = f"{OPEN_FEATURES}."
 
 _NUMERIC = (INTEGER, FLOAT, BOOLEAN)
 _TRANSPOSED_AT_ONCE = 32
@@ -33,6 +36,28 @@ def read_features(columns: Table, count: int, dropped: DroppedRows) -> Floats:
         ]
         features[:, start : start + _TRANSPOSED_AT_ONCE] = np.transpose(block)
     return features
+
+
+def declared_members(settings: InputSettings) -> dict[str, Steps]:
+    """Find the paths of entities, codes and details in a `features` object that is read whole.
+
+    Returns the steps to each from that object. They are not also features.
+    """
+    paths = (path for field in settings.declared() for path in settings.parts(field))
+    inside = (it for it in paths if it.startswith(FEATURE_PREFIX) and alternatives(it) == [it])
+    return {} if settings.features is not None else {it: steps_of(it)[1:] for it in inside}
+
+
+def member(objects: RawColumn, name: str) -> RawColumn:
+    """Pick one member from each of a column of objects."""
+    sizes, names, values = objects.members(MAX_FEATURES)
+    rows = np.repeat(np.arange(len(sizes)), np.where(sizes > MAX_FEATURES, 0, sizes.clip(0)))
+    wanted, picked = raw_keys(names) == key_of(name), RawColumn.absent(len(sizes))
+    picked.kind[rows[wanted]], picked.value[rows[wanted]] = (
+        values.kind[wanted],
+        values.value[wanted],
+    )
+    return RawColumn(picked.kind, picked.value, values.buffer, values.met)
 
 
 def _feature_name(value: Any) -> str:

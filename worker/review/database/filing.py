@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, func, insert, select, update
 
 from worker.review.database.events import ID_CUT
 from worker.review.database.history import Kind, Record, record_action
-from worker.review.database.tables import OPEN, alerts, cases, signed_key
+from worker.review.database.tables import OPEN, alerts, cases, signed_key, term
 
 _UNDECIDED = {"status": OPEN, "decided_at": None, "decided_by": None, "late_alerts": 0}
 
@@ -107,10 +107,16 @@ def _alert_row(alert: NewAlert, number: int) -> dict[str, Any]:
         "time": alert.time,
         "risk": alert.risk,
         "stake": stake_of(event),
-        "terms": "\n".join(event.get(name, "")[:300] for name in ("card", "merchant")).lower(),
+        "terms": _terms(event),
         "event": event,
         "reasons": alert.reasons,
     }
+
+
+def _terms(event: dict[str, Any]) -> str:
+    entities = event.get("entities", {}).values()
+    names = (event.get("card", ""), event.get("merchant", ""), *entities)
+    return "\n".join(["", *map(term, names), ""])
 
 
 def _count_cards(db: Connection, touched: dict[str, dict[str, Any]]) -> None:

@@ -7,7 +7,7 @@ import msgspec
 from sqlalchemy import ColumnElement, Connection, Select, case, func, or_, select, true, union
 
 from worker.review.database.history import Record
-from worker.review.database.tables import OPEN, alerts, cases, signed_key
+from worker.review.database.tables import OPEN, alerts, cases, signed_key, term
 
 PAGE_CASES = 50
 MOST_MATCHES = 5000
@@ -91,10 +91,14 @@ def _views(analyst: str) -> dict[str, ColumnElement[bool]]:
 
 
 def _search(text: str) -> Any:
-    """The ids of the cases that have this id, alert, event or card, or such a card or merchant."""
+    """The ids of the cases that have this id, alert, event or card, or such a name.
+
+    A name is a card, a merchant or an entity. Part of one will do, unless it is in quotes.
+    """
     key, of_alerts = signed_key(text), select(alerts.c.case_id)
     plain = text.replace("\0", "\N{REPLACEMENT CHARACTER}")
-    partly = of_alerts.where(alerts.c.terms.contains(plain.lower(), autoescape=True))
+    sought = f"\n{term(text[1:-1])}\n" if text[0] == text[-1] == '"' else term(text)
+    partly = of_alerts.where(alerts.c.terms.contains(sought, autoescape=True))
     return union(
         select(cases.c.id).where(cases.c.id == plain).correlate(None),
         of_alerts.where(alerts.c.id == plain),

@@ -9,7 +9,7 @@ from worker.card_numbers import card_number_of, redacted, stars
 from worker.events.card_names import CardNames, NoSecret
 from worker.review.database.case_file import card_name
 from worker.review.database.events import Event, find_event
-from worker.review.database.tables import alerts, signed_key
+from worker.review.database.tables import alerts, signed_key, term
 
 
 class CardMatch(NamedTuple):
@@ -24,8 +24,9 @@ def safe_search(db: Connection, cards: CardNames, text: str) -> str:
     text = text.strip()
     if (number := card_number_of(text)) is None:
         return redacted(text)
+    text = text.strip('"')
     # The text itself is stored only if the settings say that such values are tokens.
-    names = [text, cards.reference("id", text), cards.reference("merchant", text)]
+    names = [text, *(cards.reference(field, text) for field in cards.references)]
     with suppress(NoSecret):
         names.insert(0, cards.name(text))
     return next((name for name in dict.fromkeys(names) if _is_stored(db, name)), stars(number))
@@ -44,7 +45,5 @@ def find_card(db: Connection, text: str) -> CardMatch | None:
 
 
 def _is_stored(db: Connection, name: str) -> bool:
-    as_merchant = alerts.c.terms.endswith(f"\n{name.lower()}", autoescape=True)
-    return bool(
-        find_card(db, name) or db.scalar(select(alerts.c.case_id).where(as_merchant).limit(1))
-    )
+    as_term = alerts.c.terms.contains(f"\n{term(name)}\n", autoescape=True)
+    return bool(find_card(db, name) or db.scalar(select(alerts.c.case_id).where(as_term).limit(1)))

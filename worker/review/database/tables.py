@@ -34,6 +34,12 @@ def signed(key: int) -> int:
     return int.from_bytes(key.to_bytes(8), signed=True)
 
 
+def term(name: str) -> str:
+    """Return a name as it is searched. Ten of them fit the 2,704 bytes of a PostgreSQL index."""
+    plain = name.replace("\0", "\N{REPLACEMENT CHARACTER}").lower()
+    return plain.encode(errors="replace")[:256].decode(errors="ignore")
+
+
 class _UsersText(TypeDecorator[str]):
     """Text from outside. PostgreSQL refuses a NUL, which would fail the whole batch."""
 
@@ -122,7 +128,7 @@ alerts = Table(
     _required("time", Double),
     Column("risk", Double),
     _required("stake", Double),
-    _required("terms", _UsersText),  # The card and the merchant, in lower case.
+    _required("terms", _UsersText),  # Each between line breaks: card, merchant and entities.
     _required("event", JSON),
     _required("reasons", JSON),
     Index("alerts_by_case", "case_id", "card_key", "risk", "time"),

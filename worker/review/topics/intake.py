@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sized
 from datetime import UTC, datetime
+from itertools import starmap
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
@@ -23,6 +24,7 @@ from worker.review.database.labels import Label, Origin, add_feedback
 from worker.review.database.tables import signed_key
 from worker.review.topics.follower import Store
 from worker.settings import Settings
+from worker.settings.input import MAX_DECLARED
 from worker.stream.decode_ahead import decode
 from worker.stream.feedback_format import MarkerRecord, parse_feedback
 
@@ -59,6 +61,7 @@ class _KnownFields(msgspec.Struct):
     merchant: _Name = ""
     currency: _Name = ""
     amount: Annotated[float, msgspec.Meta(ge=-1e300, le=1e300)] = 0
+    entities: Annotated[dict[_Name, _Name], msgspec.Meta(max_length=MAX_DECLARED["entities"])] = {}
 
 
 class _CardsLabel(NamedTuple):
@@ -125,11 +128,13 @@ class Intake:
         """Parse an alert. It is searched for card numbers again, as 0.1.0 let some through."""
         alert = msgspec.json.decode(value, type=_Alert)
         known = msgspec.convert(alert.event, _KnownFields)
-        names = {"id": self._cards.reference("id", known.id)}
+        names: dict[str, Any] = {"id": self._cards.reference("id", known.id)}
         if known.card:
             names["card"] = self._card_name(known.card)
         if known.merchant:
             names["merchant"] = self._cards.reference("merchant", known.merchant)
+        if known.entities:
+            names["entities"] = dict(starmap(self._entity, known.entities.items()))
         event = redacted_values(alert.event | dict.fromkeys(names)) | names
         if isinstance(event.get("amount"), str):
             del event["amount"]
@@ -148,6 +153,12 @@ class Intake:
         label = Label(key, record.fraud, origin, min(known_ms, _LAST_MS), int(time.time()))
         card = self._card_name(str(record.card)) if record.card else None
         return _CardsLabel(label, signed_key(card))
+
+    def _entity(self, name: str, text: str) -> tuple[str, str]:
+        """Hide what a worker would. Masking would spoil a token, or two parts that are joined."""
+        if (field := f"entities.{name}") in self._cards.references:
+            return name, self._cards.reference(field, text)
+        return redacted(name), redacted(text)
 
     def _card_name(self, card: str) -> str:
         try:

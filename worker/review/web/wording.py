@@ -8,6 +8,7 @@ from iso4217 import Currency
 
 from worker.review.database.history import Kind, Record
 from worker.review.web.event_table import other_fields
+from worker.settings.fields import TABLES
 from worker.times import DAY, HOUR, MINUTE
 
 KEY_PATTERN = "[a-p]{16}"
@@ -16,6 +17,7 @@ _HEX, _LETTERS = "0123456789abcdef", "abcdefghijklmnop"
 _TO_LETTERS, _TO_HEX = str.maketrans(_HEX, _LETTERS), str.maketrans(_LETTERS, _HEX)
 _DECIMALS = {currency.code: currency.exponent for currency in Currency}
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_ACRONYMS = ("bin", "ip", "cvv", "cvc", "avs", "eci")
 _DEEDS = {
     Kind.NOTE: "added a note",
     Kind.FRAUD: "marked the case as fraud",
@@ -80,8 +82,11 @@ def field_value(value: Any) -> str:
 
 def heading(name: str) -> str:
     """A field's name or a reason's code, as a heading."""
+    table, _, own = name.partition(".")
+    name = own if table in TABLES and own else name
     words = name.replace("_", " ").replace(".", ": ").replace("rule:", "rule: ")
-    return "BIN" + words[3:] if words.split(" ")[0] == "bin" else words[:1].upper() + words[1:]
+    first, space, rest = words.partition(" ")
+    return (first.upper() if first in _ACRONYMS else first[:1].upper() + first[1:]) + space + rest
 
 
 def deed(action: Record) -> str:
