@@ -43,7 +43,7 @@ def explain(
 
 def look_up(state: PartitionState, id_key: int) -> ScoredEvent | None:
     """Find a scored event by its id. None if the partition never saw it, or has forgotten it."""
-    rows = state.find_rows(np.array([id_key], np.uint64))
+    rows = state.find_rows(np.array([id_key], np.uint64), exact=True)
     if not len(rows):
         return None
     fields = ("time", "risk", "threshold", "flagged", "suppressed")

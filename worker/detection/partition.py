@@ -139,13 +139,17 @@ class PartitionState:
             self.sample.keep_columns(names, self.clock.elapsed)
         return rows.with_custom(names)
 
-    def find_rows(self, ids: Keys) -> Rows:
-        """Return the stored rows of these events as they were scored, less any forgotten."""
-        found = []
-        for store in (self.sample.store, self.flagged, self.recent):
+    def find_rows(self, ids: Keys, *, exact: bool = False) -> Rows:
+        """Return the stored rows of these events, less any that are no longer held.
+
+        The sample's rows have the latest labels and weights, but only three digits of each built-in
+        feature. With `exact` they come last.
+        """
+        found, stores = [], (self.sample, self.flagged, self.recent)
+        for store in stores[::-1] if exact else stores:
             places = store.find(ids)
             if (places != ABSENT).any():
-                found.append(store.rows.take(places[places != ABSENT]))
+                found.append(store.take(places[places != ABSENT]))
                 ids = ids[places == ABSENT]
         return joined(found)
 

@@ -27,6 +27,7 @@ from worker.detection.scoring.fraud_rates import RATE
 from worker.detection.scoring.model import content_name
 from worker.detection.scoring.scaling import SCALE
 from worker.detection.state.labels import ENTRY
+from worker.detection.state.packed_rows import PackedRows
 from worker.detection.state.reservoir import SLICES_A_DAY
 from worker.detection.state.training_sample import Sample
 from worker.detection.state.window_counts import SLICE_COUNTS
@@ -130,7 +131,7 @@ def _with_training_sample(arrays: Arrays, now: float) -> Arrays:
     rows = joined([reservoir, examples])
     rows.meta["elapsed"] = np.minimum(rows.meta["elapsed"], now)  # Some times may be wrong.
     others = {name: it for name, it in arrays.items() if not name.startswith("examples.")}
-    return others | nest(sample=Sample(rows, 1.0, now).to_arrays())
+    return others | nest(sample=Sample(PackedRows.of(rows), 1.0, now).to_arrays())
 
 
 _STEPS = {1: _from_format_1}

@@ -11,7 +11,8 @@ from functools import partial
 import numpy as np
 
 from worker.arrays import Arrays, nest, unnest
-from worker.detection.features.matrix import Rows, joined
+from worker.detection.features.matrix import joined
+from worker.detection.state.packed_rows import PackedRows
 from worker.store.blobs import BlobStore, Entry, Manifest
 from worker.store.codec import Damaged
 
@@ -25,9 +26,9 @@ class SampleBlocks:
         self.missing = 0
         """How many blocks the last `read` did not find intact."""
         self._blobs = blobs
-        self._last_read: dict[str, Rows] = {}
+        self._last_read: dict[str, PackedRows] = {}
 
-    def write(self, rows: Rows, in_use: Collection[str]) -> list[str]:
+    def write(self, rows: PackedRows, in_use: Collection[str]) -> list[str]:
         """Store the blocks of these rows that are not stored yet. Returns the names of all.
 
         Other blocks are deleted first, unless `in_use`, so failed snapshots leave nothing for long.
@@ -64,8 +65,8 @@ class SampleBlocks:
             start += len(block)
         return nest(sample=rows.to_arrays())
 
-    def _read(self, entry: Entry) -> Rows:
-        return Rows.from_arrays(unnest(self._blobs.read(entry), "sample"))
+    def _read(self, entry: Entry) -> PackedRows:
+        return PackedRows.from_arrays(unnest(self._blobs.read(entry), "sample"))
 
     def _entries(self) -> dict[str, Entry]:
         return {entry.about["name"]: entry for entry in self._blobs.manifest().entries}
@@ -75,10 +76,10 @@ def without_sample(arrays: Arrays) -> Arrays:
     """Leave out the rows of the training sample, if the arrays have one."""
     if not (sample := unnest(arrays, "sample")):
         return arrays
-    return arrays | nest(sample=Rows.from_arrays(sample).head(0).to_arrays())
+    return arrays | nest(sample=PackedRows.from_arrays(sample).head(0).to_arrays())
 
 
-def _name(block: Rows) -> str:
+def _name(block: PackedRows) -> str:
     """Hash the META records, which hold the ids, the scores and the labels, and the columns."""
     digest = hashlib.sha1(block.meta.view(np.uint8).data, usedforsecurity=False)
     digest.update("\0".join(block.names).encode())

@@ -65,7 +65,7 @@ def test_labels_ahead_of_a_backlog_give_the_features_of_a_backtest(frame, in_a_b
     detector.add_labels(chargebacks(frame, *entities))
     np.testing.assert_array_equal(histories(detector, batch(frame)), in_a_backtest)
     examples = labelled(detector).matrix(HISTORY)
-    np.testing.assert_array_equal(examples, in_a_backtest[frame["label"].to_numpy()])
+    np.testing.assert_allclose(examples, in_a_backtest[frame["label"].to_numpy()], rtol=0.001)
 
 
 def test_a_partition_far_behind_sees_nothing_later_in_a_peers_book(frame, in_a_backtest):

@@ -9,6 +9,7 @@ from tests.detection.traffic import DAY
 from worker.detection.features.matrix import Rows
 from worker.detection.state import training_sample
 from worker.detection.state.labels import Label, LabelBook
+from worker.detection.state.packed_rows import PackedRows
 from worker.detection.state.training_sample import TrainingSample, importance, is_last_copy
 from worker.detection.training.examples import draw_examples
 from worker.native.splitmix import uniform_hash
@@ -31,7 +32,7 @@ def scored(days, per_day, first_day=0, names=("amount",)):
 
 
 def filled(rows, size=1000, sample=None):
-    sample = sample or TrainingSample(PARTITIONS, HORIZON_S)
+    sample = TrainingSample(PARTITIONS, HORIZON_S) if sample is None else sample
     for start in range(0, len(rows), size):
         batch = rows.view(slice(start, start + size))
         sample.offer(batch, batch.meta["elapsed"][-1])
@@ -41,9 +42,9 @@ def filled(rows, size=1000, sample=None):
 def charge_back(sample, rows, delays_s, joined_at=None):
     """Label those of the rows that the sample holds, each after its delay."""
     book = LabelBook(10**6)
-    for at, delay_s in zip(sample.store.find(rows.meta["id"].copy()), delays_s, strict=True):
+    for at, delay_s in zip(sample.find(rows.meta["id"].copy()), delays_s, strict=True):
         if at >= 0:
-            row = sample.store.rows.take(np.array([at]))
+            row = sample.take(np.array([at]))
             known_at = row.meta["elapsed"][0] + delay_s
             book.add(Label(int(row.meta["id"][0]), True, True, known_at))
             now = known_at if joined_at is None else joined_at
@@ -54,10 +55,29 @@ def charge_back(sample, rows, delays_s, joined_at=None):
 @given(st.integers(100, 3000), st.sampled_from([300, 8192]))
 def test_it_is_bounded_and_its_rows_stand_for_the_events_of_each_month(per_day, size):
     sample = filled(scored(90, per_day), size)
-    assert CAPACITY / 2 < len(sample.store) <= CAPACITY
+    assert CAPACITY / 2 < len(sample) <= CAPACITY
     examples = draw_examples([sample.view(90 * DAY)], HORIZON_S)
     months = np.bincount((examples.age_s // (30.001 * DAY)).astype(int), examples.events)
     assert months == pytest.approx([30 * per_day] * 3, rel=0.15)
+
+
+@given(st.lists(st.floats(-1e15, 1e15) | st.just(np.nan), min_size=1, max_size=200))
+def test_packed_features_keep_three_digits_their_order_and_their_gaps(numbers):
+    rows, every = Rows.zeros(len(numbers)), np.arange(len(numbers))
+    rows.built_in[:] = values = np.sort(numbers).round(3)[:, None]
+    packed = PackedRows.of(rows)
+    unpacked = packed.unpack(every)
+    np.testing.assert_allclose(unpacked.built_in[:, -1:], values, rtol=0.001)
+    assert not (np.diff(unpacked.built_in[:, 0]) < 0).any()
+    assert np.array_equal(PackedRows.of(unpacked).built_in, packed.built_in)
+
+
+def test_a_packed_block_of_another_releases_features_is_read_by_name():
+    rows = Rows.from_matrix(np.array([[5.0, 7.0]]), ("hour", "amount"))
+    arrays = PackedRows.of(rows).to_arrays()
+    older = arrays | {"derived": arrays["derived"][:, 1:].copy(), "names": arrays["names"][1:]}
+    read = PackedRows.from_arrays(older).unpack(np.arange(1))
+    assert read.matrix(("hour", "amount")).tolist() == [[5, 7]]
 
 
 def test_wide_rows_keep_within_the_bound_in_bytes():

@@ -46,7 +46,7 @@ def with_fraud(days=10, seed=0):
 def labelled(detector):
     """The training sample's rows that have a label."""
     rows = detector.training_data(0).sample.rows
-    return rows.take(is_last_copy(rows.meta) & rows.meta["labelled"])
+    return rows.unpack(np.flatnonzero(is_last_copy(rows.meta) & rows.meta["labelled"]))
 
 
 def precision(played, since=START + 5 * DAY):
@@ -196,7 +196,7 @@ def test_a_label_joins_the_features_as_they_were_when_the_event_was_scored():
     played.detector.add_labels([label("e3000", True)])
     training_data, scored = played.detector.training_data(0), played.scores.filter(id="e3000")
     rows = labelled(played.detector)
-    np.testing.assert_array_equal(rows.matrix(rows.names), scored.select(rows.names))
+    np.testing.assert_allclose(rows.matrix(rows.names), scored.select(rows.names), rtol=0.001)
     assert training_data.reservoir.meta["id"][training_data.fraud].tolist() == [key_of("e3000")]
 
 

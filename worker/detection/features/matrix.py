@@ -4,12 +4,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from worker.arrays import Arrays, Bools, Floats, Floats32, Ints, Records, lazy_zeros
 from worker.detection.features.catalog import BY_NAME, NAMES, RATED_FIELDS
+from worker.native.copy_rows import copy_rows
 from worker.native.jit import inlined, kernel
 
 META = np.dtype(
@@ -57,6 +59,8 @@ class Rows:
     Features are found by name, so rows from before a change of inputs are never misread.
     """
 
+    BUILT_IN_TYPE: ClassVar[type] = np.float32
+
     meta: Records
     built_in: Floats32
     """(rows, built-in features)."""
@@ -66,14 +70,14 @@ class Rows:
 
     @classmethod
     def zeros(cls, count: int = 0, custom_names: tuple[str, ...] = ("amount",)) -> Self:
-        built_in = lazy_zeros((count, len(NAMES)), np.float32)
+        built_in = lazy_zeros((count, len(NAMES)), cls.BUILT_IN_TYPE)
         custom = lazy_zeros((count, len(custom_names)), float)
         return cls(lazy_zeros((count,), META), built_in, custom, custom_names)
 
     @classmethod
     def blank(cls, count: int, custom_names: tuple[str, ...]) -> Self:
         """Allocate uninitialised rows. The caller must write every part of them."""
-        built_in = np.empty((count, len(NAMES)), np.float32)
+        built_in: Any = np.empty((count, len(NAMES)), cls.BUILT_IN_TYPE)
         return cls(
             np.empty(count, META), built_in, np.empty((count, len(custom_names))), custom_names
         )
@@ -91,6 +95,10 @@ class Rows:
     @property
     def names(self) -> tuple[str, ...]:
         return NAMES + self.custom_names
+
+    @property
+    def parts(self) -> tuple[Records, NDArray[Any], Floats]:
+        return self.meta, self.built_in, self.custom
 
     def matrix(self, names: tuple[str, ...]) -> Floats:
         """Copy these features into a (rows, len(names)) matrix. An unknown name gives NaN."""
@@ -149,11 +157,11 @@ class Rows:
 
         Use the result in place of `self`: it also has any custom columns that `rows` brings.
         """
-        target = self.with_custom(self.names_with(rows))
-        rows = rows.with_custom(target.custom_names)
-        _copy(
-            _words(target), slots, _words(rows), np.arange(len(rows)) if chosen is None else chosen
-        )
+        target = self
+        if rows.custom_names != self.custom_names:
+            target = self.with_custom(self.names_with(rows))
+            rows = rows.with_custom(target.custom_names)
+        _copy(*target.parts, slots, *rows.parts, np.arange(len(rows)) if chosen is None else chosen)
         return target
 
     def to_arrays(self) -> Arrays:
@@ -173,12 +181,17 @@ MAX_CUSTOM = 1024
 """Stored rows take on no more columns than this, however many names events bring."""
 
 
-def joined(parts: Sequence[Rows]) -> Rows:
+AnyRows = TypeVar("AnyRows", bound=Rows)
+
+
+def joined(parts: Sequence[AnyRows]) -> AnyRows:
     """Concatenate rows, matching their custom columns by name."""
     if len(parts) == 1:
         return parts[0]
     names = _union(("amount",), tuple(name for part in parts for name in part.custom_names))
-    rows, start = Rows.blank(sum(map(len, parts)), names), 0
+    kind: Any = type(parts[0]) if parts else Rows
+    rows: AnyRows = kind.blank(sum(map(len, parts)), names)
+    start = 0
     for part in parts:
         rows = rows.written(np.arange(start, start + len(part)), part)
         start += len(part)
@@ -210,10 +223,6 @@ def _pick(values: Floats, held: tuple[str, ...], wanted: tuple[str, ...]) -> Flo
     return gather(nothing, np.ascontiguousarray(values, np.float64), _positions(held, wanted))
 
 
-def _words(rows: Rows) -> tuple[Records, ...]:
-    return tuple(part.view(np.uint32) for part in (rows.meta[:, None], rows.built_in, rows.custom))
-
-
 @kernel
 def gather(built_in: Floats32, custom: Floats, positions: Ints) -> Floats:
     """Copy the columns at `positions`, counted over built-in and then custom ones. -1 gives NaN."""
@@ -230,11 +239,20 @@ def gather(built_in: Floats32, custom: Floats, positions: Ints) -> Floats:
 
 @kernel
 def _copy(
-    targets: tuple[Records, ...], slots: Ints, sources: tuple[Records, ...], chosen: Ints
+    meta: Records,
+    built_in: NDArray[Any],
+    custom: Floats,
+    slots: Ints,
+    from_meta: Records,
+    from_built_in: NDArray[Any],
+    from_custom: Floats,
+    chosen: Ints,
 ) -> None:
-    for part in range(len(targets)):
-        target, source = targets[part], sources[part]
-        for i, slot in enumerate(slots):
-            for word in range(source.shape[1]):
-                column = np.uint64(word)
-                target[np.uint64(slot), column] = source[np.uint64(chosen[i]), column]
+    """Copy rows, each run of consecutive ones at once."""
+    first = 0
+    for i in range(1, len(slots) + 1):
+        if i == len(slots) or slots[i] != slots[i - 1] + 1 or chosen[i] != chosen[i - 1] + 1:
+            copy_rows(meta, slots[first], from_meta, chosen[first], i - first)
+            copy_rows(built_in, slots[first], from_built_in, chosen[first], i - first)
+            copy_rows(custom, slots[first], from_custom, chosen[first], i - first)
+            first = i

@@ -2,58 +2,60 @@
 
 import numpy as np
 
-from worker.arrays import Arrays, Bools, Ints, Keys
+from worker.arrays import Arrays, Bools, Ints, Keys, lazy_zeros
 from worker.detection.features.matrix import Rows
 from worker.native.hash_table import ABSENT
 from worker.native.jit import inlined, short_kernel
 from worker.native.prefetch import look_ahead
 
 
-class RecentEvents:
-    """A ring buffer of rows with a chained hash index, which forgets the oldest first.
+class IdIndex:
+    """A chained hash index of the latest `capacity` ids, which have their places in a ring.
 
-    Events are numbered from 1 as they come, and each links to the last one in its hash bucket. So
+    Ids are numbered from 1 as they come, and each links to the last one in its hash bucket. So
     forgetting takes no work: a number that is too old ends the chain.
     """
 
-    def __init__(self, capacity: int, custom_names: tuple[str, ...] = ("amount",)) -> None:
-        self.rows = Rows.zeros(capacity, custom_names)
-        self._links = np.zeros((capacity, 2), np.uint64)  # The id, and the earlier number.
-        self._latest = np.zeros(2 << capacity.bit_length(), np.int64)
-        self._count = 0
-
-    def __len__(self) -> int:
-        return min(self._count, len(self.rows))
+    def __init__(self, capacity: int) -> None:
+        self.count = 0
+        self._links = lazy_zeros((capacity, 2), np.uint64)  # The id, and the earlier number.
+        self._latest = lazy_zeros((2 << capacity.bit_length(),), np.int64)
 
     def find(self, ids: Keys) -> Ints:
-        """Return each id's index in `rows`, or ABSENT."""
-        return _find(self._latest, self._links, self._count, ids)
+        """Return each id's latest place, or ABSENT."""
+        return _find(self._latest, self._links, self.count, ids)
 
-    @classmethod
-    def index_of(cls, among: Keys, ids: Keys) -> Ints:
-        """Return each id's last index in `among`, or ABSENT."""
-        index = cls(len(among) + 1)
-        return _find(
-            index._latest, index._links, _link_all(index._latest, index._links, 0, among), ids
-        )
-
-    def append(self, rows: Rows, chosen: Ints) -> None:
-        """Add the chosen rows. One whose id is here already is found in place of the old one."""
-        self._count = _link_all(self._latest, self._links, self._count, rows.meta["id"][chosen])
-        self.rows = self.rows.written(self._latest_places(len(chosen)), rows, chosen)
+    def append(self, ids: Keys) -> None:
+        """Give each id the next place, whether or not it has one."""
+        self.count = _link_all(self._latest, self._links, self.count, ids)
 
     def reserve(self, ids: Keys, elsewhere: Ints) -> tuple[Bools, int]:
-        """Reserve a row for each id that has none here and is ABSENT `elsewhere`.
+        """Give the next place to each id that has none here and is ABSENT `elsewhere`.
 
         Returns which ids got one, and how many.
         """
-        before = self._count
-        fresh, self._count = _reserve(self._latest, self._links, before, ids, elsewhere)
-        return fresh, self._count - before
+        before = self.count
+        fresh, self.count = _reserve(self._latest, self._links, before, ids, elsewhere)
+        return fresh, self.count - before
+
+
+class RecentEvents(IdIndex):
+    """A ring buffer of rows, which forgets the oldest first."""
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__(capacity)
+        self.rows = Rows.zeros(capacity)
+
+    def __len__(self) -> int:
+        return min(self.count, len(self.rows))
+
+    def take(self, places: Ints) -> Rows:
+        return self.rows.take(places)
 
     def fill_latest(self, rows: Rows) -> None:
         """Write the rows of the ids that were last reserved."""
-        if len(rows) == self._count:  # Widening would use up the memory of every empty place.
+        # Widening would use up the memory of every empty place.
+        if len(rows) == self.count and rows.custom_names != self.rows.custom_names:
             self.rows = Rows.zeros(len(self.rows), rows.custom_names)
         self.rows = self.rows.written(self._latest_places(len(rows)), rows)
 
@@ -78,7 +80,7 @@ class RecentEvents:
         return self.rows.copied(self._latest_places(len(self))).to_arrays()
 
     def _latest_places(self, count: int) -> Ints:
-        first = (self._count - count) % len(self.rows)
+        first = (self.count - count) % len(self.rows)
         places = np.arange(first, first + count)
         return places if first + count <= len(self.rows) else places % len(self.rows)
 

@@ -8,17 +8,20 @@ Rows are only appended: a label adds a new copy of its event's row, and the last
 what has been saved needn't be saved again, and other threads can read it without a copy.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from worker.arrays import Arrays, Bools, Floats, Ints, Keys, Records
 from worker.detection.features.catalog import NAMES
 from worker.detection.features.matrix import META, Rows
 from worker.detection.state.labels import LabelBook
-from worker.detection.state.recent_events import RecentEvents
+from worker.detection.state.packed_rows import PackedRows, pack_row
+from worker.detection.state.recent_events import IdIndex
+from worker.native.copy_rows import copy_rows
 from worker.native.hash_table import ABSENT
-from worker.native.jit import short_kernel
+from worker.native.jit import inlined, short_kernel
 
 LabelCounts = dict[int, tuple[int, int]]
 """How many frauds and labels a partition has ever joined, by the id of its first event. That id
@@ -31,6 +34,7 @@ MOST_BYTES = 280 * 10**6
 _INDEX_BYTES = 48
 _THINNING = 0.75
 _MOST_RISK = 4.0
+_IMPORTANCES = 10 ** (np.arange(2 * _MOST_RISK + 1) / 4)
 _LABELLED_IMPORTANCE = 30.0
 """That of an event with a risk of 3."""
 _LABEL_FIELDS = ("labelled", "fraud", "charged_back", "verdict")
@@ -39,7 +43,7 @@ _LABEL_FIELDS = ("labelled", "fraud", "charged_back", "verdict")
 class Sample(NamedTuple):
     """A partition's training sample at one moment. Its rows never change."""
 
-    rows: Rows
+    rows: PackedRows
     cutoff: float
     elapsed: float
     """The elapsed time on the partition's clock, from which the rows' ages follow."""
@@ -49,24 +53,38 @@ class Sample(NamedTuple):
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
-        return cls(Rows.from_arrays(arrays), *arrays["cutoff"].tolist())
+        return cls(PackedRows.from_arrays(arrays), *arrays["cutoff"].tolist())
 
 
 class TrainingSample:
     def __init__(self, partition_count: int, horizon_s: float) -> None:
         self.origin = 0
         """The id of the partition's first event: its key in `LabelCounts`."""
-        self.store = RecentEvents(1)
+        self._rows, self._count = PackedRows.zeros(), 0
+        self._index: IdIndex | None = None
         self._partition_count, self._horizon_s = partition_count, horizon_s
         self._cutoff = 1.0
         self._frauds = self._labels = 0
+
+    def __len__(self) -> int:
+        return self._count
 
     @property
     def label_counts(self) -> LabelCounts:
         return {self.origin: (self._frauds, self._labels)} if self._labels else {}
 
     def view(self, elapsed: float) -> Sample:
-        return Sample(self.store.rows.head(len(self.store)), self._cutoff, elapsed)
+        return Sample(self._rows.head(self._count), self._cutoff, elapsed)
+
+    def find(self, ids: Keys) -> Ints:
+        """Return the place of each id's last row, or ABSENT. Only labels need the index."""
+        self._index = index = self._index or IdIndex(len(self._rows) + 1)
+        if index.count < self._count:
+            index.append(self._rows.meta["id"][index.count : self._count].copy())
+        return index.find(ids)
+
+    def take(self, places: Ints) -> Rows:
+        return self._rows.unpack(places)
 
     def offer(self, rows: Rows, elapsed: float) -> None:
         """Add those of these newly scored events that the sample takes."""
@@ -126,24 +144,27 @@ class TrainingSample:
         return delays_s
 
     def _capacity(self, names: tuple[str, ...]) -> int:
-        row_bytes = META.itemsize + 4 * len(NAMES) + 8 * len(names) + _INDEX_BYTES
+        row_bytes = META.itemsize + 2 * len(NAMES) + 8 * len(names) + _INDEX_BYTES
         return max(min(MOST_ROWS, MOST_BYTES // row_bytes) // self._partition_count, 4)
 
     def _append(self, rows: Rows, elapsed: float) -> None:
-        store, chosen = self.store, _taken(rows.meta, self._cutoff)
-        held = store.rows
-        is_stale = len(store) and elapsed - held.meta["elapsed"][0] > self._horizon_s / _THINNING
-        names = held.names_with(rows)
-        if is_stale or len(store) + len(chosen) > len(held) or names != held.custom_names:
-            self._rebuild(held.head(len(store)), names, elapsed)
-            # A small sample may need thinning again before one batch is in.
-            step = len(self.store.rows) - len(self.store)
-            for start in range(0, len(rows), step):
-                self._append(rows.view(slice(start, start + step)), elapsed)
-        elif len(chosen):
-            store.append(rows, chosen)
+        held = self._rows
+        is_stale = self._count and elapsed - held.meta["elapsed"][0] > self._horizon_s / _THINNING
+        names = (
+            held.custom_names if rows.custom_names == held.custom_names else held.names_with(rows)
+        )
+        if is_stale or names != held.custom_names:
+            self._rebuild(held.head(self._count), names, elapsed)
+        del held  # Or it would outlast the next rebuild.
+        meta, built_in, custom = rows.with_custom(names).parts
+        new, done = (meta, built_in.view(np.int32), custom), 0
+        while True:
+            done, self._count = _take(*self._rows.parts, self._count, *new, done, self._cutoff)
+            if done == len(meta):
+                return
+            self._rebuild(self._rows.head(self._count), names, elapsed)
 
-    def _rebuild(self, rows: Rows, names: tuple[str, ...], elapsed: float) -> None:
+    def _rebuild(self, rows: PackedRows, names: tuple[str, ...], elapsed: float) -> None:
         """Drop rows that have expired or been replaced, and thin the rest if they are too many."""
         meta, capacity = rows.meta, self._capacity(names)
         kept = np.flatnonzero(is_last_copy(meta) & (elapsed - meta["elapsed"] <= self._horizon_s))
@@ -155,19 +176,23 @@ class TrainingSample:
         if self._cutoff < 1 and len(kept) < capacity / 4:
             # Traffic has fallen. New rows get a better chance, and the old ones keep theirs.
             self._cutoff *= 2
-            self.store.rows.meta["importance"][: len(kept)] /= 2
+            self._rows.meta["importance"][: len(kept)] /= 2
 
-    def _replace(self, rows: Rows, chosen: Ints, names: tuple[str, ...]) -> None:
-        self.store = RecentEvents(self._capacity(names), names)
-        self.store.append(rows.with_custom(names), chosen)
+    def _replace(self, rows: PackedRows, chosen: Ints, names: tuple[str, ...]) -> None:
+        self._index, self._count = None, len(chosen)
+        empty = PackedRows.zeros(self._capacity(names), names)
+        self._rows = empty.written(np.arange(len(chosen)), rows.with_custom(names), chosen)
 
 
 def is_last_copy(meta: Records) -> Bools:
     """Mark each row of a sample that no later label has replaced."""
     labelled = np.flatnonzero(meta["labelled"])
-    ids: Keys = meta["id"].copy()
-    last = RecentEvents.index_of(ids[labelled], ids)
-    marked: Bools = (last == ABSENT) | (np.append(labelled, 0)[last] == np.arange(len(ids)))
+    if not len(labelled):
+        return np.ones(len(meta), bool)
+    ids, index = meta["id"].copy(), IdIndex(len(labelled))
+    index.append(ids[labelled])
+    last = index.find(ids)
+    marked: Bools = (last == ABSENT) | (labelled[last] == np.arange(len(ids)))
     return marked
 
 
@@ -177,20 +202,43 @@ def keep_likelier(rows: Rows, found_anyway: Bools) -> None:
     rows.meta["importance"][raised] = rows.meta["importance"][raised].clip(_LABELLED_IMPORTANCE)
 
 
+@inlined
+def importance_at(risk: float) -> float:
+    """Return 10^(risk / 2) in steps: one event in a hundred is ten times as likely to be kept."""
+    return float(_IMPORTANCES[int(2 * min(risk, _MOST_RISK))] if risk > 0 else 1.0)
+
+
 @short_kernel
 def importance(risk: Floats) -> Floats:
-    """Return 10^(risk / 2): one event in a hundred is ten times as likely to be kept."""
-    values = np.ones(len(risk))
+    values = np.empty(len(risk))
     for i, it in enumerate(risk):
-        if it >= 0.5:  # In steps, which spares most events the power.
-            values[i] = 10 ** (np.floor(2 * min(it, _MOST_RISK)) / 4)
+        values[i] = importance_at(it)
     return values
 
 
 @short_kernel
-def _taken(meta: Records, cutoff: float) -> Ints:
-    chosen, count = np.empty(len(meta), np.int64), 0
-    for i, event in enumerate(meta):
-        chosen[count] = i
-        count += (event["priority"] < cutoff * event["importance"]) & ~event["over_limit"]
-    return chosen[:count]
+def _take(
+    meta: Records,
+    packed: NDArray[Any],
+    custom: Floats,
+    count: int,
+    new_meta: Records,
+    new_bits: NDArray[np.int32],
+    new_custom: Floats,
+    start: int,
+    cutoff: float,
+) -> tuple[int, int]:
+    """Append the new rows from `start` on that the sample takes, until it is full.
+
+    Returns where among the new rows it stopped, and the sample's count.
+    """
+    for row in range(start, len(new_meta)):
+        event = new_meta[row]
+        if event["priority"] < cutoff * event["importance"] and not event["over_limit"]:
+            if count == len(meta):
+                return row, count
+            copy_rows(meta, count, new_meta, row, 1)
+            pack_row(packed, count, new_bits, row)
+            copy_rows(custom, count, new_custom, row, 1)
+            count += 1
+    return len(new_meta), count

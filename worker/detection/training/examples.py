@@ -31,7 +31,7 @@ _FACTS = np.dtype(
         *((name, "?") for name in ("flagged", "fraud", "charged_back")),
         ("verdict", "i1"),
         ("part", "i4"),
-        ("row", "i4"),
+        ("row", "i8"),
     ],
     align=True,
 )
@@ -109,7 +109,7 @@ def draw_examples(samples: Sequence[Sample], horizon_s: float) -> Examples:
     chosen = np.sort(np.concatenate((frauds, mature, young)))
     facts = facts[chosen]
     rows = joined(
-        [it.rows.take(facts["row"][facts["part"] == part]) for part, it in enumerate(samples)]
+        [it.rows.unpack(facts["row"][facts["part"] == part]) for part, it in enumerate(samples)]
     )
     columns = fraud[chosen], 1 / facts["chance"], reported[chosen], reviewed[chosen]
     return Examples(rows, *columns, facts["age_s"].copy(), has_chargebacks, int(unsound.sum()))
