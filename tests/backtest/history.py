@@ -16,7 +16,7 @@ from worker.events.card_names import CardNames
 from worker.events.files.reader import read_events
 from worker.settings import Settings
 
-OUTPUTS = ("scores.parquet", "alerts.jsonl", "metrics.json")
+OUTPUTS = ("scores.parquet", "alerts.jsonl", "metrics.json", "cases.csv")
 
 
 @cache
@@ -41,6 +41,10 @@ class Result:
     @property
     def metrics(self):
         return json.loads((self.folder / "metrics.json").read_bytes())
+
+    @property
+    def provenance(self):
+        return json.loads((self.folder / "provenance.json").read_bytes())
 
     @property
     def alerts(self):

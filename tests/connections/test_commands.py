@@ -73,3 +73,18 @@ def test_every_command_works_with_only_the_documented_permissions(
     assert "keeps each card's past out" in succeed("forget", "tok_1", "--wait", "0")
     assert rig.command("reset", "--all", "--yes").returncode == 0
     assert rig.models.catalog().serving is None
+
+
+def test_setup_names_the_permission_that_it_lacks_and_works_with_the_documented_ones(
+    make_rig, secured_kafka, as_kafka_user
+):
+    rig = make_rig(1, kafka=secured_kafka)
+    refused = rig.command("setup", overrides=as_kafka_user("client"))
+    assert refused.returncode == 2
+    assert refused.stdout.count("lacks the ACL Create") == 4
+    assert "retention.ms=-1" in refused.stdout
+    secured_kafka.allow(kafka_grants(rig, "setup"))
+    done = rig.command("setup", overrides=as_kafka_user("setup"))
+    assert done.returncode == 0, done.stdout + done.stderr
+    said = ("exists:", "that takes DescribeConfigs", "created:")
+    assert list(map(done.stdout.count, said)) == [3, 3, 1]

@@ -1,5 +1,6 @@
 """A whole backtest: read, replay, measure and write."""
 
+from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -11,18 +12,24 @@ import polars as pl
 
 from worker.backtest.label_delay import Feedback
 from worker.backtest.metrics.comparison import ratio
+from worker.backtest.metrics.decision import decision_figures
+from worker.backtest.metrics.features import leading_features
 from worker.backtest.metrics.measurement import Measurement
+from worker.backtest.money_terms import MoneyTerms
+from worker.backtest.provenance import FileHashes, provenance
 from worker.backtest.recording.output_folder import staging
 from worker.backtest.recording.recorder import Recorder
-from worker.backtest.recording.tables import append_csv
+from worker.backtest.recording.tables import append_csv, write_cases
 from worker.backtest.replay import Replay
-from worker.backtest.report.charts import contour_chart, measured_charts
+from worker.backtest.report.charts import Chart, contour_chart, measured_charts
+from worker.backtest.report.decision_charts import decision_charts
 from worker.backtest.report.page import Report, write_report
 from worker.backtest.sources.accounting import Accounting, Progress, no_progress
 from worker.backtest.sources.events import OutOfOrder, Source
 from worker.backtest.sources.label_table import LabelTable
 from worker.backtest.sources.span import ScoreFrom
 from worker.backtest.threads import side_thread
+from worker.card_numbers import redacted
 from worker.detection.scoring.model import Model
 from worker.settings import Settings
 
@@ -41,6 +48,11 @@ class BacktestOptions:
     k: int = 100
     """The k of precision@k."""
     csv: bool = False
+    money: MoneyTerms = field(default_factory=MoneyTerms)
+    other_files: Mapping[Path, str] = field(default_factory=dict)
+    """For the provenance: each file that is read beside the events, with its role."""
+    as_given: Mapping[str, Any] = field(default_factory=dict)
+    """For the provenance: the command's options that shape the result, by their names."""
 
 
 class _BlankIsGenuine(Exception):
@@ -52,13 +64,14 @@ def run_backtest(
 ) -> tuple[Report, Model | None]:
     """Run a backtest and write all its outputs to `out`, or none. Also returns the last model."""
     sort, label = False, options.labels.label if options.labels else None
+    roles = dict.fromkeys(options.source.files, "events") | dict(options.other_files)
     while True:
         try:
-            with staging(out, csv=options.csv) as folder:
+            with staging(out, csv=options.csv) as folder, FileHashes(roles) as files:
                 accounting = Accounting(folder, progress, label)
                 finished = _replay(settings, options, accounting, sort=sort)
                 progress("Measuring", None)
-                return finished.write_outputs(), finished.replay.detector.model
+                return finished.write_outputs(files), finished.replay.detector.model
         except OutOfOrder:
             # Checking the order first would read every file twice, and most files are sorted.
             sort = True
@@ -91,6 +104,10 @@ def _replay(
     return _FinishedReplay(settings, options, accounting, replay, recorder)
 
 
+def _write_json(contents: dict[str, Any], path: Path) -> None:
+    path.write_bytes(msgspec.json.format(msgspec.json.encode(contents)) + b"\n")
+
+
 @dataclass(frozen=True)
 class _FinishedReplay:
     """A replay that has ended, with all that it recorded."""
@@ -101,26 +118,42 @@ class _FinishedReplay:
     replay: Replay
     recorder: Recorder
 
-    def write_outputs(self) -> Report:
-        """Write metrics.json, report.html and any CSV. The recorder wrote scores and alerts."""
-        folder = self.accounting.folder
+    def write_outputs(self, files: FileHashes) -> Report:
+        """Write all but the scores and the alerts, which the recorder wrote."""
+        folder, log = self.accounting.folder, self.recorder.alerts
         if self.options.csv:
             append_csv(
                 pl.scan_parquet(folder / "scores.parquet", glob=False), folder / "scores.csv"
             )
         measurement, metrics = self._measure()
-        encoded = msgspec.json.format(msgspec.json.encode(metrics))
-        (folder / "metrics.json").write_bytes(encoded + b"\n")
-        charts = measured_charts(measurement, metrics)
-        model = self.replay.detector.model
+        alerts = measurement.alerts_from_the_start.hstack(log.outlines())
+        write_cases(alerts, folder / "cases.csv")
+        metrics["features"] = leading_features(alerts[len(alerts) - len(measurement.alerts) :])
+        _write_json(metrics, folder / "metrics.json")
+        origin = provenance(self.settings, self.options.as_given, self._input(files))
+        _write_json(origin, folder / "provenance.json")
+        charts, rejections = self._charts(measurement, metrics), self.accounting.first_rejections
+        name, notices = self.options.source.name, self.replay.notices
+        report = Report(
+            name, metrics, origin, charts, log.top(), log.sentences, rejections, notices
+        )
+        write_report(report, folder / "report.html")
+        return report
+
+    def _charts(self, measurement: Measurement, metrics: dict[str, Any]) -> dict[str, Chart]:
+        charts, model = measured_charts(measurement, metrics), self.replay.detector.model
         if charts and model and (contour := self.recorder.contour_sampler.contour(model)):
             charts["contour"] = contour_chart(contour, metrics["threshold"])
-        top, rejections = self.recorder.alerts.top(), self.accounting.first_rejections
-        report = Report(
-            self.options.source.name, metrics, charts, top, rejections, self.replay.notices
-        )
-        write_report(report, self.settings, folder / "report.html")
-        return report
+        return charts | decision_charts(metrics)
+
+    def _input(self, files: FileHashes) -> dict[str, Any]:
+        spans = self.accounting.offsets.items()
+        return {
+            "source": redacted(self.options.source.name),
+            "files": files.result(),
+            "offsets": {str(at): [span.start, max(span.start, span.stop)] for at, span in spans},
+            **self.recorder.digest.hashes(),
+        }
 
     def _measure(self) -> tuple[Measurement, dict[str, Any]]:
         options, journal, detector = self.options, self.recorder.journal, self.replay.detector
@@ -129,10 +162,13 @@ class _FinishedReplay:
         numbered = 0 <= journal.latest_time < records["read"]
         dated = self.settings.input.is_mapped("time") or not numbered
         measurement = Measurement(journal, options.score_from, k=options.k, dated=dated)
+        threshold = detector.threshold if detector.model else None
         return measurement, {
             **measurement.figures(),
-            "threshold": detector.threshold if detector.model else None,
-            "rates": measurement.rates(detector.threshold) if detector.model else [],
+            "threshold": threshold,
+            **decision_figures(
+                measurement, options.money, threshold, self.settings.alerts.case_gap
+            ),
             "feedback": self._feedback(measurement) if journal.feedback else None,
             "alerts_written": self.recorder.alerts.count,
             "records": records,

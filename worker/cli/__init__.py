@@ -10,9 +10,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from worker.cli import backtest, check, demo, review, run, simulate
+from worker.cli import backtest, check, compare, demo, review, run, simulate
 from worker.cli.display import printable
-from worker.cli.operate import alerts, feedback, forget, model, rekey, reset, send
+from worker.cli.operate import alerts, feedback, forget, model, rekey, reset, send, setup
 from worker.errors import SetupError
 
 
@@ -39,6 +39,8 @@ app.command()(demo.demo)
 app.command()(run.run)
 app.command()(review.review)
 app.command()(backtest.backtest)
+app.command()(compare.compare)
+app.command()(setup.setup)
 app.command()(check.check)
 app.command()(send.send)
 app.command()(simulate.simulate)

@@ -27,12 +27,20 @@ from worker.errors import SetupError
 
 if TYPE_CHECKING:
     from worker.backtest.label_delay import Feedback
+    from worker.backtest.money_terms import MoneyTerms
     from worker.backtest.sources.accounting import Progress
     from worker.backtest.sources.events import Source
     from worker.backtest.sources.label_table import LabelTable
     from worker.detection.scoring.model import Model
     from worker.settings import Settings
     from worker.store.models import Models
+
+
+_SHAPING = {
+    *("--topic", "--from", "--to", "--score-from", "--label-columns", "--labels-topic", "--model"),
+    *("--feedback", "--verdict-delay", "--chargeback-delay", "--top-k"),
+    *("--case-cost", "--block-delay", "--report-delay", "--exchange-rate"),
+}
 
 
 def _option(name: str, metavar: str | None, text: str, **more: Any) -> Any:
@@ -81,6 +89,28 @@ ChargebackDelay = Annotated[
         show_default="known_at, or 7d",
     ),
 ]
+CaseCost = Annotated[
+    str | None, _option("--case-cost", "AMOUNT", "The cost of working a case, such as 5 or 5EUR.")
+]
+BlockDelay = Annotated[
+    str | None,
+    _option(
+        "--block-delay", "TIME", "From an alert to its card's block.", show_default="verdict delay"
+    ),
+]
+ReportDelay = Annotated[
+    str | None,
+    _option(
+        "--report-delay",
+        "TIME",
+        "From a card's first fraud to its block without an alert.",
+        show_default="chargeback delay",
+    ),
+]
+ExchangeRates = Annotated[
+    list[str] | None,
+    _option("--exchange-rate", "CODE=RATE", "A unit's worth in the cost's currency. Repeatable."),
+]
 TopK = Annotated[int, _option("--top-k", "K", "The k of precision@k.", min=1)]
 Csv = Annotated[bool, _option("--csv", None, "Also write the scores as CSV.")]
 Pinned = Annotated[
@@ -92,6 +122,7 @@ Seed = Annotated[int | None, _option("--seed", "N", "Sets seed.")]
 
 
 def backtest(
+    context: typer.Context,
     files: Files = None,
     topic: Topic = None,
     out: Out = Path("backtest"),
@@ -104,6 +135,10 @@ def backtest(
     feedback: Mode = "none",
     verdict_delay: VerdictDelay = None,
     chargeback_delay: ChargebackDelay = None,
+    case_cost: CaseCost = None,
+    block_delay: BlockDelay = None,
+    report_delay: ReportDelay = None,
+    exchange_rates: ExchangeRates = None,
     top_k: TopK = 100,
     csv: Csv = False,
     model: Pinned = None,
@@ -126,6 +161,9 @@ def backtest(
     # Redis is tried first, so that a long replay isn't wasted on a wrong address.
     models = stored_models(settings) if publish else None
     delays = _feedback(feedback, verdict_delay, chargeback_delay)
+    money = _money_terms(
+        case_cost, block_delay or verdict_delay, report_delay or chargeback_delay, exchange_rates
+    )
     options = BacktestOptions(
         feedback=delays,
         score_from=ScoreFrom.parse(score_from, settings.alerts.start),
@@ -134,6 +172,9 @@ def backtest(
         pinned=_pinned(settings, model) if model else None,
         k=top_k,
         csv=csv,
+        money=money,
+        other_files={labels: "labels"} if labels else {},
+        as_given=_as_given(context),
     )
     show_remarks(files or [], settings)
     with _exit_on_signals(), _progress_bar() as progress:
@@ -199,6 +240,33 @@ def _feedback(mode: str, verdict_delay: str | None, chargeback_delay: str | None
         own_verdict_times=verdicts and verdict_delay is None,
         own_chargeback_times=chargebacks and chargeback_delay is None,
     )
+
+
+def _money_terms(
+    cost: str | None, block_delay: str | None, report_delay: str | None, rates: list[str] | None
+) -> "MoneyTerms":
+    from worker.backtest.money_terms import MoneyTerms, parse_cost, parse_exchange_rates
+    from worker.settings.section import seconds
+
+    try:
+        block_s, report_s = seconds(block_delay or "30m"), seconds(report_delay or "7d")
+    except ValueError as error:
+        raise SetupError(f"Wrong --block-delay or --report-delay: {error}.") from None
+    amount, currency = parse_cost(cost)
+    exchange = parse_exchange_rates(rates or (), currency)
+    return MoneyTerms(amount, currency, block_s, report_s, exchange)
+
+
+def _as_given(context: typer.Context) -> dict[str, str]:
+    """The options that shape the result and were given. Those that can hold a secret never are."""
+    given = {}
+    for option in context.command.params:
+        value = context.params[str(option.name)]
+        if option.opts[0] in _SHAPING and value and value != option.default:
+            given[option.opts[0]] = (
+                " ".join(value) if isinstance(value, list | tuple) else str(value)
+            )
+    return given
 
 
 def _pinned(settings: "Settings", name: str) -> "Model":

@@ -18,16 +18,24 @@ class MissingTopic(SetupError):
     """Kafka answered, but has no topic of that name."""
 
 
-def require_topics(settings: Settings, *topics: str) -> dict[str, int]:
-    """Return each topic's number of partitions. Raises `SetupError` unless all can be reached."""
+def describe_topics(settings: Settings, *topics: str) -> dict[str, Any]:
+    """Return each topic's metadata, which has any `error`. Raises `SetupError` if Kafka is away."""
     faults: list[KafkaError] = []
     quiet = {"log_level": 0, "enable.idempotence": False, "error_cb": faults.append}
     client = new_client(Producer, producer_config(settings) | quiet)
-    found = {topic: _describe(client, topic, settings, faults) for topic in topics}
+    return {topic: _describe(client, topic, settings, faults) for topic in topics}
+
+
+def require_topics(settings: Settings, *topics: str) -> dict[str, int]:
+    """Return each topic's number of partitions. Raises `SetupError` unless all can be reached."""
+    found = describe_topics(settings, *topics)
     if missing := [name for name, it in found.items() if it.error and it.error in _NO_SUCH_TOPIC]:
+        ours = {name for key, name in settings.kafka if key.endswith("_topic")}
+        how = " with `fraud-worker setup`" if ours.issuperset(missing) else ""
         raise MissingTopic(
             f"Kafka at {settings.kafka.bootstrap_servers} has no topic {' or '.join(missing)}: "
-            f"create {'them' if missing[1:] else 'it'}, or correct the name in the kafka settings."
+            f"create {'them' if missing[1:] else 'it'}{how}, "
+            "or correct the name in the kafka settings."
         )
     for name, topic in found.items():
         if topic.error:

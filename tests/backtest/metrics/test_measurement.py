@@ -3,20 +3,13 @@ import pytest
 from sklearn import metrics as reference
 
 from tests.backtest.history import backtest, traffic
-from worker.backtest.metrics.measurement import Measurement
-from worker.backtest.recording.journal import COLUMNS, Journal
+from tests.backtest.metrics.by_hand import measured
 from worker.backtest.sources.span import ScoreFrom
 from worker.times import DAY
 
 
 def measure(folder, **columns):
-    """The figures of a journal that is written out by hand."""
-    usual = {"risk": 1, "clock": columns.get("time", 0)}
-    usual |= dict.fromkeys(("label", "amount", "unaided_risk"), np.nan)
-    count = len(next(iter(columns.values())))
-    journal = Journal(folder, feedback=False)
-    journal.append({name: np.full(count, (usual | columns).get(name, 0)) for name in COLUMNS})
-    return Measurement(journal, ScoreFrom(), k=1, dated=True).figures()
+    return measured(folder, **columns).figures()
 
 
 def scored(result, first_row=0):

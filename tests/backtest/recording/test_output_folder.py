@@ -39,7 +39,7 @@ def test_scores_have_the_published_columns(plain):
     }
     assert plain.scores["time"].dt.to_string("%FT%TZ").equals(traffic()["time"])
     names = {path.name for path in plain.folder.iterdir()}
-    assert names == {*OUTPUTS, "report.html", ".backtest.sha256"}
+    assert names == {*OUTPUTS, "report.html", "provenance.json", ".backtest.sha256"}
 
 
 def test_text_in_csv_scores_is_no_formula_and_no_escape_code(tmp_path):

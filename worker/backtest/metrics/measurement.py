@@ -15,7 +15,6 @@ from worker.backtest.recording.journal import Journal
 from worker.backtest.sources.span import ScoreFrom
 from worker.times import DAY, iso_time
 
-_RATES = (0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02)
 _CONTENDERS = {"detector": "risk", "plain_forest": "plain_forest", "largest_amount": "amount"}
 _LONGEST_PAUSE_S = 7 * DAY
 
@@ -31,7 +30,7 @@ class Measurement:
     """
 
     def __init__(self, journal: Journal, score_from: ScoreFrom, *, k: int, dated: bool) -> None:
-        self._journal, self._k, self._dated = journal, k, dated
+        self._journal, self._k, self.dated = journal, k, dated
         start, warm_up = (
             score_from.resolve(journal.clock_at, journal.rows),
             journal.rows - journal.scored,
@@ -40,19 +39,22 @@ class Measurement:
         self._totals = _Totals()
         for part in self.parts("clock", "label", "suppressed", "amount"):
             self._totals.add(part)
-        self._days = self._totals.days if dated else 0.0
+        self.days = self._totals.days if dated else 0.0
         label = pl.col("label").fill_null(0) if journal.blank_is_genuine else pl.col("label")
-        notable = journal.notable()
+        notable = journal.notable().with_columns(fraud=label == 1)
+        self.events, self.labelled = self._totals.events, self._totals.labelled > 0
+        self.names = journal.names
+        self.frauds_from_the_start = notable.filter(fraud)
+        self.alerts_from_the_start = notable.filter(flagged)
         self.thresholds = notable.select("row", "threshold").drop_nulls()
         """Each threshold, with the journal row from which it applies."""
-        measured = notable.filter(pl.col("row") >= self.first_row)
-        self.notable = measured.with_columns(fraud=label == 1)
+        self.notable = notable.filter(pl.col("row") >= self.first_row)
         """The measured rows of `Journal.notable`, with `fraud`, which is null if unknown."""
-        self._alerts, self._frauds = self.notable.filter(flagged), self.notable.filter(fraud)
+        self.alerts, self.frauds = self.notable.filter(flagged), self.notable.filter(fraud)
         contenders = _CONTENDERS | ({"unaided": "unaided_risk"} if journal.feedback else {})
         parts = self.parts("clock", "label", "card_key", *contenders.values())
         labelled = (_where(part, ~np.isnan(part["label"])) for part in parts)
-        self.comparison = Comparison(contenders, self._frauds, labelled, k)
+        self.comparison = Comparison(contenders, self.frauds, labelled, k)
 
     def parts(self, *columns: str) -> Iterator[Arrays]:
         """The measured events, in replay order."""
@@ -62,26 +64,26 @@ class Measurement:
             yield part
 
     def figures(self) -> dict[str, Any]:
-        totals, alerts = self._totals, len(self._alerts)
-        labelled_alerts = self._alerts["fraud"].count()
-        labelled = totals.labelled > 0
+        totals, alerts = self._totals, len(self.alerts)
+        labelled_alerts = self.alerts["fraud"].count()
+        labelled = self.labelled
         return {
             "events": totals.events,
             "from": iso(totals.first),
             "to": iso(totals.last),
-            "dated": self._dated,
-            "days": self._days,
+            "dated": self.dated,
+            "days": self.days,
             "labelled": totals.labelled,
-            "frauds": len(self._frauds) if labelled else None,
-            "frauds_caught": self._frauds["flagged"].sum() if labelled else None,
+            "frauds": len(self.frauds) if labelled else None,
+            "frauds_caught": self.frauds["flagged"].sum() if labelled else None,
             "alerts": alerts,
-            "alerts_per_day": ratio(alerts, self._days),
+            "alerts_per_day": ratio(alerts, self.days),
             "flagged_share": ratio(alerts, totals.events),
             "suppressed": totals.suppressed,
             "k": self._k,
             **self.comparison.figures("detector", labelled_alerts),
-            **self._catch_figures(flagged, labelled_alerts),
-            "time_to_first_alert": _time_to_first_alert(self._frauds),
+            **self.catch_figures(flagged, labelled_alerts),
+            "time_to_first_alert": _time_to_first_alert(self.frauds),
             "cases": self._cases(),
             "baselines": self._baselines(labelled_alerts) if labelled else None,
         }
@@ -94,34 +96,12 @@ class Measurement:
         return {
             "alerts": len(alerts),
             **ranked,
-            **self._catch_figures(unaided_flag, labelled_alerts),
+            **self.catch_figures(unaided_flag, labelled_alerts),
         }
 
-    def rates(self, threshold: float) -> list[dict[str, float | None]]:
-        """The alerts, precision and recall that other values of `alerts.rate` would give."""
-        current = max(float(f"{10**-threshold:.6g}"), 1e-12)
-        rates = sorted({*_RATES, current})
-        parts = self.parts("risk", "label", "card_key", "clock")
-        chosen = (_where(part, part["risk"] >= -math.log10(rates[-1])) for part in parts)
-        frames = [pl.DataFrame(part, nan_to_null=True) for part in chosen]
-        risky = pl.concat(frames) if frames else self.notable
-        return [self._at_rate(rate, risky) | {"in_force": rate == current} for rate in rates]
-
-    def _at_rate(self, rate: float, risky: pl.DataFrame) -> dict[str, float | None]:
-        raised = risk >= -math.log10(rate)
-        alerts = risky.filter(raised)
-        cards = alerts.filter(pl.col("card_key") != 0).select("card_key", pl.col("clock") // DAY)
-        return {
-            "rate": rate,
-            "alerts": len(alerts),
-            "alerts_per_day": ratio(len(alerts), self._days),
-            "cards_per_day": ratio(cards.n_unique(), self._days) if len(cards) else None,
-            **self._catch_figures(raised, alerts["label"].count()),
-        }
-
-    def _catch_figures(self, raised: pl.Expr, labelled_alerts: int) -> Figures:
-        caught = self._frauds.select(raised.cast(pl.Float64)).to_series().to_numpy()
-        return catch_figures(self._frauds, caught, labelled_alerts)
+    def catch_figures(self, raised: pl.Expr, labelled_alerts: int) -> Figures:
+        caught = self.frauds.select(raised.cast(pl.Float64)).to_series().to_numpy()
+        return catch_figures(self.frauds, caught, labelled_alerts)
 
     def _baselines(self, alerts: int) -> dict[str, Figures | None]:
         compared, has_amounts = self.comparison, self._totals.has_amounts
@@ -132,11 +112,11 @@ class Measurement:
         }
 
     def _cases(self) -> Figures:
-        cases = self._alerts.group_by("case").agg(fraud.max())["fraud"]
+        cases = self.alerts.group_by("case").agg(fraud.max())["fraud"]
         return {
             "count": len(cases),
-            "per_day": ratio(len(cases), self._days),
-            "alerts_per_case": ratio(len(self._alerts), len(cases)),
+            "per_day": ratio(len(cases), self.days),
+            "alerts_per_case": ratio(len(self.alerts), len(cases)),
             "with_fraud": int(cases.sum()) if self._totals.labelled else None,
             "precision": ratio(float(cases.sum()), cases.count()),
         }

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import msgspec
 import numpy as np
+import polars as pl
 
 from worker.arrays import Ints
 from worker.backtest.replay import Step
@@ -18,6 +19,7 @@ from worker.events.batch import EventBatch
 from worker.settings import Settings
 
 _SHOWN = 25
+_OUTLINE = pl.Schema(dict.fromkeys(("case_id", "card", "reasons"), pl.String()))
 
 Columns = TypeVar("Columns", BatchResult, EventBatch)
 
@@ -32,10 +34,13 @@ class LabelledAlert:
 class AlertLog:
     def __init__(self, path: Path, settings: Settings) -> None:
         self.count = 0
+        self.sentences: dict[str, str] = {}
+        """For each reason's code, its latest text."""
         self._file = path.open("wb")
         self._settings = settings
         self._encoder = msgspec.json.Encoder()
         self._riskiest_by_case: dict[str, LabelledAlert] = {}
+        self._outlines = [_OUTLINE.to_frame()]
 
     def close(self) -> None:
         self._file.close()
@@ -52,6 +57,8 @@ class AlertLog:
         labels = np.concatenate([step.labels[step.result.flagged] for step in steps])
         alerts = build_alerts(flagged, self._settings, self._settings.kafka.input_topic)
         self._file.write(self._encoder.encode_lines(alerts))
+        self._outlines.append(_outline(alerts))
+        self.sentences |= {it.code: it.text for alert in alerts for it in alert.reasons}
         for alert, label in zip(alerts, labels.tolist(), strict=True):
             self.count += 1
             rival = self._riskiest_by_case.get(alert.case_id)
@@ -60,10 +67,21 @@ class AlertLog:
         if len(self._riskiest_by_case) > 10 * _SHOWN:
             self._riskiest_by_case = {kept.alert.case_id: kept for kept in self.top()}
 
+    def outlines(self) -> pl.DataFrame:
+        """Each alert's `case_id`, `card` and the codes of its `reasons`, in the order written."""
+        return pl.concat(self._outlines).with_columns(pl.col("reasons").str.split("\0"))
+
     def top(self) -> list[LabelledAlert]:
         """The riskiest alert of each of the riskiest cases."""
         kept = self._riskiest_by_case.values()
         return sorted(kept, key=lambda one: (-(one.alert.risk or 0), one.number))[:_SHOWN]
+
+
+def _outline(alerts: list[Alert]) -> pl.DataFrame:
+    cases, cards = [it.case_id for it in alerts], [it.event.get("card") for it in alerts]
+    # polars builds a column of lists far more slowly than it splits text.
+    codes = ["\0".join([reason.code for reason in it.reasons]) for it in alerts]
+    return pl.DataFrame([cases, cards, codes], _OUTLINE, orient="col")
 
 
 def _flagged_of(parts: list[BatchResult]) -> BatchResult:

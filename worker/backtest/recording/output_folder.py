@@ -10,7 +10,10 @@ from pathlib import Path
 from worker.errors import SetupError
 
 _ALWAYS = ("report.html", "metrics.json", "alerts.jsonl", "scores.parquet")
+_SINCE_THE_FIRST_RELEASE = ("cases.csv", "provenance.json")
 _HEADERS = {
+    "cases.csv": b"case_id,opened,card,alerts,frauds,highest_risk,first_reason\n",
+    "provenance.json": b'{\n  "version": ',
     "scores.csv": b"id,time,card,risk,anomaly_score,flagged\n",
     "rejected.csv": b"place,cause,detail\n",
     "unmatched.csv": b"id,fraud\n",
@@ -33,9 +36,8 @@ def staging(out: Path, *, csv: bool) -> Iterator[Path]:
     try:
         out.mkdir(parents=True, exist_ok=True)
         # Checked before the replay too, so that a long one isn't wasted.
-        _require_replaceable(
-            out, [*_ALWAYS, "scores.csv"] if csv else _ALWAYS, _earlier_outputs(out)
-        )
+        names = [*_ALWAYS, *_SINCE_THE_FIRST_RELEASE, *(["scores.csv"] if csv else [])]
+        _require_replaceable(out, names, _earlier_outputs(out))
         with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=out) as scratch:
             yield Path(scratch)
             _deliver(Path(scratch), out)

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from worker.backtest.metrics.baseline import PlainForest
+from worker.backtest.provenance import EventDigest
 from worker.backtest.recording.alert_log import AlertLog
-from worker.backtest.recording.journal import Journal
+from worker.backtest.recording.journal import SEGMENT_FIELDS, Journal
 from worker.backtest.recording.tables import ScoreFile
 from worker.backtest.replay import Step
 from worker.backtest.report.contour import ContourSampler
@@ -33,6 +34,7 @@ class Recorder:
         self.journal = Journal(folder, feedback=feedback)
         self.alerts = AlertLog(folder / "alerts.jsonl", settings)
         self.contour_sampler = ContourSampler()
+        self.digest = EventDigest()
         self._plain_forest = PlainForest(settings.seed)
         self._scores = ScoreFile(folder / "scores.parquet")
 
@@ -53,11 +55,12 @@ class Recorder:
             name: np.concatenate([getattr(it, name) for it in parts]) for name in _RESULT_COLUMNS
         }
         self._scores.add(events, results)
+        self.digest.add(events, chunk.labels)
         thresholds = np.repeat([it.threshold for it in parts], [len(it.risk) for it in parts])
         self.journal.append(
             {
                 "card_key": events.card,
-                "currency": events.currency,
+                **{field: getattr(events, field) for field in (*SEGMENT_FIELDS, "approved")},
                 "time": events.time,
                 "clock": chunk.clock,
                 "amount": events.amount,
@@ -65,5 +68,6 @@ class Recorder:
                 "plain_forest": self._plain_forest.score(events),
                 "threshold": thresholds,
                 **results,
-            }
+            },
+            events,
         )

@@ -68,6 +68,25 @@ class ScoreFile:
             yield group
 
 
+def write_cases(alerts: pl.DataFrame, path: Path) -> None:
+    """Write a row for each case. `frauds` is blank if none of its alerts has a label."""
+    fraud = pl.col("fraud")
+    timed = alerts.with_columns(time=timestamps(alerts["time"].to_numpy()))
+    cases = (
+        timed.lazy()
+        .group_by("case_id", maintain_order=True)
+        .agg(
+            opened=pl.col("time").first(),
+            card=pl.col("card").first(),
+            alerts=pl.len(),
+            frauds=pl.when(fraud.count() > 0).then(fraud.sum()),
+            highest_risk=pl.col("risk").max().round(2),
+            first_reason=pl.col("reasons").list.first().first(),
+        )
+    )
+    append_csv(cases, path)
+
+
 def timestamps(seconds: Floats) -> pl.Series:
     """Convert seconds since the epoch to UTC datetimes."""
     return pl.Series((seconds * 1e6).round().astype("int64")).cast(_TIME)

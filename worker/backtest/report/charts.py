@@ -17,14 +17,14 @@ from worker.times import DAY
 
 Chart = dict[str, Any]
 
-_BLUE, _RED, _AMBER, _GREY, _INK = "#2459d6", "#d6363c", "#d98a12", "#8a94a6", "#18202e"
+BLUE, RED, AMBER, GREY, INK = "#2459d6", "#d6363c", "#d98a12", "#8a94a6", "#18202e"
 _LINES = {
-    "detector": {"color": _BLUE, "width": 2.5},
-    "unaided": {"color": _BLUE, "width": 1.5, "dash": "dot"},
-    "plain_forest": {"color": _AMBER, "width": 1.5},
-    "largest_amount": {"color": _GREY, "width": 1.5},
+    "detector": {"color": BLUE, "width": 2.5},
+    "unaided": {"color": BLUE, "width": 1.5, "dash": "dot"},
+    "plain_forest": {"color": AMBER, "width": 1.5},
+    "largest_amount": {"color": GREY, "width": 1.5},
 }
-_THRESHOLD = {"color": _INK, "width": 1.5, "dash": "dash"}
+THRESHOLD = {"color": INK, "width": 1.5, "dash": "dash"}
 _CURVE_POINTS = 400
 
 
@@ -51,11 +51,11 @@ def measured_charts(measurement: Measurement, metrics: dict[str, Any]) -> dict[s
     return charts
 
 
-def _chart(traces: list[Chart], x: Chart, y: Chart, **layout: Any) -> Chart:
+def chart(traces: list[Chart], x: Chart, y: Chart, **layout: Any) -> Chart:
     return {"data": traces, "layout": {"xaxis": x, "yaxis": y, **layout}}
 
 
-def _axis(title: str, **more: Any) -> Chart:
+def titled_axis(title: str, **more: Any) -> Chart:
     # plotly.js reads a subset of HTML in its labels.
     return {"title": {"text": html.escape(title, quote=False)}, **more}
 
@@ -78,20 +78,20 @@ def _curve(measurement: Measurement, metrics: dict[str, Any]) -> Chart:
             line = {**_LINES[name], "shape": "vh"}
             trace = {"name": CONTENDERS[name], "mode": "lines", "line": line}
             traces.append({**trace, "x": _rounded(x), "y": _rounded(y)})
-    marker = {"color": _RED, "size": 12, "line": {"color": "white", "width": 2}}
+    marker = {"color": RED, "size": 12, "line": {"color": "white", "width": 2}}
     point = {"x": [metrics["recall"]], "y": [metrics["precision"]], "marker": marker}
     traces.append({"name": "As flagged", "mode": "markers", **point})
     shares = {"tickformat": ".0%", "range": [0, 1.03]}
-    x_axis = _axis("Recall: share of frauds caught", **shares)
-    return _chart(traces, x_axis, _axis("Precision: share of alerts that are fraud", **shares))
+    x_axis = titled_axis("Recall: share of frauds caught", **shares)
+    return chart(traces, x_axis, titled_axis("Precision: share of alerts that are fraud", **shares))
 
 
 def _alerts(timeline: pl.DataFrame, name: str, *, labelled: bool) -> Chart:
     with_label = timeline["labelled_alerts"]
     bars = [
-        ("Fraud", _RED, timeline["caught"]),
+        ("Fraud", RED, timeline["caught"]),
         ("Genuine", "#b4bdcc", with_label - timeline["caught"]),
-        ("Unlabelled" if labelled else "Alerts", _BLUE, timeline["alerts"] - with_label),
+        ("Unlabelled" if labelled else "Alerts", BLUE, timeline["alerts"] - with_label),
     ]
     times = _times(timeline)
     traces = [
@@ -99,22 +99,22 @@ def _alerts(timeline: pl.DataFrame, name: str, *, labelled: bool) -> Chart:
         for title, colour, y in bars
         if y.sum()
     ]
-    cases = {"name": "New cases", "mode": "lines", "line": {"color": _INK, "width": 1}}
+    cases = {"name": "New cases", "mode": "lines", "line": {"color": INK, "width": 1}}
     traces.append({**cases, "x": times, "y": timeline["cases"].to_list()})
-    y_axis = _axis(f"Alerts by {name}", rangemode="tozero")
-    return _chart(traces, {"type": "date"}, y_axis, barmode="stack", hovermode="x unified")
+    y_axis = titled_axis(f"Alerts by {name}", rangemode="tozero")
+    return chart(traces, {"type": "date"}, y_axis, barmode="stack", hovermode="x unified")
 
 
 def _threshold(timeline: pl.DataFrame, name: str) -> Chart:
     times = _times(timeline)
-    highest = {"name": f"Highest risk by {name}", "mode": "markers", "marker": {"color": _BLUE}}
-    level = {"name": "Threshold", "mode": "lines", "line": _THRESHOLD}
+    highest = {"name": f"Highest risk by {name}", "mode": "markers", "marker": {"color": BLUE}}
+    level = {"name": "Threshold", "mode": "lines", "line": THRESHOLD}
     traces = [
         {**highest, "x": times, "y": _rounded(timeline["risk"].to_numpy())},
         {**level, "x": times, "y": _rounded(timeline["threshold"].to_numpy())},
     ]
-    y_axis = _axis("Risk", rangemode="tozero")
-    return _chart(traces, {"type": "date"}, y_axis, hovermode="x unified")
+    y_axis = titled_axis("Risk", rangemode="tozero")
+    return chart(traces, {"type": "date"}, y_axis, hovermode="x unified")
 
 
 def _share_over_time(
@@ -126,12 +126,12 @@ def _share_over_time(
         share = timeline[f"{prefix}caught"] / timeline[denominator.format(prefix)]
         trace = {"name": name, "mode": "lines+markers", "line": _LINES[style]}
         traces.append({**trace, "x": _times(timeline), "y": _rounded(share.to_numpy())})
-    y_axis = _axis(title, tickformat=".0%", range=[-0.02, 1.03])
-    return _chart(traces, {"type": "date"}, y_axis, hovermode="x unified")
+    y_axis = titled_axis(title, tickformat=".0%", range=[-0.02, 1.03])
+    return chart(traces, {"type": "date"}, y_axis, hovermode="x unified")
 
 
 def _risk(counts: Ints, threshold: float) -> Chart:
-    kinds = (("Genuine", _GREY), ("Fraud", _RED), ("Without a label", _BLUE))
+    kinds = (("Genuine", GREY), ("Fraud", RED), ("Without a label", BLUE))
     traces = []
     for (name, colour), events in zip(kinds, counts, strict=True):
         if len(bands := np.flatnonzero(events)):
@@ -139,11 +139,11 @@ def _risk(counts: Ints, threshold: float) -> Chart:
             style = {"marker": {"color": colour}, "opacity": 0.65, "width": RISK_STEP * 0.92}
             traces.append({"type": "bar", "name": name, **points, **style})
     line = {"type": "line", "x0": threshold, "x1": threshold, "yref": "paper", "y0": 0, "y1": 1}
-    marked = {**line, "line": _THRESHOLD, "name": "Threshold", "showlegend": True}
+    marked = {**line, "line": THRESHOLD, "name": "Threshold", "showlegend": True}
     overflow = f" (the last bar holds {TOP_RISK:.0f} and over)" if counts[:, -1].any() else ""
-    x_axis = _axis(f"Risk{overflow}")
-    y_axis = _axis("Events (log scale)", type="log", dtick=1)
-    return _chart(traces, x_axis, y_axis, barmode="overlay", shapes=[marked])
+    x_axis = titled_axis(f"Risk{overflow}")
+    y_axis = titled_axis("Events (log scale)", type="log", dtick=1)
+    return chart(traces, x_axis, y_axis, barmode="overlay", shapes=[marked])
 
 
 def contour_chart(contour: Contour, threshold: float) -> Chart:
@@ -159,17 +159,17 @@ def contour_chart(contour: Contour, threshold: float) -> Chart:
         "hovertemplate": "risk %{z}<extra></extra>",
     }
     level = {"start": threshold, "end": threshold, "size": 1, "coloring": "none"}
-    edge = {"name": "Threshold", "contours": level, "line": _THRESHOLD, "hoverinfo": "skip"}
+    edge = {"name": "Threshold", "contours": level, "line": THRESHOLD, "hoverinfo": "skip"}
     label = contour.flagged[:, 2]
     groups = [
-        ("Not flagged", contour.ordinary, {"color": _GREY, "size": 3.5, "opacity": 0.55}),
-        ("Flagged", contour.flagged[label != 1], {"color": _AMBER, "size": 6}),
-        ("Flagged, and fraud", contour.flagged[label == 1], {"color": _RED, "size": 6}),
+        ("Not flagged", contour.ordinary, {"color": GREY, "size": 3.5, "opacity": 0.55}),
+        ("Flagged", contour.flagged[label != 1], {"color": AMBER, "size": 6}),
+        ("Flagged, and fraud", contour.flagged[label == 1], {"color": RED, "size": 6}),
     ]
     dots = [_dots(contour, name, rows, marker) for name, rows, marker in groups if len(rows)]
     edges = [grid | edge] if contour.risk.max() >= threshold else []
     traces = [grid | shades, *edges, *dots]
-    return _chart(traces, _contour_axis(contour.x), _contour_axis(contour.y))
+    return chart(traces, _contour_axis(contour.x), _contour_axis(contour.y))
 
 
 def _dots(contour: Contour, name: str, rows: Floats, marker: Chart) -> Chart:
@@ -191,7 +191,7 @@ def _contour_axis(axis: Axis) -> Chart:
     digits = 1 if spread > 0.7 else 2 - math.floor(math.log10(spread))
     ticks = {float(f"{value:.{digits}g}") for value in values[3::9] if abs(value) > axis.unit / 3}
     shown = np.array(sorted({0.0, *ticks}))
-    return _axis(
+    return titled_axis(
         axis.name,
         tickvals=_rounded(axis.place(shown)),
         ticktext=[f"{value:,.12g}" for value in shown],

@@ -6,6 +6,7 @@ import importlib.metadata
 import json
 import math
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,10 @@ from markupsafe import Markup
 from worker.backtest.metrics.measurement import iso
 from worker.backtest.recording.alert_log import LabelledAlert
 from worker.backtest.replay import TimedNotice
-from worker.backtest.report import wording
+from worker.backtest.report import money_wording, wording
 from worker.backtest.report.charts import Chart
 from worker.backtest.sources.accounting import RejectedRow
-from worker.card_numbers import card_number_of, redacted, redacted_values, stars
-from worker.settings import Settings
+from worker.card_numbers import redacted, redacted_values
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _NOTICES_SHOWN = 100
@@ -32,13 +32,16 @@ class Report:
 
     source: str
     metrics: dict[str, Any]
+    provenance: dict[str, Any]
     charts: dict[str, Chart]
     top: list[LabelledAlert]
+    sentences: dict[str, str]
+    """An example of each reason, by its code."""
     rejections: list[RejectedRow]
     notices: list[TimedNotice]
 
 
-def write_report(report: Report, settings: Settings, path: Path) -> None:
+def write_report(report: Report, path: Path) -> None:
     metrics = report.metrics
     scripts = [_plotly(), (_TEMPLATES / "report.js").read_text("utf-8")] if report.charts else []
     page = (
@@ -49,12 +52,15 @@ def write_report(report: Report, settings: Settings, path: Path) -> None:
             source=redacted(report.source),
             headline=wording.headline(metrics),
             caveats=wording.caveats(metrics),
+            overshoot=wording.overshoot(metrics),
             contenders=wording.contenders(metrics),
             record_counts=wording.record_counts(metrics),
             top=[_alert(one, metrics["labels"]["blank_is_genuine"]) for one in report.top],
             rejections=redacted_values(report.rejections),
             notices=[_notice(one) for one in report.notices[-_NOTICES_SHOWN:]],
-            details=_details(settings, metrics),
+            sentences=report.sentences,
+            origin=report.provenance,
+            model=redacted_values(metrics["model"]),
             # msgspec writes NaN as null, which plotly.js draws as a gap.
             charts=msgspec.json.decode(msgspec.json.encode(report.charts)),
             style=Markup((_TEMPLATES / "report.css").read_text("utf-8")),
@@ -75,6 +81,9 @@ def _templates() -> jinja2.Environment:
     )
     for name in ("number", "percent", "three_places", "duration", "counted"):
         environment.filters[name] = getattr(wording, name)
+    environment.filters |= {"span": wording.span, "amount": money_wording.amount}
+    environment.filters["indented"] = partial(json.dumps, indent=2, ensure_ascii=False)
+    environment.globals["money_wording"] = money_wording
     environment.filters["minute"] = lambda time: time[:16].replace("T", " ")
     return environment
 
@@ -100,25 +109,3 @@ def _alert(one: LabelledAlert, blank_is_genuine: bool) -> tuple[dict[str, Any], 
 def _notice(one: TimedNotice) -> tuple[str, str, str]:
     details = ", ".join(f"{name}: {value}" for name, value in redacted_values(one.fields).items())
     return (iso(one.time) or "")[:16].replace("T", " "), one.event, details
-
-
-def _details(settings: Settings, metrics: dict[str, Any]) -> str:
-    """The detection settings and the last model, as JSON. Other settings can hold secrets."""
-    shown = settings.model_dump(
-        mode="json",
-        include={"seed", "forest", "alerts", "history"},
-        exclude_none=True,
-        by_alias=True,
-    )
-    for rule in shown["alerts"]["rules"]:
-        if "card" in rule["when"] and "card" not in settings.input.tokens:
-            rule["when"]["card"] = _without_numbers(rule["when"]["card"])
-    details = redacted_values({"settings": shown, "model": metrics["model"]})
-    return json.dumps(details, indent=2, ensure_ascii=False)
-
-
-def _without_numbers(cards: Any) -> Any:
-    """Mask the card numbers in a rule's `card` condition, even those that are not valid."""
-    if isinstance(cards, list):
-        return list(map(_without_numbers, cards))
-    return stars(number) if (number := card_number_of(str(cards))) else cards

@@ -1,6 +1,7 @@
 """Format the metrics as numbers and sentences, for the report and the terminal."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 MISSING = "–"
@@ -46,6 +47,11 @@ def counted(count: float, noun: str) -> str:
     return f"{number(count)} {noun}{'' if count == 1 else 's'}"
 
 
+def span(interval: list[float] | None, show: Callable[[float], str] | None = None) -> str:
+    """An interval in words. Its ends are shares, unless `show` formats them."""
+    return " to ".join(map(show or percent, interval)) if interval else MISSING
+
+
 def contenders(metrics: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """The figures of the detector and of each baseline that could be measured, by their titles."""
     feedback = metrics["feedback"] or {}
@@ -71,6 +77,7 @@ def headline(metrics: dict[str, Any]) -> str:
 def caveats(metrics: dict[str, Any]) -> list[str]:
     """What a reader must know before trusting the figures."""
     notes = [*_about_events(metrics), *_about_labels(metrics), *_about_times(metrics)]
+    notes += _about_money(metrics)
     return [note for applies, note in notes if applies]
 
 
@@ -126,6 +133,33 @@ def _about_labels(metrics: dict[str, Any]) -> Iterator[tuple[object, str]]:
     yield feedback and not feedback["delivered"], "No label came due, so --feedback did nothing."
     yield frauds == 0, "No measured event is labelled as fraud."
     yield frauds and frauds < 30, "With so few frauds, chance sways these figures."
+
+
+def _about_money(metrics: dict[str, Any]) -> Iterator[tuple[object, str]]:
+    money = metrics["money"]
+    if not money:
+        lacking = "Prevented fraud can't be valued: that needs frauds with a time, card and amount."
+        yield metrics["frauds"], lacking
+        return
+    apart = [it for it in money["currencies"] if not it["added"]]
+    named = ", ".join(it["currency"] or "no currency" for it in apart[:5]) + "…" * (len(apart) > 5)
+    count = counted(sum(it["frauds"] for it in apart), "fraud")
+    yield apart, f"The sums leave out {count} in {named}: give --exchange-rate to add a currency."
+    partial = "Frauds without a label add nothing to the prevented sum, but their cases cost."
+    yield metrics["labelled"] < metrics["events"], partial
+
+
+def overshoot(metrics: dict[str, Any]) -> str:
+    """One sentence on the weeks in which the alert rate was overshot."""
+    weeks = metrics["weeks"]
+    if not (over := [week for week in weeks if week["overshot"]]):
+        return f"The rate was overshot in none of {counted(len(weeks), 'week')}."
+    worst = max(over, key=lambda week: week["multiple"] or math.inf)
+    return (
+        f"The rate was overshot in {len(over)} of {counted(len(weeks), 'week')}. The worst began "
+        f"on {worst['start']}, with {number(worst['not_fraud'])} "
+        f"{'false ' * bool(metrics['labelled'])}alerts on a budget of {number(worst['budget'])}."
+    )
 
 
 def record_counts(metrics: dict[str, Any]) -> list[tuple[str, str]]:

@@ -46,17 +46,22 @@ class Accounting:
         self.first_rejections: list[RejectedRow] = []
         self.notes: list[str] = []
         """What the user should know of how a topic was read."""
+        self.offsets: dict[int, range] = {}
+        """The span of each partition that is read, for a topic."""
         self.refunds = 0
-        self._unseen = set(FIELDS)
+        self._unseen: set[str] | None = None
 
     def admit(self, events: EventBatch) -> None:
         self.events += len(events)
         self.refunds += int((events.amount < 0).sum())
-        self._unseen = {name for name in self._unseen if not events.has(name).any()}
+        unseen = {*FIELDS, *events.declared} if self._unseen is None else self._unseen
+        self._unseen = {name for name in unseen if not events.has(name).any()}
 
     def lacking(self, settings: InputSettings) -> list[str]:
         """List the card and the mapped fields, if no event has had a value for them."""
-        wanted = (name for name in sorted(self._unseen) if settings.parts(name) and self.events)
+        wanted = (
+            name for name in sorted(self._unseen or ()) if settings.parts(name) and self.events
+        )
         return [name for name in wanted if name == "card" or settings.is_mapped(name)]
 
     def reject(self, rejections: list[RejectedRow]) -> None:

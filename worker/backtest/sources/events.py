@@ -42,6 +42,7 @@ class OutOfOrder(Exception):
 class Source(Protocol):
     name: str
     partition_count: int
+    files: Sequence[Path]
 
     def chunks(
         self, accounting: Accounting, *, sort: bool, timed: bool = False
@@ -65,7 +66,8 @@ class FileSource:
         more = f" and {len(paths) - 3} more" if paths[3:] else ""
         self.name = ", ".join(path.name for path in paths[:3]) + more
         self.partition_count = 1
-        self._paths, self._input, self._span = paths, settings.input, span
+        self.files = paths
+        self._input, self._span = settings.input, span
         self._settings = settings
         self._chunk_rows = chunk_rows
         for path in paths:
@@ -98,11 +100,9 @@ class FileSource:
 
     def _read(self, accounting: Accounting, stage: str, timed: bool) -> Iterator[Chunk]:
         cards, times = CardNames(self._input, may_number=True), TimeReader(self._input)
-        plausibilities = {
-            path: Plausibility(self._input, time.time(), path) for path in self._paths
-        }
+        plausibilities = {path: Plausibility(self._input, time.time(), path) for path in self.files}
         for read in read_events(
-            self._paths, self._input, cards, chunk_rows=self._chunk_rows, known_at=timed
+            self.files, self._input, cards, chunk_rows=self._chunk_rows, known_at=timed
         ):
             plausibilities[read.path].add(read.raw, read.events)
             accounting.reject(
@@ -123,6 +123,7 @@ class TopicSource:
     ) -> None:
         self.name = f"topic {topic}"
         self.partition_count = require_topics(settings, topic)[topic]
+        self.files: Sequence[Path] = ()
         self._topic, self._settings, self._span = topic, settings, span
         self._chunk_rows = chunk_rows
         self._labels = YesNoReader("label", settings.input)
@@ -132,6 +133,7 @@ class TopicSource:
         self, accounting: Accounting, *, sort: bool, timed: bool = False
     ) -> Generator[Chunk, None, None]:
         with TopicSpan(self._settings, self._topic, self.partition_count, self._span) as reader:
+            accounting.offsets = reader.offsets
             yield from one_ahead(self._merged(reader, accounting, timed))
 
     def _merged(self, reader: TopicSpan, accounting: Accounting, timed: bool) -> Iterator[Chunk]:

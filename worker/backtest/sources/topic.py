@@ -47,6 +47,7 @@ class TopicSpan:
         except SetupError:
             self._reader.close()
             raise
+        self.offsets = dict(self._reader.unread)
         self._buffers: list[list[Message]] = [[] for _ in range(partitions)]
         self._bytes = [0] * partitions
         self._fetching: set[int] = set()

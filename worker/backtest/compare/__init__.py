@@ -1,0 +1,1 @@
+"""Put two finished backtests side by side, from their output folders."""
