@@ -29,7 +29,7 @@ class PackedRows(Rows):
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
-        packed = np.empty(rows.built_in.shape, cls.BUILT_IN_TYPE)
+        packed: Any = np.empty(rows.built_in.shape, cls.BUILT_IN_TYPE)
         _pack(packed, rows.built_in.view(np.int32))
         return cls(rows.meta, packed, rows.custom, rows.custom_names)
 
