@@ -1,6 +1,7 @@
 """Decodes a batch of Kafka records into events."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from pydantic import SecretStr
@@ -17,6 +18,7 @@ from worker.events.formats.registry import RegistryFormat
 from worker.events.limits import MAX_NESTING, beyond_limits
 from worker.events.mapping.mapper import Mapper, RawEvents
 from worker.events.rejections import Decoded, DroppedRows, Places
+from worker.events.scan.scanner import JsonScanner, Scanned
 from worker.settings.input import InputSettings
 
 
@@ -32,6 +34,8 @@ class Decoder:
         self.mapper = Mapper(settings, cards)
         self._envelope = Envelope(settings, extra)
         self._format = format_for(settings, self._envelope.record_schema)
+        is_plain = isinstance(self._format, PlainJson)
+        self._scanner = JsonScanner(self._envelope.record_schema) if is_plain else None
         self._as_json = settings.format in ("json", "json-schema") and not settings.function
 
     def decode(
@@ -57,15 +61,17 @@ class Decoder:
             return arrival_s(map(messages.__getitem__, rows.tolist()))
 
         dropped = DroppedRows()
+        scanned = self._scanner.scan(values) if self._scanner else Scanned.nothing(len(values))
+        values, rows = scanned.of_left(values), scanned.left.tolist()
         if refused := beyond_limits(values, as_json=self._as_json):
-            dropped.by_row.update(refused)
-            values = [None if row in refused else value for row, value in enumerate(values)]
+            dropped.by_row.update({rows[at]: why for at, why in refused.items()})
+            values = [None if at in refused else value for at, value in enumerate(values)]
+        chunks: Iterable[list[Any]]
         if isinstance(self._format, PlainJson):
-            return self._envelope.to_events(
-                self._format.read_chunks(values, dropped), places, dropped, arrival
-            )
-        records = self._format.read(values, messages, dropped)
-        return self._envelope.to_events([records], places, dropped, arrival)
+            chunks = self._format.read_chunks(values, rows, dropped)
+        else:
+            chunks = [self._format.read(values, messages, dropped)]
+        return self._envelope.to_events(chunks, places, dropped, arrival, scanned)
 
 
 def format_for(settings: InputSettings, layout: RecordSchema) -> Format:

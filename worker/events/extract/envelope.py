@@ -9,7 +9,7 @@ import numpy as np
 
 from worker.arrays import Bools, Floats, Ints
 from worker.events.extract.connect import SCHEMA, ConnectSchemas
-from worker.events.extract.paths import Steps, list_steps, routes
+from worker.events.extract.paths import list_steps, routes
 from worker.events.extract.raw_columns import RawColumn, Table
 from worker.events.extract.schema import NOT_AN_OBJECT, RecordSchema
 from worker.events.limits import MAX_EVENTS, TOO_MANY_EVENTS
@@ -24,10 +24,13 @@ from worker.events.mapping.lookup import Lookup
 from worker.events.mapping.mapper import RawEvents
 from worker.events.mapping.spellings import as_text
 from worker.events.rejections import DroppedRows, Places, Reject, Skip
+from worker.events.scan.scanner import Columns, Scanned, completed
 from worker.settings.input import InputSettings
 
 OPERATION = "$.op"
 
+_SCANNED = object()
+"""Stands for an event whose values are already in columns."""
 _CREATED, _SNAPSHOT = "c", "r"
 _SKIPPED_OPERATIONS = {
     "u": Skip("update"),
@@ -83,34 +86,35 @@ class Envelope:
         places: Places,
         dropped: DroppedRows,
         arrival: Callable[[Ints], Floats],
+        scanned: Scanned | None = None,
     ) -> RawEvents:
         """Extract one row per event. A rejected or skipped record, which is None, keeps one row.
 
-        `chunks` holds the records in order. Each chunk can be freed as soon as it has been read.
+        `chunks` holds in order the records that `scanned` left, or else all of them. Each chunk can
+        be freed as soon as it has been read.
         """
-        records, owner = [], None
+        scanned = scanned or Scanned.nothing(len(places.offset))
         schemas: list[Any] = []
         if self._unparsed:
             chunks = self._without_schemas(chunks, schemas)
-        if self._list is not None:
+        if self._list is None:
+            owner, parsed = None, self._event.columns(chunks)
+            inner = outer = completed(scanned.outer, scanned.count, scanned.left, parsed)
+        else:
             records = list(chain.from_iterable(chunks))
-            events, owner, places, dropped = _flatten(
-                self.record_schema.detach(records, self._list), places, dropped
-            )
-            chunks = [events]
-        inner = self._event.columns(chunks)
-        table, objects = self._table(records, inner, owner, schemas), inner.get((OPEN_FEATURES,))
-        features = self._open.columns(objects, dropped) if self._open and objects else {}
-        for path, steps in self._members.items():
-            table[path] = reduce(member, steps, objects or RawColumn.absent(len(places.offset)))
-            features.pop(steps[0], None)
+            inner, owner, places, dropped = self._events(records, scanned, places, dropped)
+            parsed = self.record_schema.columns([records]) if self._list else {}
+            outer = _taken(completed(scanned.outer, scanned.count, scanned.left, parsed), owner)
+        if any(schemas):
+            schemas = scanned.in_place(schemas, None)
+            of_rows = schemas if owner is None else [schemas[at] for at in owner]
+            self._schemas.convert(of_rows, (inner, outer))
         at = arrival if owner is None else lambda rows: arrival(owner[rows])
-        quiet = (
-            self._changes.keep_inserts(table, len(places.offset), dropped)
-            if self._changes
-            else None
-        )
-        return RawEvents(table, places, dropped, at, features, quiet)
+        raw = RawEvents(self._table(inner, outer), places, dropped, at)
+        self._add_features(raw, inner.get((OPEN_FEATURES,)))
+        if self._changes:
+            raw.quiet = self._changes.keep_inserts(raw.table, len(raw), dropped)
+        return raw
 
     def _without_schemas(
         self, chunks: Iterable[list[Any]], schemas: list[Any]
@@ -119,29 +123,39 @@ class Envelope:
             schemas += self.record_schema.detach(chunk, SCHEMA)
             yield chunk
 
-    def _table(
-        self,
-        records: list[Any],
-        inner: dict[Steps, RawColumn],
-        owner: Ints | None,
-        schemas: list[Any],
-    ) -> Table:
+    def _events(
+        self, records: list[Any], scanned: Scanned, places: Places, dropped: DroppedRows
+    ) -> tuple[Columns, Ints | None, Places, DroppedRows]:
+        """Make columns of the events within the records. The rest is as `_flatten` returns it."""
+        if not records:
+            return scanned.inner, None, places, dropped
+        contents = scanned.in_place(self.record_schema.detach(records, self._list or ()), _SCANNED)
+        events, owner, places, dropped = _flatten(contents, places, dropped)
+        if len(records) == scanned.count:
+            return self._event.columns([events]), owner, places, dropped
+        rows = scanned.left if owner is None else np.isin(owner, scanned.left).nonzero()[0]
+        parsed = self._event.columns([[events[row] for row in rows.tolist()]])
+        inner = completed(_taken(scanned.inner, owner), len(events), rows, parsed)
+        return inner, owner, places, dropped
+
+    def _table(self, *found: Columns) -> Table:
         """Build one column per path, taking each row's value from the first route that has one."""
-        outer = inner
-        if self._list is not None:
-            outer = self.record_schema.columns([records]) if self._list else {}
-        if owner is not None:
-            outer = {steps: column.take(owner) for steps, column in outer.items()}
-        found: tuple[dict[Steps, RawColumn], ...] = (inner, outer)
-        if any(schemas):
-            self._schemas.convert(
-                schemas if owner is None else [schemas[at] for at in owner], found
-            )
         table = {}
         for path, choices in self._routes.items():
             if columns := [found[top][steps] for top, steps in choices if steps in found[top]]:
                 table[path] = reduce(RawColumn.otherwise, columns)
         return table
+
+    def _add_features(self, raw: RawEvents, objects: RawColumn | None) -> None:
+        if self._open and objects:
+            raw.features = self._open.columns(objects, raw.dropped)
+            for path, steps in self._members.items():
+                raw.table[path] = reduce(member, steps, objects)
+                raw.features.pop(steps[0], None)
+
+
+def _taken(columns: Columns, rows: Ints | None) -> Columns:
+    return columns if rows is None else {steps: it.take(rows) for steps, it in columns.items()}
 
 
 class _DebeziumChanges:

@@ -153,7 +153,7 @@ def unpack(data: Bytes, rows: int, key_sizes: Ints, extents: Ints) -> tuple[Byte
             else:
                 kinds[here], values[here], at = _read_item(data, at)
             slot += 1
-    return kinds, values, _kinds_present(kinds)
+    return kinds, values, kinds_present(kinds)
 
 
 @kernel
@@ -181,11 +181,11 @@ def unpack_members(
             for slot in range(2):
                 kinds[slot, member], values[slot, member], at = _read_item(data, at)
             member += 1
-    return sizes, kinds, values, _kinds_present(kinds)
+    return sizes, kinds, values, kinds_present(kinds)
 
 
 @kernel
-def _kinds_present(kinds: Bytes) -> Ints:
+def kinds_present(kinds: Bytes) -> Ints:
     """For each slot, a bit for every kind that occurs in it, other than `ABSENT`."""
     met = np.zeros(len(kinds), np.int64)
     for slot in range(len(kinds)):

@@ -28,14 +28,19 @@ class PlainJson:
     def read(
         self, values: list[bytes | None], messages: Sequence[Message], dropped: DroppedRows
     ) -> list[Any]:
-        return list(chain.from_iterable(self.read_chunks(values, dropped)))
+        return list(chain.from_iterable(self.read_chunks(values, range(len(values)), dropped)))
 
-    def read_chunks(self, values: list[bytes | None], dropped: DroppedRows) -> Iterator[list[Any]]:
-        """Parse the records lazily, a chunk at a time."""
+    def read_chunks(
+        self, values: list[bytes | None], rows: Sequence[int], dropped: DroppedRows
+    ) -> Iterator[list[Any]]:
+        """Parse the records lazily, a chunk at a time. `rows` are their numbers in `dropped`."""
         for first in range(0, len(values), _CHUNK_RECORDS):
-            yield self._parse(values[first : first + _CHUNK_RECORDS], first, dropped)
+            chunk = slice(first, first + _CHUNK_RECORDS)
+            yield self._parse(values[chunk], rows[chunk], dropped)
 
-    def _parse(self, values: list[bytes | None], first_row: int, dropped: DroppedRows) -> list[Any]:
+    def _parse(
+        self, values: list[bytes | None], rows: Sequence[int], dropped: DroppedRows
+    ) -> list[Any]:
         records: list[Any] = []
         decoding = map(self._decode, values)  # type: ignore[arg-type]
         while len(records) < len(values):
@@ -48,7 +53,7 @@ class PlainJson:
                         self._record_schema.project(parse_leniently(values[len(records)]))
                     )
                 except (Reject, Skip) as why:
-                    dropped.add_row(first_row + len(records), why)
+                    dropped.add_row(rows[len(records)], why)
                     records.append(None)
         return records
 
