@@ -68,7 +68,8 @@ def first_words(text):
 @pytest.mark.parametrize("example", blocks("toml"), ids=first_words)
 def test_settings_in_examples_are_accepted(example):
     with_a_file_that_exists = re.sub(r'"/(run|etc)/.*?"', f"'{__file__}'", example)
-    Detector(Settings(**tomllib.loads(with_a_file_that_exists)))
+    tables = tomllib.loads(with_a_file_that_exists)
+    Detector(Settings(**({"alerts": tables} if "rules" in tables else tables)))
 
 
 @pytest.mark.parametrize(

@@ -116,6 +116,30 @@ groups:
           summary: More than 1% of events are dead-lettered, unscored.
           runbook: Rejected records
 
+      - alert: FraudRuleInactive
+        expr: max by (deployment, rule) (fraud_rule_problem{problem="inactive"}) == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: A worker leaves a rule out, for lack of its list or its field.
+          runbook: A rule can't match
+
+      - alert: FraudRulesUnreadable
+        expr: max by (deployment) (fraud_rules_unreadable) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The latest rules, or a list, can't be read.
+          runbook: A rule can't match
+
+      - alert: FraudRuleFieldNeverSeen
+        expr: max by (deployment, rule) (fraud_rule_problem{problem="field_never_seen"}) == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: A rule tests a field that no event has.
+          runbook: A rule can't match
+
       - alert: FraudSnapshotsStale
         expr: max by (deployment) (fraud_snapshot_age_seconds) > 600
         for: 5m

@@ -319,3 +319,40 @@ tests:
             exp_annotations:
               summary: A model has been pinned for a day, and learns nothing.
               runbook: A rollback
+
+  - name: a rule lacks its list or its field, or the rules are damaged
+    interval: 1m
+    input_series:
+      - series: fraud_rule_problem{deployment="sick", rule="a", problem="inactive"}
+        values: 1x70
+      - series: fraud_rule_problem{deployment="sick", rule="b", problem="field_never_seen"}
+        values: 1x70
+      - series: fraud_rule_problem{deployment="well", rule="a", problem="value_never_seen"}
+        values: 1x70
+      - series: fraud_rules_unreadable{deployment="sick"}
+        values: 1x70
+      - series: fraud_rules_unreadable{deployment="well"}
+        values: 1 0x69
+    alert_rule_test:
+      - alertname: FraudRuleInactive
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { deployment: sick, rule: a, severity: critical }
+            exp_annotations:
+              summary: A worker leaves a rule out, for lack of its list or its field.
+              runbook: A rule can't match
+      - alertname: FraudRulesUnreadable
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { deployment: sick, severity: critical }
+            exp_annotations:
+              summary: The latest rules, or a list, can't be read.
+              runbook: A rule can't match
+      - { alertname: FraudRuleFieldNeverSeen, eval_time: 30m }
+      - alertname: FraudRuleFieldNeverSeen
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: { deployment: sick, rule: b, severity: warning }
+            exp_annotations:
+              summary: A rule tests a field that no event has.
+              runbook: A rule can't match

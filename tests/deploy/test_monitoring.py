@@ -10,6 +10,8 @@ from tests.servers import free_port
 from tests.servers.prometheus import PrometheusServer
 from tests.stream.rig import until
 from tests.stream.traffic import changed, traffic
+from worker.settings.rules import Rule
+from worker.store.rules import RuleStore
 from worker.stream.monitoring.metrics import METRICS, PREFIX
 
 ROOT = Path(__file__).parents[2]
@@ -40,6 +42,7 @@ def test_prometheus_has_every_metric_that_a_rule_or_a_panel_names(make_rig, kafk
     tool("promtool", "check", "config", FOLDER / "prometheus.yml")
     port, records = free_port(), traffic(6000)
     rig = make_rig(1, {"http.port": port})
+    RuleStore(rig.redis, rig.settings).apply([Rule(name="huge", when={"id": "huge"})])
     kafka.create_topic(rig.feedback_topic)
     config = yaml.safe_load((FOLDER / "prometheus.yml").read_text()) | {
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
@@ -53,6 +56,8 @@ def test_prometheus_has_every_metric_that_a_rule_or_a_panel_names(make_rig, kafk
         rig.send([(b"huge", b'{"id": "huge", "fraud": true}')], rig.feedback_topic)
         until(lambda: prometheus.values("fraud_precision") == [1], "a scrape of the verdict")
         assert prometheus.values("sum(fraud_events_total)") == [6002]
+        until(lambda: prometheus.values('fraud_rule_precision{rule="huge"}') == [1], "the rule's")
+        assert prometheus.values('fraud_rule_hits_total{rule="huge", action="flag"}') == [1]
         expressions = " ".join([*QUERIES, *(rule["expr"] for rule in RULES)])
         named = set(re.findall(r"\b(?:fraud|process)_\w+", expressions))
         if not Path("/proc").is_dir():

@@ -30,6 +30,8 @@ from worker.backtest.sources.label_table import LabelTable
 from worker.backtest.sources.span import ScoreFrom
 from worker.backtest.threads import side_thread
 from worker.card_numbers import redacted
+from worker.detection.alerting.conditions import Lists
+from worker.detection.alerting.rules import RuleSet
 from worker.detection.scoring.model import Model
 from worker.settings import Settings
 
@@ -53,6 +55,8 @@ class BacktestOptions:
     """For the provenance: each file that is read beside the events, with its role."""
     as_given: Mapping[str, Any] = field(default_factory=dict)
     """For the provenance: the command's options that shape the result, by their names."""
+    lists: Lists = field(default_factory=dict)
+    """The lists that the rules test."""
 
 
 class _BlankIsGenuine(Exception):
@@ -87,6 +91,7 @@ def _replay(
     timed = feedback.own_times and not options.labels
     learns = feedback.mode != "none"
     replay = Replay(settings, feedback, partition_count=partitions, pinned=options.pinned)
+    replay.detector.policy.rules = RuleSet(settings.alerts.rules, settings.input, options.lists)
     with (
         closing(Recorder(accounting.folder, settings, feedback=learns)) as recorder,
         closing(options.source.chunks(accounting, sort=sort, timed=timed)) as chunks,
@@ -170,6 +175,7 @@ class _FinishedReplay:
                 measurement, options.money, threshold, self.settings.alerts.case_gap
             ),
             "feedback": self._feedback(measurement) if journal.feedback else None,
+            "rules": self._rules(measurement),
             "alerts_written": self.recorder.alerts.count,
             "records": records,
             "labels": labels,
@@ -177,6 +183,12 @@ class _FinishedReplay:
             "pinned": options.pinned is not None,
             "model": detector.model.summary() if detector.model else None,
         }
+
+    def _rules(self, measurement: Measurement) -> list[dict[str, Any]]:
+        rules, journal = self.replay.detector.policy.rules, self.recorder.journal
+        self.accounting.notes += [problem.sentence for problem in rules.problems()]
+        hits = self.recorder.rule_hits
+        return hits.figures(rules, measurement.first_row, journal.blank_is_genuine)
 
     def _records(self) -> dict[str, Any]:
         accounting, journal = self.accounting, self.recorder.journal

@@ -12,7 +12,18 @@ from typer.core import TyperGroup
 
 from worker.cli import backtest, check, compare, demo, review, run, simulate
 from worker.cli.display import printable
-from worker.cli.operate import alerts, feedback, forget, model, rekey, reset, send, setup
+from worker.cli.operate import (
+    alerts,
+    feedback,
+    forget,
+    lists,
+    model,
+    rekey,
+    reset,
+    rules,
+    send,
+    setup,
+)
 from worker.errors import SetupError
 
 
@@ -50,6 +61,8 @@ app.command()(forget.forget)
 app.command()(rekey.rekey)
 app.command()(reset.reset)
 app.add_typer(model.app, name="model")
+app.add_typer(rules.app, name="rules")
+app.add_typer(lists.app, name="lists")
 
 
 def _show_version(wanted: bool) -> None:

@@ -111,6 +111,10 @@ ExchangeRates = Annotated[
     list[str] | None,
     _option("--exchange-rate", "CODE=RATE", "A unit's worth in the cost's currency. Repeatable."),
 ]
+RuleFile = Annotated[Path | None, _option("--rules", "FILE", "Rules, as `rules apply` takes them.")]
+ListFiles = Annotated[
+    list[str] | None, _option("--list", "NAME=FILE", "A list that a rule tests. Repeatable.")
+]
 TopK = Annotated[int, _option("--top-k", "K", "The k of precision@k.", min=1)]
 Csv = Annotated[bool, _option("--csv", None, "Also write the scores as CSV.")]
 Pinned = Annotated[
@@ -139,6 +143,8 @@ def backtest(
     block_delay: BlockDelay = None,
     report_delay: ReportDelay = None,
     exchange_rates: ExchangeRates = None,
+    rules: RuleFile = None,
+    lists: ListFiles = None,
     top_k: TopK = 100,
     csv: Csv = False,
     model: Pinned = None,
@@ -155,8 +161,10 @@ def backtest(
 
     from worker.backtest.recording.output_folder import protect_inputs
     from worker.backtest.run import BacktestOptions, run_backtest
+    from worker.backtest.sources.rule_files import list_files, read_lists, with_rules
     from worker.backtest.sources.span import ScoreFrom
 
+    settings = with_rules(settings, rules)
     protect_inputs([*(files or ()), *([labels] if labels else ())], out)
     # Redis is tried first, so that a long replay isn't wasted on a wrong address.
     models = stored_models(settings) if publish else None
@@ -175,6 +183,7 @@ def backtest(
         money=money,
         other_files={labels: "labels"} if labels else {},
         as_given=_as_given(context),
+        lists=read_lists(settings, list_files(lists or ())),
     )
     show_remarks(files or [], settings)
     with _exit_on_signals(), _progress_bar() as progress:

@@ -42,7 +42,7 @@ class Detector:
         self.model: Model | None = None
         self.threshold = math.nan
         self._settings = settings
-        self._policy = Policy(settings)
+        self.policy = Policy(settings)
         self._slice_s = settings.forest.window / SLICES
         self._schedule = Schedule(self._slice_s)
         self._notices: list[Notice] = []
@@ -160,7 +160,7 @@ class Detector:
         events = batch if new == len(batch) else batch.take(kept)
         now = state.advance(events.time)
         rows, scores = _score_events(events, now, state, self.labels, self.model)
-        decision = self._policy.decide(events, rows, self._for_policy(rows, scores), self.threshold)
+        decision = self.policy.decide(events, rows, self._for_policy(rows, scores), self.threshold)
         meta = rows.meta
         meta["risk"], meta["unaided_risk"] = scores.risk, scores.unaided_risk
         meta["flagged"], meta["suppressed"] = decision.flagged, decision.suppressed
@@ -175,7 +175,8 @@ class Detector:
         if len(self.labels) and (labelled := self.labels.holds(events.id)).any():
             self._join(events.id[labelled], [state])
         per_event = (*scores, *decision, case, opens_case)
-        return BatchResult(events, kept, rows, self.model, self.threshold, *per_event)
+        rules = self.policy.rules
+        return BatchResult(events, kept, rows, self.model, self.threshold, rules, *per_event)
 
     def _for_policy(self, rows: Rows, scores: Scores) -> Scores:
         """Keep the forest's quota for a model that was fitted under a laxer threshold."""

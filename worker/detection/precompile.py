@@ -19,6 +19,7 @@ from worker.settings import Settings
 from worker.settings.detection import AlertSettings, HistorySettings
 from worker.settings.fields import KEYED_FIELDS
 from worker.settings.input import InputSettings
+from worker.settings.rules import Rule
 
 
 class _NoText:
@@ -29,7 +30,8 @@ class _NoText:
 def warm_up(settings: Settings) -> None:
     """Run made-up events through every step of a detector, which is then thrown away."""
     small = HistorySettings(recent_events=1000, flagged_events=1000)
-    settings = settings.model_copy(update={"alerts": AlertSettings(), "history": small})
+    alerts = AlertSettings(rules=(Rule(name="any", action="shadow", when={"merchant": "any"}),))
+    settings = settings.model_copy(update={"alerts": alerts, "history": small})
     detector, batch = Detector(settings), _made_up(WARM_UP_EVENTS + 128, settings.input)
     detector.adopt(0)
     detector.add_labels([Label(1, fraud=True, chargeback=True, known_at=0, card=1)])

@@ -1,9 +1,10 @@
-"""Settings of the forest, of alerts and rules, and of how much history is kept."""
+"""Settings of the forest, of alerts, and of how much history is kept."""
 
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from worker.settings.rules import Rule
 from worker.settings.section import Seconds, Section, Time
 
 BUDGETS = {"rate", "cases_per_day", "anomaly_score"}
@@ -38,31 +39,6 @@ class ForestSettings(Section):
         return self
 
 
-class Range(Section):
-    """Bounds on a number. Those that are given must all hold."""
-
-    above: float | None = None
-    at_least: float | None = None
-    below: float | None = None
-    at_most: float | None = None
-
-    @model_validator(mode="after")
-    def _has_a_bound(self) -> Self:
-        if not self.model_dump(exclude_none=True):
-            raise ValueError("give above, at_least, below or at_most")
-        return self
-
-
-class Rule(Section):
-    """Conditions on fields and features, which must all hold for the action to be taken."""
-
-    name: str = Field(min_length=1)
-    action: Literal["flag", "suppress"] = "flag"
-    when: dict[str, Range | bool | str | int | float | list[str | int | float]] = Field(
-        min_length=1
-    )
-
-
 class AlertSettings(Section):
     model_config = ConfigDict(validate_by_name=True)
 
@@ -92,7 +68,7 @@ class AlertSettings(Section):
         description="Earlier events are learned from, and raise no alert.",
     )
     rules: tuple[Rule, ...] = Field(
-        default=(), description="Conditions that always flag, or that suppress."
+        default=(), description="Conditions that always flag, that suppress, or that only count."
     )
 
     @model_validator(mode="after")

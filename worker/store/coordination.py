@@ -85,7 +85,7 @@ def exchange_sightings(
 
 
 def forget(redis: Redis, settings: Settings, *, everything: bool) -> int:
-    """Delete what was built from the input; models and labels only with `everything`.
+    """Delete what was built from the input; models, labels, rules and lists only with `everything`.
 
     Returns the number of keys deleted.
     """

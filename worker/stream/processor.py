@@ -37,6 +37,7 @@ class Outbox:
     outputs: list[Output] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     causes: Counter[tuple[str, str]] = field(default_factory=Counter)
+    rule_hits: Counter[tuple[str, str]] = field(default_factory=Counter)
     arrivals_s: list[float] = field(default_factory=list)
     """The timestamps of the records that raised the alerts."""
     opened: float = field(default_factory=time.monotonic)
@@ -134,6 +135,8 @@ class Processor:
         counts["scored" if result.model else "warm_up"] += len(result.events)
         counts["repeated"] += result.repeats
         counts["suppressed"] += int(np.count_nonzero(result.suppressed))
+        if result.rule_set:
+            outbox.rule_hits.update(self.status.rules.observe(result))
         alerts = build_alerts(result, self.settings, kafka.input_topic)
         for alert in alerts:
             outbox.outputs.append(alert_output(alert, kafka.alerts_topic))

@@ -35,6 +35,7 @@ from worker.stream.snapshots import Snapshots
 from worker.stream.sync.erasure import Erasure
 from worker.stream.sync.feedback import Feedback
 from worker.stream.sync.model_sync import Refits, SharedModel
+from worker.stream.sync.rules import LiveRules, SharedRules
 
 log = structlog.get_logger()
 
@@ -89,6 +90,7 @@ class Worker:
         self._topic, self._stop, self._status = kafka.input_topic, stop, status
         self._key_check = KeyCheck(redis, settings, status, detector.partition_count)
         self._refits = Refits(detector, SharedModel(redis, settings), status, stop.is_set)
+        self._rules = LiveRules(detector, SharedRules(redis, settings), status)
         self._feedback = Feedback(detector, label_blobs(redis, settings), settings, status)
         self._consumer = group_consumer(
             settings, auto_offset_reset="error", enable_partition_eof=True
@@ -202,6 +204,7 @@ class Worker:
         self._assignment.note_committed(offsets)
         self._status.counts.update(self._outbox.counts)
         self._status.causes.update(self._outbox.causes)
+        self._status.rules.commit(self._outbox.rule_hits)
         now = time.time()
         for arrived_s in self._outbox.arrivals_s:
             self._status.alert_delay_s.observe(max(0.0, now - arrived_s))
@@ -253,6 +256,7 @@ class Worker:
         self._feedback.update()
         self._erasure.update()
         self._refits.update()
+        self._rules.update()
         key_error = self._key_check.update(assignment.identity.partition_count)
         self._processor.halt = self._processor.halt or key_error
         self._report()

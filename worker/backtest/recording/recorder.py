@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from worker.backtest.metrics.baseline import PlainForest
+from worker.backtest.metrics.rule_hits import RuleHits
 from worker.backtest.provenance import EventDigest
 from worker.backtest.recording.alert_log import AlertLog
 from worker.backtest.recording.journal import SEGMENT_FIELDS, Journal
@@ -35,6 +36,7 @@ class Recorder:
         self.alerts = AlertLog(folder / "alerts.jsonl", settings)
         self.contour_sampler = ContourSampler()
         self.digest = EventDigest()
+        self.rule_hits = RuleHits(folder)
         self._plain_forest = PlainForest(settings.seed)
         self._scores = ScoreFile(folder / "scores.parquet")
 
@@ -45,6 +47,7 @@ class Recorder:
     def record(self, chunk: Chunk, steps: Sequence[Step]) -> None:
         """Add a chunk, given all its steps in order."""
         self.alerts.record(steps)
+        self.rule_hits.record(steps)
         for step in steps:
             self.contour_sampler.record(step)
         parts = [step.result for step in steps]

@@ -10,7 +10,7 @@ from worker.cli.options import ConfigOption, RedisOption, SetOption, settings_fr
 
 def reset(
     everything: Annotated[
-        bool, typer.Option("--all", help="Delete the models and labels too.")
+        bool, typer.Option("--all", help="Delete the models, labels, rules and lists too.")
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Don't ask first.")] = False,
     config: ConfigOption = None,
@@ -27,7 +27,7 @@ def reset(
     from worker.store.redis import connect
 
     client = connect(settings)
-    what = "card history, models and labels" if everything else "card history"
+    what = "card history, models, labels, rules and lists" if everything else "card history"
     if not yes:
         typer.confirm(f"Delete the {what} of {settings.name}?", abort=True)
     deleted = forget(client, settings, everything=everything)

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worker.arrays import Bools, Ints
-from worker.card_numbers import redacted
 from worker.detection.alerting.reasons import MOST_REASONS, Reason, in_words, leading_features
 from worker.detection.features.matrix import Rows
 from worker.detection.scoring.model import Scores
@@ -58,7 +57,7 @@ def build_alerts(result: BatchResult, settings: Settings, topic: str) -> list[Al
         map(_or_none, result.risk[flagged].tolist()),
         map(_or_none, result.anomaly_score[flagged].tolist()),
         events,
-        _reasons(result, flagged, rows, settings, events, features),
+        _reasons(result, flagged, rows, events, features),
         features,
         [result.model.name if result.model else None] * len(events),
         map(Source, [topic] * len(events), batch.partition.tolist(), batch.offset.tolist()),
@@ -116,15 +115,14 @@ def _reasons(
     result: BatchResult,
     flagged: Ints,
     rows: Rows,
-    settings: Settings,
     events: list[dict[str, Any]],
     features: list[dict[str, float]],
 ) -> list[list[Reason]]:
     """List each alert's reasons: the rules that flagged it, then the model's if it agrees."""
     reasons: list[list[Reason]] = [[] for _ in events]
     for row, index in np.argwhere(result.rules[flagged]).tolist():
-        if (rule := settings.alerts.rules[index]).action == "flag":
-            name = redacted(rule.name)
+        if result.rule_set.actions[index] == "flag":
+            name = result.rule_set.names[index]
             reasons[row].append(Reason(f"rule:{name}", f'Matches the rule "{name}"'))
     if (model := result.model) is None:
         return [listed[:MOST_REASONS] for listed in reasons]

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from worker.arrays import Bools, Floats, Ints, Keys
+from worker.detection.alerting.rules import RuleSet
 from worker.detection.features.matrix import Rows
 from worker.detection.scoring.model import Model
 from worker.events.batch import EventBatch
@@ -22,6 +23,7 @@ class BatchResult:
     feature_rows: Rows
     model: Model | None
     threshold: float
+    rule_set: RuleSet
     risk: Floats
     """NaN during warm-up, like the two after it."""
     anomaly_score: Floats
@@ -30,7 +32,7 @@ class BatchResult:
     suppressed: Bools
     """Would have been flagged, but for a rule or because the event is only to be learned from."""
     rules: Bools
-    """(events, rules): which rules each event matched."""
+    """(events, rules): which rules of `rule_set` each event matched."""
     case: Keys
     """0 unless flagged."""
     opens_case: Bools
@@ -63,8 +65,8 @@ class BatchResult:
             rows = rows.written(places, part.feature_rows)
             for column, values in zip(columns, part._per_event, strict=True):
                 column[places] = values
-        return cls(events, kept, rows, first.model, first.threshold, *columns)
+        return cls(events, kept, rows, first.model, first.threshold, first.rule_set, *columns)
 
     @property
     def _per_event(self) -> list[Any]:
-        return [getattr(self, field.name) for field in fields(self)[5:]]
+        return [getattr(self, field.name) for field in fields(self)[6:]]

@@ -32,6 +32,45 @@ def _of_model(read: Callable[[Any], Any]) -> Callable[[Status], Any]:
 
 _RELEASE = version("fraud-worker")
 
+_RULE_METRICS = (
+    MetricSpec("rules_version", "Of the live rules in force, or 0.", lambda it: it.rules.version),
+    MetricSpec(
+        "rules_unreadable",
+        "Versions of the rules and of their lists that should be in force, but are damaged.",
+        lambda it: it.rules.unreadable,
+    ),
+    MetricSpec(
+        "list_version",
+        "Of each list that a rule tests.",
+        lambda it: {name: version.number for name, version in it.rules.lists.items()},
+        ("list",),
+    ),
+    MetricSpec(
+        "rule_hits_total",
+        "Committed events that matched the rule.",
+        lambda it: it.rules.hits,
+        ("rule", "action"),
+    ),
+    MetricSpec(
+        "rule_recent_hits",
+        "The rule's latest 10,000 hits on this worker, by label: fraud, genuine or none.",
+        lambda it: it.rules.labels,
+        ("rule", "label"),
+    ),
+    MetricSpec(
+        "rule_precision",
+        "Share of fraud among those of them that have a label.",
+        lambda it: it.rules.precision,
+        ("rule",),
+    ),
+    MetricSpec(
+        "rule_problem",
+        "1 if the rule is inactive, or tests a field or a value that no event has had.",
+        lambda it: it.rules.problems,
+        ("rule", "problem"),
+    ),
+)
+
 METRICS = (
     MetricSpec("worker_info", "The release.", lambda _: {_RELEASE: 1}, ("version",)),
     MetricSpec("ready", "1 if /readyz says so.", lambda it: not it.unready_reasons()),
@@ -149,6 +188,7 @@ METRICS = (
         "Share of recent verdicts on flagged events that say fraud.",
         lambda it: it.precision,
     ),
+    *_RULE_METRICS,
     MetricSpec(
         "alert_delay_seconds",
         "From the timestamp of an event's record to the commit of its alert.",

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from prometheus_client import Histogram
 
 from worker.detection.scoring.model import Model
+from worker.stream.monitoring.rule_tally import RuleTally
 
 OUTCOMES = ("scored", "warm_up", "repeated", "skipped", "rejected")
 """Each event has exactly one. A record is one event, unless it holds a list of them."""
@@ -28,6 +29,7 @@ class Status:
     feedback: Counter[str] = field(default_factory=Counter)
     precision: float | None = None
     """The share of recent verdicts on flagged events that say fraud."""
+    rules: RuleTally = field(default_factory=RuleTally)
     stage_s: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, 0.0))
     lag: dict[int, int] = field(default_factory=dict)
     """Records past the committed offset, for each partition that is assigned or stalled."""

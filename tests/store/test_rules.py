@@ -1,0 +1,110 @@
+import pytest
+
+from worker.errors import SetupError
+from worker.events.field_keys import field_keys
+from worker.events.lists.keys import KeyList
+from worker.settings import Settings
+from worker.settings.rules import Rule
+from worker.store.rules import RULES, RuleStore, in_force
+from worker.stream.sync.rules import SharedRules
+
+BLOCK = Rule(name="blocked", when={"card": {"in_list": "cards"}})
+
+
+def large(amount):
+    return Rule(name=f"over {amount}", when={"amount": {"above": amount}})
+
+
+def listed(*texts, field="card"):
+    return KeyList({field: field_keys(field, texts, Settings().input)}, len(texts))
+
+
+def serving(store):
+    return {name: it.version.number for name, it in in_force(store.stored()).items()}
+
+
+def numbers(served):
+    return {version.name: version.number for version in served.versions}
+
+
+@pytest.fixture
+def store(redis, settings):
+    return RuleStore(redis, settings)
+
+
+def test_each_rollback_goes_one_version_further_back(store):
+    for amount in (1, 2, 3):
+        store.apply([large(amount)])
+    assert [store.roll_back(RULES).number for _ in range(2)] == [2, 1]
+    with pytest.raises(SetupError, match=r"no earlier version of the rules\. Kept: 1, 2, 3"):
+        store.roll_back(RULES)
+    assert store.roll_back(RULES, 3).number == serving(store)[RULES] == 3
+    assert store.apply([])[0].number == 4
+
+
+def test_five_versions_of_a_list_are_kept_and_the_same_entries_make_none(store, redis, settings):
+    changed = [store.load_list("cards", listed(text))[1] for text in "abcdefgg"]
+    assert changed == [True] * 7 + [False]
+    assert [it.version.number for it in store.stored()] == [7, 6, 5, 4, 3]
+    assert len(redis.keys(f"{settings.name}:*")) == 1 + 5
+    store.delete_list("cards")
+    assert len(redis.keys(f"{settings.name}:*")) == 1
+
+
+def test_no_change_leaves_a_rule_without_its_list(store):
+    with pytest.raises(SetupError, match="lists load cards FILE --field card"):
+        store.apply([BLOCK])
+    store.load_list("cards", listed("a", field="merchant"))
+    store.load_list("cards", listed("a"))
+    store.apply([BLOCK])
+    for change in (store.delete_list, store.roll_back):
+        with pytest.raises(SetupError, match="would be left without it"):
+            change("cards")
+    store.apply([])
+    store.delete_list("cards")
+    with pytest.raises(SetupError, match="not loaded"):
+        store.roll_back(RULES)
+    assert serving(store) == {RULES: 2}
+
+
+def test_a_worker_puts_back_what_redis_loses_but_not_over_a_later_change(store, redis, settings):
+    store.load_list("cards", listed("a"))
+    store.apply([large(1)])
+    backup = {key: redis.get(key) for key in redis.keys(f"{settings.name}:*")}
+    store.apply([BLOCK])
+    shared = SharedRules(redis, settings)
+    assert numbers(shared.sync()) == {RULES: 2, "cards": 1}
+    for lose in (lambda: redis.mset(backup), lambda: redis.delete(*backup)):
+        lose()
+        assert shared.sync() is None
+        assert numbers(SharedRules(redis, settings).sync()) == {RULES: 2, "cards": 1}
+    redis.delete(*redis.keys(f"{settings.name}:*"))
+    store.apply([large(5)])
+    assert shared.sync().rules.names == ["over 5"]
+
+
+def test_a_damaged_version_is_reported_and_the_one_before_serves(store, redis, settings):
+    store.apply([large(1)])
+    running = SharedRules(redis, settings)
+    running.sync()
+    store.apply([large(2)])
+    redis.delete(*redis.keys(f"*{store.find(RULES).entry.id}*"))
+    for shared in (running, SharedRules(redis, settings)):
+        served = shared.sync()
+        assert (served.rules.names, served.unreadable) == (["over 1"], 1)
+    assert store.apply([large(2)])[1]
+    served = running.sync()
+    assert (served.rules.names, served.unreadable) == (["over 2"], 0)
+
+
+def test_a_rule_that_this_worker_cannot_apply_leaves_the_others_in_force(redis, settings):
+    def with_input(**given):
+        return Settings(name=settings.name, input=given)
+
+    store = RuleStore(
+        redis, with_input(codes={"cvv": "cvv"}, card_secret="one secret, long enough")
+    )
+    store.load_list("cards", listed("a"))
+    store.apply([Rule(name="new field", when={"cvv": "N"}), BLOCK, large(1)])
+    rules = SharedRules(redis, with_input(card_secret="another secret, as long")).sync().rules
+    assert [it[:2] for it in rules.problems()] == [(it, "inactive") for it in rules.names[:2]]
