@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 _SHAPING = {
     *("--topic", "--from", "--to", "--score-from", "--label-columns", "--labels-topic", "--model"),
-    *("--feedback", "--verdict-delay", "--chargeback-delay", "--top-k"),
+    *("--feedback", "--verdict-delay", "--chargeback-delay", "--top-k", "--rules", "--list"),
     *("--case-cost", "--block-delay", "--report-delay", "--exchange-rate"),
 }
 

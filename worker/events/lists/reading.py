@@ -109,7 +109,8 @@ def _require_one_column(path: Path, lines: pl.Series, settings: InputSettings) -
         if split.sum() > (0 if is_table and separator in own else lines.count() / 2):
             raise SetupError(
                 f"{path} has more than one column, as in line {split.arg_true()[0] + 1}: choose "
-                f"one with --column, or put quotes around an entry that holds {separator!r}."
+                f"one with --column. If {separator!r} is part of an entry, put quotes around it, "
+                "or set input.separator to another mark."
             )
 
 
@@ -128,7 +129,7 @@ def _as_names(path: Path, cells: pl.Series, settings: InputSettings) -> pl.Serie
     for fault, rows in faults.items():
         if rows.any():
             raise SetupError(f"{path}, line {rows.argmax() + 1}: the entry {fault}.")
-    return pl.Series(locale.names(cells.drop_nulls()).tolist(), dtype=pl.String)
+    return pl.Series(locale.names(cells.drop_nulls(), "the list").tolist(), dtype=pl.String)
 
 
 def _require_few(path: Path, rows: int, size: int) -> None:
