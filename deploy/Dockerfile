@@ -8,6 +8,7 @@ RUN /opt/fraud-worker/bin/pip install --no-cache-dir --only-binary :all: -r /src
 COPY pyproject.toml README.md /src/
 COPY worker /src/worker
 RUN /opt/fraud-worker/bin/pip install --no-cache-dir --no-deps /src
+RUN /opt/fraud-worker/bin/fraud-worker compile --portable
 
 FROM base
 # LightGBM needs OpenMP to train the ranker.
@@ -18,7 +19,7 @@ RUN apt-get update \
     && useradd --uid 10001 --gid worker --no-create-home --shell /usr/sbin/nologin worker \
     && install -d -o worker -g worker /var/cache/fraud-worker /var/lib/fraud-worker
 COPY --from=build /opt/fraud-worker /opt/fraud-worker
-# numba compiles for the CPU that it finds, so its cache is filled at the first start.
+# Only kernels that the build didn't compile go into this cache.
 ENV PATH=/opt/fraud-worker/bin:$PATH NUMBA_CACHE_DIR=/var/cache/fraud-worker
 USER 10001:10001
 EXPOSE 8464 9464

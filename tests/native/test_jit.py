@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from worker.native import jit
+from worker.native import compiling, jit
 
 KERNEL = """
 from worker.native.jit import kernel
@@ -96,3 +96,26 @@ def test_a_damaged_cache_file_is_compiled_again_and_mended(package):
 def test_code_with_bounds_checks_is_cached_apart(package):
     assert run(package, CALL) == "14 0\n"
     assert run(package, CALL, NUMBA_BOUNDSCHECK="1") == "14 0\n"
+
+
+def test_code_in_the_package_is_used_beside_an_empty_cache_folder(package, tmp_path):
+    assert run(package, CALL) == "14 0\n"
+    assert run(package, CALL, NUMBA_CACHE_DIR=str(tmp_path / "empty")) == "14 1\n"
+
+
+TOGETHER = """
+from worker import scaling
+from worker.native import compiling
+
+compiling._usable_cores, shares = lambda: 2, []
+compiling.compile_together(lambda: None, [scaling.use], shares.append)
+print(shares[0], shares[-1], len(scaling.scale.stats.cache_hits))
+"""
+
+
+@pytest.mark.parametrize(("in_the_helper", "hits"), [("pass", 1), ("raise SystemExit(1)", 0)])
+def test_a_helper_compiles_for_us_and_its_failure_costs_only_time(package, in_the_helper, hits):
+    shutil.copy(compiling.__file__, package / "native")
+    use = f"import sys\ndef use():\n    if sys.flags.safe_path: {in_the_helper}\n    scale(7)"
+    (package / "scaling.py").write_text(KERNEL + use)
+    assert run(package, TOGETHER) == f"0.0 1.0 {hits}\n"

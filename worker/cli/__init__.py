@@ -24,7 +24,9 @@ from worker.cli.operate import (
     send,
     setup,
 )
+from worker.cli.operate.compile import compile_ahead
 from worker.errors import SetupError
+from worker.native.portable import use_built_target
 
 
 class _Commands(TyperGroup):
@@ -60,6 +62,7 @@ app.command()(feedback.feedback)
 app.command()(forget.forget)
 app.command()(rekey.rekey)
 app.command()(reset.reset)
+app.command("compile")(compile_ahead)
 app.add_typer(model.app, name="model")
 app.add_typer(rules.app, name="rules")
 app.add_typer(lists.app, name="lists")
@@ -85,6 +88,7 @@ def _program(
 
 def main() -> None:
     """Run a command. Exit with 2 on a `SetupError`, and quietly on Ctrl-C or a closed pipe."""
+    use_built_target()
     try:
         app(prog_name="fraud-worker")
     except SetupError as error:

@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -14,7 +15,7 @@ import typer
 
 from worker.cli.backtest_summary import summarise
 from worker.cli.check import show_remarks
-from worker.cli.display import console
+from worker.cli.display import COMPILING, console
 from worker.cli.options import (
     ConfigOption,
     KafkaOption,
@@ -163,6 +164,7 @@ def backtest(
     from worker.backtest.run import BacktestOptions, run_backtest
     from worker.backtest.sources.rule_files import list_files, read_lists, with_rules
     from worker.backtest.sources.span import ScoreFrom
+    from worker.detection.precompile import compile_kernels, is_first_run
 
     settings = with_rules(settings, rules)
     protect_inputs([*(files or ()), *([labels] if labels else ())], out)
@@ -187,6 +189,8 @@ def backtest(
     )
     show_remarks(files or [], settings)
     with _exit_on_signals(), _progress_bar() as progress:
+        if is_first_run():
+            compile_kernels(settings, partial(progress, COMPILING))
         report, last_model = run_backtest(settings, options, out, progress)
     summarise(report, out)
     if models:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rich.table import Table
     from rich.text import Text
 
+COMPILING = "Compiling for this machine, only this once"
 _ALERT_HEADS = ("time (UTC)", "risk", "card", "amount", "case", "event")
 _ALERT_SLOTS = ("{:19}  ", "{:>4}  ", "{:14}  ", "{:>14}  ", "{:9}  ", "{:10}")
 

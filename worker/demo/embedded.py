@@ -16,8 +16,6 @@ from confluent_kafka import Producer
 from fakeredis import FakeRedis, FakeServer
 from pydantic import SecretStr
 
-from worker.detection.precompile import warm_up
-from worker.events import decoder
 from worker.kafka.producer import Sender
 from worker.settings import Settings
 from worker.settings.section import ClientSettings
@@ -115,12 +113,6 @@ class EmbeddedWorker:
         for task in self._tasks:
             if task.done():
                 task.result()
-
-
-def compile_kernels(settings: Settings) -> None:
-    """Compile the kernels on this thread, since Ctrl-C can't interrupt the worker's."""
-    decoder.warm_up()
-    warm_up(settings)
 
 
 @contextmanager

@@ -1,12 +1,16 @@
 """Compiles or loads every kernel at start-up, since that takes longer than Kafka allows a poll."""
 
 from dataclasses import fields, replace
+from functools import partial
 
 import numpy as np
 
 from worker.arrays import Ints
 from worker.detection.alerting.alerts import build_alerts
 from worker.detection.detector import Detector
+from worker.detection.features.matrix import Rows
+from worker.detection.features.profiles import observe
+from worker.detection.scoring.anomaly import AnomalyModel
 from worker.detection.scoring.fraud_rates import FraudRates
 from worker.detection.scoring.ranker import Booster
 from worker.detection.state.labels import Label, LabelBook
@@ -14,9 +18,12 @@ from worker.detection.training.examples import draw_examples
 from worker.detection.training.ranker_calibration import calibrate
 from worker.detection.training.schedule import WARM_UP_EVENTS
 from worker.detection.training.trainer import train
+from worker.events import decoder
 from worker.events.batch import EventBatch
+from worker.native.compiling import Progress, compile_together
+from worker.native.jit import is_compiled
 from worker.settings import Settings
-from worker.settings.detection import AlertSettings, HistorySettings
+from worker.settings.detection import AlertSettings, ForestSettings, HistorySettings
 from worker.settings.fields import KEYED_FIELDS
 from worker.settings.input import InputSettings
 from worker.settings.rules import Rule
@@ -25,6 +32,29 @@ from worker.settings.rules import Rule
 class _NoText:
     def column(self, field: str, rows: Ints) -> list[str | None]:
         return [field] * len(rows)
+
+
+def compile_kernels(settings: Settings, progress: Progress | None = None) -> None:
+    """Compile or load the kernels of decoding and detection. By default progress is logged."""
+    if is_first_run():
+        elsewhere = decoder.warm_up, _warm_up_forest
+        compile_together(partial(warm_up, settings), elsewhere, progress)
+    else:
+        decoder.warm_up()
+        warm_up(settings)
+
+
+def is_first_run() -> bool:
+    """Whether much is left to compile, judged by the kernel that takes longest."""
+    return not is_compiled(observe)
+
+
+def _warm_up_forest() -> None:
+    """Fit and score without any features, so that it needn't wait for their kernels."""
+    rows = Rows.zeros(WARM_UP_EVENTS)
+    rows.built_in[:] = np.random.default_rng(0).random(rows.built_in.shape)
+    model = AnomalyModel.fit(rows, ForestSettings(), 0)
+    model.attribute(rows, model.score(rows)[0])
 
 
 def warm_up(settings: Settings) -> None:

@@ -11,13 +11,21 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.caching import (
+    CompileResultCacheImpl,
+    FunctionCache,
+    IndexDataCacheFile,
+    InTreeCacheLocator,
+)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _ROOT = Path(__file__).parents[2]
 
 _jit = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
+
+KERNELS: list[Any] = []
+"""Every kernel that has been imported."""
 
 
 def kernel(function: F) -> F:
@@ -39,6 +47,19 @@ def inlined(function: F) -> F:
     return cast(F, _jit(function, forceinline=True, no_cpython_wrapper=True, _nrt=False))
 
 
+def is_compiled(kernel: Any) -> bool:
+    """Whether a kernel has code for this processor, in memory or on disk."""
+    if kernel.signatures or not isinstance(kernel._cache, _Cache):
+        return bool(kernel.signatures)
+    return bool(kernel.targetctx.codegen().magic_tuple() in kernel._cache._cache_file.targets())
+
+
+def can_save(kernel: Any) -> bool:
+    """Whether there is a writable folder for a kernel's code."""
+    cache = kernel._cache
+    return isinstance(cache, _Cache) and not isinstance(cache._impl.locator, _ReadOnlyPackage)
+
+
 def _compiled(function: F, *, nogil: bool) -> F:
     # numba notices a change only in the kernel's own file, though it compiles in code and
     # constants from others. It names the cached file after the function.
@@ -46,16 +67,33 @@ def _compiled(function: F, *, nogil: bool) -> F:
     if numba.config.BOUNDSCHECK:  # Nor does it tell checked code from unchecked.
         function.__qualname__ += "_checked"
     compiled = _jit(function, nogil=nogil)
-    with suppress(RuntimeError):  # No folder is writable, so each start compiles anew.
+    with suppress(RuntimeError):  # It has no source file, so each start compiles anew.
         compiled._cache = _Cache(function)
+    KERNELS.append(compiled)
     return cast(F, compiled)
 
 
+class _ReadOnlyPackage(InTreeCacheLocator):  # type: ignore[misc]
+    """The last resort, where no folder is writable: code that came with the package still loads."""
+
+    def ensure_cache_path(self) -> None:
+        pass
+
+
+class _CacheImpl(CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (*CompileResultCacheImpl._locator_classes, _ReadOnlyPackage)
+
+
 class _Cache(FunctionCache):  # type: ignore[misc]
+    _impl_class = _CacheImpl
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        stamp = self._impl.locator.get_source_stamp()
-        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
+        naming = self._impl.filename_base, self._impl.locator.get_source_stamp()
+        self._cache_file = _CheckedFiles(self.cache_path, *naming)
+        in_package = str(Path(inspect.getfile(function)).with_name("__pycache__"))
+        if in_package != self.cache_path:
+            self._cache_file.fallback = _CheckedFiles(in_package, *naming)
 
 
 class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
@@ -64,6 +102,14 @@ class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
     numba doesn't sync them, so a power cut can leave one empty or with holes. Damaged machine code
     would crash the process, so each entry has a checksum. Unpickling garbage can raise anything.
     """
+
+    fallback: "_CheckedFiles | None" = None
+    """Where else to look: among code that was compiled into the package, as in an image."""
+
+    def targets(self) -> list[object]:
+        """The processor of each entry."""
+        own = [key[1] for key in self._load_index()]
+        return own + self.fallback.targets() if self.fallback else own
 
     def save(self, key: object, code: object) -> None:
         entry = self._dump((key, code))
@@ -76,8 +122,9 @@ class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
             checksum, entry = super().load(key)
             if checksum == hashlib.sha256(entry).digest():
                 saved_key, code = pickle.loads(entry)
-                return code if saved_key == key else None
-        return None
+                if saved_key == key:
+                    return code
+        return self.fallback and self.fallback.load(key)
 
     def _load_index(self) -> Any:
         with suppress(Exception):

@@ -10,10 +10,9 @@ from confluent_kafka import Consumer, KafkaError, TopicPartition
 from redis import Redis
 
 from worker.detection.detector import Detector
-from worker.detection.precompile import warm_up as compile_detection
+from worker.detection.precompile import compile_kernels
 from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder
-from worker.events.decoder import warm_up as compile_decoding
 from worker.events.formats.interface import RegistryUnavailable
 from worker.kafka.clients import generation, group_consumer, is_classic, leave
 from worker.kafka.coordinator_ping import CoordinatorPing
@@ -68,8 +67,7 @@ def run_worker(
     partitions = counts[kafka.input_topic]
     log.info("worker_starting", name=settings.name, partitions=partitions, http_port=http_port)
     # Compiling takes long on a first run, and must not hold up the group.
-    compile_decoding()
-    compile_detection(settings)
+    compile_kernels(settings)
     detector = Detector(settings, partitions)
     Worker(settings, decoder, detector, redis, stop, status or Status()).run()
 

@@ -1,0 +1,111 @@
+"""Compile groups of kernels in several processes at once, and tell how far it has got.
+
+numba compiles under one lock, so threads gain nothing. Processes share their work by the cache.
+"""
+
+import gc
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import structlog
+from numba.core import event
+
+from worker.native.jit import KERNELS, can_save, is_compiled
+
+Progress = Callable[[float], None]
+"""Takes the share of the kernels that are compiled."""
+
+_POLL_S = 0.25
+_LOG_EVERY_S = 2.0
+
+
+def compile_together(
+    here: Callable[[], None], elsewhere: Sequence[Callable[[], None]], progress: Progress | None
+) -> None:
+    """Call every function, having other processes compile what those in `elsewhere` need.
+
+    Those must be importable by name. If a process fails, its kernels are compiled here.
+    Without `progress`, it is logged.
+    """
+    counter = _Counter(progress or _ProgressLog())
+    counter.report()
+    helped = _usable_cores() > 1 and all(map(can_save, KERNELS))
+    with ExitStack() as stack, event.install_listener("numba:compile", counter):
+        helpers = [stack.enter_context(_helper(it)) for it in elsewhere if helped]
+        stack.enter_context(_without_collection())
+        here()
+        for helper in filter(None, helpers):
+            while helper.poll() is None:
+                with suppress(subprocess.TimeoutExpired):
+                    helper.wait(_POLL_S)
+                counter.report()
+        for function in elsewhere:
+            function()
+    counter.report()
+
+
+class _ProgressLog:
+    def __init__(self) -> None:
+        self._quiet_until = 0.0
+
+    def __call__(self, share: float) -> None:
+        if time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + _LOG_EVERY_S
+            structlog.get_logger().info("compiling_kernels", done=f"{share:.0%}")
+
+
+class _Counter(event.Listener):  # type: ignore[misc]
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._waiting = progress, list(KERNELS)
+        self._total = len(KERNELS)
+
+    def report(self) -> None:
+        self._waiting = [kernel for kernel in self._waiting if not is_compiled(kernel)]
+        self._progress(1 - len(self._waiting) / self._total)
+
+    def on_start(self, _: Any) -> None:
+        """Required of a listener."""
+
+    def on_end(self, compiled: Any) -> None:
+        if compiled.data["dispatcher"] in self._waiting:
+            self.report()
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Compiling makes millions of objects, which the garbage collector would scan over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextmanager
+def _helper(function: Callable[[], None]) -> Iterator["subprocess.Popen[bytes] | None"]:
+    """A process that calls the function, or None if none can be started. It ends with the block."""
+    name = function.__name__
+    code = f"import gc; gc.disable(); from {function.__module__} import {name}; {name}()"
+    same_modules = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    silent: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    try:
+        process = subprocess.Popen([sys.executable, "-Pc", code], env=same_modules, **silent)
+    except OSError:
+        yield None
+        return
+    with process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
