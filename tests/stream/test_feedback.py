@@ -1,6 +1,8 @@
 import json
+import time
 import uuid
 from contextlib import suppress
+from datetime import datetime
 
 import polars as pl
 from confluent_kafka import KafkaException
@@ -9,10 +11,14 @@ from confluent_kafka.admin import NewPartitions
 from tests.stream.rig import until
 from tests.stream.traffic import FLAG_ALL, traffic, trained_model
 from worker.demo.simulator import Simulator
+from worker.detection.detector import Detector
+from worker.events.card_names import CardNames
 from worker.settings import Settings
 from worker.store.coordination import label_blobs
 from worker.stream.feedback_format import LabelRecord
-from worker.stream.sync.feedback import FeedbackTopic
+from worker.stream.monitoring.status import Status
+from worker.stream.sync.feedback import Feedback
+from worker.stream.sync.feedback_topic import FeedbackTopic
 from worker.tools.send_feedback import send_labels
 
 
@@ -135,3 +141,49 @@ def test_verdicts_are_read_soon_after_their_partitions_leader_has_left(cluster):
     cluster.await_recovery()
     send_labels(settings, [LabelRecord("second", fraud=True)])
     until(lambda: hears(2), "the second verdict", 30)
+
+
+def test_a_restart_reads_on_from_the_stored_book_unless_the_topic_is_another(rig, kafka):
+    def start_after(*ids):
+        send_labels(rig.settings, [LabelRecord(it, fraud=True) for it in ids])
+        detector, status = Detector(rig.settings), Status(ready=True)
+        feedback = Feedback(detector, label_blobs(rig.redis, rig.settings), rig.settings, status)
+        feedback.update()
+        feedback.share_now(time.monotonic() + 30)
+        return dict(status.feedback), len(detector.labels)
+
+    kafka.create_topic(rig.feedback_topic)
+    assert start_after("a", "b") == ({"unmatched": 2}, 2)
+    assert start_after("c") == ({"unmatched": 1}, 3)
+    for ids, held in (("defg", 7), ("h", 8)):  # A longer topic, then a shorter one.
+        kafka.create_topic(name := f"{rig.name}-{ids}")
+        other = rig.settings.kafka.model_copy(update={"feedback_topic": name})
+        rig.settings = rig.settings.model_copy(update={"kafka": other})
+        assert start_after(*ids) == ({"unmatched": len(ids)}, held)
+
+
+def test_labels_get_the_same_keys_a_column_at_a_time_as_one_by_one(make_rig, kafka):
+    rig = make_rig(overrides={"input.card_secret": "a secret of enough bytes"})
+    names = [
+        "tok_a",
+        " padded\t",
+        "4111 1111 1111 1111",
+        123456789012,
+        7,
+        10**30,
+        "é",
+        "",
+        "x" * 999,
+    ]
+    records = [LabelRecord(it, True, card=it, merchant=it) for it in names]
+    records.append(LabelRecord("dated", False, "chargeback", datetime.fromisoformat("2026-01-01")))
+    kafka.create_topic(rig.feedback_topic)
+    rig.send(
+        [it.record() for it in records],
+        rig.feedback_topic,
+        timestamp=(now := int(1000 * time.time())),
+    )
+    topic, heard = FeedbackTopic(rig.settings), []
+    until(lambda: heard.extend(topic.read().labels.tolist()) or len(heard) == len(records))
+    cards = CardNames(rig.settings.input, may_number=False)
+    assert [it[:6] for it in heard] == [it.label(cards, now / 1000)[:6] for it in records]

@@ -17,13 +17,17 @@ from worker.detection.scoring.anomaly import Scorer, score
 from worker.detection.scoring.model import Model, Scores, in_forest_quota
 from worker.detection.scoring.ranker import can_train
 from worker.detection.scoring.result import BatchResult
-from worker.detection.state.labels import Label, LabelBook
+from worker.detection.state.label_entries import JOINED, NEW, OUTCOMES
+from worker.detection.state.labels import LabelBook, Labels
+from worker.detection.state.recent_events import IdIndex
 from worker.detection.state.reservoir import SLICES
 from worker.detection.training import drift
 from worker.detection.training.schedule import Schedule
 from worker.detection.training.training_data import TrainingData
 from worker.events.batch import EventBatch
+from worker.events.mapping.hashing import distinct
 from worker.logs import Notice
+from worker.native.hash_table import ABSENT
 from worker.native.jit import kernel, short_kernel
 from worker.settings import Settings
 from worker.times import iso_time
@@ -122,28 +126,24 @@ class Detector:
             self._review()
         return result
 
-    def add_labels(self, labels: Sequence[Label]) -> Counter[str]:
-        """Add labels to the label book, and join them to their events.
+    def add_labels(self, labels: Labels) -> Counter[str]:
+        """Add labels to the label book, join them to their events, and count each outcome."""
+        return self.join_added(*self.labels.add(labels))
 
-        Returns how many were joined, unmatched, repeated, corrected and outdated.
-        """
-        return self.join_added([(label.id, self.labels.add(label)) for label in labels])
-
-    def join_added(self, added: Sequence[tuple[int, str]]) -> Counter[str]:
-        """Finish `add_labels` for labels already in the book: (id, what `LabelBook.add` said)."""
-        ids = np.array(list(dict.fromkeys(key for key, _ in added)), np.uint64)
-        found = self._join(ids[self.labels.holds(ids)], list(self.partitions.values()))
-        new = {True: "joined", False: "unmatched"}
-        return Counter(new[key in found] if outcome == "new" else outcome for key, outcome in added)
+    def join_added(self, ids: Keys, outcomes: Ints) -> Counter[str]:
+        """Finish `add_labels` for labels already in the book, given what `LabelBook.add` said."""
+        held = ids[self.labels.holds(ids)]
+        found = self._join(held[distinct(held)[1]], list(self.partitions.values()))
+        index = IdIndex(len(found) + 1)
+        index.append(found)
+        counts = np.bincount(outcomes + JOINED * ((outcomes == NEW) & (index.find(ids) != ABSENT)))
+        return Counter({OUTCOMES[it]: count for it, count in enumerate(counts.tolist()) if count})
 
     def merge_labels(self, arrays: Arrays) -> bool:
         """Merge the label book that workers share into ours. True if ours has more to share."""
+        changed, ahead = self.labels.merge(arrays)
         version = self.labels.version
-        ahead = self.labels.merge(arrays)
-        if self.labels.version == version:
-            return ahead
-        version = self.labels.version
-        self._join(self.labels.ids, list(self.partitions.values()))
+        self._join(changed[self.labels.holds(changed)], list(self.partitions.values()))
         return ahead or self.labels.version != version
 
     def forget(self) -> list[int]:
@@ -185,17 +185,17 @@ class Detector:
         in_quota = in_forest_quota(rows, scores.unaided_risk, self.threshold)
         return scores._replace(risk=np.where(in_quota, np.inf, scores.risk))
 
-    def _join(self, ids: Keys, states: Sequence[PartitionState]) -> set[int]:
+    def _join(self, ids: Keys, states: Sequence[PartitionState]) -> Keys:
         """Join labels to the stored events with these ids, and return the ids that were found."""
-        found: set[int] = set()
+        found = [ids[:0]]
         for state in states:
             if len(rows := state.find_rows(ids)):
-                found.update(rows.meta["id"].tolist())
+                found.append(rows.meta["id"])
                 self.labels.locate(rows)
                 state.label(rows, self.labels)
-        if found:
+        if found[1:]:
             self._review_labels()
-        return found
+        return np.concatenate(found)
 
     def _review_labels(self) -> None:
         # Without LightGBM a refit would stay due for ever, and keep delaying other workers' refits.

@@ -81,7 +81,7 @@ def warm_up(settings: Settings) -> None:
     detector.add_labels([Label(int(batch.id[-1]), fraud=False, chargeback=False, known_at=0)])
     full_book = LabelBook(1)
     for number in (1, 2):
-        full_book.add(Label(number, fraud=True, chargeback=True, known_at=number, card=1))
+        full_book.add([Label(number, fraud=True, chargeback=True, known_at=number, card=1)])
 
 
 def _made_up(count: int, settings: InputSettings) -> EventBatch:

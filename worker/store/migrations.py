@@ -26,7 +26,7 @@ from worker.detection.key_spread import SIGHTING
 from worker.detection.scoring.fraud_rates import RATE
 from worker.detection.scoring.model import content_name
 from worker.detection.scoring.scaling import SCALE
-from worker.detection.state.labels import ENTRY
+from worker.detection.state.label_entries import ENTRY
 from worker.detection.state.packed_rows import PackedRows
 from worker.detection.state.reservoir import SLICES_A_DAY
 from worker.detection.state.training_sample import Sample

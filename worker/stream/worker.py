@@ -89,7 +89,6 @@ class Worker:
         self._key_check = KeyCheck(redis, settings, status, detector.partition_count)
         self._refits = Refits(detector, SharedModel(redis, settings), status, stop.is_set)
         self._rules = LiveRules(detector, SharedRules(redis, settings), status)
-        self._feedback = Feedback(detector, label_blobs(redis, settings), settings, status)
         self._consumer = group_consumer(
             settings, auto_offset_reset="error", enable_partition_eof=True
         )
@@ -102,6 +101,7 @@ class Worker:
             detector, assignment, saved, settings.redis.snapshot_every, status
         )
         self._erasure = Erasure(detector, assignment, self._key_check, redis, settings, status)
+        self._feedback = Feedback(detector, label_blobs(redis, settings), settings, status)
         self._decode_ahead = DecodeAhead(decoder, assignment, status)
         self._processor = Processor(
             settings,

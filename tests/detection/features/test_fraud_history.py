@@ -14,6 +14,7 @@ from worker.backtest.label_delay import Feedback
 from worker.detection.detector import Detector
 from worker.detection.features.catalog import NAMES
 from worker.detection.features.matrix import Rows
+from worker.detection.state.label_entries import FORGOTTEN, NEW
 from worker.detection.state.labels import Label, LabelBook
 from worker.events.mapping.hashing import key_of
 from worker.settings import Settings
@@ -87,14 +88,14 @@ def card_frauds(book, times, arrived=None):
 
 def test_a_verdict_given_now_counts_for_old_events_that_are_sent_after_it():
     book, now = LabelBook(10), START + 900.0 * DAY
-    book.add(Label(1, True, False, now, card=key_of("c"), sent_at=now))
+    book.add([Label(1, True, False, now, card=key_of("c"), sent_at=now)])
     assert card_frauds(book, [START, START], np.array([now - 1, now + 1])).tolist() == [0, 1]
 
 
 def test_a_chargeback_that_repeats_a_verdict_does_not_put_it_off():
     book = LabelBook(10)
-    book.add(Label(1, True, False, START, card=key_of("c")))
-    book.add(Label(1, True, True, START + 30 * DAY))
+    book.add([Label(1, True, False, START, card=key_of("c"))])
+    book.add([Label(1, True, True, START + 30 * DAY)])
     assert card_frauds(book, [START - 1, START + 1]).tolist() == [0, 1]
 
 
@@ -106,7 +107,7 @@ words = st.tuples(st.integers(1, 30), st.booleans(), st.integers(0, 20), st.samp
 def test_an_event_sees_exactly_the_frauds_known_by_its_time(words):
     book, times = LabelBook(100), START + DAY * np.arange(21.0)
     for event, fraud, day, card in words:
-        book.add(Label(event, fraud, False, START + day * DAY, card=key_of(card)))
+        book.add([Label(event, fraud, False, START + day * DAY, card=key_of(card))])
         seen = card_frauds(book, times)
         entries = [book.get(key) for key in book.ids.tolist()]
         known = [it.counts_from for it in entries if it.fraud and it.card == key_of("c")]
@@ -119,14 +120,24 @@ def test_a_forgotten_cards_labels_and_settled_frauds_go_and_no_merge_brings_them
     book, peer = LabelBook(10), LabelBook(10)
     for number in range(1, 31):
         label = Label(key_of(str(number)), True, True, number, card if number % 2 else other)
-        book.add(label)
-        peer.add(label)
+        book.add([label])
+        peer.add([label])
     assert card in book.to_arrays()["settled_cards"]["key"]
     fresh = LabelBook(10)
     for it in (book, fresh):
         it.forget({card: 100.0})
-        assert it.merge(peer.to_arrays())
-        assert it.add(Label(key_of("old"), True, True, 99, card)) == "forgotten"
-        assert it.add(Label(key_of("late"), True, True, 101, card)) == "new"
+        assert it.merge(peer.to_arrays()).ahead
+        _, outcomes = it.add([Label(at, True, True, at, card) for at in (99, 101)])
+        assert outcomes.tolist() == [FORGOTTEN, NEW]
         stored = b"".join(array.tobytes() for array in it.to_arrays().values())
         assert [np.uint64(key).tobytes() in stored for key in (card, other)] == [False, True]
+
+
+@settings(max_examples=60)
+@given(st.lists(words, min_size=1, max_size=60))
+def test_labels_that_come_together_leave_the_book_as_they_would_one_by_one(words):
+    labels = [Label(n, fraud, n % 2, START + day * DAY, key_of(it)) for n, fraud, day, it in words]
+    single, whole, times = LabelBook(100), LabelBook(100), START + DAY * np.arange(21.0)
+    assert [single.add([it])[1].item() for it in labels] == whole.add(labels)[1].tolist()
+    assert single.to_arrays()["entries"].tobytes() == whole.to_arrays()["entries"].tobytes()
+    assert card_frauds(single, times).tolist() == card_frauds(whole, times).tolist()

@@ -46,7 +46,7 @@ def charge_back(sample, rows, delays_s, joined_at=None):
         if at >= 0:
             row = sample.take(np.array([at]))
             known_at = row.meta["elapsed"][0] + delay_s
-            book.add(Label(int(row.meta["id"][0]), True, True, known_at))
+            book.add([Label(int(row.meta["id"][0]), True, True, known_at)])
             now = known_at if joined_at is None else joined_at
             sample.label(row, book, now, now)
 

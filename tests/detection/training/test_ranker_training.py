@@ -249,9 +249,9 @@ def test_books_that_heard_different_labels_merge_to_the_same_contents(words, rng
     whole, books = LabelBook(1000), [LabelBook(1000), LabelBook(1000)]
     for known_at, (event, fraud, card) in enumerate(words):
         for book in (whole, rng.choice(books)):
-            book.add(Label(event, fraud, False, known_at, card=event * (card > 0)))
+            book.add([Label(event, fraud, False, known_at, card=event * (card > 0))])
     books[0].merge(books[1].to_arrays())
-    assert not books[1].merge(books[0].to_arrays())
+    assert not books[1].merge(books[0].to_arrays()).ahead
     for event in range(1, 13):
         entries = [book.get(event) for book in (whole, *books)]
         assert len({entry and entry[:6] for entry in entries}) == 1
@@ -260,21 +260,21 @@ def test_books_that_heard_different_labels_merge_to_the_same_contents(words, rng
 def test_a_file_of_labels_with_one_time_is_kept_whole_though_it_overflows_the_book():
     book = LabelBook(100)
     for number in range(1, 300):
-        book.add(Label(number << 20, True, True, NOON, card=number))
+        book.add([Label(number << 20, True, True, NOON, card=number)])
     assert len(book) == 299
 
 
 def test_books_that_have_read_settled_labels_again_have_nothing_to_tell_each_other():
     books = LabelBook(100), LabelBook(100)
     for book, number in itertools.product(books, [*range(1, 103), 1, 2]):
-        book.add(Label(number << 20, True, True, number, card=number))
-    assert not books[0].merge(books[1].to_arrays())
+        book.add([Label(number << 20, True, True, number, card=number)])
+    assert not books[0].merge(books[1].to_arrays()).ahead
 
 
 def test_the_book_keeps_only_the_latest_labels():
     book = LabelBook(100)
     for number in range(1, 1000):
-        book.add(Label(number << 20, True, True, number, card=number))
+        book.add([Label(number << 20, True, True, number, card=number)])
     assert len(book) <= 100
     assert book.get(999 << 20).fraud
     assert book.get(1 << 20) is None
@@ -294,10 +294,10 @@ def test_a_full_book_keeps_the_fraud_history_of_the_labels_that_it_dropped(words
     full, roomy, restarted = LabelBook(5), LabelBook(1000), LabelBook(5)
     labels = [Label(n + 1, it[0], False, n * DAY, card=it[1]) for n, it in enumerate(words)]
     for book, one in itertools.product((full, roomy), labels):
-        book.add(one)
+        book.add([one])
     restarted.merge(full.to_arrays())
     for one in labels:  # A worker that starts reads the whole feedback topic again.
-        restarted.add(one)
+        restarted.add([one])
     assert len(full) <= 5
     assert history(full).expected == history(roomy)
     assert history(restarted).expected == history(roomy)

@@ -9,12 +9,11 @@ ones are settled: added up in one record for each card and merchant.
 
 import math
 import sys
-from collections import defaultdict
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from worker.arrays import Bools, Floats, Floats32, Ints, Keys, Records
+from worker.arrays import Bools, Floats, Floats32, Ints, Keys, Records, lazy_zeros
 from worker.detection.features.catalog import NAMES, F
 from worker.detection.features.matrix import rounded
 from worker.native.hash_table import ABSENT, Table, record
@@ -23,17 +22,8 @@ from worker.times import DAY, WEEK
 
 _SPAN_S = 2 * WEEK
 """Frauds fade over this span, and a gap this long ends a run of them."""
+_SPARE_FRAUDS = 4096
 Sums = tuple[float, float, float, float]
-
-
-class Fraud(NamedTuple):
-    """A confirmed fraud. `counts_from` and `sent_at` are those of its entry in the label book."""
-
-    time: float
-    quiet: bool
-    id: int
-    counts_from: float
-    sent_at: float
 
 
 class EventTimes(NamedTuple):
@@ -54,7 +44,9 @@ class FraudColumns(NamedTuple):
     first_fraud_days: int
 
 
-_FRAUD = np.dtype(list(zip(Fraud._fields, ("f8", "?", "u8", "f8", "f8"), strict=True)), align=True)
+_FRAUD = [("time", "f8"), ("id", "u8"), ("counts_from", "f8"), ("sent_at", "f8"), ("quiet", "?")]
+CHANGE = np.dtype([*_FRAUD, ("counts", "?"), ("card", "u8"), ("merchant", "u8")], align=True)
+"""A confirmed fraud that now counts, or no longer does. The rest is as in its label's entry."""
 _SUMMARY = record(
     # Where the entity's frauds are listed, and the latest `counts_from` and `sent_at` among them.
     *(("start", "i8"), ("stop", "i8"), ("counts_from", "f8"), ("sent_at", "f8")),
@@ -75,67 +67,50 @@ class FraudHistory:
     def __init__(self, entity: Literal["card", "merchant"]) -> None:
         columns = (NAMES.index(f"{entity}_{name}") for name in FraudColumns._fields)
         self._columns = FraudColumns(*columns)
-        self._frauds: defaultdict[int, dict[int, Fraud]] = defaultdict(dict)
-        self._changed: set[int] = set()
+        self._entity = entity
         self._summaries = Table(_SUMMARY, sys.maxsize)
-        self._listed, self._filled = np.zeros(0, _FRAUD), 0
+        self._listed, self._filled = np.zeros(0, CHANGE), 0
         self.settled = Table(SETTLED, sys.maxsize)
 
-    def add(self, entity: int, fraud: Fraud) -> None:
-        if entity:
-            self._frauds[entity][fraud.id] = fraud
-            self._changed.add(entity)
+    def change(self, changes: Records) -> None:
+        """Apply these changes in order. Each entity's frauds are listed anew, latest first."""
+        entities = changes[self._entity]
+        order = np.lexsort((~changes["id"], -changes["time"], entities))
+        changes, entities = changes.take(order), entities[order]
+        while True:
+            slots = self._summaries.slots(entities, np.zeros(len(entities)))
+            filled = _relist(self._summaries.records, slots, changes, self._listed, self._filled)
+            if filled <= len(self._listed):
+                self._filled = filled
+                return
+            self._make_room(filled - self._filled)
 
-    def remove(self, entity: int, event_id: int) -> None:
-        if entity:
-            self._frauds[entity].pop(event_id, None)
-            self._changed.add(entity)
-
-    def settle(self, entities: list[int], frauds: list[Fraud], through: float) -> None:
+    def settle(self, frauds: Records, through: float) -> None:
         """Add removed frauds, which were known by the time `through`, to their entities' sums."""
         used = self.settled.used
-        self.settled.load(used[used["counts_from"] > through - _SETTLED_FOR_S])
-        listed = np.array(frauds, _FRAUD)
-        by_time = np.argsort(listed["time"], kind="stable")
-        keys = np.array(entities, np.uint64)[by_time]
-        slots = self.settled.slots(keys, np.zeros(len(keys)))
-        _settle(self.settled.records, slots, listed[by_time])
+        if not (current := used["counts_from"] > through - _SETTLED_FOR_S).all():
+            self.settled.load(used.compress(current))
+        frauds = frauds.take(np.argsort(frauds["time"], kind="stable"))
+        slots = self.settled.slots(frauds[self._entity].copy(), np.zeros(len(frauds)))
+        _settle(self.settled.records, slots, frauds)
 
     def write_features(self, entities: Keys, events: EventTimes, built_in: Floats32) -> None:
         """Write the features of events whose entity had a confirmed fraud by then."""
-        if self._changed:
-            self._summarise()
         if len(self._summaries) or len(self.settled):
             held = self._summaries.records, self._summaries.find(entities), self._listed
             settled = self.settled.records, self.settled.find(entities)
             _write_features(*held, *settled, events, built_in, self._columns)
 
-    def _summarise(self) -> None:
-        """Rebuild the list, latest first, and the summary of each entity whose frauds changed."""
-        entities = list(self._changed)
-        self._changed.clear()
-        counts = np.array([len(self._frauds[entity]) for entity in entities], np.int64)
-        frauds = [it for key in entities for it in sorted(self._frauds[key].values(), reverse=True)]
-        self._make_room(len(frauds))
-        slots = self._summaries.slots(np.array(entities, np.uint64), np.zeros(len(entities)))
-        summaries, stops = self._summaries.records, self._filled + counts.cumsum()
-        summaries["start"][slots], summaries["stop"][slots] = stops - counts, stops
-        self._listed[self._filled : stops[-1]] = np.array(frauds, _FRAUD)
-        self._filled = int(stops[-1])
-        _complete(summaries, self._listed, slots)
-        for row in np.flatnonzero(counts == 0):
-            del self._frauds[entities[row]]
-
     def _make_room(self, count: int) -> None:
-        """When the list is full, drop its outdated parts and the entities that have no fraud."""
-        if self._filled + count <= len(self._listed):
-            return
+        """Drop the list's outdated parts and the entities that have no fraud, and lengthen it."""
         summaries = self._summaries.used
-        summaries = summaries[summaries["stop"] > summaries["start"]]
+        summaries = summaries.compress(summaries["stop"] > summaries["start"])
         counts = summaries["stop"] - summaries["start"]
         stops, self._filled = counts.cumsum(), int(counts.sum())
         kept = np.repeat(summaries["stop"] - stops, counts) + np.arange(self._filled)
-        self._listed = np.append(self._listed[kept], np.zeros(self._filled + 2 * count, _FRAUD))
+        listed = lazy_zeros((2 * (self._filled + count) + _SPARE_FRAUDS,), CHANGE)
+        self._listed.take(kept, out=listed[: self._filled], mode="clip")
+        self._listed = listed
         summaries["start"], summaries["stop"] = stops - counts, stops
         self._summaries.load(summaries)
 
@@ -174,17 +149,62 @@ def _sum_up(latest_first: Records, event_id: np.uint64, time: float, arrived: fl
 
 
 @short_kernel
-def _complete(summaries: Records, listed: Records, slots: Ints) -> None:
-    """Compute these summaries from all their listed frauds."""
-    for slot in slots:
-        it = summaries[slot]
-        frauds = listed[it["start"] : it["stop"]]
-        sums = _sum_up(frauds, np.uint64(0), np.inf, np.inf)
-        it["frauds"], it["quiet"], it["last"], it["first"] = sums
-        it["counts_from"] = it["sent_at"] = -np.inf
-        for fraud in frauds:
-            it["counts_from"] = max(it["counts_from"], fraud["counts_from"])
-            it["sent_at"] = max(it["sent_at"], fraud["sent_at"])
+def _relist(summaries: Records, slots: Ints, changes: Records, listed: Records, filled: int) -> int:
+    """Merge sorted changes with their entities' frauds, into new parts of the list from `filled`.
+
+    Returns where those end. If that may be past the list's end, it changes nothing.
+    """
+    needed = filled + len(slots)
+    for i, slot in enumerate(slots):
+        if slot != ABSENT and (i == 0 or slot != slots[i - 1]):
+            needed += summaries[slot]["stop"] - summaries[slot]["start"]
+    if needed > len(listed):
+        return needed
+    first = 0
+    for i, slot in enumerate(slots):
+        if i + 1 == len(slots) or slot != slots[i + 1]:
+            if slot != ABSENT:
+                filled = _merge(summaries[slot], changes[first : i + 1], listed, filled)
+                _complete(summaries[slot], listed)
+            first = i + 1
+    return filled
+
+
+@inlined
+def _merge(summary: Any, changes: Records, listed: Records, filled: int) -> int:
+    at, stop, start = summary["start"], summary["stop"], filled
+    for change in changes:
+        while at < stop and not _is_later(change, listed[at]):
+            listed[filled] = listed[at]
+            at, filled = at + 1, filled + 1
+        if filled > start and listed[filled - 1]["id"] == change["id"]:
+            filled -= listed[filled - 1]["time"] == change["time"]
+        if change["counts"]:
+            listed[filled] = change
+            filled += 1
+    for rest in range(at, stop):
+        listed[filled] = listed[rest]
+        filled += 1
+    summary["start"], summary["stop"] = start, filled
+    return filled
+
+
+@inlined
+def _is_later(one: Any, other: Any) -> bool:
+    is_tied = one["time"] == other["time"]
+    return bool(one["id"] > other["id"] if is_tied else one["time"] > other["time"])
+
+
+@inlined
+def _complete(it: Any, listed: Records) -> None:
+    """Compute a summary from all its listed frauds."""
+    frauds = listed[it["start"] : it["stop"]]
+    sums = _sum_up(frauds, np.uint64(0), np.inf, np.inf)
+    it["frauds"], it["quiet"], it["last"], it["first"] = sums
+    it["counts_from"] = it["sent_at"] = -np.inf
+    for fraud in frauds:
+        it["counts_from"] = max(it["counts_from"], fraud["counts_from"])
+        it["sent_at"] = max(it["sent_at"], fraud["sent_at"])
 
 
 @short_kernel

@@ -2,26 +2,21 @@
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from worker.arrays import Arrays, Bools, Floats, Keys, Records
-from worker.detection.features.catalog import F
-from worker.detection.features.fraud_history import (
-    EventTimes,
-    Fraud,
-    FraudHistory,
-    write_card_fraud_rate,
-)
+from worker.arrays import Arrays, Bools, Floats, Ints, Keys, Records
+from worker.detection.features.fraud_history import EventTimes, FraudHistory, write_card_fraud_rate
 from worker.detection.features.matrix import Rows
+from worker.detection.state import label_entries
+from worker.detection.state.label_entries import ENTRY, FORGOTTEN, Entry, combine, removals
 from worker.detection.state.markers import Markers
 from worker.events.batch import EventBatch
-from worker.native.hash_table import ABSENT, Table, record
+from worker.native.hash_table import ABSENT, Table
 
 _RECENT_VERDICTS = 500
-_QUIET_RISK = 2.0
 _KEPT_WHEN_FULL = 0.9
 _MOST_OVERFLOW = 10
 
@@ -42,33 +37,16 @@ class Label(NamedTuple):
     """
 
 
-class Entry(NamedTuple):
-    """A label, with what is known of its event. `time` is NaN until the event is found."""
-
-    id: int
-    known_at: float
-    fraud: bool
-    chargeback: bool
-    card: int
-    merchant: int
-    time: float = math.nan
-    quiet: bool = False
-    """The event looked ordinary when it was scored."""
-    flagged: bool = False
-    counts_from: float = math.inf
-    """When the current label was first known. `known_at` is when it was last given."""
-    sent_at: float = math.inf
-    charged_back: bool = False
-    """A chargeback says so, whether or not an analyst does too."""
-
-    @property
-    def joined(self) -> bool:
-        return not math.isnan(self.time)
+LABEL = np.dtype(list(zip(Label._fields, ("u8", "?", "?", "f8", "u8", "u8", "f8"), strict=True)))
+Labels = Sequence[Label] | Records
+"""Many labels may also come as an array of LABEL."""
 
 
-# The table's key is the id, and it drops entries in the order in which they became known.
-_TYPES = "?", "?", "u8", "u8", "f8", "?", "?", "f8", "f8", "?"
-ENTRY = record(*zip(Entry._fields[2:], _TYPES, strict=True))
+class Merged(NamedTuple):
+    changed: Keys
+    """The events whose entries the other book changed."""
+    ahead: bool
+    """Our book now holds what the other doesn't."""
 
 
 class LabelBook:
@@ -118,24 +96,21 @@ class LabelBook:
         settled: Bools = self.entries(ids)["touched"] <= self._settled_through
         return settled
 
-    def add(self, label: Label) -> str:
-        """Add a label, and return whether it was new, repeated, corrected, outdated or forgotten.
+    def add(self, labels: Labels) -> tuple[Keys, Ints]:
+        """Add labels in order. Returns their events' ids, and their places in OUTCOMES.
 
         A forgotten card's label counts only if it is later than the marker. Even then it may be of
         an earlier event, so it is kept without the card, which only its event can give it.
         """
-        if label.card in self.markers.by_card:
-            if label.known_at <= self.markers.by_card[label.card]:
-                return "forgotten"
-            label = label._replace(card=0)
-        latest = Entry(**label._asdict(), counts_from=label.known_at, charged_back=label.chargeback)
-        held = self.get(label.id)
-        self._replace(held, _combined(held, latest))
-        if held is None:
-            return "new"
-        if held.fraud == label.fraud:
-            return "repeated"
-        return "corrected" if label.known_at >= held.known_at else "outdated"
+        entries = _as_entries(np.asarray(labels, LABEL))
+        ids, kept = entries["key"].copy(), np.ones(len(entries), bool)
+        if len(self.markers):
+            forgotten_at = self.markers.forgotten_at(entries["card"])
+            entries["card"] *= forgotten_at == -np.inf
+            entries = entries.compress(kept := entries["touched"] > forgotten_at)
+        outcomes = np.full(len(ids), FORGOTTEN)
+        outcomes[kept] = self._combine(entries, win_ties=True)[0]
+        return ids, outcomes
 
     def forget(self, times: Mapping[int, float]) -> None:
         """Add these markers, by card, and erase what the book holds of their cards' past."""
@@ -145,26 +120,21 @@ class LabelBook:
             self.erase_forgotten()
 
     def erase_forgotten(self) -> None:
-        entries, settled = self._entries.used, self._cards.settled
-        if (gone := _are_forgotten(entries, self.markers)).any():
-            for entry in _frauds(entries[gone]):
-                self._forget_fraud(entry)
-            self._entries.load(entries[~gone])
+        if (gone := _are_forgotten(self._entries.used, self.markers)).any():
+            self._drop(gone)
             self.version += 1
+        settled = self._cards.settled
         if (gone := _sums_are_forgotten(settled.used, self.markers)).any():
-            settled.load(settled.used[~gone])
+            settled.load(settled.used.compress(~gone))
 
     def locate(self, rows: Rows) -> None:
         """Record the card, merchant and time of these events in their labels' entries."""
         slots = self._entries.find(rows.meta["id"].copy())
-        rows = rows.take((slots != ABSENT) & np.isnan(self._entries.records["time"][slots]))
-        facts = rows.meta[["id", "card", "merchant", "time", "flagged"]].tolist()
-        quiet = (rows.built_in[:, F.event_risk] < _QUIET_RISK).tolist()
-        for (event_id, card, merchant, time, flagged), was_quiet in zip(facts, quiet, strict=True):
-            if held := self.get(event_id):
-                self._replace(
-                    held, Entry(*held[:4], card, merchant, time, was_quiet, flagged, *held[9:])
-                )
+        located, changes = label_entries.locate(
+            self._entries.records, slots, rows.meta, rows.built_in, self._settled_through
+        )
+        self._change_histories(changes)
+        self.version += located
 
     def write_features(self, batch: EventBatch, rows: Rows) -> None:
         """Write each event's fraud-history features, from the labels that count for it."""
@@ -185,7 +155,8 @@ class LabelBook:
         scored before the first one that the label counts for.
         """
         slots = self._entries.find(batch.id)
-        rows = np.flatnonzero(slots != ABSENT)
+        if not len(rows := (slots != ABSENT).nonzero()[0]):
+            return len(batch)
         entries = self._entries.records[slots[rows]]
         if not (early := entries["fraud"] & np.isnan(entries["time"])).any():
             return len(batch)
@@ -199,9 +170,10 @@ class LabelBook:
     def precision(self) -> float | None:
         """Return the share of fraud among analysts' latest verdicts on flagged events."""
         entries = self._entries.used
-        verdicts = entries[entries["flagged"] & ~entries["chargeback"]]
-        latest = verdicts["fraud"][np.argsort(verdicts["touched"])[-_RECENT_VERDICTS:]]
-        return float(latest.mean()) if len(latest) else None
+        at = np.flatnonzero(entries["flagged"] & ~entries["chargeback"])
+        if len(at) > _RECENT_VERDICTS:
+            at = at[np.argpartition(-entries["touched"][at], _RECENT_VERDICTS)[:_RECENT_VERDICTS]]
+        return float(entries["fraud"][at].mean()) if len(at) else None
 
     def to_arrays(self) -> Arrays:
         return {
@@ -211,93 +183,75 @@ class LabelBook:
             "settled_through": np.array([self._settled_through]),
         }
 
-    def merge(self, arrays: Arrays) -> bool:
-        """Merge another book into this one. True if this one then holds more than the other."""
+    def merge(self, arrays: Arrays) -> Merged:
+        """Merge another book into this one. On a tie our own label wins."""
         stored_size, arrays = _size(arrays), without_forgotten(arrays, self.markers)
         if (through := float(arrays["settled_through"][0])) > self._settled_through:
             self._cards.settled.load(arrays["settled_cards"])
             self._merchants.settled.load(arrays["settled_merchants"])
-            self._drop_through(through)
+            self._drop(self._entries.used["touched"] <= through)
+            self._settled_through = through
             self.version += 1
-        theirs = arrays["entries"]
-        theirs = theirs[theirs["touched"] > self._settled_through]
-        is_held = self.holds(theirs["key"].copy())
-        for fields in theirs[self._differing(theirs) & is_held].tolist():
-            held = self.get(fields[0])
-            assert held is not None
-            # On a tie our own label wins.
-            self._replace(held, _combined(Entry(*fields), held))
-        self._add(theirs.compress(~is_held))
-        held_by_both = self.holds(theirs["key"].copy())
-        differing = self._differing(theirs) & held_by_both
-        ours = np.count_nonzero(self._entries.used["touched"] > self._settled_through)
-        has_more = np.count_nonzero(held_by_both) < ours or through < self._settled_through
-        return bool(differing.any() or has_more or _size(arrays) < stored_size)
+        theirs = arrays["entries"].compress(arrays["entries"]["touched"] > self._settled_through)
+        _, changed, differs = self._combine(theirs, win_ties=False)
+        in_both, ours = (
+            np.count_nonzero(it["touched"] > self._settled_through)
+            for it in (theirs, self._entries.used)
+        )
+        has_more = in_both < ours or through < self._settled_through
+        ahead = differs.any() or has_more or _size(arrays) < stored_size
+        return Merged(theirs["key"][changed], bool(ahead))
 
-    def _differing(self, theirs: Records) -> Bools:
-        slots = self._entries.find(theirs["key"].copy())
-        ours = self._entries.records[slots]
-        differing: Bools = (slots == ABSENT) | (np.isnan(ours["time"]) != np.isnan(theirs["time"]))
-        for field in (
-            "touched",
-            "fraud",
-            "card",
-            "merchant",
-            "counts_from",
-            "sent_at",
-            "charged_back",
-        ):
-            differing |= ours[field] != theirs[field]
-        return differing
-
-    def _replace(self, held: Entry | None, entry: Entry) -> None:
-        if held and _comparable(held) == _comparable(entry):
-            return
-        if held and held.fraud:
-            self._forget_fraud(held)
-        one = np.zeros(1, ENTRY)  # Zeroed, since its padding is stored too.
-        one[0] = entry
-        self._add(one)
-
-    def _add(self, entries: Records) -> None:
-        """Write entries, whose frauds are not in the histories yet."""
-        slots = self._entries.slots(entries["key"].copy(), np.zeros(len(entries)))
-        self._entries.records[slots] = entries
-        # An older label is in the settled sums already, as when a restart reads it again.
-        for entry in _frauds(entries[entries["touched"] > self._settled_through]):
-            self._cards.add(entry.card, fraud := _fraud(entry))
-            self._merchants.add(entry.merchant, fraud)
-            if entry.sent_at < math.inf:
-                self._last_sent = max(self._last_sent, entry.counts_from)
-        self.version += len(entries)
+    def _combine(self, entries: Records, *, win_ties: bool) -> tuple[Ints, Bools, Bools]:
+        table, count, ids = self._entries, len(self), entries["key"].copy()
+        slots = table.find(ids)
+        if len(new := (slots == ABSENT).nonzero()[0]):  # Claiming a held one would change its time.
+            slots[new] = table.slots(ids[new], np.zeros(len(new)))
+        outcomes, changed, differs, changes = combine(
+            table.records, count, slots, entries, win_ties, self._settled_through
+        )
+        self._change_histories(changes)
+        self.version += int(np.count_nonzero(changed))
         if len(self) > self._full_at:
-            self._drop_oldest()
+            self._settle_oldest()
+        return outcomes, changed, differs
 
-    def _forget_fraud(self, entry: Entry) -> None:
-        self._cards.remove(entry.card, entry.id)
-        self._merchants.remove(entry.merchant, entry.id)
+    def _change_histories(self, changes: Records) -> None:
+        if len(changes):
+            self._cards.change(changes)
+            self._merchants.change(changes)
+            if len(sent := changes["counts_from"][changes["sent_at"] < np.inf]):
+                self._last_sent = max(self._last_sent, float(sent.max()))
 
-    def _drop_oldest(self) -> None:
+    def _settle_oldest(self) -> None:
         entries = self._entries.used
-        known = np.sort(entries["touched"])
-        first_kept = known[-math.ceil(self._limit * _KEPT_WHEN_FULL)]
+        known, kept = entries["touched"].copy(), math.ceil(self._limit * _KEPT_WHEN_FULL)
+        first_kept = np.partition(known, -kept)[-kept]
         # A file's labels may share one time. Splitting them would take the rest for settled.
         splits = len(self) > _MOST_OVERFLOW * self._limit
         through = float(first_kept if splits else known[known < first_kept].max(initial=-np.inf))
-        unsettled = (entries["touched"] > self._settled_through) & (entries["touched"] <= through)
-        dropped = _frauds(entries[unsettled])
-        frauds = list(map(_fraud, dropped))
-        self._cards.settle([it.card for it in dropped], frauds, through)
-        self._merchants.settle([it.merchant for it in dropped], frauds, through)
-        self._drop_through(max(through, self._settled_through))
+        frauds = self._drop(known <= max(through, self._settled_through))
+        self._cards.settle(frauds, through)
+        self._merchants.settle(frauds, through)
+        self._settled_through = max(through, self._settled_through)
         self._full_at = max(self._limit, int(len(self) / _KEPT_WHEN_FULL))
 
-    def _drop_through(self, known_at: float) -> None:
+    def _drop(self, gone: Bools) -> Records:
+        """Drop these entries, and return the frauds that this takes out of the histories."""
         entries = self._entries.used
-        for entry in _frauds(entries[entries["touched"] <= known_at]):
-            self._forget_fraud(entry)
-        self._entries.load(entries[entries["touched"] > known_at])
-        self._settled_through = known_at
+        self._change_histories(frauds := removals(entries.compress(gone), self._settled_through))
+        self._entries.load(entries.compress(~gone))
+        return frauds
+
+
+def _as_entries(labels: Records) -> Records:
+    entries = np.zeros(len(labels), ENTRY)
+    entries["key"], entries["time"] = labels["id"], np.nan
+    entries["touched"] = entries["counts_from"] = labels["known_at"]
+    entries["chargeback"] = entries["charged_back"] = labels["chargeback"]
+    for field in ("fraud", "card", "merchant", "sent_at"):
+        entries[field] = labels[field]
+    return entries
 
 
 def without_forgotten(book: Arrays, markers: Markers) -> Arrays:
@@ -306,8 +260,8 @@ def without_forgotten(book: Arrays, markers: Markers) -> Arrays:
         return book
     entries, settled = book["entries"], book["settled_cards"]
     return book | {
-        "entries": entries[~_are_forgotten(entries, markers)],
-        "settled_cards": settled[~_sums_are_forgotten(settled, markers)],
+        "entries": entries.compress(~_are_forgotten(entries, markers)),
+        "settled_cards": settled.compress(~_sums_are_forgotten(settled, markers)),
     }
 
 
@@ -327,41 +281,5 @@ def _size(book: Arrays) -> int:
     return len(book["entries"]) + len(book["settled_cards"])
 
 
-def _fraud(entry: Entry) -> Fraud:
-    time = entry.time if entry.joined else entry.counts_from
-    return Fraud(time, entry.quiet, entry.id, entry.counts_from, entry.sent_at)
-
-
 def _arrivals(batch: EventBatch) -> Floats:
     return np.full(len(batch.id), -np.inf) if batch.arrived is None else batch.arrived
-
-
-def _comparable(entry: Entry) -> tuple[object, ...]:
-    return *entry[:6], entry.joined, entry.counts_from, entry.sent_at, entry.charged_back
-
-
-def _frauds(entries: Records) -> list[Entry]:
-    return list(map(Entry._make, entries.compress(entries["fraud"]).tolist()))
-
-
-def _combined(first: Entry | None, second: Entry) -> Entry:
-    """Combine two entries of one event: the later label, and what either knows of the event.
-
-    On a tie the second label wins.
-    """
-    if first is None:
-        return second
-    latest = second if second.known_at >= first.known_at else first
-    event, other = (first, second) if first.joined or not second.joined else (second, first)
-    agreeing = [it for it in (first, second) if it.fraud == latest.fraud]
-    return event._replace(
-        known_at=latest.known_at,
-        counts_from=min(it.counts_from for it in agreeing),
-        sent_at=min(it.sent_at for it in agreeing),
-        fraud=latest.fraud,
-        # A chargeback that agrees with an analyst leaves it an analyst's verdict.
-        chargeback=all(it.chargeback for it in agreeing),
-        charged_back=any(it.charged_back for it in agreeing),
-        card=event.card or other.card,
-        merchant=event.merchant or other.merchant,
-    )
