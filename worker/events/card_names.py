@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import re
 import secrets
 
 import numpy as np
@@ -19,6 +20,7 @@ NO_SECRET = (
     'input.card_secret_file, or if they are tokens, set input.tokens = ["card"].'
 )
 
+_BARE = re.compile(r"[0-9]{12,19}").fullmatch
 _PROCESS_SECRET = secrets.token_bytes(32)
 
 
@@ -72,6 +74,12 @@ class CardNames:
         if not self._may_number:
             raise NoSecret(NO_SECRET)
         return self._numbered.setdefault(number, f"card#{len(self._numbered) + 1}")
+
+    def with_numbers_named(self, cards: list[str]) -> list[str]:
+        """Do what `name` does for the cards that are bare numbers, several times as fast."""
+        if not self._secret or "card" in self._tokens:
+            return cards
+        return [f"card_{_hash(self._secret, it)}" if _BARE(it) else it for it in cards]
 
     def key(self, card: str) -> int:
         return key_of(self.name(card))

@@ -10,6 +10,7 @@ import pytest
 from worker.errors import SetupError
 from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder
+from worker.events.field_keys import field_keys
 from worker.events.lists import reading
 from worker.events.lists.keys import fields_holding
 from worker.events.lists.loading import read_list
@@ -124,3 +125,11 @@ def test_a_card_is_found_by_its_number_or_its_name(read):
     name = CardNames(settings, may_number=False).name(NUMBERS[1])
     for text, fields in (("5555555555554444", ["card"]), (name, ["card"]), ("tok_1", [])):
         assert fields_holding(text, keys, settings) == fields
+
+
+def test_plain_numbers_get_the_keys_that_the_mapper_gives_them(read):
+    rng = np.random.default_rng(0)
+    texts = ["".join(map(str, rng.integers(10, size=size))) for size in [*range(10, 23)] * 20]
+    for settings in (SECRET, SECRET | {"tokens": ["card"]}):
+        keys = field_keys("card", texts, InputSettings(**settings))
+        assert read("\n".join(texts), "card", **settings).keys["card"].tolist() == sorted(keys)

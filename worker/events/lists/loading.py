@@ -41,8 +41,9 @@ def read_list(
     asked = fields or _named_by(entries.header or "", settings) or _evident(texts, settings, cards)
     keys = {}
     for field in asked:
+        named = cards.with_numbers_named(texts) if field == "card" else texts
         try:
-            keys[field] = _sorted(field_keys(field, texts, settings, cards))
+            keys[field] = _sorted(field_keys(field, named, settings, cards))
         except SetupError as error:
             raise SetupError(f"{path} can't be a list for {field}: {error}") from None
     for field in () if asked else _harmless(texts, settings):

@@ -129,7 +129,11 @@ def _as_names(path: Path, cells: pl.Series, settings: InputSettings) -> pl.Serie
     for fault, rows in faults.items():
         if rows.any():
             raise SetupError(f"{path}, line {rows.argmax() + 1}: the entry {fault}.")
-    return pl.Series(locale.names(cells.drop_nulls(), "the list").tolist(), dtype=pl.String)
+    cells = cells.drop_nulls()
+    formatted = cells.str.contains(r"^['=]|^\d+[,. ]").arg_true()
+    if len(formatted):
+        cells.scatter(formatted, locale.names(cells.gather(formatted), "the list").tolist())
+    return cells
 
 
 def _require_few(path: Path, rows: int, size: int) -> None:
