@@ -5,7 +5,6 @@ from worker.events.field_keys import field_keys
 from worker.events.lists.keys import KeyList
 from worker.settings import Settings
 from worker.settings.rules import Rule
-from worker.store.rule_erasure import erase_from_rules
 from worker.store.rules import RULES, RuleStore, in_force
 from worker.stream.sync.rules import SharedRules
 
@@ -109,22 +108,3 @@ def test_a_rule_that_this_worker_cannot_apply_leaves_the_others_in_force(redis, 
     store.apply([Rule(name="new field", when={"cvv": "N"}), BLOCK, large(1)])
     rules = SharedRules(redis, with_input(card_secret="another secret, as long")).sync().rules
     assert [it[:2] for it in rules.problems()] == [(it, "inactive") for it in rules.names[:2]]
-
-
-def test_a_forgotten_card_leaves_every_list_and_the_old_rules(store, redis, settings):
-    card = listed("tok_gone").keys["card"]
-    for texts in (["tok_gone"], ["tok_gone", "a"]):
-        store.load_list("cards", listed(*texts))
-    store.apply([BLOCK, Rule(name="one", when={"card": {"not": "tok_gone"}})])
-    shared = SharedRules(redis, settings)
-    shared.sync()
-    taken, left = sorted(erase_from_rules(store, card))
-    assert ("Taken off the list cards" in taken, '"one" still names it' in left) == (True, True)
-    assert [it.count for it in shared.sync().versions] == [2, 1]
-    store.apply([BLOCK])
-    assert erase_from_rules(store, card) == ["Deleted version 1 of the rules, which named it."]
-    stored = b"".join(redis.mget(redis.keys(f"{settings.name}:*")))
-    assert listed("a").keys["card"].tobytes() in stored
-    assert card.tobytes() not in stored
-    assert b"tok_gone" not in stored
-    assert serving(store) == {RULES: 2, "cards": 2}

@@ -178,24 +178,6 @@ class RuleStore:
 
         self._blobs.add(arrays, {}, place)
 
-    def rewrite(self, old: Stored, arrays: Arrays | None) -> None:
-        """Give a version other contents under the same number, or with None, delete it."""
-
-        def place(now: Manifest, entry: Entry | None = None) -> Manifest | None:
-            stored = _stored(now)
-            if not (found := [it for it in stored if it.entry.id == old.entry.id]):
-                return None
-            others, version = [it for it in stored if it not in found], found[0].version
-            if arrays is None or entry is None:
-                return _manifest(others)
-            # Workers fetch it again only if it is put in force anew.
-            since = _next_since(stored) if found[0] in in_force(stored).values() else version.since
-            count = max(map(len, arrays.values()))
-            version = replace(version, count=count, digest=_digest(arrays), since=since)
-            return _manifest([*others, Stored(version, entry)])
-
-        self._blobs.change(place) if arrays is None else self._blobs.add(arrays, {}, place)
-
     def _publish(self, version: Version, arrays: Arrays) -> tuple[Version, bool]:
         name = version.name
         if (current := in_force(self.stored()).get(name)) and self._is_same(current, version):
