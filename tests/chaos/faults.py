@@ -254,7 +254,7 @@ class _RollingRestart(Fault):
 
 
 class _AddPartitions(Fault):
-    """The input's number of partitions enters the features, so it stays put in a pinned run."""
+    """A moved card's profile may lack its last second, so a pinned run's input stays put."""
 
     def strike(self):
         deployment = self._deployment

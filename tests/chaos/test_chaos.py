@@ -44,7 +44,8 @@ def exact_run():
     events = [{"id": name, "card": "c", "amount": 25} for name in names]
     values = [*(json.dumps(event).encode() for event in events), MALFORMED]
     places = [{"source": {"partition": 0, "offset": offset}} for offset in range(3)]
-    alerts = [places[n] | {"alert_id": n, "event": event} for n, event in enumerate(events)]
+    ruled = {"reasons": [{"code": "rule:witness"}], "features": {}}
+    alerts = [places[n] | ruled | {"alert_id": n, "event": event} for n, event in enumerate(events)]
     records = [record(*pair) for pair in enumerate(values)]
     return {"copies": records, "alerts": alerts, "dead_letters": places[2:]}
 

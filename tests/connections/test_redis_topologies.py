@@ -6,8 +6,8 @@ from tests.connections.documented import redis_user
 from tests.servers import free_port
 from tests.servers.process import HOST
 from tests.servers.secured import PASSWORD, SecuredRedis
-from tests.stream.rig import anonymous, nested, until
-from tests.stream.traffic import traffic, trained_model
+from tests.stream.rig import nested, until
+from tests.stream.traffic import WITNESSED, traffic, trained_model
 from worker.errors import SetupError
 from worker.settings import load_settings
 from worker.store.redis import connect
@@ -87,7 +87,7 @@ def move_keys(source, target, nodes):
 
 def test_a_sentinel_failover_under_load_changes_no_alert(make_rig, watched, logs):
     primary, replica, sentinel, settings = watched
-    rig, records = make_rig(3, settings | OFTEN), traffic(30_000)
+    rig, records = make_rig(3, settings | OFTEN | WITNESSED), traffic(30_000)
     rig.pin(trained_model())
     worker = rig.thread().await_ready()
     rig.send(records[:10_000])
@@ -104,7 +104,7 @@ def test_a_sentinel_failover_under_load_changes_no_alert(make_rig, watched, logs
     rig.send(records[25_000:])
     rig.run()
     assert rig.models.catalog().pinned == trained_model().name
-    assert anonymous(rig.alerts()) == rig.expected_alerts()
+    rig.assert_undisturbed()
 
 
 def test_mistakes_with_sentinels_are_named(watched, password_file, tmp_path):

@@ -8,8 +8,8 @@ import pytest
 
 from tests.detection.traffic import DAY, START, Played, ordinary, planted
 from worker.detection.detector import Detector
-from worker.detection.features.code_limits import MOST_CODES
 from worker.detection.partition import PartitionState
+from worker.detection.shared.code_limits import MOST_CODES
 from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder
 from worker.settings import Settings
@@ -84,7 +84,7 @@ def test_endless_codes_are_bounded_and_flood_nobody(fields):
         pl.when(is_junk).then(name + pl.col("id")).otherwise(name).alias(name) for name in fields
     )
     played = Played(forest={"window": "8d"}).play(frame)
-    profiles = played.detector.partitions[0].profiles.to_arrays()
+    profiles = played.detector.shared.to_arrays()
     assert all(len(profiles[name]) <= most for name, most in MOST_CODES.items())
     assert played.scores.filter(pl.col("time") > START + 2 * DAY)["flagged"].mean() < 0.01
     assert played.scores.tail(16_000)["flagged"].mean() < 0.01

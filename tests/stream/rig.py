@@ -23,6 +23,10 @@ from worker.stream.monitoring.status import Status
 from worker.stream.worker import run_worker
 
 TOPICS = ("input_topic", "alerts_topic", "dead_letter_topic", "feedback_topic")
+_OF_THE_CARD = (
+    *("card_events_1h", "card_events_month", "card_age_days", "card_gap_s", "card_declines"),
+    *("hour_rarity", "category_rarity", "card_purchases", "card_average_amount", "travel_km"),
+)
 
 
 def until(condition, what="the condition", timeout_s=120):
@@ -274,6 +278,15 @@ class Rig:
             twin.run()
             return anonymous(twin.alerts())
 
+    def assert_undisturbed(self):
+        """Check the alerts against `expected_alerts`, as far as they are repeatable."""
+        alerts, expected = anonymous(self.alerts()), self.expected_alerts()
+        if self.partitions == 1:
+            assert alerts == expected
+        else:
+            assert len({json.dumps(it["source"]) for it in alerts}) == len(alerts)
+            assert apart_from_shared_counts(alerts) == apart_from_shared_counts(expected)
+
     def pin(self, model):
         self.models.publish(model)
         self.models.pin(model.name)
@@ -283,6 +296,13 @@ def anonymous(alerts):
     """Without the ids, which depend on the deployment's name."""
     assert alerts, "there are no alerts to compare"
     return [alert | {"alert_id": None, "case_id": None} for alert in alerts]
+
+
+def apart_from_shared_counts(alerts):
+    """The alerts that a rule raised, each with the features that rest on its card alone."""
+    ruled = [it for it in alerts if any(why["code"].startswith("rule:") for why in it["reasons"])]
+    assert ruled, "no rule flagged an event"
+    return [(it["source"], it["event"], [*map(it["features"].get, _OF_THE_CARD)]) for it in ruled]
 
 
 def nested(flags):

@@ -6,8 +6,7 @@ import pytest
 from confluent_kafka import Message
 
 from tests.events.decoding import CARD_NUMBER
-from tests.stream.rig import anonymous
-from tests.stream.traffic import traffic, trained_model
+from tests.stream.traffic import WITNESSED, traffic, trained_model
 from worker.errors import SetupError
 from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder
@@ -81,7 +80,7 @@ def test_a_fault_in_the_batch_read_ahead_is_raised_in_its_own_turn(amounts):
 def test_failed_commits_under_a_backlog_neither_lose_nor_repeat_an_alert(
     make_rig, monkeypatch, outcome
 ):
-    rig = make_rig(3)
+    rig = make_rig(3, WITNESSED)
     rig.pin(trained_model())
     rig.send(traffic(30_000))
     commit, batches, calls, ahead = Transactions.commit, DecodeAhead.batches, [], threading.Event()
@@ -103,7 +102,7 @@ def test_failed_commits_under_a_backlog_neither_lose_nor_repeat_an_alert(
         counts = rig.run()
     assert rig.processes[0].status.aborts == 3
     assert counts["records"] == counts["scored"] == 30_000
-    assert anonymous(rig.alerts()) == rig.expected_alerts()
+    rig.assert_undisturbed()
 
 
 def test_a_users_function_stays_on_the_thread_that_loaded_it(rig, tmp_path):

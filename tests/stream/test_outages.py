@@ -1,8 +1,8 @@
 import pytest
 
 from tests.servers import KafkaServer, RedisServer
-from tests.stream.rig import anonymous, until
-from tests.stream.traffic import traffic, trained_model
+from tests.stream.rig import until
+from tests.stream.traffic import WITNESSED, traffic, trained_model
 
 OFTEN = {"redis.snapshot_every": 0.2}
 
@@ -20,7 +20,7 @@ def own_kafka():
 
 
 def test_scoring_goes_on_without_redis_and_refills_it_when_it_is_back(make_rig, own_redis, logs):
-    rig = make_rig(2, OFTEN, redis=own_redis)
+    rig = make_rig(2, OFTEN | WITNESSED, redis=own_redis)
     rig.pin(trained_model())
     worker = rig.thread().await_ready()
     own_redis.kill()
@@ -34,7 +34,7 @@ def test_scoring_goes_on_without_redis_and_refills_it_when_it_is_back(make_rig, 
     assert rig.models.catalog().pinned == trained_model().name
     rig.send(traffic(30_000)[10_000:15_000])
     assert rig.run()["replayed"] == 0
-    assert anonymous(rig.alerts()) == rig.expected_alerts()
+    rig.assert_undisturbed()
 
 
 def test_a_partition_that_arrives_without_redis_waits_while_others_flow(make_rig, own_redis, logs):

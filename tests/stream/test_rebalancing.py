@@ -3,8 +3,8 @@ import threading
 import pytest
 from confluent_kafka.admin import NewPartitions
 
-from tests.stream.rig import anonymous, until
-from tests.stream.traffic import traffic, trained_model
+from tests.stream.rig import until
+from tests.stream.traffic import WITNESSED, traffic, trained_model
 from worker.kafka.transactions import Outcome, Transactions
 from worker.stream.processor import Processor
 
@@ -13,7 +13,7 @@ QUICK_SESSION = {"kafka.client.session.timeout.ms": 2000}
 
 @pytest.mark.parametrize("protocol", ["classic", "consumer"])
 def test_state_follows_partitions_from_one_worker_to_another_and_back(make_rig, logs, protocol):
-    rig = make_rig(4, {"kafka.client.group.protocol": protocol})
+    rig = make_rig(4, WITNESSED | {"kafka.client.group.protocol": protocol})
     rig.pin(trained_model())
     records = traffic(30_000)
     first = rig.thread().await_ready()
@@ -31,11 +31,11 @@ def test_state_follows_partitions_from_one_worker_to_another_and_back(make_rig, 
     assert logs("partitions_revoked")
     assert moved["records"] + stayed["records"] == len(records)
     assert moved["replayed"] == stayed["replayed"] == 0
-    assert anonymous(rig.alerts()) == rig.expected_alerts()
+    rig.assert_undisturbed()
 
 
 def test_a_stall_past_the_poll_interval_commits_nothing_stale(make_rig, logs, monkeypatch):
-    rig = make_rig(2, QUICK_SESSION | {"kafka.client.max.poll.interval.ms": 3000})
+    rig = make_rig(2, WITNESSED | QUICK_SESSION | {"kafka.client.max.poll.interval.ms": 3000})
     rig.pin(trained_model())
     stalled, wake, score = threading.Event(), threading.Event(), Processor.score
 
@@ -57,13 +57,13 @@ def test_a_stall_past_the_poll_interval_commits_nothing_stale(make_rig, logs, mo
     assert sleeper.status.counts["records"] == committed
     rig.send(traffic(30_000)[20_000:])
     rig.drain()
-    assert anonymous(rig.alerts()) == rig.expected_alerts()
+    rig.assert_undisturbed()
 
 
 @pytest.mark.parametrize("fault", ["aborted", "in doubt but committed", "in doubt and lost"])
 def test_a_failed_commit_neither_loses_nor_repeats_an_alert(make_rig, monkeypatch, fault):
     """Of three partitions, one has no committed offset when the fault strikes."""
-    rig = make_rig(3)
+    rig = make_rig(3, WITNESSED)
     rig.pin(trained_model())
     records = traffic(30_000)[:9000]
     for partition in (0, 1):
@@ -88,7 +88,7 @@ def test_a_failed_commit_neither_loses_nor_repeats_an_alert(make_rig, monkeypatc
     rig.drain()
     assert worker.status.aborts == 1
     rig.flags["kafka.check_keying"] = False
-    assert anonymous(rig.alerts()) == rig.expected_alerts()
+    rig.assert_undisturbed()
 
 
 def test_a_static_member_takes_its_partitions_back_and_fences_its_twin(make_rig):

@@ -12,9 +12,10 @@ from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder
 from worker.settings import Settings
 
-WITNESS_RULE = '[{name = "witness", when = {amount = {at_least = 20, below = 21}}}]'
+WITNESSED = {
+    "alerts.rules": [{"name": "witness", "when": {"amount": {"at_least": 20, "below": 21}}}]
+}
 """Flags about one event in a hundred whatever the model, so the right alerts are known."""
-
 
 FLAG_ALL = {"alerts.rules": [{"name": "all", "when": {"amount": {"at_least": -1e9}}}]}
 

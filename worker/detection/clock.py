@@ -1,4 +1,4 @@
-"""A partition's event-time clock, and how much time has passed for its history.
+"""An event-time clock, and how much time has passed for a partition's or the shared history.
 
 A run of wrong timestamps can't be told from a real leap until the right ones come back. So the
 clock follows every leap, but limits how much history one leap can expire:
@@ -55,7 +55,7 @@ class Readings(NamedTuple):
     elapsed: Floats
     """The time by which profiles fade and expire, and the window slides. It never goes back."""
     running: Floats
-    """The time by which merchants' and BINs' bursts fade. It never goes back."""
+    """The time by which entities' bursts fade. It never goes back."""
 
 
 class Clock:
@@ -149,23 +149,29 @@ def _step(clock: Any, date: float) -> None:
     _note_leap(clock, step_s)
 
 
+@inlined
+def _tick(clock: Any, time: float) -> None:
+    filled = clock["events"] % _BLOCK
+    _insert_in_order(clock["block"], filled, time)
+    if clock["events"] == 0:
+        clock["now"] = clock["furthest"] = clock["elapsed"] = clock["running"] = time
+    clock["events"] += 1
+    if clock["events"] <= _BLOCK or filled == _BLOCK - 1:
+        _step(clock, clock["block"][filled // 2])
+    clock["late_events"] += time < clock["now"] - LATE_S
+
+
 @short_kernel
 def _advance(clocks: Records, times: Floats) -> tuple[Floats, Floats, Floats]:
     """Return the clock's readings at each event.
 
-    The date moves at each of the first 31 events, and then at the last of each block of 31.
+    The date moves at each of the first 31 events, and then at the last of each block of 31. A time
+    that is NaN only reads the clock.
     """
     clock, count = clocks[0], len(times)
-    block = clock["block"]
     date, elapsed, running = np.empty(count), np.empty(count), np.empty(count)
     for i, time in enumerate(times):
-        filled = clock["events"] % _BLOCK
-        _insert_in_order(block, filled, time)
-        if clock["events"] == 0:
-            clock["now"] = clock["furthest"] = clock["elapsed"] = clock["running"] = time
-        clock["events"] += 1
-        if clock["events"] <= _BLOCK or filled == _BLOCK - 1:
-            _step(clock, block[filled // 2])
-        clock["late_events"] += time < clock["now"] - LATE_S
+        if not np.isnan(time):
+            _tick(clock, time)
         date[i], elapsed[i], running[i] = clock["now"], clock["elapsed"], clock["running"]
     return date, elapsed, running

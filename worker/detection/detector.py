@@ -3,20 +3,25 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
-from worker.arrays import Arrays, Floats, Ints, Keys
+from worker.arrays import Arrays, Bools, Floats, Ints, Keys, nest
+from worker.detection.alerting.cases import Assigned, assign_attacks
 from worker.detection.alerting.policy import Policy
-from worker.detection.clock import Readings
 from worker.detection.features.card_risk import observe_card_risk
+from worker.detection.features.declared import Declared
 from worker.detection.features.matrix import Rows
-from worker.detection.features.profiles import Workspace, observe
+from worker.detection.features.observe import Workspace, observe
+from worker.detection.features.prepare import Prepared, prepare
 from worker.detection.partition import LARGEST_PIECE, PartitionState
 from worker.detection.scoring.anomaly import Scorer, score
 from worker.detection.scoring.model import Model, Scores, in_forest_quota
 from worker.detection.scoring.ranker import can_train
 from worker.detection.scoring.result import BatchResult
+from worker.detection.shared.history import SharedHistory
+from worker.detection.shared.moved_cards import MovedCards
 from worker.detection.state.label_entries import JOINED, NEW, OUTCOMES
 from worker.detection.state.labels import LabelBook, Labels
 from worker.detection.state.recent_events import IdIndex
@@ -35,6 +40,9 @@ from worker.times import iso_time
 _SAMPLED_ALERTS_PER_CASE = 2
 _EXTREME_RISK = 3.5
 
+Part = tuple[PartitionState, Ints]
+"""A partition, and the places of its events in a batch."""
+
 
 class Detector:
     """Scores events, and holds the state of each assigned partition, the labels and the model."""
@@ -42,6 +50,9 @@ class Detector:
     def __init__(self, settings: Settings, partition_count: int = 1) -> None:
         self.partition_count = partition_count
         self.partitions: dict[int, PartitionState] = {}
+        self.shared = SharedHistory(settings, partition_count)
+        self.moved: MovedCards | None = None
+        """Set while cards may have moved between partitions."""
         self.labels = LabelBook(settings.history.labels)
         self.model: Model | None = None
         self.threshold = math.nan
@@ -57,16 +68,27 @@ class Detector:
         """Take on a partition, with its restored state or an empty one."""
         self.partitions[partition] = state or PartitionState(self._settings, self.partition_count)
         if state is not None:
+            if state.shared and self.partition_count == 1:
+                self.shared = SharedHistory.from_arrays(state.shared, self._settings)
+            state.shared = {}
             own = drift.surges([state.window]) - state.slices_skipped
             self._announced.update((partition, surge) for surge in own.tolist())
             self._join(self.labels.ids, [state])
             self._review()
 
     def release(self, partition: int) -> None:
-        self.partitions.pop(partition, None)
+        """Give up a partition, and with the last one the shared history, which would go stale."""
+        if self.partitions.pop(partition, None) and not self.partitions:
+            self.shared = SharedHistory(self._settings, self.partition_count)
 
     def snapshot(self, partition: int) -> Arrays:
-        return self.partitions[partition].to_arrays()
+        """Copy a partition's state. The shared history is stored with that of partition 0."""
+        shared = self.shared.to_arrays() if partition == 0 else {}
+        return self.partitions[partition].to_arrays() | nest(shared=shared)
+
+    def version(self, partition: int) -> int:
+        """Return a number that rises when labels or other partitions change this one's snapshot."""
+        return self.labels.version + (self.shared.next_block if partition == 0 else 0)
 
     def training_data(self, partition: int) -> TrainingData:
         return self.partitions[partition].training_data(self.labels)
@@ -115,13 +137,23 @@ class Detector:
 
     def score(self, piece: EventBatch) -> BatchResult:
         """Score events with the model that existed before they arrived, and add them to history."""
-        if _is_constant(piece.partition):
-            result = self._score_partition(piece)
-        else:
-            order = np.argsort(piece.partition, kind="stable")
-            groups = np.split(order, np.flatnonzero(np.diff(piece.partition[order])) + 1)
-            parts = [(places, self._score_partition(piece.take(places))) for places in groups]
-            result = BatchResult.merged(piece, parts)
+        kept, events, parts = self._admit(piece)
+        batch = self._prepare(events, parts)
+        rows, scores = batch.rows, self._score_events(events, batch, parts)
+        decision = self.policy.decide(events, rows, self._for_policy(rows, scores), self.threshold)
+        meta = rows.meta
+        meta["risk"], meta["unaided_risk"] = scores.risk, scores.unaided_risk
+        meta["flagged"], meta["suppressed"] = decision.flagged, decision.suppressed
+        meta["threshold"] = self.threshold
+        if self.model and self.model.ranker:
+            meta["risk_shift"] = self.model.ranker.shift
+        declared = Declared(events.entity_names, events.code_names)
+        cases = assign_attacks(rows, declared, batch.work.shared, self.shared.attacks)
+        self._keep(batch, parts, cases)
+        per_event = (*scores, *decision, cases.case, cases.opens_case)
+        result = BatchResult(
+            events, kept, rows, self.model, self.threshold, self.policy.rules, *per_event
+        )
         if self._schedule.count(len(result.events)):
             self._review()
         return result
@@ -150,33 +182,76 @@ class Detector:
         """Erase the cards of the label book's markers. Returns the partitions to save again."""
         markers = self.labels.markers
         changed = [number for number, state in self.partitions.items() if state.forget(markers)]
+        if self.moved is not None:
+            self.moved.forget(markers)
         if changed:  # Labels may have joined those cards' events since the book had the markers.
             self.labels.erase_forgotten()
         return changed
 
-    def _score_partition(self, batch: EventBatch) -> BatchResult:
-        state = self.partitions[int(batch.partition[0])]
-        kept, new = state.admit(batch.id)
-        events = batch if new == len(batch) else batch.take(kept)
-        now = state.advance(events.time)
-        rows, scores = _score_events(events, now, state, self.labels, self.model)
-        decision = self.policy.decide(events, rows, self._for_policy(rows, scores), self.threshold)
-        meta = rows.meta
-        meta["risk"], meta["unaided_risk"] = scores.risk, scores.unaided_risk
-        meta["flagged"], meta["suppressed"] = decision.flagged, decision.suppressed
-        meta["threshold"] = self.threshold
-        if self.model and self.model.ranker:
-            meta["risk_shift"] = self.model.ranker.shift
-        case, opens_case, earlier_alerts = state.cases.assign(rows, events.bin, now)
+    def _admit(self, piece: EventBatch) -> tuple[Bools, EventBatch, list[Part]]:
+        """Drop repeated ids. Returns which events are kept, those events, and their partitions."""
+        parts, kept, new = self._parts(piece), np.empty(len(piece), bool), 0
+        for state, places in parts:
+            kept[places], count = state.admit(piece.id[places])
+            new += count
+        if new == len(piece):
+            return kept, piece, parts
+        return kept, (events := piece.take(kept)), self._parts(events)
+
+    def _parts(self, batch: EventBatch) -> list[Part]:
+        order, starts = _by_partition(batch.partition)
+        return [
+            (self.partitions[int(batch.partition[order[start]])], order[start:stop])
+            for start, stop in pairwise(starts.tolist())
+        ]
+
+    def _prepare(self, events: EventBatch, parts: list[Part]) -> Prepared:
+        located = [(state.clock, state.profiles, places) for state, places in parts]
+        batch = prepare(events, located, self.shared, self.model.currencies if self.model else None)
+        if self.moved is not None:
+            held = [state.profiles for state in self.partitions.values()]
+            self.moved.fill([state.profiles for state, _ in parts], held)
+        return batch
+
+    def _score_events(self, events: EventBatch, batch: Prepared, parts: list[Part]) -> Scores:
+        """Compute features, update the histories, and score. With no model the scores are NaN."""
+        rows, model = batch.rows, self.model
+        if model is None:
+            observe(batch.work)
+            self.labels.write_features(events, rows)
+            unknown: Floats = np.full(len(rows), np.nan)
+            return Scores(unknown, unknown, unknown)
+        anomaly_scores, event_risk = _observe_and_score(batch.work, model.anomaly.scorer(rows))
+        self.labels.write_features(events, rows)
+        model.fraud_rates.write_features(rows)
+        for state, places in parts if len(self.labels) else ():
+            state.cases.write_features(rows, places)
+        return model.combine_risks(rows, anomaly_scores, event_risk)
+
+    def _keep(self, batch: Prepared, parts: list[Part], cases: Assigned) -> None:
+        """Put the remaining alerts in their cards' cases, and store each event in its partition."""
+        rows, now = batch.rows, batch.work.events.clock
+        flagged = rows.meta["flagged"].copy()
+        for state, places in parts if flagged.any() else ():
+            if len(own := places[flagged[places]]):
+                state.cases.assign(rows.meta, own, now, cases)
         # One long attack would otherwise fill the top of the sample, and set the threshold.
-        is_early = earlier_alerts < _SAMPLED_ALERTS_PER_CASE
-        trainable = is_early | (meta["unaided_risk"] < _EXTREME_RISK)
-        state.keep(rows, now, opens_case, trainable)
-        if len(self.labels) and (labelled := self.labels.holds(events.id)).any():
-            self._join(events.id[labelled], [state])
-        per_event = (*scores, *decision, case, opens_case)
-        rules = self.policy.rules
-        return BatchResult(events, kept, rows, self.model, self.threshold, rules, *per_event)
+        is_early = cases.earlier_alerts < _SAMPLED_ALERTS_PER_CASE
+        trainable = is_early | (rows.meta["unaided_risk"] < _EXTREME_RISK)
+        for state, places in parts:
+            if len(parts) == 1:
+                state.keep(rows, now.elapsed, cases.opens_case, trainable)
+            else:
+                own_rows = rows.take(places)
+                state.keep(
+                    own_rows, now.elapsed[places], cases.opens_case[places], trainable[places]
+                )
+            if self.moved is not None:
+                self.moved.note(state.profiles, batch.keys[:, places])
+        self.shared.finish(batch.work.shared)
+        ids = batch.work.events.id
+        if len(self.labels) and (labelled := self.labels.holds(ids)).any():
+            self._join(ids[labelled], [state for state, _ in parts])
 
     def _for_policy(self, rows: Rows, scores: Scores) -> Scores:
         """Keep the forest's quota for a model that was fitted under a laxer threshold."""
@@ -232,29 +307,21 @@ def _count_within_limit(partitions: Ints) -> int:
 
 
 @short_kernel
-def _is_constant(values: Ints) -> bool:
-    differs = False
-    for value in values:
-        differs |= value != values[0]
-    return not differs
-
-
-def _score_events(
-    events: EventBatch, now: Readings, state: PartitionState, labels: LabelBook, model: Model | None
-) -> tuple[Rows, Scores]:
-    """Compute features, update the profiles, and score. With no model the scores are NaN."""
-    rows, work = state.profiles.prepare(events, now, model.currencies if model else None)
-    if model is None:
-        observe(work)
-        labels.write_features(events, rows)
-        unknown: Floats = np.full(len(rows), np.nan)
-        return rows, Scores(unknown, unknown, unknown)
-    anomaly_scores, event_risk = _observe_and_score(work, model.anomaly.scorer(rows))
-    labels.write_features(events, rows)
-    model.fraud_rates.write_features(rows)
-    if len(labels):
-        state.cases.write_features(rows)
-    return rows, model.combine_risks(rows, anomaly_scores, event_risk)
+def _by_partition(partitions: Ints) -> tuple[Ints, Ints]:
+    """Sort events by partition, stably. Returns their order, and the bounds of each run in it."""
+    ends = np.zeros(partitions.max() + 2 if len(partitions) else 1, np.int64)
+    for partition in partitions:
+        ends[partition + 1] += 1
+    bounds, runs = np.zeros(len(ends), np.int64), 0
+    for partition in range(1, len(ends)):
+        runs += ends[partition] > 0
+        ends[partition] += ends[partition - 1]
+        bounds[runs] = ends[partition]
+    order = np.empty(len(partitions), np.int64)
+    for row, partition in enumerate(partitions):
+        order[ends[partition]] = row
+        ends[partition] += 1
+    return order, bounds[: runs + 1]
 
 
 @kernel
@@ -264,6 +331,6 @@ def _observe_and_score(work: Workspace, scorer: Scorer) -> tuple[Floats, Floats]
     The GIL is then free for about as long as another thread takes to parse a batch.
     """
     cards = observe(work)
-    anomaly_scores, event_risk = score(scorer, work.built_in, work.custom)
-    observe_card_risk(cards, event_risk, work.built_in)
+    anomaly_scores, event_risk = score(scorer, work.out.built_in, work.out.custom)
+    observe_card_risk(cards, event_risk, work.out.built_in)
     return anomaly_scores, event_risk

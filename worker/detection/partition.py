@@ -6,10 +6,11 @@ import numpy as np
 
 from worker.arrays import Arrays, Bools, Floats, Keys, Records, nest, unnest
 from worker.detection.alerting.cases import Cases
-from worker.detection.clock import Clock, Readings
-from worker.detection.features.code_limits import MOST_CODES
+from worker.detection.clock import Clock
+from worker.detection.features.declared import Declared
 from worker.detection.features.matrix import Rows, joined
 from worker.detection.features.profiles import Profiles
+from worker.detection.shared.code_limits import MOST_CODES
 from worker.detection.state import window_counts
 from worker.detection.state.kept_features import KeptFeatures
 from worker.detection.state.labels import LabelBook
@@ -45,13 +46,16 @@ class PartitionState:
         self._counts = window_counts.empty_counts()
         # More than its share, since the busiest partition sets the sampling rate of all.
         self._reservoir = Reservoir(min(3 * size // (2 * partition_count), size))
+        self._declared = Declared.of(settings.input).columns
         self._kept = KeptFeatures() if settings.input.features is None else None
         most_cards = share(history.max_cards)
-        self.profiles = Profiles(most_cards, history.idle_expiry, settings.input.time_zone)
+        self.profiles = Profiles(most_cards, history.idle_expiry, len(settings.input.entities))
         self.cases = Cases(most_cards, settings.alerts.case_gap, self.clock)
         self.recent = RecentEvents(share(history.recent_events))
         self.flagged = RecentEvents(share(history.flagged_events))
         self.sample = TrainingSample(partition_count, history.horizon)
+        self.shared: Arrays = {}
+        """The shared history that was stored with this partition, until it is adopted."""
         self._over_limit = 0
         self._erased: Floats = np.zeros(0)  # The times of the markers that it has had.
 
@@ -95,14 +99,10 @@ class PartitionState:
             self.sample.origin = int(ids[0])
         return self.recent.reserve(ids, self.flagged.find(ids))
 
-    def advance(self, times: Floats) -> Readings:
-        """Advance the clock, and return its reading at each of these events."""
-        return self.clock.advance(times)
-
-    def keep(self, rows: Rows, now: Readings, opens_case: Bools, trainable: Bools) -> None:
+    def keep(self, rows: Rows, elapsed: Floats, opens_case: Bools, trainable: Bools) -> None:
         """Store the events that were last admitted, once they are scored."""
         meta = rows.meta
-        meta["slice"] = window_counts.slices_at(now.elapsed, self._slice_s)
+        meta["slice"] = window_counts.slices_at(elapsed, self._slice_s)
         meta["priority"] = uniform_hash(meta["id"], self._seed)
         meta["importance"] = importance(meta["risk"].astype(np.float64))
         rows = self._in_kept_columns(rows)
@@ -131,8 +131,8 @@ class PartitionState:
         """Reduce rows to the custom features that get a stored column."""
         if self._kept is None:
             return rows
-        changed = self._kept.observe(rows.custom_names[1:], rows.custom[:, 1:])
-        names = ("amount", *self._kept.names)
+        changed = self._kept.observe(*_users_features(rows))
+        names = ("amount", *self._kept.names, *self._declared)
         if changed:
             for store in (self.recent, self.flagged, self._reservoir):
                 store.keep_columns(names)
@@ -214,11 +214,12 @@ class PartitionState:
         state = cls(settings, partition_count)
         state.clock.load(arrays["clock"])
         state._erased = arrays.get("erased", state._erased).copy()
+        state.shared = unnest(arrays, "shared")
         state.profiles.load(unnest(arrays, "profiles"))
         state.cases.table.load(arrays["cases"])
         state.recent.add(recent := Rows.from_arrays(unnest(arrays, "recent")))
         if state._kept is not None:
-            state._kept.restore(recent.custom_names[1:], recent.custom[:, 1:])
+            state._kept.restore(*_users_features(recent))
         state.flagged.add(Rows.from_arrays(unnest(arrays, "flagged")))
         state.sample.load(unnest(arrays, "sample"))
         sample = Rows.from_arrays(unnest(arrays, "reservoir"))
@@ -233,3 +234,12 @@ class PartitionState:
             sample.meta["slice"] = sample.meta["slice"] * saved_slice_s // self._slice_s
             self._counts = window_counts.resliced(counts, saved_slice_s / self._slice_s)
         self._reservoir.offer(sample, np.ones(len(sample), bool), self._slice)
+
+
+def _users_features(rows: Rows) -> tuple[tuple[str, ...], Floats]:
+    """Return the names and values of the custom columns but the amount and the declared ones."""
+    declared = set(Declared.among(rows.custom_names).columns)
+    if not declared:
+        return rows.custom_names[1:], rows.custom[:, 1:]
+    names = tuple(name for name in rows.custom_names[1:] if name not in declared)
+    return names, rows.matrix(names)

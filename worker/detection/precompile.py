@@ -13,6 +13,8 @@ from worker.detection.features.profiles import observe
 from worker.detection.scoring.anomaly import AnomalyModel
 from worker.detection.scoring.fraud_rates import FraudRates
 from worker.detection.scoring.ranker import Booster
+from worker.detection.shared.entities import entity_keys
+from worker.detection.shared.observations import Observations, in_time_order
 from worker.detection.state.labels import Label, LabelBook
 from worker.detection.training.examples import draw_examples
 from worker.detection.training.ranker_calibration import calibrate
@@ -79,9 +81,17 @@ def warm_up(settings: Settings) -> None:
     for piece in detector.pieces(batch.take(slice(-32, None))):
         build_alerts(detector.score(piece), settings, "")
     detector.add_labels([Label(int(batch.id[-1]), fraud=False, chargeback=False, known_at=0)])
+    _warm_up_sharing(detector, batch)
     full_book = LabelBook(1)
     for number in (1, 2):
         full_book.add([Label(number, fraud=True, chargeback=True, known_at=number, card=1)])
+
+
+def _warm_up_sharing(detector: Detector, batch: EventBatch) -> None:
+    """Reach the kernels that only several partitions and workers need."""
+    in_time_order(batch)
+    detector.shared.count_off_the_clock(Observations.of(batch, []))
+    entity_keys(batch.card, 0)
 
 
 def _made_up(count: int, settings: InputSettings) -> EventBatch:

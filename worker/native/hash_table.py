@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worker.arrays import Floats, Ints, Keys, Records, lazy_zeros
+from worker.native.addresses import NOWHERE
 from worker.native.jit import inlined, kernel, short_kernel
 from worker.native.prefetch import look_ahead
 from worker.native.splitmix import GAMMA
@@ -86,6 +87,12 @@ class Table:
         """Return the slot of each key, or ABSENT."""
         return _find(self._places, self._words, keys)
 
+    def having(self, keys: Keys) -> Records:
+        """Copy the records of those of these keys that have one."""
+        slots = self.find(keys)
+        found: Records = self.records.take(slots[slots != ABSENT])
+        return found
+
     def slots(self, keys: Keys, now: Floats) -> Ints:
         """Return the slot of each key, adding a record for each new one."""
         return claim(self.opened(len(keys), now).directory, keys, now)
@@ -149,6 +156,15 @@ def claim(table: Directory, keys: Keys, now: Floats) -> Ints:
         slot = slots[i] = places[place] - 1
         times[slot, 1] = now[i]
     return slots
+
+
+@short_kernel
+def locate(table: Directory, keys: Keys, now: Floats) -> Ints:
+    """Like `claim`, but return each record's address, or NOWHERE."""
+    found, start = claim(table, keys, now), np.int64(table.words.ctypes.data)
+    for i, slot in enumerate(found):
+        found[i] = NOWHERE if slot == ABSENT else start + slot * table.words.strides[0]
+    return found
 
 
 @inlined

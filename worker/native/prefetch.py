@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -17,17 +18,23 @@ _CACHE_LINE = 64
 @inlined
 def look_ahead(records: Records, slots: Ints, i: int) -> None:
     """Prefetch for a loop that reads `records[slots[i]]`. An invalid slot is harmless."""
-    _prefetch(records, slots[min(i + _AHEAD, len(slots) - 1)])
+    slot = slots[min(i + _AHEAD, len(slots) - 1)]
+    _prefetch(records, np.int64(records.ctypes.data) + slot * records.strides[0])
 
 
-def _type_prefetch(_: Any, array: Any, index: Any) -> Any:
+@inlined
+def look_ahead_at(like: Records, addresses: Ints, i: int) -> None:
+    """Prefetch for a loop that reads `record_at(like, addresses[i])`."""
+    _prefetch(like, addresses[min(i + _AHEAD, len(addresses) - 1)])
+
+
+def _type_prefetch(_: Any, array: Any, address: Any) -> Any:
     return types.void(array, types.int64), _emit_prefetch
 
 
 def _emit_prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    stride = builder.extract_value(array.strides, 0)
-    start = cgutils.pointer_add(builder, array.data, builder.mul(arguments[1], stride))
+    start = builder.inttoptr(arguments[1], cgutils.voidptr_t)
     size = context.get_abi_sizeof(array.data.type.pointee)
     hints = [ir.IntType(32)(hint) for hint in (0, 3, 1)]  # To read, to keep near, and of data.
     kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *(hint.type for hint in hints)])

@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 from redis import Redis
 
-from worker.arrays import Keys
+from worker.arrays import Keys, nest
 from worker.detection.partition import PartitionState
 from worker.detection.state.labels import LabelBook, without_forgotten
 from worker.detection.state.markers import Markers, stamp_of
@@ -77,7 +77,8 @@ def erase_from_snapshot(
     state = PartitionState.from_arrays(snapshot.arrays, settings, snapshot.partition_count)
     state.forget(markers)
     training_data = state.training_data(LabelBook(1))
-    saved.save(partition, replace(snapshot, arrays=state.to_arrays()), training_data)
+    arrays = state.to_arrays() | nest(shared=state.shared)
+    saved.save(partition, replace(snapshot, arrays=arrays), training_data)
 
 
 def erase_from_labels(redis: Redis, settings: Settings, markers: Markers) -> bool:

@@ -16,39 +16,50 @@ from worker.arrays import Arrays, FieldDefaults, Records, nest, unnest
 from worker.detection.alerting.cases import CASE
 from worker.detection.clock import CLOCK
 from worker.detection.features.amounts import CARD_AMOUNTS, CARD_TALLIES, USUAL
-from worker.detection.features.bursts import BURST_COUNTS
-from worker.detection.features.card_profile import ADDED_CARD_FIELDS, CARD
+from worker.detection.features.card_profile import ADDED_CARD_FIELDS, CARD, CARD_ENTITIES
 from worker.detection.features.catalog import FEATURES, NAMES
-from worker.detection.features.code_limits import CODE
 from worker.detection.features.fraud_history import SETTLED
 from worker.detection.features.matrix import META, Rows, joined
 from worker.detection.key_spread import SIGHTING
 from worker.detection.scoring.fraud_rates import RATE
 from worker.detection.scoring.model import content_name
 from worker.detection.scoring.scaling import SCALE
+from worker.detection.shared.attacks import ATTACK
+from worker.detection.shared.code_limits import CODE
+from worker.detection.shared.entities import ENTITY, TRAFFIC
+from worker.detection.shared.observations import OBSERVATION
 from worker.detection.state.label_entries import ENTRY
 from worker.detection.state.packed_rows import PackedRows
 from worker.detection.state.reservoir import SLICES_A_DAY
 from worker.detection.state.training_sample import Sample
 from worker.detection.state.window_counts import SLICE_COUNTS
 from worker.store.codec import FORMAT, Buffer, Incompatible, decode, unseal
+from worker.store.partition_histories import with_shared_history
 
 T = TypeVar("T")
 RecordType = np.dtype[np.void]
 
+_SNAPSHOT: dict[str, RecordType] = {
+    "clock": CLOCK,
+    "tally": SLICE_COUNTS,
+    "cases": CASE,
+    "profiles.cards": CARD,
+    "profiles.card_amounts": CARD_AMOUNTS,
+    "profiles.card_entities": CARD_ENTITIES,
+    **{f"{rows}.notes": META for rows in ("reservoir", "recent", "flagged", "sample")},
+}
+_SHARED_HISTORY: dict[str, RecordType] = {
+    "shared.clock": CLOCK,
+    "shared.entities": ENTITY,
+    "shared.traffic": TRAFFIC,
+    "shared.usuals": USUAL,
+    "shared.attacks": ATTACK,
+    "shared.waiting": OBSERVATION,
+    "shared.currencies": CODE,
+    "shared.categories": CODE,
+}
 LAYOUTS: dict[str, dict[str, RecordType]] = {
-    "snapshot": {
-        "clock": CLOCK,
-        "tally": SLICE_COUNTS,
-        "cases": CASE,
-        "profiles.cards": CARD,
-        "profiles.card_amounts": CARD_AMOUNTS,
-        "profiles.group_amounts": USUAL,
-        "profiles.crowds": BURST_COUNTS,
-        "profiles.currencies": CODE,
-        "profiles.categories": CODE,
-        **{f"{rows}.notes": META for rows in ("reservoir", "recent", "flagged", "sample")},
-    },
+    "snapshot": _SNAPSHOT | _SHARED_HISTORY,
     "training data": {"tally": SLICE_COUNTS, "reservoir.notes": META, "sample.notes": META},
     "block of a training sample": {"sample.notes": META},
     "model": {"currencies": USUAL, "fraud_rates": RATE, "isolation.scaling.scales": SCALE},
@@ -103,9 +114,7 @@ def _from_format_1(kind: str, arrays: Arrays) -> Arrays:
         settled = dict.fromkeys(("settled_cards", "settled_merchants"), np.zeros(0, SETTLED))
         return arrays | settled | {"settled_through": np.array([-np.inf])}
     if kind == "snapshot":
-        codes = {name: np.zeros(0, CODE) for name in ("currencies", "categories")}
-        times = {"latest_times": np.full(2, np.nan), "refused_at": np.full((2, 1), -np.inf)}
-        arrays = arrays | nest(profiles=codes | times, sample={"counts": arrays["examples.counts"]})
+        arrays = with_shared_history(arrays) | nest(sample={"counts": arrays["examples.counts"]})
         return _with_training_sample(arrays, now=arrays["clock"]["now"][0])
     return _with_training_sample(arrays, arrays["time"][0]) if kind == "training data" else arrays
 
@@ -159,6 +168,8 @@ def migrate(stored_format: int, arrays: Arrays) -> Arrays:
     for step in range(stored_format, FORMAT):
         arrays = _STEPS[step](kind, arrays)
     layout = LAYOUTS[kind]
+    if kind == "snapshot" and not unnest(arrays, "shared"):  # Only partition 0 has that part.
+        layout = _SNAPSHOT
     if faults := _faults(arrays, layout):
         raise _refusal(kind, stored_format, "; ".join(faults))
     converted = {name: _converted(arrays[name], layout[name]) for name in layout}
@@ -175,8 +186,9 @@ def _refusal(kind: str, stored_format: int, cause: str) -> Incompatible:
 def _kind_of(arrays: Arrays) -> str | None:
     """Tell the kind of a stored value: the one whose arrays of records are most like these."""
     names = _record_names(arrays)
-    alike = [kind for kind, layout in LAYOUTS.items() if names & layout.keys()]
-    return min(alike, key=lambda kind: len(names ^ LAYOUTS[kind].keys()), default=None)
+    layouts = LAYOUTS | {"snapshot": _SNAPSHOT}
+    alike = [kind for kind, layout in layouts.items() if names & layout.keys()]
+    return min(alike, key=lambda kind: len(names ^ layouts[kind].keys()), default=None)
 
 
 def _record_names(arrays: Arrays) -> set[str]:

@@ -80,6 +80,11 @@ class SavedPartitions:
                 blocks.keep_only(about[_BLOCKS])
         return stored
 
+    def partition_count(self, partition: int) -> int | None:
+        """Return how many partitions the topic had at this one's latest snapshot."""
+        entries = self._blobs(partition, "state").manifest().entries
+        return entries[0].about["partition_count"] if entries else None
+
     def is_erased(self, partition: int, stamp: int) -> bool:
         """Whether all that is stored of the partition has had the markers with this stamp."""
         parts = ("state", _TRAINING_DATA)

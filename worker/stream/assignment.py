@@ -1,7 +1,8 @@
 """The partitions that this worker owns, from their assignment until their release."""
 
+import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -48,11 +49,14 @@ class AssignedPartition:
     """The group has no offset for it yet, so a restart would choose a start anew."""
     epoch: int | None = None
     """The leader epoch of the record before `next_offset`, if it is known."""
-    saved_labels: int = 0
-    """The label book's version at that snapshot, since labels change state as records do."""
+    saved_version: int = 0
+    """The detector's version at that snapshot, since labels change state as records do."""
     saved_at: float = field(default_factory=time.monotonic)
     unsaved_since: float | None = None
     """When work that no snapshot holds was first committed, in seconds since the epoch."""
+
+    def save_soon(self) -> None:
+        self.saved_at, self.saved_version = -math.inf, -1
 
     @property
     def replaying(self) -> bool:
@@ -81,6 +85,8 @@ class Assignment:
         self.active: dict[int, AssignedPartition] = {}
         self.waiting: dict[int, BackgroundJob[Recovery]] = {}
         self.identity = Identity("", detector.partition_count)
+        self._recovered: dict[int, Recovery] = {}
+        self._started_behind: list[int] = []
         self._first_count = detector.partition_count
         self._consumer, self._detector, self._status = consumer, detector, status
         self._name = settings.kafka.input_topic
@@ -108,7 +114,7 @@ class Assignment:
     def reload(self, partitions: list[int]) -> None:
         """Forget what is in memory, and start again from what the servers hold."""
         self.release(partitions)
-        self._consumer.pause([TopicPartition(self._name, number) for number in partitions])
+        self.pause(partitions)
         for number in partitions:
             self.waiting[number] = BackgroundJob(
                 f"restore_{number}", self._status, _RETRY_S, self._pool
@@ -119,25 +125,35 @@ class Assignment:
         self._consumer.incremental_unassign([TopicPartition(self._name, partition)])
         self.assign([partition])
 
-    def pause(self) -> None:
-        self._consumer.pause([TopicPartition(self._name, number) for number in self.active])
+    def pause(self, partitions: Iterable[int]) -> None:
+        self._consumer.pause([TopicPartition(self._name, number) for number in partitions])
 
     def resume(self) -> list[int]:
         """Fetch again from where each partition's state ends. Returns those whose seek failed."""
-        return [n for n, owned in self.active.items() if not self._fetch_from(n, owned.position)]
+        return [n for n, owned in self.active.items() if not self.fetch_from(n, owned.position)]
 
     def release(self, partitions: list[int]) -> None:
         for number in partitions:
             self._detector.release(number)
             self.active.pop(number, None)
+            self._recovered.pop(number, None)
             if restore := self.waiting.pop(number, None):
                 restore.cancel()
 
-    def update(self) -> None:
-        """Start and finish restores, and notice changes to the topic."""
+    def take_started_behind(self) -> list[int]:
+        """List the partitions that have been restored since the last call, with records to read."""
+        started, self._started_behind = self._started_behind, []
+        return [number for number in started if number in self.active]
+
+    def update(self, may_start: Callable[[int], bool]) -> None:
+        """Start restores, finish those that `may_start`, and notice changes to the topic."""
         for number, restore in list(self.waiting.items()):
             if recovery := restore.take():
-                self._activate(number, recovery)
+                self._check_identity(recovery.identity)
+                self._recovered[number] = recovery
+            if number in self._recovered:
+                if may_start(number):
+                    self._activate(number, self._recovered.pop(number))
             elif restore.due:
                 restore.start(partial(self._recover, number, new=number >= self._first_count))
         asked = self._identify.busy
@@ -206,6 +222,7 @@ class Assignment:
             number: owned.unsaved_since for number, owned in self.active.items()
         }
         status.clocks = {number: it.time for number, it in states.items() if it.clock.events}
+        status.entities = len(self._detector.shared.entities)
         status.late_events = {number: it.clock.late_events for number, it in states.items()}
 
     def reports(self) -> dict[int, OwnerReport]:
@@ -220,9 +237,8 @@ class Assignment:
         return reports
 
     def _activate(self, number: int, recovery: Recovery) -> None:
-        self._check_identity(recovery.identity)
         (start, epoch), emit_from = recovery.start, recovery.plan.emit_from
-        if not self._fetch_from(number, recovery.start):
+        if not self.fetch_from(number, recovery.start):
             return  # librdkafka hasn't started the partition yet. The restore is tried again.
         self.release([number])
         self._detector.adopt(number, recovery.state)
@@ -230,12 +246,18 @@ class Assignment:
         self.active[number] = AssignedPartition(
             start, emit_from, start, recovery.streak, unrecorded, epoch
         )
+        if recovery.is_from_fewer_partitions:
+            self.active[number].save_soon()
+        if start < recovery.offsets.end:
+            self._started_behind.append(number)
+        if recovery.truncated:
+            self._detector.shared.counted_below[number] = emit_from
         self._status.truncations += recovery.truncated
         log.info(
             "partition_restored", partition=number, next_offset=start, to_replay=emit_from - start
         )
 
-    def _fetch_from(self, number: int, position: Position) -> bool:
+    def fetch_from(self, number: int, position: Position) -> bool:
         place = position.place(self._name, number)
         try:
             self._consumer.seek(place)

@@ -11,6 +11,7 @@ import structlog
 from worker.detection.alerting.alerts import Alert, build_alerts
 from worker.detection.detector import Detector
 from worker.detection.scoring.result import BatchResult
+from worker.detection.shared.observations import in_time_order
 from worker.detection.state.labels import LabelBook
 from worker.errors import SetupError
 from worker.events.batch import EventBatch
@@ -40,6 +41,8 @@ class Outbox:
     rule_hits: Counter[tuple[str, str]] = field(default_factory=Counter)
     arrivals_s: list[float] = field(default_factory=list)
     """The timestamps of the records that raised the alerts."""
+    openings: dict[int, Alert] = field(default_factory=dict)
+    """By their index in `outputs`, the alerts that open a case which others may open too."""
     opened: float = field(default_factory=time.monotonic)
 
     def is_due(self, *, caught_up: bool, commit_s: float) -> bool:
@@ -117,7 +120,7 @@ class Processor:
 
         A replay has no outbox, and raises no alerts.
         """
-        events, flagged = with_arrivals(events, records, self.detector.labels), set()
+        events, flagged = in_time_order(with_arrivals(events, records, self.detector.labels)), set()
         for piece in self.detector.pieces(events, punctual=False):
             with self.status.timing("detect"):
                 result = self.detector.score(piece)
@@ -126,6 +129,7 @@ class Processor:
                     alerts = self._publish(result, outbox)
                     flagged |= {(it.source.partition, it.source.offset) for it in alerts}
             self.refits.update()
+        self.detector.shared.advance(records.next_offsets())
         for event, fields in self.detector.take_notices():
             log.warning(event, **fields)
         return flagged
@@ -138,7 +142,11 @@ class Processor:
         if result.rule_set:
             outbox.rule_hits.update(self.status.rules.observe(result))
         alerts = build_alerts(result, self.settings, kafka.input_topic)
-        for alert in alerts:
+        has_peers = len(self.assignment.active) < self.detector.partition_count
+        opens_attack = result.opens_case & (result.case != result.events.id) & has_peers
+        for alert, is_contested in zip(alerts, opens_attack[result.flagged].tolist(), strict=True):
+            if is_contested:
+                outbox.openings[len(outbox.outputs)] = alert
             outbox.outputs.append(alert_output(alert, kafka.alerts_topic))
             counts["flagged"] += 1
             counts["cases"] += alert.opens_case

@@ -34,6 +34,7 @@ class Recovery:
     """Where reading begins, which is `plan.replay_from`."""
     truncated: bool
     """The log has lost records that were scored."""
+    is_from_fewer_partitions: bool
 
     @property
     def streak(self) -> Streak:
@@ -71,7 +72,8 @@ def recover(
         state = PartitionState.from_arrays(snapshot.arrays, settings, identity.partition_count)
         epochs.setdefault(snapshot.next_offset, snapshot.leader_epoch)
     start = Position(plan.replay_from, epochs.get(plan.replay_from))
-    return Recovery(plan, state, identity, offsets, start, truncated)
+    has_grown = snapshot is not None and snapshot.partition_count != identity.partition_count
+    return Recovery(plan, state, identity, offsets, start, truncated, has_grown)
 
 
 def _follow_truncation(
@@ -152,5 +154,5 @@ def _report(
 
 
 def announce_growth(before: int, now: int) -> None:
-    effect = "cards that moved start a new history"
+    effect = "cards that move take their history along"
     log.warning("partition_count_changed", before=before, now=now, effect=effect)

@@ -1,6 +1,8 @@
-"""Save partitions: copy one on the scoring thread, and write it on another."""
+"""Save partitions: copy them on the scoring thread, and write them on another."""
 
 import time
+from collections import deque
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -15,17 +17,20 @@ from worker.stream.monitoring.status import Status
 
 log = structlog.get_logger()
 
+_COPY_FOR_S = 0.003
+"""Small partitions are copied together, for about this long."""
+
 
 class _Copy(NamedTuple):
     partition: int
     owned: AssignedPartition
     next_offset: int
-    labels_version: int
+    version: int
     at: float
 
 
 class Snapshots:
-    """Takes snapshots of committed work, with at most one copy in memory at a time."""
+    """Takes snapshots of committed work, with at most one job's copies in memory at a time."""
 
     def __init__(
         self,
@@ -37,46 +42,59 @@ class Snapshots:
     ) -> None:
         self._detector, self._assignment, self._saved = detector, assignment, saved
         self._every_s, self._status = every_s, status
-        self._write: BackgroundJob[_Copy] = BackgroundJob("snapshot", status)
+        self._write: BackgroundJob[list[_Copy]] = BackgroundJob("snapshot", status)
+        self.is_in_round = False
+        """More partitions were due than the last job took."""
+
+    def wants_checkpoint(self) -> bool:
+        """Whether the next of a round could be saved now, if its work were committed."""
+        if self.is_in_round:
+            self._collect(0)
+        return self.is_in_round and not self._write.busy
 
     def save_if_due(self) -> None:
-        """Start saving the partition that has waited longest, if its snapshot is due."""
+        """Start saving the partitions that have waited longest, if their snapshots are due."""
         self._collect(0)
-        if self._write.busy or not self._status.redis_up:
-            return
-        waits = [
-            (owned.saved_at, n)
-            for n, owned in self._assignment.active.items()
-            if self._savable(owned)
-        ]
-        if waits and time.monotonic() >= min(waits)[0] + self._every_s:
-            self._start(min(waits)[1])
+        if not self._write.busy:
+            active, since = self._assignment.active, time.monotonic() - self._every_s
+            waits = sorted((it.saved_at, n) for n, it in active.items() if it.saved_at <= since)
+            self.is_in_round = bool(self._start([number for _, number in waits]))
 
     def save_now(self, partitions: list[int], deadline: float) -> None:
         """Save these partitions. Any that miss the monotonic deadline are replayed later."""
         self._collect(deadline - time.monotonic())
-        for number in partitions:
-            owned = self._assignment.active.get(number)
-            if owned and self._savable(owned) and self._status.redis_up and not self._write.busy:
-                self._start(number)
-                self._collect(deadline - time.monotonic())
+        partitions = sorted(self._assignment.active.keys() & partitions)
+        while partitions and not self._write.busy:
+            partitions = self._start(partitions)
+            self._collect(deadline - time.monotonic())
 
-    def _savable(self, owned: AssignedPartition) -> bool:
-        labelled = owned.saved_labels != self._detector.labels.version
-        committed = owned.next_offset <= owned.committed and not owned.unrecorded
-        return committed and (owned.saved < owned.next_offset or labelled)
-
-    def _start(self, number: int) -> None:
+    def _savable(self, number: int) -> bool:
         owned = self._assignment.active[number]
+        changed = owned.saved_version != self._detector.version(number)
+        committed = owned.next_offset <= owned.committed and not owned.unrecorded
+        return committed and (owned.saved < owned.next_offset or changed)
+
+    def _start(self, partitions: list[int]) -> list[int]:
+        """Copy the first of these that have changed, and start writing them. Returns the rest."""
+        if not self._status.redis_up:
+            return []
+        writes: list[Callable[[], _Copy]] = []
+        left = deque(filter(self._savable, partitions))
+        until = time.monotonic() + _COPY_FOR_S
+        while left and (not writes or time.monotonic() < until):
+            with self._status.timing("snapshot"):
+                writes.append(self._copy(left.popleft()))
+        if writes:
+            self._write.start(lambda: [write() for write in writes])
+        return list(left)
+
+    def _copy(self, number: int) -> Callable[[], _Copy]:
+        detector, owned = self._detector, self._assignment.active[number]
         owned.saved_at = time.monotonic()
-        with self._status.timing("snapshot"):
-            arrays, training_data = (
-                self._detector.snapshot(number),
-                self._detector.training_data(number),
-            )
-        snapshot = Snapshot(arrays, owned.next_offset, *self._assignment.identity, owned.epoch)
-        copy = _Copy(number, owned, owned.next_offset, self._detector.labels.version, time.time())
-        self._write.start(partial(self._save, copy, snapshot, training_data))
+        about = owned.next_offset, *self._assignment.identity, owned.epoch
+        snapshot = Snapshot(detector.snapshot(number), *about)
+        copy = _Copy(number, owned, owned.next_offset, detector.version(number), time.time())
+        return partial(self._save, copy, snapshot, detector.training_data(number))
 
     def _save(self, copy: _Copy, snapshot: Snapshot, training_data: TrainingData) -> _Copy:
         stored = self._saved.save(copy.partition, snapshot, training_data)
@@ -85,7 +103,7 @@ class Snapshots:
         return copy
 
     def _collect(self, wait_s: float) -> None:
-        copy = self._write.take(max(0, wait_s))
-        if copy and self._assignment.active.get(copy.partition) is copy.owned:
-            copy.owned.saved, copy.owned.saved_labels = copy.next_offset, copy.labels_version
-            copy.owned.unsaved_since = copy.at if copy.owned.committed > copy.next_offset else None
+        for copy in self._write.take(max(0, wait_s)) or ():
+            if (owned := self._assignment.active.get(copy.partition)) is copy.owned:
+                owned.saved, owned.saved_version = copy.next_offset, copy.version
+                owned.unsaved_since = copy.at if owned.committed > copy.next_offset else None

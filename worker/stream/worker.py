@@ -21,6 +21,7 @@ from worker.kafka.topics import require_topics
 from worker.kafka.transactions import Outcome, Transactions
 from worker.settings import Settings
 from worker.store.coordination import label_blobs, require_same_secret
+from worker.store.history_log import HistoryLog
 from worker.store.redis import connect, report_eviction
 from worker.store.snapshots import SavedPartitions
 from worker.stream.assignment import Assignment
@@ -33,8 +34,11 @@ from worker.stream.processor import Outbox, Processor
 from worker.stream.snapshots import Snapshots
 from worker.stream.sync.erasure import Erasure
 from worker.stream.sync.feedback import Feedback
+from worker.stream.sync.history import EXCHANGE_EVERY_S, HistorySync
 from worker.stream.sync.model_sync import Refits, SharedModel
+from worker.stream.sync.openings import Openings
 from worker.stream.sync.rules import LiveRules, SharedRules
+from worker.stream.time_order import TimeOrder
 
 log = structlog.get_logger()
 
@@ -100,6 +104,10 @@ class Worker:
         self._snapshots = Snapshots(
             detector, assignment, saved, settings.redis.snapshot_every, status
         )
+        history_log = HistoryLog(redis, settings)
+        self._history = HistorySync(detector, assignment, saved, history_log, settings, status)
+        self._openings = Openings(history_log, kafka.alerts_topic, status)
+        self._time_order = TimeOrder(assignment)
         self._erasure = Erasure(detector, assignment, self._key_check, redis, settings, status)
         self._feedback = Feedback(detector, label_blobs(redis, settings), settings, status)
         self._decode_ahead = DecodeAhead(decoder, assignment, status)
@@ -138,17 +146,26 @@ class Worker:
     def _iterate(self) -> None:
         self._transactions.open()
         with self._status.timing("poll"):
-            messages, errors = poll(self._consumer, self._wait_s())
-        caught_up = len(messages) + len(errors) < BATCH_SIZE
+            messages, errors, caught_up = self._poll()
         if self._status.registry_fault:
             self._retry_registry()
         else:
             self._score(messages, errors, keep_back=self._reads_ahead and not caught_up)
         if self._processor.halt:
             return
-        if self._outbox.is_due(caught_up=caught_up, commit_s=self._commit_s):
+        is_due = self._outbox.is_due(caught_up=caught_up, commit_s=self._commit_s)
+        if (is_due or self._snapshots.wants_checkpoint()) and self._openings.settled(self._outbox):
             self._checkpoint()
         self._housekeeping()
+
+    def _poll(self) -> tuple[list[Any], list[Any], bool]:
+        """Return the next records and errors to handle, and whether we have caught up."""
+        order = self._time_order
+        messages, errors = ([], []) if order.has_batch else poll(self._consumer, self._wait_s())
+        is_backlog = len(messages) + len(errors) >= BATCH_SIZE
+        if not self._status.registry_fault:
+            messages, errors = order.release(messages, errors, is_backlog=is_backlog)
+        return messages, errors, not (is_backlog or order.is_holding)
 
     def _score(self, messages: list[Any], errors: list[Any], *, keep_back: bool) -> bool:
         """Score polled records. False if the schema registry is away: the batch then waits."""
@@ -164,7 +181,8 @@ class Worker:
         except RegistryUnavailable as error:
             self._status.registry_fault = str(error)
             self._ask_registry_at = time.monotonic() + _ASK_REGISTRY_EVERY_S
-            self._assignment.pause()
+            self._assignment.pause(self._assignment.active)
+            self._time_order.clear()
             return False
         return True
 
@@ -183,8 +201,11 @@ class Worker:
         """
         if self._decode_ahead.has_batch and not self._status.registry_fault:
             return 0
-        if self._assignment.waiting and self._status.redis_up:
+        is_restoring = self._assignment.waiting and self._status.redis_up
+        if is_restoring or self._outbox.openings or self._snapshots.is_in_round:
             return 0.005
+        if self._assignment.active and self._assignment.identity.partition_count > 1:
+            return EXCHANGE_EVERY_S
         return 0.25 if self._status.joined else 0.03
 
     def _checkpoint(self) -> bool:
@@ -242,7 +263,8 @@ class Worker:
     def _housekeeping(self) -> None:
         """Collect and start background work, and bring the status up to date."""
         status, assignment = self._status, self._assignment
-        assignment.update()
+        self._history.update()
+        assignment.update(self._history.allows)
         self._ping.send_if_due(self._consumer)
         self._watch.raise_if_failed()
         status.amended = self._transactions.amended
@@ -276,6 +298,7 @@ class Worker:
             self._start_over()
         self._deadline = math.inf
         save_by = time.monotonic() + _HANDOVER_S
+        self._history.send_now(save_by)
         self._snapshots.save_now(partitions, save_by)
         return save_by
 

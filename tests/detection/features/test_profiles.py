@@ -150,6 +150,6 @@ def test_an_attack_across_many_cards_is_one_case(week, entity, partitions):
     assert played.alerts[flagged["id"][-1]].reasons[0].code == f"{entity}_burst"
 
 
-def test_a_card_takes_at_most_440_bytes():
+def test_a_card_takes_at_most_448_bytes():
     index_entries_at_most = 2 * 6 * 4
-    assert CARD.itemsize + CARD_AMOUNTS.itemsize + index_entries_at_most <= 440
+    assert CARD.itemsize + CARD_AMOUNTS.itemsize + index_entries_at_most <= 448

@@ -68,8 +68,8 @@ def build_alerts(result: BatchResult, settings: Settings, topic: str) -> list[Al
 
 def known_features(rows: Rows) -> list[dict[str, float]]:
     """Return each row's features by name, without those that are NaN."""
-    values = rows.shown(rows.names)
-    return _by_name(rows.names, values, ~np.isnan(values))
+    values = rows.shown(names := rows.shown_names)
+    return _by_name(names, values, ~np.isnan(values))
 
 
 def _by_name(names: tuple[str, ...], values: NDArray[Any], known: Bools) -> list[dict[str, Any]]:

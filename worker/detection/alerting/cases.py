@@ -1,18 +1,22 @@
 """Grouping alerts into cases: one for a card until it is quiet, one for an attack on many cards."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from worker.arrays import Bools, Floats, Floats32, Ints, Keys, Records
 from worker.detection.clock import Clock, Readings
 from worker.detection.features.catalog import F
+from worker.detection.features.declared import Declared
 from worker.detection.features.matrix import Rows, rounded
 from worker.detection.scoring.model import CLEARLY_WORSE
-from worker.native.hash_table import ABSENT, Opened, Table, claim, paired, record
+from worker.detection.shared.attacks import ATTACK_BURST, Attacks
+from worker.detection.shared.entities import entity_keys
+from worker.detection.shared.history import Step
+from worker.detection.shared.observations import BIN, DECLARED, MERCHANT
+from worker.native.hash_table import ABSENT, Table, paired, record
 from worker.native.jit import inlined, short_kernel
-from worker.native.splitmix import GAMMA
-from worker.times import DAY, WEEK
+from worker.times import WEEK
 
 CASE = record(
     ("case", "u8"),
@@ -22,34 +26,51 @@ CASE = record(
     ("cleared_risk", "f8"),
     ("cleared_unaided_risk", "f8"),
 )
-_CARD, _MERCHANT, _BIN = range(3)
-
-_ATTACK_BURST = 1.5
-"""From this burst on, a flagged event is part of an attack. It takes two cards to reach it."""
-_MERCHANTS_PART = 0.7
 _CLEARED_S = WEEK
 
 
+class Assigned(NamedTuple):
+    """For each event of a batch: its case, or 0 unless flagged, and its place in that case."""
+
+    case: Keys
+    opens_case: Bools
+    earlier_alerts: Ints
+    in_attack: Bools
+
+
+def assign_attacks(rows: Rows, declared: Declared, step: Step, attacks: Attacks) -> Assigned:
+    """Put the flagged events that are part of a burst of many cards in its case."""
+    assigned = Assigned(*(np.zeros(len(rows), kind) for kind in (np.uint64, bool, np.int64, bool)))
+    if not len(flagged := np.flatnonzero(rows.meta["flagged"])):
+        return assigned
+    # The narrowest first, since the case is named after the first that bursts.
+    roles = {**dict(enumerate(declared.entities, DECLARED)), MERCHANT: "merchant", BIN: "bin"}
+    rows, places = rows.take(flagged), step.places[flagged]
+    bursting = rows.matrix(tuple(f"{name}_burst" for name in roles.values())) >= ATTACK_BURST
+    if not bursting.any():
+        return assigned
+    keys = np.column_stack([entity_keys(step.line.keys[role, places], role) for role in roles])
+    for i in np.flatnonzero(bursting.any(axis=1)).tolist():
+        event_id, time = int(rows.meta["id"][i]), float(rows.meta["time"][i])
+        date = float(step.line.clock.date[places[i]])
+        attack = attacks.join(keys[i, bursting[i]].tolist(), event_id, time, date)
+        values = attack.case, attack.opener == event_id, attack.alerts - 1, True
+        for column, value in zip(assigned, values, strict=True):
+            column[flagged[i]] = value
+    return assigned
+
+
 class Cases:
+    """The cases of a partition's cards."""
+
     def __init__(self, limit: int, gap_s: float, clock: Clock) -> None:
         self._gap_s, self._clock = gap_s, clock
         self.table = Table(CASE, limit, idle_s=gap_s + _CLEARED_S)
 
-    def assign(self, rows: Rows, bins: Keys, clock: Readings) -> tuple[Keys, Bools, Ints]:
-        """Assign flagged events to cases.
-
-        Returns each event's case, whether it opens that case, and the case's earlier alerts.
-        """
-        cases, earlier = np.zeros(len(rows), np.uint64), np.zeros(len(rows), np.int64)
-        flagged = rows.meta["flagged"].copy()
-        if len(at := np.flatnonzero(flagged)):
-            meta, date, elapsed = rows.meta.take(at), clock.date[at], clock.elapsed[at]
-            entities = meta["card"].copy(), meta["merchant"].copy(), bins[at]
-            table = self.table.opened(len(entities) * len(at), elapsed)
-            cases[at], earlier[at] = _assign(
-                table, entities, date, elapsed, meta, rows.built_in[at], self._gap_s
-            )
-        return cases, flagged & (earlier == 0), earlier
+    def assign(self, meta: Records, flagged: Ints, clock: Readings, assigned: Assigned) -> None:
+        """Put those of these flagged events that are in no attack in their cards' cases."""
+        slots = self.table.slots(case_keys(meta["card"][flagged]), clock.elapsed[flagged])
+        _assign(self.table.records, slots, flagged, meta, clock.date, self._gap_s, assigned)
 
     def apply_labels(self, rows: Rows, now: float) -> None:
         """Mark a card cleared for a week when its flagged event is labelled genuine.
@@ -58,7 +79,7 @@ class Cases:
         it.
         """
         meta = rows.meta[rows.meta["flagged"]]
-        slots = self.table.find(_keys(meta["card"].copy(), _CARD))
+        slots = self.table.find(case_keys(meta["card"].copy()))
         for event, slot in zip(meta[slots != ABSENT], slots[slots != ABSENT], strict=True):
             case = self.table.records[slot]
             for risk in ("risk", "unaided_risk"):
@@ -68,32 +89,23 @@ class Cases:
             case["cleared_until"] = 0 if event["fraud"] else max(now, event["time"]) + _CLEARED_S
 
     def forget(self, cards: Keys) -> None:
-        if (gone := np.isin(self.table.used["key"], _keys(cards, _CARD))).any():
+        if (gone := np.isin(self.table.used["key"], case_keys(cards))).any():
             self.table.load(self.table.used[~gone])
 
-    def write_features(self, rows: Rows) -> None:
-        slots = self.table.find(_keys(rows.meta["card"].copy(), _CARD))
-        _write_cleared_risk(self.table.records, slots, rows.meta, rows.built_in)
+    def write_features(self, rows: Rows, places: Ints) -> None:
+        """Write `card_cleared_risk` for the partition's events, which are at these places."""
+        slots = self.table.find(case_keys(rows.meta["card"][places]))
+        _write_cleared_risk(self.table.records, slots, places, rows.meta, rows.built_in)
 
 
 @short_kernel
-def _write_cleared_risk(cases: Records, slots: Ints, meta: Records, built_in: Floats32) -> None:
-    for i, slot in enumerate(slots):
+def _write_cleared_risk(
+    cases: Records, slots: Ints, places: Ints, meta: Records, built_in: Floats32
+) -> None:
+    for at, slot in enumerate(slots):
+        i = places[at]
         if slot != ABSENT and meta[i]["time"] < cases[slot]["cleared_until"]:
             built_in[i, F.card_cleared_risk] = rounded(cases[slot]["cleared_unaided_risk"])
-
-
-@inlined
-def _under_attack(row: Floats32) -> int:
-    """Choose whose case an event belongs in: its card's, its merchant's or its BIN's.
-
-    Partitions must agree, so of a merchant and a BIN that both burst, the merchant is chosen when
-    it accounts for most of the BIN's cards.
-    """
-    merchant, bin_ = row[F.merchant_burst] >= _ATTACK_BURST, row[F.bin_burst] >= _ATTACK_BURST
-    if merchant and not (bin_ and row[F.merchant_burst] < _MERCHANTS_PART * row[F.bin_burst]):
-        return _MERCHANT
-    return _BIN if bin_ else _CARD
 
 
 @inlined
@@ -109,48 +121,35 @@ def _is_open(case: Any, event: Any, date: float, gap_s: float) -> bool:
     return bool(case["case"] != 0 and event["time"] - gap_s <= case["last_time"] <= latest)
 
 
-@inlined
-def _attack_id(entity: np.uint64, time: float) -> np.uint64:
-    """Derive a case id from the entity and the day alone, so that all partitions agree on it."""
-    day = np.uint64(np.int64(time // DAY)) * GAMMA
-    return (entity + day) | np.uint64(1)
-
-
 @short_kernel
-def _keys(entities: Keys, role: int) -> Keys:
-    return paired(entities, np.zeros_like(entities), np.uint64(role))
+def case_keys(cards: Keys) -> Keys:
+    return paired(cards, np.zeros_like(cards), np.uint64(0))
 
 
 @short_kernel
 def _assign(
-    table: Opened,
-    entities: tuple[Keys, Keys, Keys],
-    date: Floats,
-    elapsed: Floats,
+    cases: Records,
+    slots: Ints,
+    flagged: Ints,
     meta: Records,
-    built_in: Floats32,
+    date: Floats,
     gap_s: float,
-) -> tuple[Keys, Ints]:
-    cases = table.records
-    slots = [
-        claim(table.directory, _keys(keys, role), elapsed) for role, keys in enumerate(entities)
-    ]
-    ids, earlier = np.empty(len(meta), np.uint64), np.zeros(len(meta), np.int64)
-    for i in range(len(meta)):
-        event, owner = meta[i], _under_attack(built_in[i])
-        ids[i] = event["id"]
-        if slots[owner][i] == ABSENT:
+    assigned: Assigned,
+) -> None:
+    for at, slot in enumerate(slots):
+        i = flagged[at]
+        event = meta[i]
+        if not assigned.in_attack[i]:
+            assigned.case[i], assigned.opens_case[i] = event["id"], True
+        if slot == ABSENT:
             continue
-        case = cases[slots[owner][i]]
+        case = cases[slot]
         if not _is_open(case, event, date[i], gap_s):
-            case["case"] = ids[i] if owner == _CARD else _attack_id(case["key"], event["time"])
-            case["alerts"], case["cleared_until"], case["last_time"] = 0, 0, -np.inf
-        ids[i], earlier[i] = case["case"], case["alerts"]
+            # A card in an attack leads to that case, so its later alerts open none.
+            case["case"], case["alerts"] = assigned.case[i], assigned.earlier_alerts[i]
+            case["cleared_until"], case["last_time"] = 0, -np.inf
+        elif not assigned.in_attack[i]:
+            assigned.case[i], assigned.opens_case[i] = case["case"], False
+            assigned.earlier_alerts[i] = case["alerts"]
         case["alerts"] += 1
         case["last_time"] = max(case["last_time"], event["time"])
-        if owner != _CARD and slots[_CARD][i] != ABSENT:
-            card = cases[slots[_CARD][i]]
-            if not _is_open(card, event, date[i], gap_s):
-                card["case"], card["alerts"] = case["case"], case["alerts"]
-                card["last_time"] = case["last_time"]
-    return ids, earlier

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from worker.arrays import Floats
-from worker.detection.alerting.sentences import SENTENCES, Facts
+from worker.detection.alerting.sentences import Facts, sentences_with
 from worker.detection.alerting.wording import number
 from worker.detection.features.catalog import BY_NAME
 from worker.detection.features.matrix import Rows
@@ -74,10 +74,11 @@ def _statements(
     names: list[str], facts: Facts, model: Model, subjects: set[str]
 ) -> Iterator[tuple[Reason, bool]]:
     """Yield each feature's first true sentence and whether it is context, one for each subject."""
+    sentences = sentences_with(model.facts.declared)
     for name in dict.fromkeys(names):
-        if name not in BY_NAME and name in facts:
+        if name not in BY_NAME and name not in sentences and name in facts:
             yield Reason(name, _about_custom(name, facts[name], model)), False
-        for write, subject, is_context in SENTENCES.get(name, ()):
+        for write, subject, is_context in sentences.get(name, ()):
             if subject in subjects:
                 break
             if text := write(facts):

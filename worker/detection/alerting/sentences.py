@@ -1,27 +1,28 @@
 """The sentences that reasons are made of, and the features that each one speaks for.
 
 A sentence states a fact that a card's timeline bears out, or is None where that fact is absent or
-unremarkable. Only exact values are quoted. A merchant's, a BIN's or a category's traffic is spread
-over partitions, of which an alert has seen one, so sentences about those give no figure.
+unremarkable. Only exact values are quoted. The counts of a merchant, a BIN, a category or an entity
+fade, and may lack other workers' latest events, so sentences about those give no figure.
 
 A feature takes the first of its sentences that holds. One that no sentence names is never a reason.
 """
 
 import math
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from worker.detection.alerting.wording import duration, money, times
 from worker.detection.features.card_profile import HOUR_BANDS, RECENT_MERCHANTS
 from worker.detection.features.catalog import NAMES
+from worker.detection.features.declared import Declared
 from worker.detection.features.habits import SAME_PLACE_KM
 from worker.times import DAY, HOUR
 
 _MORE, _CLEARLY_MORE, _FAR_MORE = 1.5, 2.0, 4.0
 """Multiples of what is usual."""
 _KNOWN_MERCHANT = 10
-"""Recent purchases. Fewer say little of what the merchant's other partitions see."""
+"""Recent purchases. Fewer say little of what is usual there."""
 _SELDOM = math.log(15)
 _BURST = 1.5
 _FAST_KM_H = 200
@@ -34,6 +35,10 @@ _AT = {
     "channel": "on this channel",
 }
 _CARD_KINDS = "cards", "declined cards", "cards never seen before"
+
+
+def _at(field: str) -> str:
+    return _AT.get(field) or f"with this {field.replace('_', ' ')}"
 
 
 class Facts(dict[str, float]):
@@ -156,7 +161,7 @@ def _rush(it: Facts, entity: str) -> str | None:
     kind = it[f"{entity}_cards_kind"]
     if not (it[f"{entity}_burst"] >= _BURST and kind in range(len(_CARD_KINDS))):
         return None
-    return f"Unusually many {_CARD_KINDS[int(kind)]} have just been used {_AT[entity]}"
+    return f"Unusually many {_CARD_KINDS[int(kind)]} have just been used {_at(entity)}"
 
 
 @_says("merchant rush", "merchant_burst", "merchant_cards")
@@ -243,8 +248,29 @@ def _merchant_fraud(it: Facts) -> str | None:
 
 def _more_fraud(it: Facts, field: str) -> str | None:
     is_high = it[f"{field}_fraud_rate"] >= _CLEARLY_MORE
-    return f"Confirmed fraud is more common {_AT[field]} than overall" if is_high else None
+    return f"Confirmed fraud is more common {_at(field)} than overall" if is_high else None
 
 
 for _field in ("category", "country", "channel", "bin"):
     _says("fraud rate", f"{_field}_fraud_rate", is_context=True)(partial(_more_fraud, field=_field))
+
+
+def _rare_entity(it: Facts, entity: str) -> str | None:
+    is_seldom = it[f"{entity}_rarity"] >= _SELDOM
+    if it[f"{entity}_is_new"] == 1 and it[f"{entity}_all_cards"] == 1:
+        return f"No earlier payment is known {_at(entity)}"
+    return f"This card is seldom used {_at(entity)}" if is_seldom else None
+
+
+@lru_cache(maxsize=16)
+def sentences_with(declared: Declared) -> dict[str, list[Sentence]]:
+    """Return SENTENCES, and an entry for every feature of the declared entities and codes."""
+    own: dict[str, list[Sentence]] = {name: [] for name in declared.features}
+    for entity in declared.entities:
+        rush = Sentence(partial(_rush, entity=entity), f"{entity} rush", False)
+        rare = Sentence(partial(_rare_entity, entity=entity), entity, False)
+        own |= {f"{entity}_{it}": [rush] for it in ("burst", "cards")}
+        own |= {f"{entity}_{it}": [rare] for it in ("rarity", "is_new", "age_days", "all_cards")}
+    for field, rate in zip(declared.entities + declared.codes, declared.rates, strict=True):
+        own[rate] = [Sentence(partial(_more_fraud, field=field), rate, field in declared.codes)]
+    return SENTENCES | own

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from worker.arrays import Floats32, Ints, Keys, Records
+from worker.arrays import Floats, Floats32, Ints, Keys, Records
 from worker.detection.features.catalog import F
-from worker.detection.features.kernel_input import Columns, GroupSlots
 from worker.detection.features.matrix import Rows, rounded
-from worker.native.hash_table import ABSENT, record
-from worker.native.jit import inlined
-from worker.native.prefetch import look_ahead
+from worker.detection.shared.observations import CATEGORY, CURRENCY, FOREIGN, MERCHANT, Timeline
+from worker.native.addresses import NOWHERE, record_at
+from worker.native.hash_table import ABSENT, Opened, claim, paired, record
+from worker.native.jit import inlined, kernel
+from worker.native.prefetch import look_ahead, look_ahead_at
 from worker.times import DAY, MONTH
 
 _USUAL = ("faded_at", "f8"), ("weight", "f8"), ("log_mean", "f8"), ("log_variance", "f8")
@@ -28,12 +29,14 @@ CARD_TALLIES = {
     "spree_total": "f4",
     "purchases": "f4",
 }
-CARD_AMOUNTS = record(*CARD_TALLIES.items(), *_USUAL)
+CARD_AMOUNTS = record(*CARD_TALLIES.items(), *_USUAL, ("card", "u8"))
 """A card's usual amount in one currency, and its exact tallies.
 
 The tallies come first, or numba would take it for a subtype of USUAL, and warn.
 """
 
+EVERYONE = np.uint64(0xE7037ED1A0B428DB)
+"""Stands for all traffic, where a key names a merchant or a category."""
 _KNOWN = 1.5
 """The weight from which a profile is used: two recent purchases."""
 _PRIOR_WEIGHT = 3.0
@@ -51,8 +54,18 @@ class AmountRatios(NamedTuple):
     vs_all: Floats32
 
 
+class CardAmounts(NamedTuple):
+    """Where each event of a batch finds its card's CARD_AMOUNTS record."""
+
+    like: Records
+    addresses: Ints
+    keys: Keys
+    elapsed: Floats
+    """On the clock of the card's partition."""
+
+
 def usual_by_currency(sample: Rows) -> Records:
-    """Compute each currency's USUAL record, from which a partition without history can start."""
+    """Compute each currency's USUAL record, from which a deployment without history can start."""
     purchases = sample.custom[:, 0] > 0
     currencies, which = np.unique(sample.meta["currency"][purchases], return_inverse=True)
     logs = np.log(sample.custom[purchases, 0])
@@ -65,8 +78,8 @@ def usual_by_currency(sample: Rows) -> Records:
 
 
 @inlined
-def borrow_usuals(groups: Records, slots: Ints, currencies: Keys, usuals: Records) -> None:
-    """Start each currency that is new to this partition from the model's usual amount."""
+def _borrow_usuals(groups: Records, slots: Ints, currencies: Keys, usuals: Records) -> None:
+    """Start each currency that has no history from the model's usual amount."""
     for i, currency in enumerate(currencies):
         if slots[i] != ABSENT and groups[slots[i]]["weight"] == 0:
             own = groups[slots[i]]
@@ -101,7 +114,7 @@ def _compared(usual: Any, log_amount: float, overall: float, least: float) -> tu
 def _write_features(
     cards: Records,
     groups: Records,
-    card: int,
+    address: int,
     slots: tuple[int, ...],
     log_amount: float,
     row: Floats32,
@@ -110,12 +123,13 @@ def _write_features(
         return
     overall, least = groups[slots[0]]["log_mean"], -math.inf
     row[F.amount_vs_all] = rounded(math.exp(log_amount - overall))
-    if card != ABSENT and cards[card]["weight"] > _KNOWN:
-        compared = _compared(cards[card], log_amount, overall, least)
+    card = record_at(cards, address)
+    if address != NOWHERE and card["weight"] > _KNOWN:
+        compared = _compared(card, log_amount, overall, least)
         row[F.amount_vs_card], row[F.card_deviation] = compared
         # What is routine for a big spender isn't large at a merchant either.
-        if cards[card]["log_mean"] > overall + _BIG_SPENDER:
-            least = cards[card]["log_mean"] - _BIG_SPENDER
+        if card["log_mean"] > overall + _BIG_SPENDER:
+            least = card["log_mean"] - _BIG_SPENDER
     if slots[1] != ABSENT and groups[slots[1]]["weight"] > _KNOWN:
         compared = _compared(groups[slots[1]], log_amount, overall, least)
         row[F.amount_vs_merchant], row[F.merchant_deviation] = compared
@@ -174,34 +188,52 @@ def _tally(card: Any, amount: float, time: float, is_purchase: bool, row: Floats
 
 
 @inlined
-def compare_amounts(
-    cards: Records,
+def _compare_amounts(
     groups: Records,
-    card_slots: Ints,
-    group_slots: GroupSlots,
-    events: Columns,
+    slots: tuple[Ints, Ints, Ints],
+    cards: CardAmounts,
+    line: Timeline,
     built_in: Floats32,
 ) -> None:
-    """Compare each purchase with the usual amounts, then add it to them.
-
-    `group_slots` are the currency's, the merchant's and the category's. Refunds are skipped.
-    Declined and zero amounts are compared but not added.
-    """
-    (currencies, merchants, categories), elapsed = group_slots, events.clock.elapsed
-    for i, amount in enumerate(events.amount):
-        look_ahead(cards, card_slots, i)
+    currencies, merchants, categories = slots
+    for i, fact in enumerate(line.facts):
         look_ahead(groups, merchants, i)
-        if not amount >= 0 or currencies[i] == ABSENT:
+        amount, row = fact["amount"], line.rows[i]
+        if not amount >= 0:
             continue
         log_amount = math.log(max(amount, 1e-4))
-        slots = currencies[i], merchants[i], categories[i]
-        _write_features(cards, groups, card_slots[i], slots, log_amount, built_in[i])
-        is_purchase = amount > 0 and events.approved[i] != 0
-        if card_slots[i] != ABSENT:
-            _tally(cards[card_slots[i]], amount, events.time[i], is_purchase, built_in[i])
-        if is_purchase:
-            if card_slots[i] != ABSENT:
-                _add_purchase(cards[card_slots[i]], log_amount, elapsed[i])
-            for slot in slots:
+        own = currencies[i], merchants[i], categories[i]
+        is_purchase = amount > 0 and not fact["declined"]
+        if row != FOREIGN:
+            look_ahead_at(cards.like, cards.addresses, row)
+            address = cards.addresses[row]
+            _write_features(cards.like, groups, address, own, log_amount, built_in[row])
+            if address != NOWHERE:
+                card = record_at(cards.like, address)
+                card["card"] = cards.keys[row]
+                _tally(card, amount, fact["time"], is_purchase, built_in[row])
+                if is_purchase:
+                    _add_purchase(card, log_amount, cards.elapsed[row])
+        if is_purchase and line.adds[i]:
+            for slot in own:
                 if slot != ABSENT:
-                    _add_purchase(groups[slot], log_amount, elapsed[i])
+                    _add_purchase(groups[slot], log_amount, line.clock.elapsed[i])
+
+
+@kernel
+def observe_amounts(
+    groups: Opened, usuals: Records, cards: CardAmounts, line: Timeline, built_in: Floats32
+) -> None:
+    """Compare each purchase of the batch with the usual amounts, and add every purchase to them.
+
+    `usuals` are a model's, for currencies without history. Refunds are skipped. Declined and zero
+    amounts are compared but not added.
+    """
+    table, now, currencies = groups.directory, line.clock.elapsed, line.keys[CURRENCY]
+    slots = (
+        claim(table, paired(np.full_like(currencies, EVERYONE), currencies, np.uint64(1)), now),
+        claim(table, paired(line.keys[MERCHANT], currencies, np.uint64(2)), now),
+        claim(table, paired(line.keys[CATEGORY], currencies, np.uint64(3)), now),
+    )
+    _borrow_usuals(groups.records, slots[0], currencies, usuals)
+    _compare_amounts(groups.records, slots, cards, line, built_in)

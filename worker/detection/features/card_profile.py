@@ -4,6 +4,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from worker.arrays import Bools, FieldDefaults, Floats, Floats32, Ints, Records
+from worker.detection.features.declared import KNOWN_ENTITIES
 from worker.native.hash_table import record
 
 HOUR_BANDS = 8
@@ -52,14 +53,19 @@ ADDED_CARD_FIELDS: FieldDefaults = {
 }
 """What each field that was added after format 1 holds in a card from an older snapshot."""
 
+CARD_ENTITIES = record(
+    ("card", "u8"), ("weights", "f4", KNOWN_ENTITIES), ("tags", "u4", KNOWN_ENTITIES)
+)
+"""The entities of one kind, such as devices, that a card uses most."""
+
 
 class EventCards(NamedTuple):
     """Each event's card, as `observe_velocity` leaves it for the steps that follow."""
 
-    records: Records
-    """The partition's CARD records. The other fields have one value for each event."""
-    slots: Ints
-    """The card's index in `records`, or ABSENT if the event has no card."""
+    like: Records
+    """An empty array of CARD. The other fields have one value for each event."""
+    addresses: Ints
+    """Of the card's record, or NOWHERE if the event has no card."""
     aged_s: Floats
     """The time by which the card's history fades at this event."""
     gap_s: Floats32

@@ -8,7 +8,7 @@ from worker.arrays import Floats, Floats32
 from worker.detection.features.card_profile import EventCards
 from worker.detection.features.catalog import F
 from worker.detection.features.matrix import rounded
-from worker.native.hash_table import ABSENT
+from worker.native.addresses import NOWHERE, record_at
 from worker.native.jit import inlined, short_kernel
 from worker.times import DAY
 
@@ -27,9 +27,9 @@ def observe_card_risk(cards: EventCards, event_risk: Floats, built_in: Floats32)
     """Write `event_risk` and the card's earlier `card_memory`, then add the one to the other."""
     for i, risk in enumerate(event_risk):
         built_in[i, F.event_risk] = rounded(risk)
-        if cards.slots[i] == ABSENT:
+        if cards.addresses[i] == NOWHERE:
             continue
-        card = cards.records[cards.slots[i]]
+        card = record_at(cards.like, cards.addresses[i])
         if card["memory"] > 0:
             card["memory"] *= math.exp(-cards.aged_s[i] / _SPAN_S)
         built_in[i, F.card_memory] = rounded(card["memory"])

@@ -74,7 +74,7 @@ FEATURES = (
     Feature(
         "amount_vs_all",
         Use.FOREST,
-        "The amount as a multiple of the partition's usual in that currency",
+        "The amount as a multiple of the overall usual in that currency",
         spread=0.25,
         two_sided=True,
     ),
@@ -143,7 +143,7 @@ FEATURES = (
     Feature(
         "merchant_volume",
         Use.RANKER,
-        "The merchant's purchases in this partition and currency over about a month",
+        "The merchant's purchases in this currency over about a month",
     ),
     _timed("hour", Use.RANKER, "The hour of the day, in UTC"),
     Feature("declined", Use.RANKER, "1 if declined"),

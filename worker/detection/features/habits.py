@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from worker.arrays import Floats32, Records
+from worker.arrays import Floats32, Ints, Records
 from worker.detection.features.card_profile import HOUR_BANDS, EventCards
 from worker.detection.features.catalog import F
-from worker.detection.features.kernel_input import Columns
+from worker.detection.features.declared import E
+from worker.detection.features.kernel_input import Columns, Outputs, first_column
 from worker.detection.features.matrix import rounded
+from worker.native.addresses import NOWHERE, record_at
 from worker.native.hash_table import ABSENT
 from worker.native.jit import inlined
-from worker.native.prefetch import look_ahead
+from worker.native.prefetch import look_ahead_at
 from worker.times import DAY, HOUR, MINUTE, MONTH
 
 _EARTH_RADIUS_KM = 6371.0
@@ -42,14 +44,16 @@ def _rarity(weights: Floats32, place: int, fading: float, known: bool) -> float:
 
 
 @inlined
-def _rarity_of(key: np.uint64, tags: Records, weights: Floats32, fading: float) -> float:
-    """Like `_rarity`, for a histogram that keeps only the commonest keys."""
+def _rarity_of(
+    key: np.uint64, tags: Records, weights: Floats32, fading: float
+) -> tuple[float, bool]:
+    """Like `_rarity`, for a histogram of the commonest keys. Also says if the key is new to it."""
     tag, found = np.uint32(key >> np.uint64(32)), ABSENT
     for place in range(len(tags)):
         found = place if tags[place] == tag else found
     place = found if found != ABSENT else int(np.argmin(weights))
     tags[place] = tag
-    return _rarity(weights, place, fading, found != ABSENT)
+    return _rarity(weights, place, fading, found != ABSENT), found == ABSENT
 
 
 @inlined
@@ -101,23 +105,23 @@ def _add_to_run(card: Any, time: float, gap_s: float, declined: bool, row: Float
 @inlined
 def observe_habits(cards: EventCards, events: Columns, built_in: Floats32) -> None:
     """Compare each event with its card's habits, then add it to them. Refunds are skipped."""
-    records, slots = cards.records, cards.slots
+    like, addresses = cards.like, cards.addresses
     merchants, categories, countries = events.merchant, events.category, events.country
-    for i in range(len(slots)):
-        look_ahead(records, slots, i)
-        if slots[i] == ABSENT or events.amount[i] < 0:
+    for i in range(len(addresses)):
+        look_ahead_at(like, addresses, i)
+        if addresses[i] == NOWHERE or events.amount[i] < 0:
             continue
-        card, row = records[slots[i]], built_in[i]
+        card, row = record_at(like, addresses[i]), built_in[i]
         _add_to_run(card, events.time[i], cards.gap_s[i], events.approved[i] == 0, row)
         fading = math.exp(-cards.aged_s[i] / MONTH)
         band = int(utc_hour(events.time[i]) * (HOUR_BANDS / 24)) % HOUR_BANDS
         row[F.hour_rarity] = _rarity(card["hour_weights"], band, fading, True)
         if categories[i]:
             tags, weights = card["categories"], card["category_weights"]
-            row[F.category_rarity] = _rarity_of(categories[i], tags, weights, fading)
+            row[F.category_rarity] = _rarity_of(categories[i], tags, weights, fading)[0]
         if countries[i]:
             tags, weights = card["countries"], card["country_weights"]
-            row[F.country_rarity] = _rarity_of(countries[i], tags, weights, fading)
+            row[F.country_rarity] = _rarity_of(countries[i], tags, weights, fading)[0]
         if merchants[i]:
             has_history = card["merchants"][0] != 0
             is_new = _is_new(merchants[i], card["merchants"])
@@ -125,10 +129,37 @@ def observe_habits(cards: EventCards, events: Columns, built_in: Floats32) -> No
 
 
 @inlined
+def observe_card_entities(
+    like: Records,
+    addresses: Ints,
+    cards: EventCards,
+    events: Columns,
+    out: Outputs,
+    first_uses: Ints,
+) -> None:
+    """Compare each declared entity with the card's usual ones, then add it to them.
+
+    `addresses` is (entities, events). Sets an entity's bit in `first_uses` if it is new to a card.
+    """
+    for entity, keys in enumerate(events.declared_keys[: len(addresses)]):
+        for i, address in enumerate(addresses[entity]):
+            look_ahead_at(like, addresses[entity], i)
+            if address == NOWHERE or events.amount[i] < 0:
+                continue
+            known, own = record_at(like, address), out.custom[i, first_column(out, entity) :]
+            known["card"] = events.card[i]
+            has_history, fading = known["weights"][0] > 0, math.exp(-cards.aged_s[i] / MONTH)
+            own[E.rarity], is_new = _rarity_of(keys[i], known["tags"], known["weights"], fading)
+            own[E.is_new] = is_new if has_history else np.nan
+            first_uses[i] |= is_new << entity
+
+
+@inlined
 def observe_travel(cards: EventCards, events: Columns, built_in: Floats32) -> None:
     """Write the speed needed to get from a card's last card-present event to each new one."""
-    records, slots, lat, lon = cards.records, cards.slots, events.lat, events.lon
+    addresses, lat, lon = cards.addresses, events.lat, events.lon
     for i, time in enumerate(events.time):
         placed = not events.remote[i] and not np.isnan(lat[i] + lon[i])
-        if slots[i] != ABSENT and placed:
-            _travel(records[slots[i]], lat[i], lon[i], time, cards.gap_s[i] < 0, built_in[i])
+        if addresses[i] != NOWHERE and placed:
+            card = record_at(cards.like, addresses[i])
+            _travel(card, lat[i], lon[i], time, cards.gap_s[i] < 0, built_in[i])

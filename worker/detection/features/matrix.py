@@ -1,6 +1,5 @@
 """The feature matrix: one row for each event, as it is scored, stored and trained on."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from worker.arrays import Arrays, Bools, Floats, Floats32, Ints, Records, lazy_zeros
 from worker.detection.features.catalog import BY_NAME, NAMES, RATED_FIELDS
+from worker.detection.features.declared import TAG, Declared
 from worker.native.copy_rows import copy_rows
 from worker.native.jit import inlined, kernel
 
@@ -41,7 +41,6 @@ META = np.dtype(
     ],
     align=True,
 )
-_TAKEN = re.compile(rf"(features\.)*(amount|{'|'.join(NAMES)})")
 DECIMALS = 3
 """Built-in features are rounded, so that an alert can print them both briefly and exactly."""
 
@@ -65,7 +64,7 @@ class Rows:
     built_in: Floats32
     """(rows, built-in features)."""
     custom: Floats
-    """(rows, len(custom_names)): the amount and the user's features, at full precision."""
+    """(rows, len(custom_names)): the amount, the user's features and the declared columns."""
     custom_names: tuple[str, ...]
 
     @classmethod
@@ -99,6 +98,16 @@ class Rows:
     @property
     def parts(self) -> tuple[Records, NDArray[Any], Floats]:
         return self.meta, self.built_in, self.custom
+
+    @property
+    def shown_names(self) -> tuple[str, ...]:
+        """The names of the features, which leave out the tags."""
+        return tuple(name for name in self.names if not name.startswith(TAG))
+
+    @property
+    def custom_features(self) -> list[str]:
+        """The custom columns that a model may use, sorted: all but the amount and the tags."""
+        return sorted(self.shown_names[len(NAMES) + 1 :])
 
     def matrix(self, names: tuple[str, ...]) -> Floats:
         """Copy these features into a (rows, len(names)) matrix. An unknown name gives NaN."""
@@ -177,6 +186,7 @@ class Rows:
         return cls(arrays["notes"], built_in, arrays["given"], custom_columns)
 
 
+_NOTHING = Declared()
 MAX_CUSTOM = 1024
 """Stored rows take on no more columns than this, however many names events bring."""
 
@@ -199,12 +209,20 @@ def joined(parts: Sequence[AnyRows]) -> AnyRows:
 
 
 @lru_cache(maxsize=256)
-def custom_names(feature_names: tuple[str, ...]) -> tuple[str, ...]:
-    """Name the custom columns: the amount, then the user's features.
+def custom_names(feature_names: tuple[str, ...], declared: Declared = _NOTHING) -> tuple[str, ...]:
+    """Name the custom columns: the amount, the user's features, and then the declared ones.
 
-    A name that is built in gets the prefix "features.", and so does one that would then clash.
+    A name that is taken gets the prefix "features.", and so does one that would then clash.
     """
-    return ("amount", *(f"features.{it}" if _TAKEN.fullmatch(it) else it for it in feature_names))
+    taken = {"amount", *BY_NAME, *declared.features}
+
+    def is_taken(name: str) -> bool:
+        while name.startswith("features."):
+            name = name.removeprefix("features.")
+        return name in taken or name.startswith(TAG)
+
+    users = (f"features.{name}" if is_taken(name) else name for name in feature_names)
+    return ("amount", *users, *declared.columns)
 
 
 @lru_cache(maxsize=256)

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from worker.arrays import Floats32
+from worker.arrays import Floats32, Ints, Records
 from worker.detection.clock import LATE_S, LONGEST_STEP_S
 from worker.detection.features.amounts import AmountRatios
 from worker.detection.features.card_profile import EventCards
 from worker.detection.features.catalog import F
 from worker.detection.features.kernel_input import Columns
 from worker.detection.features.matrix import rounded
-from worker.native.hash_table import ABSENT, Opened, claim
+from worker.native.addresses import NOWHERE, record_at
 from worker.native.jit import inlined, kernel
-from worker.native.prefetch import look_ahead
+from worker.native.prefetch import look_ahead_at
 from worker.times import DAY, HOUR, MINUTE, MONTH, WEEK
 
 _TOLERANCE = 2.0
@@ -27,16 +27,15 @@ _LARGEST_BURST = 30.0
 
 @kernel
 def observe_velocity(
-    table: Opened, ratios: AmountRatios, events: Columns, built_in: Floats32
+    like: Records, addresses: Ints, ratios: AmountRatios, events: Columns, built_in: Floats32
 ) -> EventCards:
     """Count each event on its card, and write the velocity features, which include the event.
 
     Refunds are not counted. A late event is counted, but gets only `card_gap_s`, since the counts
     include events that came after it.
     """
-    slots = claim(table.directory, events.card, events.clock.elapsed)
-    aged_s, is_new = np.zeros(len(slots)), np.zeros(len(slots), np.bool_)
-    cards = EventCards(table.records, slots, aged_s, built_in[:, F.card_gap_s], is_new)
+    aged_s, is_new = np.zeros(len(addresses)), np.zeros(len(addresses), np.bool_)
+    cards = EventCards(like, addresses, aged_s, built_in[:, F.card_gap_s], is_new)
     _count_events(cards, ratios, events, built_in)
     return cards
 
@@ -158,13 +157,13 @@ def _catch_up(card: Any, time: float, date: float, elapsed: float) -> tuple[floa
 def _count_events(
     cards: EventCards, ratios: AmountRatios, events: Columns, built_in: Floats32
 ) -> None:
-    records, slots = cards.records, cards.slots
+    like, addresses = cards.like, cards.addresses
     date, elapsed, approved = events.clock.date, events.clock.elapsed, events.approved
     for i, time in enumerate(events.time):
-        look_ahead(records, slots, i)
-        if slots[i] == ABSENT or events.amount[i] < 0:
+        look_ahead_at(like, addresses, i)
+        if addresses[i] == NOWHERE or events.amount[i] < 0:
             continue
-        card, row = records[slots[i]], built_in[i]
+        card, row = record_at(like, addresses[i]), built_in[i]
         if card["events_month"] == 0:
             cards.is_new[i] = True
             card["last_time"], card["last_elapsed"] = time, elapsed[i]

@@ -9,7 +9,8 @@ import numpy as np
 
 from worker.arrays import Arrays, Bools, Floats, Floats32, Ints, nest, unnest
 from worker.detection.features.catalog import BY_NAME, FEATURES, F
-from worker.detection.features.feature import Use
+from worker.detection.features.declared import Declared
+from worker.detection.features.feature import Feature, Use
 from worker.detection.features.matrix import Rows
 from worker.detection.scoring import card_context
 from worker.detection.scoring.calibration import Calibration, risk_of
@@ -23,7 +24,6 @@ from worker.forest.trees import Trees
 from worker.native.jit import kernel, short_kernel
 from worker.settings.detection import ForestSettings
 
-_BUILT_IN = tuple(feature.name for feature in FEATURES if feature.use in (Use.FOREST, Use.WATCHED))
 _SCORE_TAIL = 0.02
 _RISK_TAIL = 1 / math.log(10)
 _RELATED_Z_SCORE = 5.0
@@ -53,12 +53,19 @@ class AnomalyModel:
     @classmethod
     def fit(cls, sample: Rows, settings: ForestSettings, seed: int) -> Self:
         """Grow trees on the first rows of a sample in random order, and calibrate on all of it."""
-        names = (*_built_in(sample), *sorted(sample.custom_names[1:]))
+        declared = Declared.among(sample.custom_names).features
+        names = (
+            *_built_in(sample),
+            *(it for it in sample.custom_features if _is_for_forest(declared.get(it))),
+        )
         scaling = Scaling.fit(sample, names)
         inputs, added = scaling.apply(sample)
         pool = inputs[: settings.pool]
         size = min(settings.sample_size, len(pool))
-        trees = _grow(pool, scaling.names[: scaling.inputs], settings.trees, size, seed)
+        is_users = [
+            it not in BY_NAME and it not in declared for it in scaling.names[: scaling.inputs]
+        ]
+        trees = _grow(pool, np.array(is_users, bool), settings.trees, size, seed)
         scores = _anomaly_scores(trees.total(inputs), len(trees) * expected_path(size))
         forest_risk = Calibration.fit(scores, _SCORE_TAIL)
         context, chosen = CardContext.fit(sample, settings.window)
@@ -140,20 +147,26 @@ def _anomaly_scores(paths: Floats, usual_path: float) -> Floats:
     return scores
 
 
+def _is_for_forest(feature: Feature | None) -> bool:
+    """Whether this model takes a feature. None stands for one of the user's."""
+    return feature is None or feature.use in (Use.FOREST, Use.WATCHED)
+
+
 def _built_in(sample: Rows) -> list[str]:
     """List the built-in features that the model uses.
 
     Where most events have a merchant history, `category_deviation` would count amounts twice.
     """
     knows_merchants = np.isnan(sample.built_in[:, F.merchant_deviation]).mean() < 0.5
-    return [name for name in _BUILT_IN if not (knows_merchants and name == "category_deviation")]
+    names = (feature.name for feature in FEATURES if _is_for_forest(feature))
+    return [name for name in names if not (knows_merchants and name == "category_deviation")]
 
 
-def _grow(pool: Floats32, names: tuple[str, ...], count: int, size: int, seed: int) -> Trees:
+def _grow(pool: Floats32, is_users: Bools, count: int, size: int, seed: int) -> Trees:
     """Grow the forest. The user's unrelated features get trees of their own: one input's share."""
     # Splits are uniform on an asinh scale, where one huge value doesn't use them all up.
     pool = np.arcsinh(pool)
-    apart = _unrelated(pool, names)
+    apart = _unrelated(pool, is_users)
     others = np.flatnonzero(~apart)
     few = max(round(count / (len(others) + 1)), 1) if apart.sum() > 1 and len(others) else 0
     if not 0 < few < count:
@@ -168,12 +181,11 @@ def _grow(pool: Floats32, names: tuple[str, ...], count: int, size: int, seed: i
     return Trees.join(parts)
 
 
-def _unrelated(pool: Floats32, names: tuple[str, ...]) -> Bools:
+def _unrelated(pool: Floats32, is_users: Bools) -> Bools:
     """Mark the user's features whose distance from the median correlates with no other input's.
 
     What drives fraud shows in several features at once, so such a feature is probably noise.
     """
-    is_users = np.array([name not in BY_NAME for name in names], bool)
     if is_users.sum() < 2:
         return np.zeros(pool.shape[1], bool)
     with np.errstate(all="ignore"):  # A column may be constant in the pool.

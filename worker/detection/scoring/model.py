@@ -11,6 +11,7 @@ import numpy as np
 
 from worker.arrays import Arrays, Bools, Floats, Records, nest, unnest
 from worker.detection.features.catalog import NAMES, F
+from worker.detection.features.declared import Declared
 from worker.detection.features.matrix import Rows
 from worker.detection.scoring.anomaly import AnomalyModel
 from worker.detection.scoring.fraud_rates import FraudRates
@@ -54,6 +55,7 @@ class Facts(msgspec.Struct, frozen=True):
     changed_at: int
     """The slice at which drift was last detected."""
     validation: Validation | None = msgspec.field(name="trial", default=None)
+    declared: Declared = Declared()
 
 
 class Scores(NamedTuple):
@@ -188,5 +190,6 @@ def content_name(arrays: Arrays) -> str:
 def recipe(settings: Settings) -> str:
     """Hash the settings that shape a model."""
     features = settings.input.features
-    shape = NAMES, features and sorted(features), settings.forest.model_dump(), settings.seed
+    names = NAMES + Declared.of(settings.input).columns
+    shape = names, features and sorted(features), settings.forest.model_dump(), settings.seed
     return hashlib.sha256(msgspec.json.encode(shape)).hexdigest()[:16]

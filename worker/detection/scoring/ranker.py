@@ -65,7 +65,7 @@ class Booster:
         """Train on all features. `weights` say how many events each row stands for."""
         import lightgbm
 
-        names = (*_BUILT_IN, *sorted(rows.custom_names[1:]))
+        names = (*_BUILT_IN, *rows.custom_features)
         values = rows.matrix(names)
         ordered = np.sort(values[:: len(values) // 1024 + 1], axis=0)
         middles = np.count_nonzero(~np.isnan(ordered), axis=0) // 2

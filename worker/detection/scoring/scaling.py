@@ -14,6 +14,7 @@ import numpy as np
 
 from worker.arrays import Arrays, Bools, Floats, Floats32, Ints, Records
 from worker.detection.features.catalog import BY_NAME, F
+from worker.detection.features.declared import Declared
 from worker.detection.features.feature import Feature, Use
 from worker.detection.features.matrix import Rows, gather
 from worker.native.jit import inlined, kernel, short_kernel
@@ -66,7 +67,8 @@ class Scaling:
     @classmethod
     def fit(cls, sample: Rows, names: tuple[str, ...]) -> Self:
         """Fit a scale to each of these features, leaving out those that few rows have."""
-        features = [BY_NAME.get(name) or _users_feature(name) for name in names]
+        known_features = BY_NAME | Declared.among(sample.custom_names).features
+        features = [known_features.get(name) or _users_feature(name) for name in names]
         watched = np.array([feature.use is Use.WATCHED for feature in features])
         groups = (names[at : at + _SORTED_AT_ONCE] for at in range(0, len(names), _SORTED_AT_ONCE))
         quantiles = np.hstack([_quantiles(sample.matrix(group)) for group in groups])

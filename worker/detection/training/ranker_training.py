@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from worker.detection.features.matrix import custom_names
 from worker.detection.scoring.fraud_rates import FraudRates
 from worker.detection.scoring.model import Model, Validation
 from worker.detection.scoring.ranker import NEEDS_OPENMP, Booster, Ranker, can_train
@@ -16,7 +15,7 @@ from worker.detection.state.training_sample import LabelCounts, importance
 from worker.detection.training.examples import LEAST_FRAUDS, Examples, draw_examples, recency
 from worker.detection.training.ranker_calibration import HELD_OUT_SHARE, calibrate, is_held_out
 from worker.detection.training.ranker_validation import Action, validate
-from worker.detection.training.training_data import TrainingData, all_counts, fill_in_new_features
+from worker.detection.training.training_data import TrainingData, all_counts, in_training_columns
 from worker.logs import Notice
 from worker.settings import Settings
 from worker.times import DAY
@@ -92,10 +91,7 @@ def update_ranker(
     if not due and update.ranker is None:
         return update
     examples = draw_examples([part.sample for part in training_data], settings.history.horizon)
-    if settings.input.features is not None:
-        rows = examples.rows.with_custom(custom_names(settings.input.features))
-        examples = replace(examples, rows=rows)
-    fill_in_new_features(examples.rows)
+    examples = replace(examples, rows=in_training_columns(examples.rows, settings))
     booster = update.ranker.booster if update.ranker else None
     if due:
         booster, update = _successor(training_data, examples, update, seed)

@@ -7,6 +7,7 @@ import numpy as np
 
 from worker.arrays import Floats
 from worker.detection.features.amounts import usual_by_currency
+from worker.detection.features.declared import Declared
 from worker.detection.scoring.anomaly import AnomalyModel
 from worker.detection.scoring.model import Facts, Model, recipe
 from worker.detection.state.reservoir import SLICES, SLICES_A_DAY, in_window
@@ -65,6 +66,7 @@ def train(
         held_slices=len(held),
         changed_at=changed_at,
         validation=update.validation,
+        declared=Declared.of(settings.input),
     )
     anomaly = AnomalyModel.fit(sample, settings.forest, seed)
     currencies = usual_by_currency(sample.head(_CURRENCY_ROWS))

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from worker.arrays import Arrays, Bools, Ints, Records, nest, unnest
+from worker.detection.features.declared import TAG, Declared
 from worker.detection.features.matrix import Rows, custom_names, joined
 from worker.detection.scoring.scaling import LEAST_VALUES
 from worker.detection.state.reservoir import SLICES_A_DAY, cutoff, in_window
@@ -99,10 +100,7 @@ def draw(
     rows = joined([_chosen(part, cutoff, since, held, trusts_labels) for part in training_data])
     if len(training_data) > 1:
         rows = rows.take(np.argsort(rows.meta["priority"])[: sample_size(settings)])
-    if settings.input.features is not None:
-        rows = rows.with_custom(custom_names(settings.input.features))
-    fill_in_new_features(rows)
-    return rows
+    return in_training_columns(rows, settings)
 
 
 def _chosen(part: TrainingData, cutoff: float, since: int, held: Ints, trusts_labels: bool) -> Rows:
@@ -113,6 +111,18 @@ def _chosen(part: TrainingData, cutoff: float, since: int, held: Ints, trusts_la
     return part.reservoir.take(rows[np.argsort(meta["priority"][rows])])
 
 
+def in_training_columns(rows: Rows, settings: Settings) -> Rows:
+    """Give stored rows the custom columns that the settings now have, and fill in new ones."""
+    declared, former = Declared.of(settings.input), Declared.among(rows.custom_names)
+    if settings.input.features is not None:
+        names = custom_names(settings.input.features, declared)
+    else:
+        names = (*(it for it in rows.custom_names if it not in former.columns), *declared.columns)
+    rows = rows.with_custom(tuple(dict.fromkeys(names)))
+    fill_in_new_features(rows)
+    return rows
+
+
 def fill_in_new_features(rows: Rows) -> None:
     """Impute a feature from later rows, in the rows from before it existed.
 
@@ -121,6 +131,8 @@ def fill_in_new_features(rows: Rows) -> None:
     for column in np.flatnonzero(np.isnan(rows.custom).any(axis=0)):
         values = rows.custom[:, column]
         present = ~np.isnan(values)
-        if np.count_nonzero(present) >= LEAST_VALUES:
+        if np.count_nonzero(present) >= LEAST_VALUES and not rows.custom_names[column].startswith(
+            TAG
+        ):
             before = rows.meta["time"] < rows.meta["time"][present].min()
             values[before & ~present] = np.resize(values[present], np.count_nonzero(before))

@@ -109,6 +109,12 @@ METRICS = (
         lambda it: it.late_events,
         ("partition",),
     ),
+    MetricSpec(
+        "history_shared",
+        "0 while the worker can't exchange merchants' and entities' counts, and has only its own.",
+        lambda it: it.history_shared,
+    ),
+    MetricSpec("entities", "Merchants, BINs and entities in the history.", lambda it: it.entities),
     MetricSpec("records_total", "Records committed.", lambda it: it.counts["records"]),
     MetricSpec(
         "events_total",

@@ -58,6 +58,9 @@ class Status:
     """Committed outputs that were changed to fit their topic, by the change."""
     kafka_up: bool = True
     redis_up: bool = True
+    history_shared: bool = True
+    """The last exchange of shared history succeeded."""
+    entities: int = 0
     commit_fault: str | None = None
     registry_fault: str | None = None
     joined: bool = False

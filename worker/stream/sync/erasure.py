@@ -1,6 +1,5 @@
 """Erase forgotten cards from a running worker, and keep their earlier events out."""
 
-import math
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -86,8 +85,7 @@ class Erasure:
             self._key_check.forget(book.markers.cards)
             log.info("cards_forgotten", markers=len(book.markers))
         for partition in (*due, *self._detector.forget()):
-            owned = self._assignment.active[partition]
-            owned.saved_at, owned.saved_labels = -math.inf, -1
+            self._assignment.active[partition].save_soon()
         if self._background.due and self._status.redis_up:
             self._background.start(partial(self._exchange, book.markers))
 

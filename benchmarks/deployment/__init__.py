@@ -1,0 +1,1 @@
+"""Detection across partitions and workers: `python -m benchmarks.deployment`."""

@@ -1,0 +1,1 @@
+"""What the whole deployment remembers together: merchants, BINs, entities and usual amounts."""
