@@ -9,7 +9,7 @@ from worker.arrays import Ints
 from worker.detection.alerting.alerts import build_alerts
 from worker.detection.detector import Detector
 from worker.detection.features.matrix import Rows
-from worker.detection.features.profiles import observe
+from worker.detection.features.observe import observe
 from worker.detection.scoring.anomaly import AnomalyModel
 from worker.detection.scoring.fraud_rates import FraudRates
 from worker.detection.scoring.ranker import Booster

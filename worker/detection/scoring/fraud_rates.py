@@ -53,7 +53,7 @@ class FraudRates:
         expected *= (keys != 0) * np.count_nonzero(fraud) / weights.sum()
         unseen = _unseen_keys(Declared.among(rows.custom_names))
         priors = np.ones(len(unseen))
-        for code, values in enumerate(which.T[which.shape[1] - len(unseen) :]):
+        for code, values in enumerate(which.T[by_field.shape[1] - len(unseen) :]):
             commonest = values[np.argmax(expected[values])]
             rate = frauds[commonest] / expected[commonest] if expected[commonest] else 1.0
             prior[values] = priors[code] = rate
