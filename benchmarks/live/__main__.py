@@ -19,7 +19,7 @@ from pathlib import Path
 
 from redis import Redis
 
-from benchmarks.live import backlogs, delays, restarts, soak, table
+from benchmarks.live import backlogs, delays, production, restarts, soak, table
 from benchmarks.live.bench import Bench
 from benchmarks.timing import data_parser, print_table
 from tests.servers import KafkaServer, RedisServer
@@ -30,9 +30,11 @@ PARTS = {
     "quix": backlogs.quix,
     "partitions": backlogs.partitions,
     "cards": backlogs.cards,
-    "ranker": backlogs.ranker,
+    "ranker": production.ranker,
+    "production": production.production,
     "flood": backlogs.flood,
     "wide": backlogs.wide,
+    "wider": backlogs.wider,
     "memory": backlogs.memory,
     "latency": delays.latency,
     "help": restarts.help_page,

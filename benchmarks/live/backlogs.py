@@ -1,19 +1,14 @@
 """How fast a backlog is drained, with default settings unless a row says otherwise."""
 
-import json
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from benchmarks.live.bench import Bench, Pair, records_of, simulate
 from benchmarks.live.table import Row, limit_row, median_row, peer_row, share_row
-from tests.stream.rig import Rig, until
-
-_LABELLED_EVENTS = 150_000
+from tests.stream.rig import Rig
 
 
 def usual(bench: Bench) -> Iterator[Row]:
@@ -24,8 +19,8 @@ def usual(bench: Bench) -> Iterator[Row]:
 def peers(bench: Bench) -> Iterator[Row]:
     """Compare our worker with each peer. Slow peers drain only the first part of the events."""
     contenders = [
-        ("A loop that only consumes and decodes", 0.35, 1, "decode_only"),
-        ("orjson, dictionaries and coniferest", 3, 1, "with_coniferest"),
+        ("A loop that only consumes and decodes", 0.55, 1, "decode_only"),
+        ("orjson, dictionaries and coniferest", 4, 1, "with_coniferest"),
         ("json, dictionaries and scikit-learn", 6, 4, "with_sklearn"),
     ]
     for work, times, one_in, name in contenders:
@@ -74,47 +69,32 @@ def memory(bench: Bench) -> Iterator[Row]:
         yield limit_row(work, round(drain.peak_mb), 600, "MB", f"at {drain.rate:,.0f}/s")
 
 
-def ranker(bench: Bench) -> Iterator[Row]:
-    """Time one backlog with a live ranker, trained on labels for the events before it."""
-    first = (_LABELLED_EVENTS + bench.events) // 5  # Simulated traffic begins without attacks.
-    chunks = list(simulate(first + _LABELLED_EVENTS + bench.events))
-    records = islice(records_of(chunks), first, None)
-    attack = np.concatenate([chunk.attack for chunk in chunks])[first:][:_LABELLED_EVENTS]
-    with bench.rig() as rig:
-        rig.send(islice(records, _LABELLED_EVENTS))
-        worker = bench.ours(rig)
-        rig.drain(600)
-        flagged = {alert["source"]["offset"] for alert in rig.alerts()}
-        labelled = sorted(flagged.union(np.flatnonzero(attack >= 0).tolist()))
-        verdicts = ({"id": f"tx_{first + n}", "fraud": bool(attack[n] >= 0)} for n in labelled)
-        bench.kafka.create_topic(rig.feedback_topic)
-        rig.send(((it["id"], json.dumps(it)) for it in verdicts), rig.feedback_topic)
-        until(lambda: _has_ranker(rig), "the ranker to go live", 60)
-        worker.stop()
-        rig.send(records)
-        drain = bench.drain(rig)
-        assert _has_ranker(rig), "the ranker stepped down"
-        assert not rig.processes[-1].events("ranker_stepped_down", "ranker_live")
-    yield share_row("With the ranker live", [(bench.usual(), drain)], 0.75)
-
-
-def _has_ranker(rig: Rig) -> bool:
-    return rig.models.load_serving(rig.models.catalog()).ranker is not None
-
-
 def flood(bench: Bench) -> Iterator[Row]:
     pairs = _beside_usual(bench, bench.sent(), overrides={"alerts.rate": 0.2})
     yield share_row("A flood, with `alerts.rate` at 0.2", pairs, 0.25)
 
 
 def wide(bench: Bench) -> Iterator[Row]:
-    events, config = bench.data / "ulb.parquet", bench.data / "ulb.toml"
+    yield from _public_set(bench, "ULB's wide events", "ulb", "Class")
+
+
+def wider(bench: Bench) -> Iterator[Row]:
+    """Its cards are made of several numeric columns, and some pass for card numbers."""
+    tokens = {"input.tokens": "card"}
+    yield from _public_set(bench, "IEEE-CIS's wide events", "ieee", "isFraud", tokens)
+
+
+def _public_set(
+    bench: Bench, work: str, name: str, label: str, overrides: dict | None = None
+) -> Iterator[Row]:
+    events, config = bench.data / f"{name}.parquet", bench.data / f"{name}.toml"
     if not events.exists():
-        yield Row("ULB's wide events", f"not run: there is no {events}")
+        yield Row(work, f"not run: there is no {events}")
         return
-    values = pl.read_parquet(events).drop("Class").write_ndjson().encode().splitlines()
     rig = bench.rig(config=config)
-    rig.send((None, value) for value in values)
-    pairs = bench.in_turns(partial(bench.again, rig), partial(bench.again, rig, "with_coniferest"))
-    yield median_row("ULB's wide events: fraud-worker", [ours for ours, _ in pairs])
-    yield peer_row("ULB's wide events: orjson and coniferest", pairs, 2)
+    for part in pl.read_parquet(events).drop(label).head(bench.events).iter_slices():
+        rig.send((None, value) for value in part.write_ndjson().encode().splitlines())
+    drain = partial(bench.again, rig, overrides=overrides)
+    pairs = bench.in_turns(drain, partial(drain, "with_coniferest"))
+    yield median_row(f"{work}: fraud-worker", [ours for ours, _ in pairs])
+    yield peer_row(f"{work}: orjson and coniferest", pairs, 2.5)
