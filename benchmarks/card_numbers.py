@@ -72,7 +72,7 @@ KINDS: dict[str, Maker] = {
 def false_matches(values: list[str]) -> int:
     """Count false matches. As in decoding, only what the quick screen picks is fully checked."""
     cells = RawColumn.of(values)
-    looks = hash_column(cells.kind, cells.value, cells.data)[1]
+    looks = hash_column(cells.kind, cells.value, cells.data, True)[1]
     return sum(bool(card_number_in(values[row])) for row in (looks == SUSPECT).nonzero()[0])
 
 
@@ -81,7 +81,9 @@ def _row(kind: str, count: int) -> list[str]:
     # Where matches are common, far fewer values give the rate.
     values = [KINDS[kind](rng) for _ in range(min(count, 20_000))]
     cells = RawColumn.of(values)
-    screen_ns = best_time(lambda: hash_column(cells.kind, cells.value, cells.data), budget_s=0.05)
+    screen_ns = best_time(
+        lambda: hash_column(cells.kind, cells.value, cells.data, True), budget_s=0.05
+    )
     screen_ns *= 1e9 / len(values)
     if (found := false_matches(values)) < 100:
         values += [KINDS[kind](rng) for _ in range(count - len(values))]

@@ -31,6 +31,13 @@ BATCH = 2000
 FILE_ROWS = 500_000
 ROUNDS = 15
 FEATURES = [f"v{number}" for number in range(30)]
+MANY_FEATURES = [f"v{number}" for number in range(120)]
+DECLARED = {
+    "entities": {"device": "device", "ip": "ip"},
+    "codes": {"entry": "channel"},
+    "details": {"shop": "merchant"},
+    "card_secret": SECRET,
+}
 GROUPS = {
     "card": ("card", "bin"),
     "total": ("amount", "currency"),
@@ -91,14 +98,25 @@ def json_jobs(events):
     nested = {"events": "data.object", "keep": {"$.type": "authorization"}, **paths}
     wide = [{name: draw.gauss(0, 1) for name in FEATURES} for _ in events]
     numbered = [it | {"card": f"999001{draw.randrange(10**10):010}"} for it in events]
+    declared = as_json(
+        it | {"device": f"d_{draw.getrandbits(40):x}", "ip": f"10.0.{row // 256}.{row % 256}"}
+        for row, it in enumerate(events)
+    )
+    escaped = [it | {"merchant": "Café"} for it in events]
+    counts = [
+        {name: draw.choice((None, 0.0, 1.0, 117.5)) for name in MANY_FEATURES} for _ in events
+    ]
     return {
         "Flat JSON, 13 fields": ours(flat),
         "The same, nested four deep, with a filter": ours(as_json(map(nest, events)), **nested),
         "The same, in a list": ours(as_json({"all": [it]} for it in events), events="all"),
         "The same, 1% cut off": ours(broken, rejected=BATCH // 100),
         "The same, with card numbers seen before": ours(as_json(numbered), card_secret=SECRET),
+        "The same, with two entities, a code and a detail": ours(declared, **DECLARED),
+        "The same, each with an escape in a mapped text": ours(as_json(escaped)),
         "The same, one record a batch": ours(flat, batch=1),
         "30 listed features": ours(as_json(wide), features=FEATURES),
+        "120 listed features, of few digits": ours(as_json(counts), features=MANY_FEATURES),
         "30 features in an object": ours(as_json({"features": it} for it in wide)),
     }
 

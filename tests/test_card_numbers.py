@@ -26,7 +26,7 @@ def spellings(count):
 def assert_screen_stops_what_the_check_finds(values):
     cells = RawColumn.of(values)
     for value, look in zip(
-        values, hash_column(cells.kind, cells.value, cells.data)[1], strict=True
+        values, hash_column(cells.kind, cells.value, cells.data, True)[1], strict=True
     ):
         assert look == SUSPECT or not card_number_in(str(value)), value
         assert look >= LONG_NUMBER or not card_number_of(str(value)), value

@@ -39,10 +39,7 @@ def _with_entities(records: Iterable[Record]) -> Iterator[Record]:
     for number, (card, value) in enumerate(records):
         owner = zlib.crc32(card if number % 10 else value)
         added = b',"device_id":"d_%08x","client_ip":"%d.%d.%d.%d"}' % (owner, *owner.to_bytes(4))
-        yield (
-            card,
-            b'%s,"device_id":"d_%08x","client_ip":"%d.%d.%d.%d"}' % (value[:-1], owner, *address),
-        )
+        yield card, value[:-1] + added
 
 
 def ranker(bench: Bench) -> Iterator[Row]:

@@ -2,13 +2,13 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from confluent_kafka import OFFSET_BEGINNING, Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Message, Producer, TopicPartition
 
 from tests.stream.traffic import changed, traffic
 from worker.backtest.sources.span import Span
 from worker.backtest.sources.topic import TopicSpan
 from worker.kafka.clients import producer_config
-from worker.kafka.polling import BATCH_BYTES, poll
+from worker.kafka.polling import BATCH_BYTES, BATCH_SIZE, poll, shows_backlog
 
 
 def send_compressible(rig, count):
@@ -31,6 +31,12 @@ def test_a_poll_is_bounded_in_bytes_and_misses_nothing(rig):
         assert 0 < sum(map(len, messages)) <= BATCH_BYTES
         offsets += [message.offset() for message in messages]
     assert offsets == list(range(100))
+
+
+def test_a_poll_of_wide_records_shows_a_backlog_though_they_are_fewer_than_a_batch():
+    narrow, wide = (Message("topic", 0, 0, value=bytes(size)) for size in (200, 2000))
+    polls = [[], [wide], [narrow] * 4000, [wide] * 4000, [narrow] * BATCH_SIZE]
+    assert [shows_backlog(it, []) for it in polls] == [False, False, False, True, True]
 
 
 def test_a_backtests_batches_are_bounded_in_bytes_too(rig):

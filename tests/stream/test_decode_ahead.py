@@ -94,8 +94,7 @@ def test_failed_commits_under_a_backlog_neither_lose_nor_repeat_an_alert(
         return outcome if calls[-1] and sum(calls) in (2, 5, 9) else commit(self, *arguments)
 
     with monkeypatch.context() as patch:
-        for module in ("kafka.polling", "stream.worker"):
-            patch.setattr(f"worker.{module}.BATCH_SIZE", 500)
+        patch.setattr("worker.kafka.polling.BATCH_SIZE", 500)
         patch.setattr("worker.stream.processor.Outbox.is_due", lambda *_, **__: True)
         patch.setattr(DecodeAhead, "batches", watched)
         patch.setattr(Transactions, "commit", faulty)

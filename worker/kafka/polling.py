@@ -13,6 +13,8 @@ from worker.errors import SetupError
 BATCH_SIZE = 8192
 BATCH_BYTES = 16 << 20
 SAMPLE_SIZE = 8
+_BACKLOG_BYTES = 4 << 20
+"""Half of librdkafka's queue, which holds fewer than `BATCH_SIZE` wide records."""
 
 _REFUSALS = (
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
@@ -48,7 +50,7 @@ class Records:
     def where(self, kept: Bools) -> Self:
         if kept.all():
             return self
-        messages = list(compress(self.messages, kept.tolist()))
+        messages = list(compress(self.messages, kept.tolist())) if kept.any() else []
         return type(self)(messages, self.partition[kept], self.offset[kept])
 
     def arrivals_s(self, places: set[tuple[int, int]]) -> list[float]:
@@ -92,6 +94,12 @@ def rest_of_batch(consumer: Consumer, first: list[Any], wait_s: float) -> list[A
         return []
     fitting = min(BATCH_SIZE, BATCH_BYTES // max(1, *map(len, first)))
     return consumer.consume(max(0, fitting - len(first)), wait_s)
+
+
+def shows_backlog(messages: list[Any], errors: list[Any]) -> bool:
+    """Tell whether a poll brought so many records, or bytes, that more are likely to be waiting."""
+    size = min(map(len, messages[:SAMPLE_SIZE]), default=0) * len(messages)
+    return len(messages) + len(errors) >= BATCH_SIZE or size >= _BACKLOG_BYTES
 
 
 def poll(consumer: Consumer, wait_s: float) -> tuple[list[Any], list[Any]]:

@@ -16,7 +16,7 @@ from worker.events.decoder import Decoder
 from worker.events.formats.interface import RegistryUnavailable
 from worker.kafka.clients import generation, group_consumer, is_classic, leave
 from worker.kafka.coordinator_ping import CoordinatorPing
-from worker.kafka.polling import BATCH_SIZE, poll
+from worker.kafka.polling import poll, shows_backlog
 from worker.kafka.topics import require_topics
 from worker.kafka.transactions import Outcome, Transactions
 from worker.settings import Settings
@@ -162,7 +162,7 @@ class Worker:
         """Return the next records and errors to handle, and whether we have caught up."""
         order = self._time_order
         messages, errors = ([], []) if order.has_batch else poll(self._consumer, self._wait_s())
-        is_backlog = len(messages) + len(errors) >= BATCH_SIZE
+        is_backlog = shows_backlog(messages, errors)
         if not self._status.registry_fault:
             messages, errors = order.release(messages, errors, is_backlog=is_backlog)
         return messages, errors, not (is_backlog or order.is_holding)

@@ -78,6 +78,13 @@ def test_ordinary_records_are_accepted_and_others_left():
     assert scanned([*texts, None]) == [1] * len(accepted) + [...] * (len(left) + 1)
 
 
+def test_the_kernel_is_tried_again_after_records_that_it_cannot_read():
+    scanner = JsonScanner(RecordSchema([("x",)]))
+    scanner.scan([b'{"x":[]}'] * 500)
+    left = [len(scanner.scan([b'{"x":1}']).left) for _ in range(30)]
+    assert (left[0], left[-1]) == (1, 0)
+
+
 def any_value(rng, depth):
     if depth and rng.random() < 0.2:
         return any_object(rng, depth - 1) if rng.random() < 0.6 else [any_value(rng, depth - 1)] * 2

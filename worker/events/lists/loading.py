@@ -88,7 +88,7 @@ def _evident(texts: list[str], settings: InputSettings, cards: CardNames) -> Seq
 def _harmless(texts: list[str], settings: InputSettings) -> list[str]:
     """List the fields for which keys are quick to make, and would keep no part of a card number."""
     raw = RawColumn.of(texts)
-    marks = hash_column(raw.kind, raw.value, raw.data)[1]
+    marks = hash_column(raw.kind, raw.value, raw.data, True)[1]
     has_number = any(card_number_in(texts[at]) for at in np.flatnonzero(marks == SUSPECT))
     fields = []
     for field in map(described, text_fields(settings)):

@@ -77,6 +77,7 @@ class KeyedReader:
         may_be_number = self._sensitivity is Sensitivity.CARD and not self._tokens
         # The least mark from `hash_column` at which Python looks at a value.
         self._least_mark = (LONG_NUMBER if may_be_number else SUSPECT) if is_name else PLAIN
+        self._screens = is_name and not self._tokens
         self._lookup = Lookup(self._value_of, CACHE_SIZE if is_name else CODE_CACHE_SIZE)
 
     def read(self, column: RawColumn, dropped: DroppedRows) -> KeyedColumn:
@@ -94,7 +95,7 @@ class KeyedReader:
         return KeyedColumn(keys, column, codes, values)
 
     def _screen(self, column: RawColumn) -> tuple[Keys, Bytes]:
-        return hash_column(column.kind, column.value, column.data)
+        return hash_column(column.kind, column.value, column.data, self._screens)
 
     def _value_of(self, value: Any) -> KeyedValue:
         original = translated(as_text(self._field, value), self._translations)

@@ -17,7 +17,6 @@ from worker.events.limits import MAX_TEXT_BYTES
 from worker.events.mapping.categorical import KeyedColumn, KeyedReader, KeyedValue
 from worker.events.mapping.hashing import (
     SUSPECT,
-    hash_column,
     key_of,
     lower_case_hash,
     trimmed_span,
@@ -96,7 +95,7 @@ class EntityReader(KeyedReader):
         return read
 
     def _screen(self, column: RawColumn) -> tuple[Keys, Bytes]:
-        keys, marks = hash_column(column.kind, column.value, column.data)
+        keys, marks = super()._screen(column)
         marks[_may_change(column.kind, column.value, column.data, self._placeholders)] = SUSPECT
         return keys, marks
 

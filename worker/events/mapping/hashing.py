@@ -11,7 +11,7 @@ from worker.card_scan import ISSUED, is_digit, is_letter, lengths_issued, number
 from worker.events.extract.msgpack import ABSENT, INTEGER, PACKED, SIZE_BITS, SIZE_MASK, TEXT, Bytes
 from worker.events.limits import MAX_TEXT_BYTES
 from worker.events.mapping.spellings import normal_form, trimmed
-from worker.native.jit import inlined, kernel
+from worker.native.jit import inlined, kernel, short_kernel
 from worker.native.splitmix import mix
 
 # Levels of suspicion: how closely Python must check a value. Each includes those below it.
@@ -84,10 +84,10 @@ def _write(number: int, page: Bytes, end: int) -> int:
 
 
 @inlined
-def _screen(data: Bytes, start: int, end: int) -> tuple[np.uint64, int]:
+def _screen(data: Bytes, start: int, end: int, screens: bool) -> tuple[np.uint64, int]:
     """Return the key of a span, and whether it is PLAIN, a LONG_NUMBER or SUSPECT."""
     key, digits = _hash(data, start, end)
-    if digits < _LONG:
+    if digits < _LONG or not screens:
         return key, PLAIN
     run = longest = foreign = 0
     for at in range(start, end):
@@ -111,10 +111,11 @@ def hash_text(data: Bytes) -> np.uint64:
 
 
 @kernel
-def hash_column(kind: Bytes, value: Ints, data: Bytes) -> tuple[Keys, Bytes]:
+def hash_column(kind: Bytes, value: Ints, data: Bytes, screens: bool) -> tuple[Keys, Bytes]:
     """Return each value's key, 0 if absent or blank, and its level of suspicion.
 
     Text is trimmed. The key of anything but text or an integer serves only to tell values apart.
+    Card numbers are looked for only if `screens`.
     """
     keys, suspicion = np.zeros(len(kind), np.uint64), np.zeros(len(kind), np.uint8)
     page = np.zeros(24, np.uint8)
@@ -124,13 +125,13 @@ def hash_column(kind: Bytes, value: Ints, data: Bytes) -> tuple[Keys, Bytes]:
         if kind[row] == TEXT:
             start, end = trimmed_span(data, value[row])
             if start < end:
-                keys[row], suspicion[row] = _screen(data, start, end)
+                keys[row], suspicion[row] = _screen(data, start, end, screens)
                 if end - start > MAX_TEXT_BYTES or (
                     end - start > 3 and data[np.uint64(end - 3)] == _PLUS
                 ):
                     suspicion[row] = SUSPECT
         elif kind[row] == INTEGER:
-            keys[row], suspicion[row] = _screen(page, _write(value[row], page, 24), 24)
+            keys[row], suspicion[row] = _screen(page, _write(value[row], page, 24), 24, screens)
         elif kind[row] != ABSENT:
             bits = _hash(data, start, end)[0] if kind[row] == PACKED else np.uint64(value[row])
             keys[row], suspicion[row] = _finish(_finish(bits) + np.uint64(kind[row])), SUSPECT
@@ -150,7 +151,7 @@ def hash_places(origin: Ints, offset: Ints, index: Ints) -> Keys:
     return keys
 
 
-@kernel
+@short_kernel
 def distinct(keys: Keys) -> tuple[Ints, Ints]:
     """Number keys by first appearance. Returns each row's number and each number's first row."""
     size = 2

@@ -18,7 +18,7 @@ CODE_CACHE_SIZE = 2**14
 
 
 def raw_keys(column: RawColumn) -> Keys:
-    return hash_column(column.kind, column.value, column.data)[0]
+    return hash_column(column.kind, column.value, column.data, False)[0]
 
 
 class Lookup(Generic[T]):

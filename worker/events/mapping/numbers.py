@@ -13,7 +13,7 @@ from worker.card_numbers import card_number_in
 from worker.events.extract.msgpack import ABSENT, BOOLEAN, FLOAT, INTEGER, Bytes
 from worker.events.extract.raw_columns import RawColumn
 from worker.events.rejections import DroppedRows, Reject
-from worker.native.jit import kernel
+from worker.native.jit import short_kernel
 
 LARGEST = float(np.finfo(np.float32).max)
 """The forest works in single precision."""
@@ -27,7 +27,7 @@ _TWO_READINGS = Reject(
 )
 
 
-@kernel
+@short_kernel
 def plain_numbers(kind: Bytes, value: Ints, limit: float, booleans: bool) -> tuple[Floats, Ints]:
     """Convert numeric values to doubles and absent ones to NaN, and list the rows left to parse.
 

@@ -43,39 +43,36 @@ def bucket_of(data: Any, start: int, size: int, parent: int) -> int:
 
 
 @inlined
-def _slot_of(data: Bytes, start: int, size: int, parent: int, tree: Any) -> int:
-    nodes, keys, buckets = tree
-    slot = buckets[np.uint64(bucket_of(data, start, size, parent))]
-    while slot != UNWANTED:
-        node, step = np.uint64(slot), 0
-        if nodes[node, PARENT] == parent and nodes[node, KEY_SIZE] == size:
-            own = nodes[node, KEY_START]
-            while step + 8 < size and load_word(data, start + step) == load_word(keys, own + step):
-                step += 8
-            differing = load_word(data, start + step) ^ load_word(keys, own + step)
-            if step + 8 >= size and not differing << np.uint64(8 * (step + 8 - size)):
-                break
-        slot = nodes[node, NEXT_IN_BUCKET]
-    return slot  # type: ignore[no-any-return]
+def _is_key(data: Bytes, at: int, slot: int, parent: int, tree: Any) -> bool:
+    """Tell whether the key at `at` is this slot's."""
+    nodes, keys, _ = tree
+    own, size = nodes[np.uint64(slot), KEY_START], nodes[np.uint64(slot), KEY_SIZE]
+    while size > 8 and load_word(data, at) == load_word(keys, own):
+        at, own, size = at + 8, own + 8, size - 8
+    differing = (load_word(data, at) ^ load_word(keys, own)) << np.uint64(max(64 - 8 * size, 0))
+    return bool((differing == 0) & (nodes[np.uint64(slot), PARENT] == parent))
 
 
 @inlined
-def _read_key(data: Bytes, at: int, parent: int, tree: Any) -> tuple[int, int]:
+def _read_key(data: Bytes, at: int, parent: int, guess: int, tree: Any) -> tuple[int, int]:
     """Read a key and its colon. Return its slot, and where its value starts."""
-    if byte_at(data, at) != QUOTE:
-        return UNWANTED, FAILED
-    end, plain = past_string(data, at)
+    nodes, _, buckets = tree
+    slot, end = guess, at + nodes[np.uint64(guess), KEY_SIZE]
+    if not _is_key(data, at, guess, parent, tree):
+        end, plain = past_string(data, at)
+        if byte_at(data, at) != QUOTE or not (plain or parent == UNWANTED) or end == FAILED:
+            return UNWANTED, FAILED
+        slot = buckets[np.uint64(bucket_of(data, at, end - at, parent))]
+        while slot != UNWANTED and not _is_key(data, at, slot, parent, tree):
+            slot = nodes[np.uint64(slot), NEXT_IN_BUCKET]
     colon = past_blanks(data, end)
-    if byte_at(data, colon) != _COLON or not (plain or parent == UNWANTED):
-        return UNWANTED, FAILED
-    slot = UNWANTED if parent == UNWANTED else _slot_of(data, at, end - at, parent, tree)
-    return slot, past_blanks(data, colon + 1)
+    return slot, past_blanks(data, colon + 1) if byte_at(data, colon) == _COLON else FAILED
 
 
 @inlined
 def _read_scalar(data: Bytes, at: int, slot: int, row: int, out: Any) -> int:
     """Read a value that is no object or list, store it if it is wanted, and return its end."""
-    kinds, values, texts, used, _ = out
+    kinds, values, texts, used = out
     if byte_at(data, at) == QUOTE:
         end, plain = past_string(data, at)
         kind, value = TEXT if plain else UNREAD, used[0] << SIZE_BITS | end - at - 2
@@ -103,12 +100,13 @@ def _fits(byte: int, slot: int, row: int, nodes: Ints, seen: Ints) -> bool:
 
 
 @inlined
-def _read_record(data: Bytes, at: int, row: int, tree: Any, out: Any) -> int:
+def _read_record(data: Bytes, at: int, row: int, tree: Any, notes: Any, out: Any) -> int:
     """Return where the record and the blanks after it end."""
-    slot = parent = depth = unwanted_depth = objects = int(np.int64(0))
+    seen, follows = notes
+    slot = last = parent = depth = unwanted_depth = objects = int(np.int64(0))
     while at != FAILED and depth < _DEEPEST:
         byte, opens = byte_at(data, at), byte_at(data, at) | 32 == _OPEN_OBJECT
-        if slot != UNWANTED and not _fits(byte, slot, row, tree[0], out[4]):
+        if slot != UNWANTED and not _fits(byte, slot, row, tree[0], seen):
             break
         if opens:
             depth, objects = depth + 1, objects << 1 | (byte == _OPEN_OBJECT)
@@ -125,7 +123,10 @@ def _read_record(data: Bytes, at: int, row: int, tree: Any, out: Any) -> int:
             at = past_blanks(data, at + 1) if byte_at(data, at) == _COMMA else FAILED
         slot = UNWANTED
         if objects & 1:
-            slot, at = _read_key(data, at, UNWANTED if unwanted_depth else parent, tree)
+            within = UNWANTED if unwanted_depth else parent
+            slot, at = _read_key(data, at, within, follows[np.uint64(last)], tree)
+            if slot != UNWANTED:
+                follows[np.uint64(last)] = last = slot
     return FAILED
 
 
@@ -141,18 +142,17 @@ def scan_records(
     slots, rows = len(tree[0]), len(sizes)
     # Columns a power of two apart would compete for the same few lines of the cache.
     kinds, values = np.zeros((slots, rows + 64), np.uint8), np.zeros((slots, rows + 8), np.int64)
-    texts, used, seen = (
-        np.empty(len(data), np.uint8),
-        np.zeros(1, np.int64),
-        np.zeros(slots, np.int64),
-    )
-    out, left, start = (kinds, values, texts, used, seen), np.zeros(rows, np.bool_), 1
+    texts, used = np.empty(len(data), np.uint8), np.zeros(1, np.int64)
+    # For each slot, the last row that had it, and the slot that came next, as it most likely will.
+    notes = np.zeros(slots, np.int64), np.zeros(slots, np.int64)
+    out, left, start = (kinds, values, texts, used), np.zeros(rows, np.bool_), 1
+    seen = notes[0]
     for slot in range(slots):
         seen[slot] = -1
     for row in range(rows):
         end = start + sizes[row]
         at = past_blanks(data, start) if sizes[row] <= MAX_RECORD_BYTES else FAILED
-        left[row] = _read_record(data, at, row, tree, out) != end or seen[event_slot] != row
+        left[row] = _read_record(data, at, row, tree, notes, out) != end or seen[event_slot] != row
         for slot in range(slots if left[row] else 0):
             kinds[slot, row] = ABSENT
         start = end + 1

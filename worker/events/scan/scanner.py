@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from worker.arrays import Ints
-from worker.events.extract.msgpack import PACKED, SIZE_BITS, TEXT
+from worker.events.extract.msgpack import PACKED, SIZE_BITS, TEXT, Bytes
 from worker.events.extract.paths import Steps
 from worker.events.extract.raw_columns import RawColumn
 from worker.events.extract.schema import Node, RecordSchema
@@ -23,6 +23,9 @@ from worker.events.scan.records import (
 )
 
 Columns = dict[Steps, RawColumn]
+
+_LARGE_BATCH = 100
+_REST_BATCHES = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +61,7 @@ class JsonScanner:
     def __init__(self, schema: RecordSchema) -> None:
         nodes, keys, buckets = [], b"", np.full(BUCKETS, UNWANTED)
         self._leaves: list[tuple[int, bool, Steps]] = []
-        self._event_slot = 0
+        self._event_slot = self._resting = 0
         slot_of: dict[int, int] = {}
         for slot, (node, parent, is_inner) in enumerate(_walk(schema.root, schema.root, False)):
             slot_of[id(node)] = slot
@@ -74,17 +77,32 @@ class JsonScanner:
         self._tree = np.array(nodes), np.frombuffer(keys + bytes(PADDING), np.uint8), buckets
 
     def scan(self, values: Sequence[bytes | None]) -> Scanned:
-        present = values if all(values) else [value or b"" for value in values]
-        sizes = np.fromiter(map(len, present), np.int64, rows := len(present))  # type: ignore[arg-type]
-        data = np.frombuffer(b"\0".join([b"", *present, bytes(PADDING)]), np.uint8)  # type: ignore[list-item]
+        """Read what the kernel can. After a large batch of which it read none, it rests a while."""
+        if self._resting:
+            self._resting -= 1
+            return Scanned.nothing(len(values))
+        scanned = self._scan(values)
+        self._resting = _REST_BATCHES * (len(scanned.left) == len(values) > _LARGE_BATCH)
+        return scanned
+
+    def _scan(self, values: Sequence[bytes | None]) -> Scanned:
+        try:
+            data, sizes = _end_to_end(values)
+        except TypeError:  # A tombstone has no value.
+            data, sizes = _end_to_end([value or b"" for value in values])
         kinds, bits, mets, texts, left = scan_records(data, sizes, self._tree, self._event_slot)
-        buffer, met = texts.tobytes(), mets.tolist()
+        buffer, met, rows = texts.tobytes(), mets.tolist(), len(values)
         tables: tuple[Columns, Columns] = ({}, {})
         for slot, is_inner, steps in self._leaves:
             if met[slot]:
                 column = RawColumn(kinds[slot, :rows], bits[slot, :rows], buffer, met[slot])
                 tables[is_inner][steps] = column
         return Scanned(*tables, left.nonzero()[0], rows)
+
+
+def _end_to_end(values: Sequence[Any]) -> tuple[Bytes, Ints]:
+    sizes = np.fromiter(map(len, values), np.int64, len(values))
+    return np.frombuffer(b"\0".join([b"", *values, bytes(PADDING)]), np.uint8), sizes
 
 
 def _walk(node: Node, parent: Node, is_inner: bool) -> Iterator[tuple[Node, Node, bool]]:
