@@ -111,7 +111,8 @@ def print_growth() -> None:
     everything = '[{name = "all", when = {amount = {above = 0}}}]'
     with _deployment(12, 3, everything) as rig:
         _send(rig, frame[:30_000], 3000)
-        rig.kafka.admin().create_partitions([NewPartitions(rig.input, 24)])[rig.input].result()
+        admin = rig.kafka.admin()
+        admin.create_partitions([NewPartitions(rig.input, 24)])[rig.input].result()
         _send(rig, frame[30_000:33_000], 1000)
         rig.partitions = 24
         until(lambda: rig.partitions_seen() == 24)
