@@ -42,7 +42,8 @@ def test_with_redis_full_a_worker_still_reads_and_sends_its_blocks_later(logs, o
     sent = one.exchange(0, block(1))
     own_redis.config_set("maxmemory", 1)
     try:
-        assert numbers(received := other.exchange(0, block(2))) == [1]
+        received = other.exchange(0, block(2))
+        assert numbers(received) == [1]
         with pytest.raises(StoreUnavailable):
             other.exchange(received.next_block, block(3))
     finally:

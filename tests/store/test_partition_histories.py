@@ -23,11 +23,12 @@ def by_key(records):
 
 
 def test_two_partitions_of_format_1_add_up_to_twice_the_counts_and_the_same_means(arrays):
-    assert is_of_one_partition(one := unnest(arrays, "shared"))
+    one = unnest(arrays, "shared")
+    assert is_of_one_partition(one)
     both = SharedHistory.from_arrays(added_up([one, one], [7, 9]), SETTINGS).to_arrays()
     assert both["counted_below"].tolist() == [7, 9]
     assert both["traffic"]["days"] == pytest.approx(2 * one["traffic"]["days"])
-    assert one["traffic"]["days"] > 50
+    assert one["traffic"]["days"].min() > 50
     for name in ("recent", "days", "peaks"):
         single = by_key(one["entities"])[name]
         assert by_key(both["entities"])[name] == pytest.approx(2 * single, abs=1e-6)

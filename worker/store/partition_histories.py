@@ -24,17 +24,18 @@ def with_shared_history(snapshot: Arrays) -> Arrays:
     arrays = dict(snapshot)
     crowds, waiting = arrays.pop("profiles.crowds"), Observations.none()
     everyone = crowds["key"] == _paired(np.array([EVERYONE]), 0, 1)
-    entities, traffic = np.zeros(np.count_nonzero(~everyone), ENTITY), np.zeros(1, TRAFFIC)
+    entities, traffic = np.zeros(np.count_nonzero(~everyone), ENTITY), np.zeros(2, TRAFFIC)
     for name in crowds.dtype.names or ():
         entities[name] = crowds[name][~everyone]
-    entities["seen"], entities["first_seen"] = True, entities["touched"]
+    entities["seen"], entities["first_seen"] = True, entities["faded_at"]
     for latest in crowds[everyone][-1:]:
-        traffic[0] = latest["faded_at"], *(latest[span][0] for span in SPANS)
+        traffic[:] = latest["faded_at"], -np.inf, *(latest[span][0] for span in SPANS)
     shared = CodeLimits().to_arrays() | {
         "clock": arrays["clock"].copy(),
         "latest_times": np.full(2, np.nan),
         "entities": entities,
         "traffic": traffic,
+        "kinds": np.array(["merchant", "bin"]),
         "usuals": arrays.pop("profiles.group_amounts"),
         "attacks": _attacks(arrays["cases"], entities["key"]),
         "waiting": waiting.facts,
@@ -61,7 +62,7 @@ def added_up(parts: Sequence[Arrays], offsets: Sequence[int]) -> Arrays:
     latest = max(parts, key=lambda part: part["clock"]["now"][0])
     return latest | {
         "entities": _summed_counts(entities, entities["key"], ("peaks",)),
-        "traffic": _summed_counts(traffic, np.zeros(len(traffic), np.uint64), ()),
+        "traffic": _summed_counts(traffic, np.arange(len(traffic), dtype=np.uint64) % 2, ()),
         "usuals": _pooled(usuals),
         "attacks": attacks,
         "counted_below": np.array(offsets, np.int64),

@@ -2,7 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.detection.traffic import DAY, HOUR, START, mixed, ordinary, planted, play
+from tests.detection.traffic import DAY, HOUR, START, Played, mixed, ordinary, planted, play
+from worker.detection.partition import PartitionState
 
 DEVICE = {"input": {"entities": {"device": "device"}}}
 MIDNIGHT = START + 6 * DAY
@@ -79,3 +80,16 @@ def test_a_users_feature_that_is_named_like_an_entitys_is_kept_apart():
     columns = {"card": "a", "entities.device": "phone", "device_all_cards": 7.0}
     scores = play(planted("e", [START + 1], **columns), **DEVICE).scores
     assert scores["device_all_cards", "features.device_all_cards"].row(0) == (1, 7)
+
+
+def test_busy_addresses_are_no_attack_when_a_running_deployment_first_declares_them():
+    usual = ordinary(days=8)
+    before = Played().play(usual.filter(pl.col("time") < START + 5.5 * DAY))
+    played = Played(**DEVICE)
+    state = PartitionState.from_arrays(before.detector.snapshot(0), played.settings, 1)
+    played.detector.adopt(0, state)
+    played.detector.use(before.detector.model)
+    later = usual.filter(pl.col("time") >= START + 5.5 * DAY)
+    played.play(later.with_columns(pl.col("card").str.tail(1).alias("entities.device")))
+    assert played.scores["device_all_cards"].max() > 140
+    assert played.scores["flagged"].mean() < 0.01

@@ -22,7 +22,9 @@ def two_workers(rig):
 def rush(cards, first=0):
     """Records of new cards at one merchant, at one moment."""
     names = [f"rush{number}" for number in range(first, first + cards)]
-    values = (changed(traffic(2000)[-1], id=it, card=it, merchant="shop")[1] for it in names)
+    values = (
+        changed(traffic(2000)[-1], id=it, card=it, merchant="shop", bin=None)[1] for it in names
+    )
     return list(zip(names, values, strict=True))
 
 
@@ -46,9 +48,11 @@ def test_two_workers_that_have_not_heard_of_each_other_open_an_attack_once(make_
     monkeypatch.setattr(HistorySync, "_send", lambda _: None)
     rig = make_rig(2, FLAG_ALL)
     workers = two_workers(rig)
+    rig.send(traffic(2000)[-400:])
     rig.send(rush(40))
     rig.drain()
-    attack = [it for it in rig.alerts() if it["features"]["merchant_burst"] >= 1.5]
+    rushed = [it for it in rig.alerts() if it["event"]["merchant"] == "shop"]
+    attack = [it for it in rushed if it["features"]["merchant_burst"] >= 1.5]
     assert {it["source"]["partition"] for it in attack} == {0, 1}
     assert len({it["case_id"] for it in attack}) == sum(it["opens_case"] for it in attack) == 1
     opened = sum(it["opens_case"] for it in rig.alerts())

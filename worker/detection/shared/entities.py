@@ -1,6 +1,6 @@
 """The history of things that cards share: merchants, BINs and declared entities such as devices.
 
-An entity is expected to keep its share of all traffic, so rush hours don't count as bursts. That
+An entity is expected to keep its share of its traffic, so rush hours don't count as bursts. That
 share is measured over the last days without the last hours: an attack barely moves it, and lasting
 growth is learned in a day or two.
 
@@ -40,8 +40,8 @@ ENTITY = record(
     ("all_cards", "u4"),
     ("seen", "?"),
 )
-TRAFFIC = np.dtype([("faded_at", "f8"), *((span, "f8") for span in SPANS)], align=True)
-"""All cards together. A large issuer's count is beyond a float32."""
+TRAFFIC = np.dtype([(name, "f8") for name in ("faded_at", "first_seen", *SPANS)], align=True)
+"""The cards that are counted at all entities of one kind. They can be beyond a float32."""
 
 _HOURS_LEFT_OUT = 0.95
 """Not quite all, so that a new deployment has shares from its first events."""
@@ -57,6 +57,7 @@ class Entities(NamedTuple):
 
     table: Opened
     traffic: Records
+    """For each row of observations' keys, from MERCHANT on."""
 
 
 @inlined
@@ -73,7 +74,9 @@ def _age_peaks(peaks: Floats32, halves: int) -> None:
 
 @inlined
 def _fade(entity: Any, now: float) -> None:
-    if entity["seen"] and now > entity["faded_at"]:
+    if not entity["seen"]:
+        entity["seen"], entity["first_seen"] = True, now
+    elif now > entity["faded_at"]:
         recent, hours, days = _fadings(now - entity["faded_at"])
         for kind in range(_KINDS):
             entity["recent"][kind] *= recent
@@ -88,6 +91,8 @@ def _fade(entity: Any, now: float) -> None:
 @inlined
 def _add_traffic(traffic: Any, weight: float, now: float) -> None:
     recent = hours = days = 1.0
+    if not traffic["days"]:
+        traffic["first_seen"] = now
     if now > traffic["faded_at"]:
         recent, hours, days = _fadings(now - traffic["faded_at"])
     traffic["recent"] = traffic["recent"] * recent + weight
@@ -97,12 +102,12 @@ def _add_traffic(traffic: Any, weight: float, now: float) -> None:
 
 
 @inlined
-def _add(entity: Any, of_kind: _Kinds, weight: float, is_declared: bool) -> None:
+def _add(entity: Any, of_kind: _Kinds, is_declared: bool) -> None:
     for kind in range(_KINDS):
         if of_kind[kind]:
-            entity["recent"][kind] += weight
-            entity["hours"][kind] += weight
-            entity["days"][kind] += weight
+            entity["recent"][kind] += 1
+            entity["hours"][kind] += 1
+            entity["days"][kind] += 1
     count = entity["hours"][_ALL] if is_declared else entity["recent"][_ALL]
     entity["peaks"][0] = max(entity["peaks"][0], count)
 
@@ -121,6 +126,9 @@ def _worst_burst(entity: Any, traffic: Any, of_kind: _Kinds, is_declared: bool) 
     """Return the worst burst among the kinds of card that an event belongs to."""
     worst = 0.0, 0.0, -math.inf, 0.0
     everyone = max(traffic["days"] - _HOURS_LEFT_OUT * traffic["hours"], 1e-9)
+    # A slow ring would otherwise become its own usual. At the very start every entity is new.
+    first_day = entity["faded_at"] - DAY < entity["first_seen"]
+    is_newcomer = is_declared and first_day and entity["first_seen"] > traffic["first_seen"] + DAY
     for kind in range(_KINDS):
         if of_kind[kind]:
             share = (entity["days"][kind] - _HOURS_LEFT_OUT * entity["hours"][kind]) / everyone
@@ -129,7 +137,8 @@ def _worst_burst(entity: Any, traffic: Any, of_kind: _Kinds, is_declared: bool) 
             usual = slow_usual if is_declared else share * traffic["recent"]
             # A billing run is a burst only the first time.
             least = entity["peaks"][2] / 2 if kind == _ALL else 0.0
-            worst = _worse(worst, count, max(usual, least), kind, kind != _ALL)
+            usual = 0.0 if is_newcomer else max(usual, least)
+            worst = _worse(worst, count, usual, kind, kind != _ALL)
             if kind == _DECLINED:  # Card testing can be slow.
                 worst = _worse(worst, slow_count, slow_usual, kind, False)
     return rounded(worst[0]), rounded(worst[1]), rounded(worst[2]), worst[3]
@@ -150,37 +159,35 @@ def _write_burst(burst: _Burst, role: int, row: int, out: Outputs) -> None:
 
 
 @inlined
-def _count(entities: Entities, slots: Ints, line: Timeline, out: Outputs) -> None:
-    records, traffic = entities.table.records, entities.traffic[0]
+def _count(entities: Entities, slots: Ints, line: Timeline, role: int, out: Outputs) -> None:
+    """Count the cards at the entities of one row of the timeline's keys."""
+    records, is_declared = entities.table.records, role >= DECLARED
+    traffic = entities.traffic[role - MERCHANT]
     for i, fact in enumerate(line.facts):
-        now, row, adds = line.clock.running[i], line.rows[i], line.adds[i]
+        look_ahead(records, slots, i)
         if fact["amount"] < 0:
             continue
+        now, row = line.clock.running[i], line.rows[i]
         is_timely = fact["time"] >= line.clock.date[i] - LATE_S
-        of_kind = True, fact["declined"], fact["is_new"]
         # One card's repeats are its own burst, not the merchant's.
-        counts = adds and not fact["is_repeat"]
+        is_another = not fact["is_repeat"]
+        if is_declared:
+            is_another = fact["first_uses"] >> role - DECLARED & 1 == 1
+        counts = line.adds[i] and is_another
         _add_traffic(traffic, 1.0 * (counts and is_timely), now)
-        for role in range(MERCHANT, len(line.keys)):
-            look_ahead(records, slots[role - MERCHANT], i)
-            if slots[role - MERCHANT, i] == ABSENT:
-                continue
-            entity, is_declared = records[slots[role - MERCHANT, i]], role >= DECLARED
-            _fade(entity, now)
-            if not entity["seen"]:
-                entity["seen"], entity["first_seen"] = True, line.clock.elapsed[i]
-            if is_declared:
-                counts = adds and fact["first_uses"] >> (role - DECLARED) & 1 == 1
-                entity["all_cards"] += counts
-            if is_timely and counts:
-                _add(entity, of_kind, 1.0, is_declared)
-            if row != FOREIGN and is_timely:
-                _write_burst(_worst_burst(entity, traffic, of_kind, is_declared), role, row, out)
-            if row != FOREIGN and is_declared:
-                own = out.custom[row, first_column(out, role - DECLARED) :]
-                age_days = (line.clock.elapsed[i] - entity["first_seen"]) / DAY
-                own[E.all_cards] = entity["all_cards"]
-                own[E.age_days] = rounded(min(age_days, OLDEST_DAYS))
+        if slots[i] == ABSENT:
+            continue
+        entity, of_kind = records[slots[i]], (True, fact["declined"], fact["is_new"])
+        _fade(entity, now)
+        if is_timely and counts:
+            _add(entity, of_kind, is_declared)
+        if row != FOREIGN and is_timely:
+            _write_burst(_worst_burst(entity, traffic, of_kind, is_declared), role, row, out)
+        entity["all_cards"] += counts and is_declared
+        if row != FOREIGN and is_declared:
+            own = out.custom[row, first_column(out, role - DECLARED) :]
+            own[E.all_cards] = entity["all_cards"]
+            own[E.age_days] = rounded(min((now - entity["first_seen"]) / DAY, OLDEST_DAYS))
 
 
 @short_kernel
@@ -195,9 +202,6 @@ def observe_entities(entities: Entities, line: Timeline, out: Outputs) -> None:
 
     Refunds are skipped, and a late event is in no burst.
     """
-    slots = np.empty((len(line.keys) - MERCHANT, len(line.facts)), np.int64)
     for role in range(MERCHANT, len(line.keys)):
         keys = entity_keys(line.keys[role], role)
-        for i, slot in enumerate(claim(entities.table.directory, keys, line.clock.elapsed)):
-            slots[role - MERCHANT, i] = slot
-    _count(entities, slots, line, out)
+        _count(entities, claim(entities.table.directory, keys, line.clock.elapsed), line, role, out)

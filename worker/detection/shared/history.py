@@ -23,8 +23,10 @@ from worker.detection.shared.entities import ENTITY, TRAFFIC, Entities, observe_
 from worker.detection.shared.observations import (
     CATEGORY,
     CURRENCY,
+    DECLARED,
     FOREIGN,
     MERCHANT,
+    MOST_DECLARED,
     Observations,
     Timeline,
     interleaved,
@@ -64,7 +66,8 @@ class SharedHistory:
         self.unsent: list[Observations] | None = None
         """Our observations for the next block. None unless blocks are sent."""
         self._usuals = Table(USUAL, limit, idle_s)
-        self._traffic = np.zeros(1, TRAFFIC)
+        self._kinds = "merchant", "bin", *settings.input.entities
+        self._traffic = np.zeros(DECLARED - MERCHANT + MOST_DECLARED, TRAFFIC)
         self._codes = CodeLimits()
         self._waiting = Observations.none()
 
@@ -174,7 +177,8 @@ class SharedHistory:
             "clock": self.clock.record.copy(),
             "latest_times": self.bare_dates.latest.copy(),
             "entities": self.entities.copy(),
-            "traffic": self._traffic.copy(),
+            "traffic": self._traffic[: len(self._kinds)].copy(),
+            "kinds": np.array(self._kinds),
             "usuals": self._usuals.copy(),
             "attacks": self.attacks.to_records(),
             "waiting": waiting.facts,
@@ -191,7 +195,9 @@ class SharedHistory:
         history.clock.load(arrays["clock"])
         history.bare_dates.latest[:] = arrays["latest_times"]
         history.entities.load(arrays["entities"])
-        history._traffic[:] = arrays["traffic"]
+        for kind, traffic in zip(arrays["kinds"].tolist(), arrays["traffic"], strict=True):
+            if kind in history._kinds:
+                history._traffic[history._kinds.index(kind)] = traffic
         history._usuals.load(arrays["usuals"])
         history.attacks.merge(arrays["attacks"])
         history._waiting = Observations(arrays["waiting"].copy(), arrays["waiting_keys"].copy())

@@ -25,6 +25,7 @@ OBSERVATION = np.dtype(
 )
 CURRENCY, CATEGORY, MERCHANT, BIN, DECLARED = range(5)
 """The rows of `Observations.keys`. Declared entities take those from DECLARED on."""
+MOST_DECLARED = 8 * OBSERVATION["first_uses"].itemsize
 FOREIGN = -1
 
 
