@@ -177,5 +177,5 @@ class FeedbackTopic:
 def _plain_keys(names: Sequence[str | int | None]) -> tuple[Keys, Bools]:
     """Hash names, and tell which of them are surely their own stored names."""
     column = RawColumn.of([it if it is None or isinstance(it, str) else str(it) for it in names])
-    keys, suspicion = hash_column(column.kind, column.value, column.data)
+    keys, suspicion = hash_column(column.kind, column.value, column.data, True)
     return keys, suspicion == PLAIN
