@@ -23,10 +23,14 @@ _DELAYS_S = (0.25, 0.5, 1.0)
 
 
 @contextmanager
-def _deployment(partitions: int, workers: int, rules: str) -> Iterator[Rig]:
+def _deployment(
+    partitions: int, workers: int, rules: str, backlog: pl.DataFrame | None = None
+) -> Iterator[Rig]:
     with KafkaServer() as kafka, RedisServer() as redis, tempfile.TemporaryDirectory() as folder:
         (config := Path(folder, "fraud.toml")).write_text(f"alerts.rules = {rules}")
         with Rig(kafka, redis, Path(folder), partitions, config=config) as rig:
+            if backlog is not None:
+                _send(rig, backlog, 100_000)
             for worker in [rig.start() for _ in range(workers)]:
                 worker.await_event("partition_restored")
             time.sleep(8)  # For the last rebalance.
@@ -67,14 +71,17 @@ def print_workers(partitions: int = 24) -> None:
         rig.drain()
         reached = _probe(rig, frame[sent - 1], partitions)
         live = _with_alerts(frame, rig.alerts())
-    openers = live.filter("opens_case")["case"]
+    with _deployment(partitions, 3, _PROBE, frame) as rig:
+        rig.drain()
+        caught_up = _with_alerts(frame, rig.alerts())
+    runs = {"A file": replayed(frame), "Three workers": live, "The same, as a backlog": caught_up}
     rows = [
-        ["A file", *attack_cells(by_attack(replayed(frame), "merchant")), ""],
         [
-            "Three workers",
-            *attack_cells(by_attack(live, "merchant")),
-            openers.is_duplicated().sum(),
-        ],
+            name,
+            *attack_cells(by_attack(it, "merchant")),
+            it.filter("opens_case")["case"].is_duplicated().sum(),
+        ]
+        for name, it in runs.items()
     ]
     heads = ["Scored from", "Caught", "Cards flagged", "In one case", "Opened twice"]
     print_table(f"24 to 60 cards at one merchant, on {partitions} partitions", heads, rows)

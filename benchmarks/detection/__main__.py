@@ -13,7 +13,7 @@ from benchmarks.detection.runs import SEEDS
 from benchmarks.timing import data_parser
 
 NAMES = ("ieee", "stone", "sffsd", "ulb", "handbook", "sparkov")
-TABLES = ("baseline", "sets", "wrong", "late", "rate", "volume", "kafka")
+TABLES = ("baseline", "sets", "entities", "wrong", "late", "rate", "volume", "kafka")
 
 
 def main() -> None:
@@ -35,6 +35,7 @@ def main() -> None:
     tables = {
         "baseline": partial(labels.print_baseline, files),
         "sets": partial(labels.print_sets, files),
+        "entities": partial(labels.print_entities, files),
         "wrong": partial(labels.print_wrong_verdicts, files),
         "late": partial(labels.print_late_chargebacks, files),
         "rate": partial(alert_rate.print_tables, list(files.values())),

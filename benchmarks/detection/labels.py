@@ -120,3 +120,16 @@ def print_late_chargebacks(files: Files) -> None:
     rows = ([run.rate, _precision(run, second_year), *_rates(run)] for run in runs)
     heads = ["Rate", "Average precision, year 2", *_RATE_HEADS]
     print_table("Sparkov with chargebacks after 45 days", heads, rows)
+
+
+def print_entities(files: Files) -> None:
+    """IEEE-CIS's recipient's e-mail domain and device, which are the only such columns it has."""
+    declared = (("email", "R_emaildomain"), ("device", "DeviceInfo"))
+
+    def rows() -> Iterator[list[str]]:
+        for name, entities in (("Without", ()), ("With", declared)) if "ieee" in files else ():
+            runs = (Run(files["ieee"], it, entities=entities) for it in (None, BOTH))
+            yield [name, *(_precision(run, last_40_percent) for run in runs)]
+
+    heads = ["E-mail and device as entities", "No labels", "Chargebacks and verdicts"]
+    print_table("IEEE-CIS, over the last 40% of events", heads, rows())

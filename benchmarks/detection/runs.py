@@ -32,8 +32,9 @@ def read_chunks(file: Path, settings: Settings) -> Iterator[Chunk]:
 
 
 @lru_cache(maxsize=1)
-def _chunks(file: Path) -> list[Chunk]:
-    return list(read_chunks(file, load_settings(file.with_suffix(".toml"))))
+def _chunks(file: Path, entities: tuple[tuple[str, str], ...] = ()) -> list[Chunk]:
+    overrides = {"input": {"entities": dict(entities)}}
+    return list(read_chunks(file, load_settings(file.with_suffix(".toml"), overrides)))
 
 
 def score_table(replay: Replay, chunks: Iterable[Chunk]) -> pl.DataFrame:
@@ -59,9 +60,11 @@ class Run:
     without_fraud: bool = False
     partitions: int = 1
     rate: float = AlertSettings().rate
+    entities: tuple[tuple[str, str], ...] = ()
 
     def scores(self, seed: int) -> pl.DataFrame:
         overrides = {"seed": seed, "alerts": {"rate": self.rate}}
+        overrides["input"] = {"entities": dict(self.entities)}
         settings = load_settings(self.file.with_suffix(".toml"), overrides)
         coin, feedback = random.Random(seed), self.feedback
         if feedback and self.wrong_verdicts:
@@ -69,7 +72,7 @@ class Run:
                 feedback, analyst=lambda it: it ^ (coin.random() < self.wrong_verdicts)
             )
         replay = Replay(settings, feedback, partition_count=self.partitions)
-        return score_table(replay, map(self._shaped, _chunks(self.file)))
+        return score_table(replay, map(self._shaped, _chunks(self.file, self.entities)))
 
     def _shaped(self, chunk: Chunk) -> Chunk:
         partition = (chunk.events.card >> np.uint64(8)).astype(np.int64) % self.partitions

@@ -70,7 +70,9 @@ class Detector:
         if state is not None:
             if state.shared and self.partition_count == 1:
                 self.shared = SharedHistory.from_arrays(state.shared, self._settings)
-            state.shared = {}
+            # During an upgrade, a worker that starts later must be able to add up the same parts.
+            is_needed = partition != 0 and self.shared.is_added_up
+            state.shared = {name: it.copy() for name, it in state.shared.items() if is_needed}
             own = drift.surges([state.window]) - state.slices_skipped
             self._announced.update((partition, surge) for surge in own.tolist())
             self._join(self.labels.ids, [state])
@@ -83,8 +85,9 @@ class Detector:
 
     def snapshot(self, partition: int) -> Arrays:
         """Copy a partition's state. The shared history is stored with that of partition 0."""
-        shared = self.shared.to_arrays() if partition == 0 else {}
-        return self.partitions[partition].to_arrays() | nest(shared=shared)
+        state = self.partitions[partition]
+        shared = self.shared.to_arrays() if partition == 0 else state.shared
+        return state.to_arrays() | nest(shared=shared)
 
     def version(self, partition: int) -> int:
         """Return a number that rises when labels or other partitions change this one's snapshot."""

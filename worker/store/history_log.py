@@ -39,15 +39,18 @@ class HistoryLog:
         self._written: deque[tuple[int, int]] = deque(maxlen=_MOST_BEHIND)
         self._written_bytes = 0
 
+    def read(self, next_block: int) -> Received:
+        blocks: list[Arrays] = []
+        with redis_errors(self._redis):
+            return Received(blocks, self._read(next_block, blocks))
+
     def exchange(self, next_block: int, ours: Arrays) -> Received:
         """Append our block, unless it is empty, and return the others from `next_block` on."""
         if ours:
             self._unsent.append(encode(ours))
             while len(self._unsent) > 1 and sum(map(len, self._unsent)) > MOST_BYTES:
                 self._unsent.popleft()
-        blocks: list[Arrays] = []
-        with redis_errors(self._redis):
-            number = self._read(next_block, blocks)
+        blocks, number = self.read(next_block)
         try:
             with redis_errors(self._redis):
                 while self._unsent:

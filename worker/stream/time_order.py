@@ -57,8 +57,7 @@ class TimeOrder:
         """More can be released at once, so a poll would only add to what is held."""
         self._assignment = assignment
         self._queues: dict[int, _Queue] = {}
-        self._awaited: set[int] = set()
-        self._give_up_at = 0.0
+        self._give_up_at: dict[int, float] = {}
 
     @property
     def is_holding(self) -> bool:
@@ -144,12 +143,12 @@ class TimeOrder:
         behind = {number: it for number, it in self._queues.items() if it.behind}
         awaited = {number for number, it in behind.items() if not it.messages}
         awaited |= self._assignment.waiting.keys()
-        if awaited != self._awaited:
-            self._awaited, self._give_up_at = awaited, time.monotonic() + _PATIENCE_S
-        if awaited and held_bytes < MOST_HELD_BYTES and time.monotonic() < self._give_up_at:
+        now = time.monotonic()
+        self._give_up_at = {it: self._give_up_at.get(it, now + _PATIENCE_S) for it in awaited}
+        if held_bytes < MOST_HELD_BYTES and now < max(self._give_up_at.values(), default=0):
             return -float("inf")
-        for number in awaited & behind.keys() if time.monotonic() >= self._give_up_at else ():
-            behind[number].behind = False
+        for number in awaited & behind.keys():
+            behind[number].behind = now < self._give_up_at[number]
         return min((_stamp(it.last) for it in behind.values() if it.messages), default=float("inf"))
 
     def _pause_and_resume(self) -> None:

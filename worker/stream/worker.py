@@ -150,7 +150,8 @@ class Worker:
         if self._status.registry_fault:
             self._retry_registry()
         else:
-            self._score(messages, errors, keep_back=self._reads_ahead and not caught_up)
+            keep_back = self._reads_ahead and not caught_up and bool(messages)
+            self._score(messages, errors, keep_back=keep_back)
         if self._processor.halt:
             return
         is_due = self._outbox.is_due(caught_up=caught_up, commit_s=self._commit_s)

@@ -95,6 +95,12 @@ def test_workers_that_open_one_attack_on_either_side_of_midnight_come_to_agree()
     assert one.join([5], 4, 3 * 86400, 3 * 86400).opener == 4
 
 
+def test_one_wrong_timestamp_does_not_open_an_attack_again():
+    attacks = Attacks(86400)
+    joined = [attacks.join([5], n, time, 10) for n, time in enumerate((10, 11, 10**8, 12), 1)]
+    assert {(it.case, it.opener) for it in joined} == {(joined[0].case, 1)}
+
+
 @pytest.mark.parametrize("source", ["own partition", "snapshot", "block"])
 def test_a_card_that_moves_takes_its_profile_along(source):
     names = ("card_events_month", "card_purchases", "category_rarity", "card_gap_s")

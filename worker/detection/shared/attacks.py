@@ -38,9 +38,10 @@ class Attacks:
     def join(self, entities: Sequence[int], event_id: int, time: float, date: float) -> Attack:
         """Add an alert to the open attack on any of these entities, or else open one.
 
-        All of them then lead to it, so an attack on a BIN at one merchant is one case. An attack's
-        time that is far ahead of both the event and the clock's `date` was wrong, and is ignored.
+        All of them then lead to it, so an attack on a BIN at one merchant is one case. A time that
+        is far ahead of the clock's `date` is taken to be wrong.
         """
+        time = date if time > date + self._gap_s else time
         span = time - self._gap_s, max(time, date) + self._gap_s
         known = filter(None, map(self._latest.get, entities))
         attack = next((it for it in known if span[0] <= it.last_time <= span[1]), None)

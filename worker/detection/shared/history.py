@@ -65,6 +65,8 @@ class SharedHistory:
         """When partitions were last added, and the clock's date once all producers knew of it."""
         self.unsent: list[Observations] | None = None
         """Our observations for the next block. None unless blocks are sent."""
+        self.is_added_up = False
+        """It was made from the partitions' own histories of stored format 1."""
         self._usuals = Table(USUAL, limit, idle_s)
         self._kinds = "merchant", "bin", *settings.input.entities
         self._traffic = np.zeros(DECLARED - MERCHANT + MOST_DECLARED, TRAFFIC)

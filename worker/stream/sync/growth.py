@@ -15,6 +15,7 @@ import structlog
 from worker.arrays import Arrays, unnest
 from worker.detection.detector import Detector
 from worker.detection.shared.moved_cards import MovedCards
+from worker.kafka.polling import BATCH_SIZE
 from worker.settings import Settings
 from worker.store.snapshots import SavedPartitions
 from worker.stream.assignment import Assignment
@@ -44,6 +45,7 @@ class Growth:
         self._loading: BackgroundJob[tuple[int, MovedCards]] = BackgroundJob("moved_cards", status)
         self._count = self._former_count = 0
         self._is_loaded = False
+        self._status, self._behind_at = status, -math.inf
 
     def restart(self) -> None:
         """Follow the detector's shared history, which is new."""
@@ -88,16 +90,20 @@ class Growth:
         history.grow(detector.partition_count)
         if history.partition_count > self._count:
             self._former_count, self._count = self._count, history.partition_count
+            if self._count % self._former_count and not self._assignment.active:
+                self._former_count = 0  # Cards move between the old partitions too, so all wait.
             self._is_loaded, self._loading.every_s = False, 0
             history.grown_at = time.time()
             for owned in self._assignment.active.values():
                 owned.save_soon()
-        if (age_s := time.time() - history.grown_at) > self._idle_s:
+        if time.time() - history.grown_at > self._idle_s:
             detector.moved = None
             return
         detector.moved = moved = detector.moved or MovedCards(sends=True)
-        moved.is_settling = age_s < _SETTLE_S
+        moved.is_settling = time.time() - max(history.grown_at, self._behind_at) < _SETTLE_S
         if moved.is_settling:
+            if sum(self._status.lag.values()) > BATCH_SIZE:  # The move may still lie ahead.
+                self._behind_at = time.time()
             history.settled_date = history.clock.date
 
     def _use(self, former: MovedCards, count: int, loaded: MovedCards) -> None:

@@ -116,13 +116,13 @@ class HistorySync:
         """Load the latest saved history, and the blocks that came after it."""
         first = self._saved.load(0, sample=False)
         arrays = unnest(first.arrays, "shared") if first else {}
-        if not arrays or is_of_one_partition(arrays):
+        if is_added_up := not arrays or is_of_one_partition(arrays):
             arrays = self._from_every_partition(partition_count)
         history = SharedHistory(self._settings, partition_count)
         if arrays:
             history = SharedHistory.from_arrays(arrays, self._settings)
-        history.unsent = []
-        return _Round(history, self._log.exchange(history.next_block, {}))
+        history.unsent, history.is_added_up = [], is_added_up
+        return _Round(history, self._log.read(history.next_block))
 
     def _from_every_partition(self, partition_count: int) -> Arrays:
         """Add up the histories that stored format 1 keeps with each partition."""
