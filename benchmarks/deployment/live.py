@@ -63,7 +63,7 @@ def print_workers(partitions: int = 24) -> None:
     with _deployment(partitions, 3, _PROBE) as rig:
         sent = 0
         for start in starts:
-            begin, end = frame["time"].search_sorted([start, start + 30 * MINUTE])
+            begin, end = np.searchsorted(frame["time"], [start, start + 30 * MINUTE]).tolist()
             _send(rig, frame[sent:begin], 5000)
             rig.drain()
             _send(rig, frame[begin:end], max((end - begin) / 2, 20))
