@@ -115,7 +115,9 @@ class SharedHistory:
             Observations.joined([Observations.none(), *parts]),
             self.attacks.take_changes(),
         )
-        return {**ours._asdict(), "attacks": attacks} if ours.size or len(attacks) else {}
+        if not ours.size and not len(attacks):
+            return {}
+        return {**ours._asdict(), "attacks": attacks, "of": np.array([self.partition_count])}
 
     def receive(self, blocks: Sequence[Arrays]) -> None:
         """Take in other workers' blocks, in the order of their sending."""
@@ -124,7 +126,7 @@ class SharedHistory:
             self.attacks.merge(block["attacks"])
             theirs = Observations(block["facts"], block["keys"])
             partition, offset = theirs.facts["partition"], theirs.facts["offset"]
-            self.grow(int(partition.max(initial=0)) + 1)
+            self.grow(int(block["of"][0]))
             fresh.append(theirs.take(np.flatnonzero(offset >= self.counted_below[partition])))
             np.maximum.at(self.counted_below, partition, offset + 1)
         waiting = Observations.joined(fresh)
