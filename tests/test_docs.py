@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from worker.cli import app
 from worker.detection.detector import Detector
 from worker.detection.features.catalog import FEATURES
+from worker.detection.features.declared import Declared
 from worker.settings import Settings
 
 ROOT = Path(__file__).parent.parent
@@ -53,7 +54,10 @@ def test_the_settings_page_has_every_setting_with_its_default_and_meaning():
 
 
 def test_the_features_page_has_every_feature():
-    assert rows_of("features.md") == feature_rows()
+    rows = rows_of("features.md")
+    assert rows[: len(FEATURES)] == feature_rows()
+    declared = re.findall(r"`(device_\w+)`", "".join(rows[len(FEATURES) :]))
+    assert set(declared) == set(Declared(("device",)).features)
 
 
 def blocks(language):
