@@ -36,7 +36,7 @@ def booster(rows):
 
 @pytest.mark.parametrize("count", [1, 7, 3000])
 def test_totals_equal_lightgbms_raw_output(booster, rows, count):
-    trees = from_lightgbm(booster.dump_model())
+    trees = from_lightgbm(booster.model_to_string())
     assert len(trees) == 100
     expected = booster.predict(rows[:count], raw_score=True, num_threads=1)
     np.testing.assert_array_equal(trees.total(rows[:count]), expected)
@@ -44,7 +44,7 @@ def test_totals_equal_lightgbms_raw_output(booster, rows, count):
 
 @pytest.mark.parametrize("towards", [-np.inf, None, np.inf])
 def test_values_at_and_next_to_a_split_go_lightgbms_way(booster, rows, towards):
-    trees = from_lightgbm(booster.dump_model())
+    trees = from_lightgbm(booster.model_to_string())
     splits = np.isfinite(trees.threshold)
     values = trees.threshold[splits]
     probes = rows[: len(values)].copy()
@@ -57,14 +57,14 @@ def test_values_at_and_next_to_a_split_go_lightgbms_way(booster, rows, towards):
 
 def test_a_model_of_a_single_leaf_scores_its_constant(rows):
     booster = train(rows, min_data_in_leaf=len(rows))
-    trees = from_lightgbm(booster.dump_model())
+    trees = from_lightgbm(booster.model_to_string())
     assert trees.size.tolist() == [1]
     np.testing.assert_array_equal(trees.total(rows), booster.predict(rows, raw_score=True))
     assert not trees.contributions(rows).any()
 
 
 def test_contributions_add_up_to_the_total_and_skip_unused_inputs(booster, rows):
-    trees = from_lightgbm(booster.dump_model())
+    trees = from_lightgbm(booster.model_to_string())
     roots = trees.value[trees.size.cumsum() - trees.size].sum()
     moves = trees.contributions(rows)
     np.testing.assert_allclose(roots + moves.sum(axis=1), trees.total(rows), atol=1e-9)
@@ -85,4 +85,4 @@ def test_contributions_add_up_to_the_total_and_skip_unused_inputs(booster, rows)
 def test_a_model_that_would_score_differently_is_refused(rows, settings):
     rows = np.column_stack([rows[:, 0], np.abs(rows[:, 1]), rows[:, 3]])
     with pytest.raises(ValueError, match="exported"):
-        from_lightgbm(train(rows, rounds=3, **settings).dump_model())
+        from_lightgbm(train(rows, rounds=3, **settings).model_to_string())
