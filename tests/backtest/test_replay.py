@@ -121,3 +121,34 @@ def test_a_pinned_model_scores_the_first_event_and_is_never_replaced(tmp_path, p
     assert pinned.scores["risk"].null_count() == 0
     assert {alert["model"] for alert in pinned.alerts} == {plain.model.name}
     assert pinned.metrics["refits"] == 0
+
+
+def test_chargebacks_taken_a_span_at_a_time_give_the_features_and_counts_of_punctual_ones(
+    chunk, plain
+):
+    def replayed(size, punctual):
+        replay = Replay(Settings(), Feedback(1800, 2 * 86400), pinned=plain.model)
+        replay._pending._span_s *= not punctual
+        steps = list(
+            replay.play(chunk.take(slice(at, at + size)) for at in range(0, len(chunk), size))
+        )
+        features = np.vstack([step.result.rows for step in steps])
+        return features.tobytes(), replay.label_outcomes, len(steps)
+
+    chunk = replace(chunk, labels=(np.arange(len(chunk)) % 9 == 0).astype(float))
+    punctual, in_spans = replayed(len(chunk), True), replayed(len(chunk), False)
+    assert punctual[:2] == in_spans[:2] == replayed(777, False)[:2]
+    assert punctual[1]["joined"] > 100
+    assert in_spans[2] < punctual[2] / 2
+
+
+def test_a_chargeback_that_is_in_the_book_ahead_of_its_time_trains_nothing(chunk):
+    replay = Replay(Settings(), Feedback(None, 2 * 86400))
+    chunk, ahead = replace(chunk, labels=(np.arange(len(chunk)) % 9 == 0).astype(float)), 0
+    for step in replay.play([chunk]):
+        data, known_through = replay._training_data(0), step.clock[0] - 2 * 86400
+        sampled = data.sample.rows.meta
+        assert (data.reservoir.meta["time"][data.fraud] <= known_through).all()
+        assert (sampled["time"][sampled["labelled"]] <= known_through).all()
+        ahead += replay.detector.training_data(0).fraud.sum() - data.fraud.sum()
+    assert ahead > 100

@@ -12,6 +12,7 @@ import numpy as np
 from worker.arrays import Bools, Floats
 from worker.backtest.sources.chunk import Chunk
 from worker.detection.state.labels import Label
+from worker.times import DAY, HOUR
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,9 @@ class PendingLabels:
         """How many labels had a usable, missing or unusable `known_at`, where one was wanted."""
         self._feedback = feedback
         self._queue: list[tuple[float, int, Label]] = []
+        self._lone: list[tuple[float, int, Label]] = []
         self._order = itertools.count()
+        self._span_s = (feedback.chargeback_delay_s or 0) // DAY * HOUR
 
     def earliest_due(self, chunk: Chunk) -> Floats:
         """For each event, the earliest time at which a label on it or a later one can be known."""
@@ -67,6 +70,17 @@ class PendingLabels:
             due.append(heapq.heappop(self._queue)[2])
         return due
 
+    def span_end(self, now: float) -> float:
+        """When the span of lone chargebacks ends. It is an hour long for each day of delay."""
+        return (now // self._span_s + 1) * self._span_s if self._span_s else math.inf
+
+    def take_lone(self, before: float) -> list[Label]:
+        """Take the chargebacks that can't change an earlier label's meaning, or any case."""
+        due = []
+        while self._lone and self._lone[0][0] < before:
+            due.append(heapq.heappop(self._lone)[2])
+        return due
+
     def expect(self, chunk: Chunk, flagged: Bools) -> None:
         """Queue the verdicts and chargebacks for events that have just been scored."""
         if self._feedback.mode == "none":
@@ -76,11 +90,13 @@ class PendingLabels:
         for row in np.flatnonzero(np.minimum(verdicts[1], chargebacks[1]) < math.inf):
             key, fraud = int(events.id[row]), bool(chunk.labels[row] == 1)
             parties = int(events.card[row]), int(events.merchant[row])
+            labels = []
             for version, says_fraud in enumerate((not fraud, fraud)):
                 if (due := float(verdicts[version, row])) < math.inf:
-                    self._add(Label(key, self._feedback.analyst(says_fraud), False, due))
+                    labels.append(Label(key, self._feedback.analyst(says_fraud), False, due))
                 if (due := float(chargebacks[version, row])) < math.inf:
-                    self._add(Label(key, says_fraud, True, due, *parties))
+                    labels.append(Label(key, says_fraud, True, due, *parties))
+            self._add(labels, float(chunk.clock[row]))
         self._count_timings(chunk, verdicts[1] < math.inf, chargebacks[1] < math.inf)
 
     def _due(self, chunk: Chunk, seen_at: Floats, reviewed: Bools) -> tuple[Floats, Floats]:
@@ -112,8 +128,14 @@ class PendingLabels:
     def _can_have_verdict(self, labels: Floats) -> Bools:
         return ~np.isnan(labels) | self._feedback.blank_is_genuine
 
-    def _add(self, label: Label) -> None:
-        heapq.heappush(self._queue, (label.known_at, next(self._order), label))
+    def _add(self, labels: list[Label], now: float) -> None:
+        """Queue one event's labels. The last is lone if its span begins after all the others."""
+        *earlier, last = labels
+        others_end = self.span_end(max((it.known_at for it in earlier), default=now))
+        is_lone = last.chargeback and all(it.fraud for it in labels) and last.known_at >= others_end
+        for label in labels:
+            queue = self._lone if is_lone and label is last else self._queue
+            heapq.heappush(queue, (label.known_at, next(self._order), label))
 
 
 def _due_times(chunk: Chunk, seen_at: Floats, delay_s: float | None, own: bool) -> Floats:

@@ -1,18 +1,22 @@
 """Drive the detector through history, by event time and on one thread."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from worker.arrays import Floats
+from worker.arrays import Floats, Ints, Keys
 from worker.backtest.label_delay import Feedback, PendingLabels
 from worker.backtest.sources.chunk import Chunk
 from worker.detection.detector import Detector
 from worker.detection.scoring.model import Model
 from worker.detection.scoring.result import BatchResult
+from worker.detection.state.label_entries import JOINED, NEW, OUTCOMES, REPEATED
 from worker.detection.training.trainer import train
+from worker.detection.training.training_data import TrainingData
 from worker.settings import Settings
 
 
@@ -34,10 +38,20 @@ class TimedNotice:
     fields: Mapping[str, object]
 
 
+class _Ahead(NamedTuple):
+    """The chargebacks that are in the label book, and not yet in the training sample."""
+
+    ids: Keys
+    outcomes: Ints
+    known_at: Floats
+
+
 class Replay:
     """One pass over history. How the events are cut into chunks changes no result.
 
     A label is learned just before the first event at or after the time when it became known.
+    But most chargebacks come a span at a time, since a step for each would take most of the time.
+    Fraud history has them ahead, and counts each from its own time. Training has them afterwards.
     A pinned model is never replaced.
     """
 
@@ -50,7 +64,9 @@ class Replay:
         pinned: Model | None = None,
     ) -> None:
         self.detector = Detector(settings, partition_count=partition_count)
-        self.label_outcomes: Counter[str] = Counter()
+        self._outcomes: Counter[str] = Counter()
+        self._ahead = _Ahead(np.zeros(0, np.uint64), np.zeros(0, np.int64), np.zeros(0))
+        self._span_end = self._now = -math.inf
         self.notices: list[TimedNotice] = []
         self.refits = 0
         self._settings = settings
@@ -62,6 +78,12 @@ class Replay:
         if pinned is not None:
             self.detector.use(pinned)
 
+    @property
+    def label_outcomes(self) -> Counter[str]:
+        """Count what became of each label that is known by now."""
+        known = self._ahead.outcomes[self._ahead.known_at <= self._now]
+        return self._outcomes + Counter(OUTCOMES[it] for it in known.tolist())
+
     def play(self, chunks: Iterable[Chunk]) -> Iterator[Step]:
         for chunk in chunks:
             yield from self.steps(chunk)
@@ -72,15 +94,41 @@ class Replay:
         start = 0
         while start < len(chunk):
             self._learn(float(chunk.clock[start]))
-            until = min(self._pending.next_due, earliest_due[start])
+            until = min(self._pending.next_due, earliest_due[start], self._span_end)
             stop = max(int(chunk.clock.searchsorted(until)), start + 1)
             yield from self._score(chunk.take(slice(start, stop)))
-            start = stop
+            start, self._now = stop, float(chunk.clock[stop - 1])
 
     def _learn(self, now: float) -> None:
         if due := self._pending.take_due(now):
-            self.label_outcomes.update(self.detector.add_labels(due))
+            self._outcomes.update(self.detector.add_labels(due))
+        if is_new_span := now >= self._span_end:
+            self._begin_span(now)
+        if due or is_new_span:
             self._refit_if_due(now)
+
+    def _begin_span(self, now: float) -> None:
+        """Join the last span's lone chargebacks, and put this one's in the label book."""
+        detector, pending = self.detector, self._pending
+        if len(self._ahead.ids):
+            self._outcomes.update(detector.join_added(*self._ahead[:2]))
+        if overdue := pending.take_lone(now):
+            self._outcomes.update(detector.add_labels(overdue))
+        self._span_end = pending.span_end(now)
+        coming = pending.take_lone(self._span_end)
+        ids, outcomes = detector.labels.add(coming)
+        for state in detector.partitions.values() if coming else ():
+            detector.labels.locate(rows := state.find_rows(ids))
+            outcomes[(outcomes == NEW) & np.isin(ids, rows.meta["id"])] = JOINED
+        self._ahead = _Ahead(ids, outcomes, np.array([it.known_at for it in coming]))
+
+    def _training_data(self, partition: int) -> TrainingData:
+        """The book is ahead, but the forest's sample must lose no fraud before it is known."""
+        data, (ids, outcomes, _) = self.detector.training_data(partition), self._ahead
+        if len(unknown := ids[outcomes != REPEATED]):
+            frauds = np.flatnonzero(data.fraud)
+            data.fraud[frauds] = ~np.isin(data.reservoir.meta["id"][frauds], unknown)
+        return data
 
     def _score(self, chunk: Chunk) -> Iterator[Step]:
         start = 0
@@ -102,9 +150,7 @@ class Replay:
         if detector.refit_due():
             model = None
             if not self._pinned:
-                training_data = [
-                    detector.training_data(partition) for partition in detector.partitions
-                ]
+                training_data = list(map(self._training_data, detector.partitions))
                 training = train(training_data, detector.model, self._settings)
                 model, notices = training.model, [*notices, *training.notices]
             if model is None:

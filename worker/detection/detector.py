@@ -15,7 +15,7 @@ from worker.detection.features.declared import Declared
 from worker.detection.features.matrix import Rows
 from worker.detection.features.observe import Workspace, observe
 from worker.detection.features.prepare import Prepared, prepare
-from worker.detection.partition import LARGEST_PIECE, PartitionState
+from worker.detection.partition import LARGEST_PIECE, PartitionState, write_sampling_fields
 from worker.detection.scoring.anomaly import Scorer, score
 from worker.detection.scoring.model import Model, Scores, in_forest_quota
 from worker.detection.scoring.ranker import can_train
@@ -93,8 +93,8 @@ class Detector:
         """Return a number that rises when labels or other partitions change this one's snapshot."""
         return self.labels.version + (self.shared.next_block if partition == 0 else 0)
 
-    def training_data(self, partition: int) -> TrainingData:
-        return self.partitions[partition].training_data(self.labels)
+    def training_data(self, partition: int, snapshot: Arrays | None = None) -> TrainingData:
+        return self.partitions[partition].training_data(self.labels, snapshot)
 
     def use(self, model: Model) -> None:
         """Score with this model from now on."""
@@ -241,14 +241,9 @@ class Detector:
         # One long attack would otherwise fill the top of the sample, and set the threshold.
         is_early = cases.earlier_alerts < _SAMPLED_ALERTS_PER_CASE
         trainable = is_early | (rows.meta["unaided_risk"] < _EXTREME_RISK)
+        write_sampling_fields(rows.meta, now.elapsed, self._settings)
         for state, places in parts:
-            if len(parts) == 1:
-                state.keep(rows, now.elapsed, cases.opens_case, trainable)
-            else:
-                own_rows = rows.take(places)
-                state.keep(
-                    own_rows, now.elapsed[places], cases.opens_case[places], trainable[places]
-                )
+            state.keep(rows, places, cases.opens_case, trainable)
             if self.moved is not None:
                 self.moved.note(state.profiles, batch.keys[:, places])
         self.shared.finish(batch.work.shared)

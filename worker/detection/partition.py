@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from worker.arrays import Arrays, Bools, Floats, Keys, Records, nest, unnest
+from worker.arrays import Arrays, Bools, Floats, Ints, Keys, Records, nest, unnest
 from worker.detection.alerting.cases import Cases
 from worker.detection.clock import Clock
 from worker.detection.features.declared import Declared
@@ -32,6 +32,14 @@ from worker.times import iso_time
 
 LARGEST_PIECE = 8192
 """The most events that a partition takes at once. Sharing out a limit stops at this size."""
+_NO_ROWS = Rows.zeros()
+
+
+def write_sampling_fields(meta: Records, elapsed: Floats, settings: Settings) -> None:
+    """Write the fields of scored events by which the samples choose them."""
+    meta["slice"] = window_counts.slices_at(elapsed, settings.forest.window / SLICES)
+    meta["priority"] = uniform_hash(meta["id"], settings.seed)
+    meta["importance"] = importance(meta["risk"].astype(np.float64))
 
 
 class PartitionState:
@@ -40,7 +48,6 @@ class PartitionState:
             return max(bound // partition_count, min(bound, LARGEST_PIECE))
 
         history, size = settings.history, sample_size(settings)
-        self._seed = settings.seed
         self._slice_s = settings.forest.window / SLICES
         self.clock = Clock()
         self._counts = window_counts.empty_counts()
@@ -99,20 +106,26 @@ class PartitionState:
             self.sample.origin = int(ids[0])
         return self.recent.reserve(ids, self.flagged.find(ids))
 
-    def keep(self, rows: Rows, elapsed: Floats, opens_case: Bools, trainable: Bools) -> None:
-        """Store the events that were last admitted, once they are scored."""
+    def keep(self, rows: Rows, places: Ints, opens_case: Bools, trainable: Bools) -> None:
+        """Store the events that were last admitted, once scored and given `write_sampling_fields`.
+
+        They are at `places` in the rows of a batch, and in the other arrays.
+        """
         meta = rows.meta
-        meta["slice"] = window_counts.slices_at(elapsed, self._slice_s)
-        meta["priority"] = uniform_hash(meta["id"], self._seed)
-        meta["importance"] = importance(meta["risk"].astype(np.float64))
-        rows = self._in_kept_columns(rows)
-        self.sample.offer(rows, self.clock.elapsed)
-        self.recent.fill_latest(rows)
-        if meta["flagged"].any():
-            self.flagged.add(rows.take(meta["flagged"]))
-        window_counts.count(self._counts, meta, rows.built_in, opens_case)
-        self._over_limit += int(np.count_nonzero(meta["over_limit"]))
-        self._reservoir.offer(rows, trainable & ~meta["over_limit"], self._slice)
+        over_limit, flagged = window_counts.count(
+            self._counts, meta, rows.built_in, opens_case, places
+        )
+        self._over_limit += over_limit
+        is_counting = self._kept is not None and self._kept.is_counting
+        if is_counting or rows.custom_names != self.recent.rows.custom_names:
+            rows = self._in_kept_columns(rows if len(places) == len(rows) else rows.take(places))
+            trainable, places = trainable[places], np.arange(len(places))
+            flagged = np.flatnonzero(rows.meta["flagged"])
+        self.sample.offer(rows, places, self.clock.elapsed)
+        self.recent.fill_latest(rows, places)
+        if len(flagged):
+            self.flagged.add(rows, flagged)
+        self._reservoir.offer(rows, places, trainable, self._slice)
 
     def take_notices(self) -> list[Notice]:
         """Return notices of clock leaps and of too many codes since the last call."""
@@ -148,15 +161,17 @@ class PartitionState:
         found, stores = [], (self.sample, self.flagged, self.recent)
         for store in stores[::-1] if exact else stores:
             places = store.find(ids)
-            if (places != ABSENT).any():
-                found.append(store.take(places[places != ABSENT]))
-                ids = ids[places == ABSENT]
-        return joined(found)
+            if len(held := places[places != ABSENT]):
+                found.append(store.take(held))
+                if not len(ids := ids[places == ABSENT]):
+                    break
+        return joined(found) if found else _NO_ROWS
 
     def label(self, rows: Rows, labels: LabelBook) -> None:
         """Apply the book's labels to these rows of `find_rows`, in the sample and in cases."""
         # A restart reads settled labels again, and one by one they would undo their corrections.
-        rows = rows.take(~(rows.meta["labelled"] & labels.is_settled(rows.meta["id"])))
+        if (again := rows.meta["labelled"]).any():
+            rows = rows.take(~(again & labels.is_settled(rows.meta["id"])))
         ids = rows.meta["id"].copy()
         recent, flagged = self.recent.find(ids), self.flagged.find(ids)
         keep_likelier(rows, (recent != ABSENT) | (flagged != ABSENT))
@@ -177,10 +192,16 @@ class PartitionState:
                 part.forget(cards)
         return not np.array_equal(erased, markers.times)
 
-    def training_data(self, labels: LabelBook) -> TrainingData:
-        """Copy what a refit needs from this partition, so that another thread can use it."""
-        sample = self._reservoir.needed_rows(self._slice)
-        sample.meta["slice"] += self.slices_skipped
+    def training_data(self, labels: LabelBook, snapshot: Arrays | None = None) -> TrainingData:
+        """Copy what a refit needs from this partition, so that another thread can use it.
+
+        A `snapshot` that was just taken shares its copy of the reservoir.
+        """
+        if snapshot is None or self.slices_skipped:
+            sample = self._reservoir.needed_rows(self._slice)
+            sample.meta["slice"] += self.slices_skipped
+        else:
+            sample = Rows.from_arrays(unnest(snapshot, "reservoir"))
         return TrainingData(
             reservoir=sample,
             fraud=labels.confirms(sample.meta["id"]),
@@ -233,7 +254,9 @@ class PartitionState:
             sample = sample.take(np.arange(len(sample)))
             sample.meta["slice"] = sample.meta["slice"] * saved_slice_s // self._slice_s
             self._counts = window_counts.resliced(counts, saved_slice_s / self._slice_s)
-        self._reservoir.offer(sample, np.ones(len(sample), bool), self._slice)
+        self._reservoir.offer(
+            sample, np.arange(len(sample)), np.ones(len(sample), bool), self._slice
+        )
 
 
 def _users_features(rows: Rows) -> tuple[tuple[str, ...], Floats]:

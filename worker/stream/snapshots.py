@@ -94,7 +94,7 @@ class Snapshots:
         about = owned.next_offset, *self._assignment.identity, owned.epoch
         snapshot = Snapshot(detector.snapshot(number), *about)
         copy = _Copy(number, owned, owned.next_offset, detector.version(number), time.time())
-        return partial(self._save, copy, snapshot, detector.training_data(number))
+        return partial(self._save, copy, snapshot, detector.training_data(number, snapshot.arrays))
 
     def _save(self, copy: _Copy, snapshot: Snapshot, training_data: TrainingData) -> _Copy:
         stored = self._saved.save(copy.partition, snapshot, training_data)

@@ -71,7 +71,9 @@ def test_the_reservoir_holds_the_smallest_priorities_of_every_span(seed, size, d
     rows.meta["priority"] = uniform_hash(rows.meta["id"], seed)
     for start in range(0, 6000, size):
         part = rows.take(np.arange(start, min(start + size, 6000)))
-        reservoir.offer(part, np.ones(len(part), bool), now := part.meta["slice"][-1])
+        reservoir.offer(
+            part, np.arange(len(part)), np.ones(len(part), bool), now := part.meta["slice"][-1]
+        )
     since = (now // SLICES_A_DAY - days_back) * SLICES_A_DAY
     held, every = (
         np.sort(it["priority"][it["slice"] >= since])[:50]
@@ -87,7 +89,9 @@ def test_rows_that_a_reservoir_has_given_out_are_not_changed_by_later_offers():
     rows.meta["slice"] = np.arange(3000) // 2
     given_out = []
     for step, part in enumerate(map(rows.take, np.split(np.arange(3000), 100))):
-        reservoir.offer(part, np.ones(30, bool), now := part.meta["slice"][-1])
+        reservoir.offer(
+            part, np.arange(len(part)), np.ones(30, bool), now := part.meta["slice"][-1]
+        )
         if step % 40 == 10:
             given_out.append((held := reservoir.needed_rows(now), held.custom.copy()))
     assert all(np.array_equal(held.custom, copy) for held, copy in given_out)
@@ -119,6 +123,6 @@ def test_rows_with_different_features_join_by_name():
 def test_the_largest_reservoir_maps_memory_only_as_rows_come():
     reservoir = Reservoir(2000 * 16384)
     rows = rows_with(np.arange(1, 4)).with_custom(("amount", *map(str, range(512))))
-    reservoir.offer(rows, np.ones(3, bool), 0)
+    reservoir.offer(rows, np.arange(len(rows)), np.ones(3, bool), 0)
     assert reservoir.needed_rows(0).custom[:, 0].tolist() == [1, 2, 3]
     assert reservoir._buffer.custom.nbytes < 2**30

@@ -35,7 +35,7 @@ def filled(rows, size=1000, sample=None):
     sample = TrainingSample(PARTITIONS, HORIZON_S) if sample is None else sample
     for start in range(0, len(rows), size):
         batch = rows.view(slice(start, start + size))
-        sample.offer(batch, batch.meta["elapsed"][-1])
+        sample.offer(batch, np.arange(len(batch)), batch.meta["elapsed"][-1])
     return sample
 
 

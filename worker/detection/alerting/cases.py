@@ -78,15 +78,8 @@ class Cases:
         Its alerts then open no new case unless their risk is clearly higher. A fraud label undoes
         it.
         """
-        meta = rows.meta[rows.meta["flagged"]]
-        slots = self.table.find(case_keys(meta["card"].copy()))
-        for event, slot in zip(meta[slots != ABSENT], slots[slots != ABSENT], strict=True):
-            case = self.table.records[slot]
-            for risk in ("risk", "unaided_risk"):
-                earlier = case[f"cleared_{risk}"] if case["cleared_until"] > now else 0.0
-                case[f"cleared_{risk}"] = np.fmax(earlier, event[risk])
-            case["touched"] = self._clock.elapsed
-            case["cleared_until"] = 0 if event["fraud"] else max(now, event["time"]) + _CLEARED_S
+        slots = self.table.find(case_keys(rows.meta["card"].copy()))
+        _apply_labels(self.table.records, slots, rows.meta, float(now), self._clock.elapsed)
 
     def forget(self, cards: Keys) -> None:
         if (gone := np.isin(self.table.used["key"], case_keys(cards))).any():
@@ -96,6 +89,20 @@ class Cases:
         """Write `card_cleared_risk` for the partition's events, which are at these places."""
         slots = self.table.find(case_keys(rows.meta["card"][places]))
         _write_cleared_risk(self.table.records, slots, places, rows.meta, rows.built_in)
+
+
+@short_kernel
+def _apply_labels(cases: Records, slots: Ints, meta: Records, now: float, elapsed: float) -> None:
+    for i, slot in enumerate(slots):
+        if slot == ABSENT or not meta[i]["flagged"]:
+            continue
+        case, event = cases[slot], meta[i]
+        if not case["cleared_until"] > now:
+            case["cleared_risk"] = case["cleared_unaided_risk"] = 0.0
+        case["cleared_risk"] = np.fmax(case["cleared_risk"], event["risk"])
+        case["cleared_unaided_risk"] = np.fmax(case["cleared_unaided_risk"], event["unaided_risk"])
+        case["touched"] = elapsed
+        case["cleared_until"] = 0 if event["fraud"] else max(now, event["time"]) + _CLEARED_S
 
 
 @short_kernel

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from worker.arrays import Arrays, Bools, Floats, Floats32, nest, unnest
+from worker.arrays import Arrays, Bools, Floats, Floats32, Ints, nest, unnest
 from worker.detection.features.catalog import FEATURES
 from worker.detection.features.feature import Use
 from worker.detection.features.matrix import Rows
@@ -62,29 +62,35 @@ class Booster:
 
     @classmethod
     def fit(cls, rows: Rows, fraud: Bools, weights: Floats, seed: int) -> Self:
-        """Train on all features. `weights` say how many events each row stands for."""
+        """Train on all features. `weights` say how many events each row stands for, if any."""
         import lightgbm
 
         names = (*_BUILT_IN, *rows.custom_features)
-        values = rows.matrix(names)
-        ordered = np.sort(values[:: len(values) // 1024 + 1], axis=0)
+        chosen = np.flatnonzero(weights > 0)
+        fraud, weights = fraud[chosen], weights[chosen]
+        ordered = np.sort(rows.take(chosen[:: len(chosen) // 1024 + 1]).matrix(names), axis=0)
         middles = np.count_nonzero(~np.isnan(ordered), axis=0) // 2
         centres = np.nan_to_num(ordered[middles, np.arange(len(names))])
         # The classes are brought nearer to balance, and the odds are put right afterwards.
         per_fraud, per_genuine = weights[fraud].mean(), weights[~fraud].mean() / _GENUINE_WEIGHT
         weights = weights / np.where(fraud, per_fraud, per_genuine)
-        data = lightgbm.Dataset(_inputs(values, centres), fraud.astype(np.float32), weight=weights)
+        inputs = _inputs(rows.built_in, rows.custom, chosen, rows.positions(names), centres)
+        data = lightgbm.Dataset(inputs, fraud.astype(np.float32), weight=weights)
         size = _size(int(np.count_nonzero(fraud)))
         trained = lightgbm.train({**_PARAMETERS, **size, "seed": seed % 2**31}, data)
-        trees = from_lightgbm(trained.dump_model())
+        trees = from_lightgbm(trained.model_to_string())
         trees.value[: trees.size[0]] += math.log(per_fraud / per_genuine)
         return cls(names, centres, trees)
 
+    def inputs(self, rows: Rows) -> Floats32:
+        every, positions = np.arange(len(rows)), rows.positions(self.names)
+        return _inputs(rows.built_in, rows.custom, every, positions, self.centres)
+
     def log_odds(self, rows: Rows) -> Floats:
-        return self.trees.total(_inputs(rows.matrix(self.names), self.centres))
+        return self.trees.total(self.inputs(rows))
 
     def contributions(self, rows: Rows) -> Floats:
-        return self.trees.contributions(_inputs(rows.matrix(self.names), self.centres))
+        return self.trees.contributions(self.inputs(rows))
 
 
 def _size(frauds: int) -> dict[str, int]:
@@ -92,7 +98,7 @@ def _size(frauds: int) -> dict[str, int]:
     root = math.isqrt(frauds)
     return {
         "num_leaves": min(max(root, 4), 127),
-        "num_iterations": min(max(4 * root, 100), 250),
+        "num_iterations": min(max(4 * root, 100), 150),
         "extra_trees": frauds < _FEW_FRAUDS,
     }
 
@@ -136,12 +142,20 @@ class Ranker:
 
 
 @kernel
-def _inputs(values: Floats, centres: Floats) -> Floats32:
-    inputs = np.empty(values.shape, np.float32)
-    for row in range(len(values)):
-        for column, centre in enumerate(centres):
-            value = values[row, column] - centre
-            inputs[row, column] = (
-                _MISSING if np.isnan(value) else min(max(value, _MISSING), -_MISSING)
-            )
+def _inputs(
+    built_in: Floats32, custom: Floats, chosen: Ints, positions: Ints, centres: Floats
+) -> Floats32:
+    """Return the chosen rows' columns at `positions`, as in `gather`, less their centres."""
+    inputs, width = np.empty((len(chosen), len(positions)), np.float32), built_in.shape[1]
+    # A row is laid out whole, with a NaN last, so that picking its columns takes no branch.
+    values = np.full(width + custom.shape[1] + 1, np.nan)
+    places = np.where(positions < 0, len(values) - 1, positions).astype(np.uint64)
+    for at, row in enumerate(chosen):
+        for column in range(width):
+            values[column] = built_in[np.uint64(row), column]
+        for column in range(custom.shape[1]):
+            values[np.uint64(width + column)] = custom[np.uint64(row), column]
+        for column in range(len(places)):
+            value = values[places[column]] - centres[column]
+            inputs[at, column] = min(value, -_MISSING) if value > _MISSING else _MISSING
     return inputs

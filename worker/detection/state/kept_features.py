@@ -26,6 +26,10 @@ class KeptFeatures:
         self._values: dict[str, float] = {}
         self._events = 0.0
 
+    @property
+    def is_counting(self) -> bool:
+        return bool(self._values)
+
     def restore(self, names: tuple[str, ...], values: Floats) -> None:
         """Start from the columns of a snapshot's recent events, empty ones included."""
         self.names, self._values = names, dict.fromkeys(names, 0.0)

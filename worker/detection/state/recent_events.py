@@ -52,19 +52,20 @@ class RecentEvents(IdIndex):
     def take(self, places: Ints) -> Rows:
         return self.rows.take(places)
 
-    def fill_latest(self, rows: Rows) -> None:
-        """Write the rows of the ids that were last reserved."""
+    def fill_latest(self, rows: Rows, chosen: Ints) -> None:
+        """Write the chosen rows, which are those of the ids that were last reserved."""
         # Widening would use up the memory of every empty place.
-        if len(rows) == self.count and rows.custom_names != self.rows.custom_names:
+        if len(chosen) == self.count and rows.custom_names != self.rows.custom_names:
             self.rows = Rows.zeros(len(self.rows), rows.custom_names)
-        self.rows = self.rows.written(self._latest_places(len(rows)), rows)
+        self.rows = self.rows.written(self._latest_places(len(chosen)), rows, chosen)
 
     def keep_columns(self, names: tuple[str, ...]) -> None:
         self.rows = self.rows.buffer_with_custom(len(self), names)
 
-    def add(self, rows: Rows) -> None:
-        fresh, count = self.reserve(rows.meta["id"].copy(), np.full(len(rows), ABSENT))
-        self.fill_latest(rows if count == len(rows) else rows.take(fresh))
+    def add(self, rows: Rows, chosen: Ints | None = None) -> None:
+        chosen = np.arange(len(rows)) if chosen is None else chosen
+        fresh, _ = self.reserve(rows.meta["id"][chosen], np.full(len(chosen), ABSENT))
+        self.fill_latest(rows, chosen[fresh])
 
     def forget(self, cards: Keys) -> None:
         """Blank these cards' rows. Their places stay taken, and their links stay in the chains."""

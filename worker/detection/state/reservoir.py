@@ -51,11 +51,11 @@ class Reservoir:
     def keep_columns(self, names: tuple[str, ...]) -> None:
         self._buffer = self._buffer.buffer_with_custom(self._count, names)
 
-    def offer(self, rows: Rows, wanted: Bools, now: int) -> None:
-        """Add those of the `wanted` rows that a sample may include. `now` is the clock's slice."""
+    def offer(self, rows: Rows, places: Ints, wanted: Bools, now: int) -> None:
+        """Add the `wanted` rows at `places` that a sample ending at slice `now` may include."""
         if not self._prune_at:  # Widening it later would use up the memory of every empty row.
             self._buffer = self._buffer.with_custom(rows.custom_names)
-        chosen = _candidates(rows.meta, wanted, self._today, self._last_bucket)
+        chosen = _candidates(rows.meta, places, wanted, self._today, self._last_bucket)
         if self._count + len(chosen) > self._prune_at:
             self._prune(now, spare=len(chosen))
         slots = np.arange(self._count, self._count + len(chosen))
@@ -94,15 +94,16 @@ def _bucket(priority: float) -> int:
 
 
 @short_kernel
-def _candidates(meta: Records, wanted: Bools, today: int, last_bucket: int) -> Ints:
-    """Return the indexes of the wanted rows, less today's that are past its last bucket."""
-    chosen, count = np.empty(len(meta), np.int64), 0
-    for i, event in enumerate(meta):
+def _candidates(meta: Records, places: Ints, wanted: Bools, today: int, last_bucket: int) -> Ints:
+    """Return the places of the wanted rows, less today's that are past its last bucket."""
+    chosen, count = np.empty(len(places), np.int64), 0
+    for i in places:
+        event = meta[i]
         is_beaten = (event["slice"] // SLICES_A_DAY == today) & (
             _bucket(event["priority"]) > last_bucket
         )
         chosen[count] = i
-        count += wanted[i] & ~is_beaten
+        count += wanted[i] & ~is_beaten & ~event["over_limit"]
     return chosen[:count]
 
 

@@ -8,6 +8,8 @@ Rows are only appended: a label adds a new copy of its event's row, and the last
 what has been saved needn't be saved again, and other threads can read it without a copy.
 """
 
+from functools import reduce
+from operator import or_
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -73,6 +75,12 @@ class TrainingSample:
     def label_counts(self) -> LabelCounts:
         return {self.origin: (self._frauds, self._labels)} if self._labels else {}
 
+    @property
+    def _stale_at(self) -> float:
+        """The time by which a quarter of the rows may have expired."""
+        first = self._rows.meta["elapsed"][0] if self._count else np.inf
+        return float(first + self._horizon_s / _THINNING)
+
     def view(self, elapsed: float) -> Sample:
         return Sample(self._rows.head(self._count), self._cutoff, elapsed)
 
@@ -86,9 +94,19 @@ class TrainingSample:
     def take(self, places: Ints) -> Rows:
         return self._rows.unpack(places)
 
-    def offer(self, rows: Rows, elapsed: float) -> None:
-        """Add those of these newly scored events that the sample takes."""
-        self._append(rows, elapsed)
+    def offer(self, rows: Rows, places: Ints, elapsed: float) -> None:
+        """Add those of the events at `places` that the sample takes."""
+        names = self._rows.custom_names
+        wanted = names if rows.custom_names == names else self._rows.names_with(rows)
+        if wanted != names or elapsed > self._stale_at:
+            self._rebuild(self.view(elapsed).rows, wanted, elapsed)
+        meta, built_in, custom = rows.with_custom(wanted).parts
+        new = meta, built_in.view(np.int32), custom
+        while True:
+            done, self._count = _take(*self._rows.parts, self._count, *new, places, self._cutoff)
+            if not len(places := places[done:]):
+                return
+            self._rebuild(self.view(elapsed).rows, wanted, elapsed)
 
     def label(self, rows: Rows, labels: LabelBook, elapsed: float, date: float) -> Rows:
         """Give these stored rows their labels from the book, and add those that this changes.
@@ -106,9 +124,9 @@ class TrainingSample:
         meta["label_delay_s"][just_charged] = self._delays_s(meta, entries, elapsed, date)[
             just_charged
         ]
-        changed = np.any([meta[name] != before[name] for name in _LABEL_FIELDS], axis=0)
-        if changed.any():
-            self._append(rows.take(changed), elapsed)
+        changed = reduce(or_, (meta[name] != before[name] for name in _LABEL_FIELDS))
+        if len(places := changed.nonzero()[0]):
+            self.offer(rows, places, elapsed)
         news = ~before["labelled"] | (meta["fraud"] != before["fraud"])
         # A correction counts as a fraud either way: it changes what is known of fraud.
         self._frauds += int(np.count_nonzero(news & (meta["fraud"] | before["labelled"])))
@@ -146,23 +164,6 @@ class TrainingSample:
     def _capacity(self, names: tuple[str, ...]) -> int:
         row_bytes = META.itemsize + 2 * len(NAMES) + 8 * len(names) + _INDEX_BYTES
         return max(min(MOST_ROWS, MOST_BYTES // row_bytes) // self._partition_count, 4)
-
-    def _append(self, rows: Rows, elapsed: float) -> None:
-        held = self._rows
-        is_stale = self._count and elapsed - held.meta["elapsed"][0] > self._horizon_s / _THINNING
-        names = (
-            held.custom_names if rows.custom_names == held.custom_names else held.names_with(rows)
-        )
-        if is_stale or names != held.custom_names:
-            self._rebuild(held.head(self._count), names, elapsed)
-        del held  # Or it would outlast the next rebuild.
-        meta, built_in, custom = rows.with_custom(names).parts
-        new, done = (meta, built_in.view(np.int32), custom), 0
-        while True:
-            done, self._count = _take(*self._rows.parts, self._count, *new, done, self._cutoff)
-            if done == len(meta):
-                return
-            self._rebuild(self._rows.head(self._count), names, elapsed)
 
     def _rebuild(self, rows: PackedRows, names: tuple[str, ...], elapsed: float) -> None:
         """Drop rows that have expired or been replaced, and thin the rest if they are too many."""
@@ -225,20 +226,20 @@ def _take(
     new_meta: Records,
     new_bits: NDArray[np.int32],
     new_custom: Floats,
-    start: int,
+    places: Ints,
     cutoff: float,
 ) -> tuple[int, int]:
-    """Append the new rows from `start` on that the sample takes, until it is full.
+    """Append the new rows at `places` that the sample takes, until it is full.
 
-    Returns where among the new rows it stopped, and the sample's count.
+    Returns how many places it has got through, and the sample's count.
     """
-    for row in range(start, len(new_meta)):
+    for done, row in enumerate(places):
         event = new_meta[row]
         if event["priority"] < cutoff * event["importance"] and not event["over_limit"]:
             if count == len(meta):
-                return row, count
+                return done, count
             copy_rows(meta, count, new_meta, row, 1)
             pack_row(packed, count, new_bits, row)
             copy_rows(custom, count, new_custom, row, 1)
             count += 1
-    return len(new_meta), count
+    return len(places), count

@@ -15,6 +15,7 @@ from worker.arrays import Bools, Floats, Ints, Records
 from worker.detection.features.matrix import Rows, joined
 from worker.detection.state.training_sample import Sample, is_last_copy
 from worker.detection.training.verdicts import unsound_verdicts
+from worker.native.jit import kernel
 from worker.times import DAY
 
 LEAST_FRAUDS, _MOST_FRAUDS = 6, 20_000
@@ -34,17 +35,6 @@ _FACTS = np.dtype(
         ("row", "i8"),
     ],
     align=True,
-)
-_FROM_META = (
-    "priority",
-    "importance",
-    "risk",
-    "unaided_risk",
-    "label_delay_s",
-    "flagged",
-    "fraud",
-    "charged_back",
-    "verdict",
 )
 
 
@@ -90,10 +80,15 @@ class Examples:
         taken = {name: getattr(self, name)[chosen] for name in columns}
         return replace(self, rows=self.rows.take(chosen), **taken)
 
+    def without_features(self) -> Self:
+        """Keep only the rows' META, so that `take` has little to copy."""
+        meta, built_in, custom = self.rows.parts
+        return replace(self, rows=Rows(meta, built_in[:, :0], custom[:, :0], ()))
+
 
 def draw_examples(samples: Sequence[Sample], horizon_s: float) -> Examples:
     """Draw the frauds, and a number of other rows that grows with them."""
-    facts = np.concatenate([_facts(part, it, horizon_s) for part, it in enumerate(samples)])
+    facts = _facts(samples, horizon_s)
     unsound = unsound_verdicts(facts)
     facts["fraud"][unsound], facts["verdict"][unsound] = facts["charged_back"][unsound], 0
     enough = max(LEAST_FRAUDS, _CHARGED_BACK_SHARE * np.count_nonzero(facts["fraud"]))
@@ -107,7 +102,7 @@ def draw_examples(samples: Sequence[Sample], horizon_s: float) -> Examples:
     mature = _thinned(facts, np.flatnonzero(~fraud & ~is_young), wanted)
     young = _thinned(facts, np.flatnonzero(~fraud & is_young), _LEAST_OTHERS)
     chosen = np.sort(np.concatenate((frauds, mature, young)))
-    facts = facts[chosen]
+    facts = facts.take(chosen)
     rows = joined(
         [it.rows.unpack(facts["row"][facts["part"] == part]) for part, it in enumerate(samples)]
     )
@@ -120,28 +115,47 @@ def recency(age_s: Floats) -> Floats:
     return 0.5 ** (age_s / _HALF_LIFE_S)
 
 
-def _facts(part: int, sample: Sample, horizon_s: float) -> Records:
-    """Describe the rows of one sample that count, without copying their features."""
-    meta = sample.rows.meta
-    age_s = np.maximum(sample.elapsed - meta["elapsed"], 0)
-    at = np.flatnonzero(is_last_copy(meta) & (age_s <= horizon_s) & ~np.isnan(meta["risk"]))
-    facts = np.empty(len(at), _FACTS)
-    for name in _FROM_META:
-        facts[name] = meta[name][at]
-    facts["age_s"], facts["part"], facts["row"] = age_s[at], part, at
-    facts["chance"] = np.minimum(sample.cutoff * facts["importance"], 1.0)
-    # Under a backlog a chargeback can be here long before its time, while its peers are not.
-    is_early = facts["charged_back"] & (facts["label_delay_s"] > facts["age_s"] + DAY)
-    facts["charged_back"][is_early], facts["fraud"][is_early] = (
-        False,
-        facts["verdict"][is_early] > 0,
-    )
-    return facts
+def _facts(samples: Sequence[Sample], horizon_s: float) -> Records:
+    """Describe the rows that count, without copying their features."""
+    facts, count = np.empty(sum(len(it.rows) for it in samples), _FACTS), 0
+    for part, (rows, cutoff, elapsed) in enumerate(samples):
+        moment = float(cutoff), float(elapsed), float(horizon_s)
+        count += _describe(facts[count:], rows.meta, is_last_copy(rows.meta), part, *moment)
+    return facts[:count]
+
+
+@kernel
+def _describe(
+    facts: Records,
+    meta: Records,
+    is_last: Bools,
+    part: int,
+    cutoff: float,
+    elapsed: float,
+    horizon_s: float,
+) -> int:
+    count = 0
+    for row, event in enumerate(meta):
+        age_s = max(elapsed - event["elapsed"], 0.0)
+        if not is_last[row] or age_s > horizon_s or np.isnan(event["risk"]):
+            continue
+        it, count = facts[count], count + 1
+        it["age_s"], it["part"], it["row"] = age_s, part, row
+        it["priority"], it["importance"] = event["priority"], event["importance"]
+        it["chance"] = min(cutoff * event["importance"], 1.0)
+        it["risk"], it["unaided_risk"] = event["risk"], event["unaided_risk"]
+        it["flagged"], it["verdict"] = event["flagged"], event["verdict"]
+        it["fraud"], it["charged_back"] = event["fraud"], event["charged_back"]
+        it["label_delay_s"] = event["label_delay_s"]
+        # Under a backlog a chargeback can be here long before its time, while its peers are not.
+        if event["charged_back"] and event["label_delay_s"] > age_s + DAY:
+            it["charged_back"], it["fraud"] = False, event["verdict"] > 0
+    return count
 
 
 def _reported_by_age(facts: Records) -> Floats:
     """Return the share of the latest chargebacks that took no longer than each row's age."""
-    charged = facts[facts["charged_back"]]
+    charged = facts.compress(facts["charged_back"])
     latest = charged[np.argsort(charged["age_s"] - charged["label_delay_s"])[:_LATEST_CHARGEBACKS]]
     latest = latest[np.argsort(latest["label_delay_s"])]
     shares = np.append(0, np.cumsum(1 / latest["chance"]))

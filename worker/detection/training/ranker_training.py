@@ -137,12 +137,11 @@ def _successor(
 def _for_training(examples: Examples) -> Examples:
     """Leave out the genuine rows that calibration takes, and let the others stand for them."""
     events = np.where(examples.fraud, examples.events, examples.events / (1 - HELD_OUT_SHARE))
-    return replace(examples, events=events).take(~is_held_out(examples))
+    return replace(examples, events=events * ~is_held_out(examples))
 
 
 def _fit(examples: Examples, seed: int) -> Booster:
     """Train with more weight on recent events, and on risky ones, which compete for the alerts."""
-    examples = examples.take(examples.weights > 0)
     riskiness = np.sqrt(importance(examples.rows.meta["risk"].astype(np.float64)))
     weights = examples.weights * recency(examples.age_s) * riskiness
     return Booster.fit(examples.rows, examples.fraud, weights, seed)

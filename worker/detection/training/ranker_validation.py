@@ -82,7 +82,7 @@ def _record_test(examples: Examples) -> Outcome:
 
     Those were scored before their labels were known, so this is a hold-out test too.
     """
-    later = examples.take(_is_later(examples))
+    later = examples.without_features().take(_is_later(examples))
     meta = later.rows.meta
     wins, reason = _compare(
         later, meta["risk"], meta["unaided_risk"], "the forest", _MARGIN_TO_STAY
@@ -100,7 +100,7 @@ def _may_be_reversed(examples: Examples) -> bool:
     Reversed verdicts can be learned as well as true ones, and a live ranker would then be confirmed
     in all that it flags. But a forest's weaker alerts are mostly genuine.
     """
-    reviewed = examples.take(examples.reviewed)
+    reviewed = examples.without_features().take(examples.reviewed)
     risk, confirmed = reviewed.rows.meta["risk"], reviewed.fraud
     return not confirmed.all() and bool(confirmed[risk <= np.median(risk)].mean() > 0.5)
 

@@ -7,13 +7,14 @@ from typing import Self
 
 import numpy as np
 
-from worker.arrays import Arrays, Bools, Ints, Records, nest, unnest
+from worker.arrays import Arrays, Bools, Floats, Ints, Records, nest, unnest
 from worker.detection.features.declared import TAG, Declared
 from worker.detection.features.matrix import Rows, custom_names, joined
 from worker.detection.scoring.scaling import LEAST_VALUES
 from worker.detection.state.reservoir import SLICES_A_DAY, cutoff, in_window
 from worker.detection.state.training_sample import LabelCounts, Sample
 from worker.detection.state.window_counts import Window
+from worker.native.jit import kernel
 from worker.settings import Settings
 
 
@@ -128,11 +129,23 @@ def fill_in_new_features(rows: Rows) -> None:
 
     Left missing, they would make every event that has the feature look rare, and tell old from new.
     """
-    for column in np.flatnonzero(np.isnan(rows.custom).any(axis=0)):
-        values = rows.custom[:, column]
-        present = ~np.isnan(values)
-        if np.count_nonzero(present) >= LEAST_VALUES and not rows.custom_names[column].startswith(
-            TAG
-        ):
-            before = rows.meta["time"] < rows.meta["time"][present].min()
-            values[before & ~present] = np.resize(values[present], np.count_nonzero(before))
+    is_feature = np.array([not name.startswith(TAG) for name in rows.custom_names])
+    _fill_in(rows.custom, rows.meta["time"].copy(), is_feature)
+
+
+@kernel
+def _fill_in(values: Floats, times: Floats, wanted: Bools) -> None:
+    """Give the rows from before each wanted column's first value its values in turn."""
+    since, counts = np.full(len(wanted), np.inf), np.zeros(len(wanted), np.int64)
+    for row, time in enumerate(times):
+        for column in range(len(wanted)):
+            is_present = not np.isnan(values[row, column])
+            since[column] = min(since[column], time if is_present else np.inf)
+            counts[column] += is_present
+    for column in range(len(wanted)):
+        donor = 0
+        for row in range(len(times) if wanted[column] and counts[column] >= LEAST_VALUES else 0):
+            if times[row] < since[column]:
+                while times[donor] < since[column] or np.isnan(values[donor, column]):
+                    donor = (donor + 1) % len(times)
+                values[row, column], donor = values[donor, column], (donor + 1) % len(times)
