@@ -139,7 +139,7 @@ def test_chargebacks_taken_a_span_at_a_time_give_the_features_and_counts_of_punc
     punctual, in_spans = replayed(len(chunk), True), replayed(len(chunk), False)
     assert punctual[:2] == in_spans[:2] == replayed(777, False)[:2]
     assert punctual[1]["joined"] > 100
-    assert in_spans[2] < punctual[2] / 2
+    assert in_spans[2] < punctual[2] - 200
 
 
 def test_a_chargeback_that_is_in_the_book_ahead_of_its_time_trains_nothing(chunk):

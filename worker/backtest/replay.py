@@ -51,7 +51,8 @@ class Replay:
 
     A label is learned just before the first event at or after the time when it became known.
     But most chargebacks come a span at a time, since a step for each would take most of the time.
-    Fraud history has them ahead, and counts each from its own time. Training has them afterwards.
+    Fraud history has them ahead, and counts each from its own time. A refit has those known by
+    then, but they can call for one only at the span's end.
     A pinned model is never replaced.
     """
 
@@ -110,8 +111,7 @@ class Replay:
     def _begin_span(self, now: float) -> None:
         """Join the last span's lone chargebacks, and put this one's in the label book."""
         detector, pending = self.detector, self._pending
-        if len(self._ahead.ids):
-            self._outcomes.update(detector.join_added(*self._ahead[:2]))
+        self._join_known(now)
         if overdue := pending.take_lone(now):
             self._outcomes.update(detector.add_labels(overdue))
         self._span_end = pending.span_end(now)
@@ -121,6 +121,13 @@ class Replay:
             detector.labels.locate(rows := state.find_rows(ids))
             outcomes[(outcomes == NEW) & np.isin(ids, rows.meta["id"])] = JOINED
         self._ahead = _Ahead(ids, outcomes, np.array([it.known_at for it in coming]))
+
+    def _join_known(self, now: float) -> None:
+        """Give the training sample those of the span's chargebacks that are known by now."""
+        ids, outcomes, known_at = self._ahead
+        if count := int(known_at.searchsorted(now, "right")):
+            self._outcomes.update(self.detector.join_added(ids[:count], outcomes[:count]))
+            self._ahead = _Ahead(ids[count:], outcomes[count:], known_at[count:])
 
     def _training_data(self, partition: int) -> TrainingData:
         """The book is ahead, but the forest's sample must lose no fraud before it is known."""
@@ -150,6 +157,7 @@ class Replay:
         if detector.refit_due():
             model = None
             if not self._pinned:
+                self._join_known(now)
                 training_data = list(map(self._training_data, detector.partitions))
                 training = train(training_data, detector.model, self._settings)
                 model, notices = training.model, [*notices, *training.notices]

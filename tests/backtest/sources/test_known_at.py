@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 from tests.backtest.history import Result, epoch_s, save, traffic
 from worker.cli import app
 from worker.detection.detector import Detector
+from worker.detection.state.labels import LabelBook
 from worker.errors import SetupError
 from worker.events.mapping.hashing import key_of
 
@@ -33,20 +34,27 @@ def replay(tmp_path, monkeypatch, events):
     save(events.drop("fraud"), tmp_path / "events.csv")
     times, row_of = epoch_s(events), {key_of(it): row for row, it in enumerate(events["id"])}
     learned, assessed = [], []
-    learn, assess = Detector.add_labels, Detector.score
+    learn, assess = LabelBook.add, Detector.score
 
     def spy_on_labels(self, labels, *more):
         for label in labels:
-            row = row_of[label.id]
-            assert sum(assessed) == times.search_sorted(int(label.known_at), "left")
-            learned.append((row, label.fraud, label.known_at - times[row]))
+            if label.id in row_of and label.known_at <= times[-1]:
+                row, due = row_of[label.id], times.search_sorted(int(label.known_at), "left")
+                # A chargeback may be in the book up to a span ahead, and counts from its own time.
+                ahead_s = 7 * 3600 * (label.chargeback and label.fraud)
+                assert (
+                    times.search_sorted(int(label.known_at) - ahead_s, "left")
+                    <= sum(assessed)
+                    <= due
+                )
+                learned.append((row, label.fraud, label.known_at - times[row]))
         return learn(self, labels, *more)
 
     def spy_on_events(self, batch, *more, **named):
         assessed.append(len(batch))
         return assess(self, batch, *more, **named)
 
-    monkeypatch.setattr(Detector, "add_labels", spy_on_labels)
+    monkeypatch.setattr(LabelBook, "add", spy_on_labels)
     monkeypatch.setattr(Detector, "score", spy_on_events)
 
     def run(arguments, feedback="chargebacks"):

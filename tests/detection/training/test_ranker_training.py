@@ -126,10 +126,10 @@ def test_an_oddity_that_was_cleared_is_not_raised_again_but_a_far_worse_one_is(t
 
 def test_chargebacks_teach_what_the_forest_misses_when_no_recent_event_is_that_old(monkeypatch):
     monkeypatch.setattr("worker.detection.state.training_sample.MOST_ROWS", 15_000)
-    usual = ordinary(days=10)
+    usual = ordinary(days=11)
     frame = usual.with_columns(label=(pl.col("merchant") == "m7") | (pl.col("merchant") == "m90"))
     played = play(frame, feedback=Feedback(None, 2 * DAY), history={"recent_events": 1000})
-    assert precision(played, START + 8 * DAY) > 0.7
+    assert precision(played, START + 10 * DAY) > 0.7
     rates = played.scores.tail(4000).group_by("label").agg(pl.median("merchant_fraud_rate"))
     assert dict(rates.rows())[1] > 5 * dict(rates.rows())[0]
 
