@@ -223,6 +223,8 @@ class InputSettings(FieldPaths):
                 f"{taken[0]} is built in, and features begin with it: "
                 "give the entity or code another name"
             )
+        if pairs := [name for name in self.entities if f"{name}_all" in self.entities]:
+            raise ValueError(f"two entities would have a feature {pairs[0]}_all_cards: rename one")
         names = [*self.entities, *self.codes, *self.details]
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"{twice[0]} is in more than one of entities, codes and details")

@@ -1,6 +1,7 @@
 """Entities, codes and details, from the settings to a batch and an alert's event."""
 
 import random
+from itertools import permutations
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,8 @@ from tests.events.decoding import CARD_NUMBER, SECRET, causes, decode, read
 from tests.events.spellings import any_spelling
 from worker.backtest.sources.chunk import Chunk, from_frame, interleaved, to_frame
 from worker.detection.alerting.alerts import event_objects
+from worker.detection.features.catalog import BY_NAME
+from worker.detection.features.declared import Declared
 from worker.errors import SetupError
 from worker.events.field_keys import field_keys
 from worker.events.files.kafka_records import file_records
@@ -17,7 +20,7 @@ from worker.events.mapping.declared import PLACEHOLDERS
 from worker.events.mapping.hashing import key_of
 from worker.settings import load_settings
 from worker.settings.fields import KEYED_FIELDS, TABLES
-from worker.settings.input import InputSettings
+from worker.settings.input import RESERVED_NAMES, InputSettings
 
 MAPPING = {
     "entities": {"device": "dev", "email": "mail"},
@@ -205,6 +208,16 @@ def test_a_wrong_declaration_is_refused(given, complaint):
     with pytest.raises(SetupError, match=complaint) as refusal:
         load_settings(None, {"input": given})
     assert CARD_NUMBER not in str(refusal.value)
+
+
+def test_no_two_features_can_get_one_name():
+    endings = list(Declared(("",)).features)
+    built_in = {it.removesuffix(end) for it in BY_NAME for end in endings if it.endswith(end)}
+    assert {"merchant", "card"} <= built_in <= RESERVED_NAMES
+    for longer, shorter in permutations(endings, 2):
+        if longer.endswith(shorter):
+            with pytest.raises(ValueError, match="rename one"):
+                InputSettings(entities={"ip": "a", "ip" + longer.removesuffix(shorter): "b"})
 
 
 def test_an_empty_path_turns_a_declaration_off():
