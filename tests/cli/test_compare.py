@@ -22,6 +22,7 @@ def runs(tmp_path_factory):
     whole, part = save(rows, folder / "whole.parquet"), save(rows[:9], folder / "part.parquet")
     command("backtest", whole, "--out", folder / "usual", "--case-cost", "5")
     more = ("--case-cost", "5", "--set", "alerts.rate=0.02", "--top-k", "7")
+    more += ("--set", 'alerts.rules=[{name="dear", action="shadow", when={amount={above=300}}}]')
     command("backtest", whole, "--out", folder / "eager", *more)
     command("backtest", part, "--out", folder / "tiny")
     return folder
@@ -37,6 +38,8 @@ def test_it_shows_what_differs_and_the_cases_of_only_one(runs, tmp_path):
     assert "the same events, with the same labels" in output
     assert words(output, "alerts.rate") == ["alerts.rate", "0.002", "0.02"]
     assert words(output, "--top-k") == ["--top-k", "–", "7"]
+    assert words(output, "dear")[:4] == ["dear", "–", "–", str(eager.metrics["rules"][0]["hits"])]
+    assert b'<td class="text name">dear</td>' in eager.report
     a, b = usual.metrics["alerts"], eager.metrics["alerts"]
     assert words(output, "alerts ") == ["alerts", str(a), str(b), f"+{b - a}"]
 

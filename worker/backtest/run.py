@@ -1,7 +1,6 @@
 """A whole backtest: read, replay, measure and write."""
 
 from collections.abc import Mapping
-from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -28,7 +27,7 @@ from worker.backtest.sources.accounting import Accounting, Progress, no_progress
 from worker.backtest.sources.events import OutOfOrder, Source
 from worker.backtest.sources.label_table import LabelTable
 from worker.backtest.sources.span import ScoreFrom
-from worker.backtest.threads import side_thread
+from worker.backtest.threads import writing_behind
 from worker.card_numbers import redacted
 from worker.detection.alerting.conditions import Lists
 from worker.detection.alerting.rules import RuleSet
@@ -95,14 +94,10 @@ def _replay(
     with (
         closing(Recorder(accounting.folder, settings, feedback=learns)) as recorder,
         closing(options.source.chunks(accounting, sort=sort, timed=timed)) as chunks,
-        side_thread("recorder") as thread,
+        writing_behind(recorder.record) as record,
     ):
-        writing: Future[None] = thread.submit(lambda: None)
         for chunk in chunks:
-            steps = list(replay.steps(chunk))
-            writing.result()
-            writing = thread.submit(recorder.record, chunk, steps)
-        writing.result()
+            record(chunk, list(replay.steps(chunk)))
     skipped_blanks = feedback.verdict_delay_s is not None and not feedback.blank_is_genuine
     if skipped_blanks and recorder.journal.blank_is_genuine:
         raise _BlankIsGenuine

@@ -30,7 +30,7 @@ def summarise(report: "Report", out: Path) -> None:
         screen.print(wording.overshoot(metrics))
     if metrics["frauds"]:
         screen.print("", _comparison(metrics))
-    if metrics["events"] and metrics.get("rules"):
+    if metrics["events"] and metrics["rules"]:
         screen.print("", _rules(metrics["rules"]))
     if report.top:
         screen.print("", alert_table(msgspec.to_builtins([one.alert for one in report.top[:5]])))

@@ -49,8 +49,9 @@ def _money(rates: list[dict[str, Any]], run: dict[str, Any]) -> Chart:
     y_axis = titled_axis(run["currency"] or "Money", zeroline=True, hoverformat=",.0f")
     if priced and (top := max(row["prevented"] for row in rows)) > 0:
         # At high rates the cost can dwarf the part of the chart that a choice is made in.
-        top = max(top, *((row["net_interval"] or [0])[-1] for row in rows))
-        y_axis["range"] = [max(min(0, *(row["net"] for row in rows)), -top / 2), 1.1 * top]
+        ends = [end for row in rows for end in row["net_interval"] or [row["net"]]]
+        top = max(top, *ends)
+        y_axis["range"] = [max(min(0, *ends), -top / 2), 1.1 * top]
     return chart(traces, x_axis, y_axis)
 
 

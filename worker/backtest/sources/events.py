@@ -18,7 +18,7 @@ from worker.backtest.sources.merging import merged, with_steady_clock
 from worker.backtest.sources.rare_features import without_rare_features
 from worker.backtest.sources.span import Span
 from worker.backtest.sources.topic import TopicSpan
-from worker.backtest.threads import one_ahead
+from worker.backtest.threads import read_ahead
 from worker.errors import SetupError
 from worker.events.card_names import CardNames
 from worker.events.decoder import Decoder
@@ -78,7 +78,7 @@ class FileSource:
     ) -> Generator[Chunk, None, None]:
         read = self._read(accounting, "Sorting" if sort else "Replaying", timed)
         read = without_rare_features(read, self._settings)
-        return one_ahead(self._sorted(read, accounting) if sort else self._checked_for_order(read))
+        return read_ahead(self._sorted(read, accounting) if sort else self._checked_for_order(read))
 
     def _checked_for_order(self, read: Iterator[Chunk]) -> Iterator[Chunk]:
         reached = -math.inf
@@ -90,7 +90,7 @@ class FileSource:
 
     def _sorted(self, read: Iterator[Chunk], accounting: Accounting) -> Iterator[Chunk]:
         sort = DiskSort(accounting.folder)
-        for chunk in one_ahead(read):
+        for chunk in read_ahead(read):
             sort.add(chunk)
         done = 0
         for chunk in sort.chunks(self._chunk_rows):
@@ -134,7 +134,7 @@ class TopicSource:
     ) -> Generator[Chunk, None, None]:
         with TopicSpan(self._settings, self._topic, self.partition_count, self._span) as reader:
             accounting.offsets = reader.offsets
-            yield from one_ahead(self._merged(reader, accounting, timed))
+            yield from read_ahead(self._merged(reader, accounting, timed))
 
     def _merged(self, reader: TopicSpan, accounting: Accounting, timed: bool) -> Iterator[Chunk]:
         """Decode and merge the partitions.

@@ -28,7 +28,9 @@ def read_lines(
         return
     with open_text(path, settings, _PASS_THROUGH) as file:
         while lines := _next_lines(file, min(rows * _USUAL_LINE_SIZE, _LARGEST_BLOCK)):
-            values: Lines = [line for line in lines if line.strip()]
+            values: Lines = list(lines)
+            if not all(lines) or any(map(bytes.isspace, lines)):
+                values = [line for line in lines if line.strip()]
             yield values, len(lines) - len(values), file.share_read
 
 
