@@ -236,7 +236,7 @@ def _check_amounts(found: Survey, events: EventBatch, settings: InputSettings) -
 
 def _features(events: EventBatch, settings: Settings) -> dict[str, str]:
     """Score the sample, and list the built-in features that got a value and those that did not."""
-    detector, filled = Detector(settings), set()
+    detector, filled = Detector(settings, int(events.partition.max()) + 1), set()
     for partition in np.unique(events.partition).tolist():
         detector.adopt(partition)
     for piece in detector.pieces(events):
