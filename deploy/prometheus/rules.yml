@@ -116,6 +116,33 @@ groups:
           summary: More than 1% of events are dead-lettered, unscored.
           runbook: Rejected records
 
+      - alert: FraudFeedBroken
+        expr: max by (deployment, field, fault) (fraud_feed_broken) == 1
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: A field has vanished, or amounts have jumped. Learning is held.
+          runbook: A broken feed
+
+      - alert: FraudFieldMissing
+        expr: |
+          avg by (deployment, field) (fraud_field_presence)
+            < 0.5 * (avg by (deployment, field) (fraud_field_usual_presence) > 0.2)
+          or max by (deployment, field) (fraud_field_usual_presence) == 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: A field is in under half as many events as usual, or is mapped and in none.
+          runbook: A broken feed
+
+      - alert: FraudInputDrifted
+        expr: avg by (deployment, field) (fraud_input_psi) > 2
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: An input's values are far from those that the model learned.
+          runbook: A broken feed
+
       - alert: FraudRuleInactive
         expr: max by (deployment, rule) (fraud_rule_problem{problem="inactive"}) == 1
         for: 2m

@@ -356,3 +356,49 @@ tests:
             exp_annotations:
               summary: A rule tests a field that no event has.
               runbook: A rule can't match
+
+  - name: a field vanishes, thins out or never comes, and an input drifts
+    interval: 1m
+    input_series:
+      - series: fraud_feed_broken{deployment="sick", field="card", fault="vanished"}
+        values: 0 1x69
+      - series: fraud_feed_broken{deployment="well", field="card", fault="vanished"}
+        values: 0x70
+      - series: fraud_field_presence{deployment="sick", field="bin"}
+        values: 0.4x70
+      - series: fraud_field_usual_presence{deployment="sick", field="bin"}
+        values: 0.9x70
+      - series: fraud_field_usual_presence{deployment="sick", field="lat"}
+        values: 0x70
+      - series: fraud_field_presence{deployment="well", field="rare"}
+        values: 0x70
+      - series: fraud_field_usual_presence{deployment="well", field="rare"}
+        values: 0.01x70
+      - series: fraud_input_psi{deployment="sick", field="amount"}
+        values: 3x70
+      - series: fraud_input_psi{deployment="well", field="amount"}
+        values: 3x30 0.5x39
+    alert_rule_test:
+      - alertname: FraudFeedBroken
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { deployment: sick, field: card, fault: vanished, severity: critical }
+            exp_annotations:
+              summary: A field has vanished, or amounts have jumped. Learning is held.
+              runbook: A broken feed
+      - alertname: FraudFieldMissing
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: { deployment: sick, field: bin, severity: warning }
+            exp_annotations: &missing
+              summary: A field is in under half as many events as usual, or is mapped and in none.
+              runbook: A broken feed
+          - exp_labels: { deployment: sick, field: lat, severity: warning }
+            exp_annotations: *missing
+      - alertname: FraudInputDrifted
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: { deployment: sick, field: amount, severity: warning }
+            exp_annotations:
+              summary: An input's values are far from those that the model learned.
+              runbook: A broken feed

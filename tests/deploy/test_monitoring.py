@@ -40,7 +40,7 @@ def test_the_manual_lists_exactly_the_metrics():
 
 def test_prometheus_has_every_metric_that_a_rule_or_a_panel_names(make_rig, kafka, tool):
     tool("promtool", "check", "config", FOLDER / "prometheus.yml")
-    port, records = free_port(), traffic(6000)
+    port, records = free_port(), traffic(12_000)
     rig = make_rig(1, {"http.port": port})
     RuleStore(rig.redis, rig.settings).apply([Rule(name="huge", when={"id": "huge"})])
     kafka.create_topic(rig.feedback_topic)
@@ -55,7 +55,7 @@ def test_prometheus_has_every_metric_that_a_rule_or_a_panel_names(make_rig, kafk
         rig.drain()
         rig.send([(b"huge", b'{"id": "huge", "fraud": true}')], rig.feedback_topic)
         until(lambda: prometheus.values("fraud_precision") == [1], "a scrape of the verdict")
-        assert prometheus.values("sum(fraud_events_total)") == [6002]
+        assert prometheus.values("sum(fraud_events_total)") == [12_002]
         until(lambda: prometheus.values('fraud_rule_precision{rule="huge"}') == [1], "the rule's")
         assert prometheus.values('fraud_rule_hits_total{rule="huge", action="flag"}') == [1]
         expressions = " ".join([*QUERIES, *(rule["expr"] for rule in RULES)])
@@ -67,5 +67,16 @@ def test_prometheus_has_every_metric_that_a_rule_or_a_panel_names(make_rig, kafk
         for query in (it for it in QUERIES if "process_" not in it or Path("/proc").is_dir()):
             filled = query.replace("$deployment", rig.name).replace("$__rate_interval", "1m")
             until(lambda: prometheus.values(filled), f"data in {query}", 30)  # noqa: B023
+        broken = 'ALERTS{alertname="FraudFeedBroken"}'
+        assert not prometheus.values(broken)
+        time = json.loads(records[-1][1])["time"]
+        rig.send(
+            changed(it, id=f"again {n}", time=time, category=None)
+            for n, it in enumerate(records[-2000:])
+        )
+        firing = broken.replace("}", ', field="category", alertstate="firing"}')
+        until(lambda: prometheus.values(firing), "the rule to fire for the field that went null")
+        assert len(prometheus.values(broken)) == 1
+        assert prometheus.values('fraud_field_presence{field="category"}')[0] < 0.5
         (group,) = prometheus.ask("rules")["groups"]
         assert {rule["health"] for rule in group["rules"]} == {"ok"}

@@ -15,6 +15,7 @@ from worker.detection.features.declared import Declared
 from worker.detection.features.matrix import Rows
 from worker.detection.features.observe import Workspace, observe
 from worker.detection.features.prepare import Prepared, prepare
+from worker.detection.feed.watch import FeedWatch
 from worker.detection.partition import LARGEST_PIECE, PartitionState, write_sampling_fields
 from worker.detection.scoring.anomaly import Scorer, score
 from worker.detection.scoring.model import Model, Scores, in_forest_quota
@@ -54,6 +55,7 @@ class Detector:
         self.moved: MovedCards | None = None
         """Set while cards may have moved between partitions."""
         self.labels = LabelBook(settings.history.labels)
+        self.feed = FeedWatch(settings)
         self.model: Model | None = None
         self.threshold = math.nan
         self._settings = settings
@@ -73,6 +75,7 @@ class Detector:
             # During an upgrade, a worker that starts later must be able to add up the same parts.
             is_needed = partition != 0 and self.shared.is_added_up
             state.shared = {name: it.copy() for name, it in state.shared.items() if is_needed}
+            self.feed.load(state.feed)
             own = drift.surges([state.window]) - state.slices_skipped
             self._announced.update((partition, surge) for surge in own.tolist())
             self._join(self.labels.ids, [state])
@@ -86,6 +89,7 @@ class Detector:
     def snapshot(self, partition: int) -> Arrays:
         """Copy a partition's state. The shared history is stored with that of partition 0."""
         state = self.partitions[partition]
+        state.feed = self.feed.to_arrays()
         shared = self.shared.to_arrays() if partition == 0 else state.shared
         return state.to_arrays() | nest(shared=shared)
 
@@ -99,6 +103,7 @@ class Detector:
     def use(self, model: Model) -> None:
         """Score with this model from now on."""
         self.model, self.threshold = model, model.threshold(self._settings.alerts)
+        self.feed.watch_features(model.users_features(Declared.of(self._settings.input)))
         self._schedule.restart()
         if not model.suits(self._settings):
             self._schedule.hurry()
@@ -116,7 +121,7 @@ class Detector:
 
     def take_notices(self) -> list[Notice]:
         """Return what should be logged since the last call, such as surges and clock leaps."""
-        notices, self._notices = self._notices, []
+        notices, self._notices = [*self.feed.take_notices(), *self._notices], []
         for partition, state in self.partitions.items():
             for event, fields in state.take_notices():
                 notices.append(Notice(event, {"partition": partition, **fields}))
@@ -141,7 +146,8 @@ class Detector:
     def score(self, piece: EventBatch) -> BatchResult:
         """Score events with the model that existed before they arrived, and add them to history."""
         kept, events, parts = self._admit(piece)
-        batch = self._prepare(events, parts)
+        held = self.feed.observe(events)
+        batch = self._prepare(held.without_wrong_amounts(events), parts)
         rows, scores = batch.rows, self._score_events(events, batch, parts)
         decision = self.policy.decide(events, rows, self._for_policy(rows, scores), self.threshold)
         meta = rows.meta
@@ -152,7 +158,7 @@ class Detector:
             meta["risk_shift"] = self.model.ranker.shift
         declared = Declared(events.entity_names, events.code_names)
         cases = assign_attacks(rows, declared, batch.work.shared, self.shared.attacks)
-        self._keep(batch, parts, cases)
+        self._keep(batch, parts, cases, held.events)
         per_event = (*scores, *decision, cases.case, cases.opens_case)
         result = BatchResult(
             events, kept, rows, self.model, self.threshold, self.policy.rules, *per_event
@@ -231,10 +237,13 @@ class Detector:
             state.cases.write_features(rows, places)
         return model.combine_risks(rows, anomaly_scores, event_risk)
 
-    def _keep(self, batch: Prepared, parts: list[Part], cases: Assigned) -> None:
+    def _keep(self, batch: Prepared, parts: list[Part], cases: Assigned, held: Bools) -> None:
         """Put the remaining alerts in their cards' cases, and store each event in its partition."""
         rows, now = batch.rows, batch.work.events.clock
-        flagged = rows.meta["flagged"].copy()
+        flagged, over_limit = rows.meta["flagged"].copy(), batch.work.events.over_limit
+        for state, places in parts if over_limit.any() else ():
+            state.over_limit += int(np.count_nonzero(over_limit[places]))
+        rows.meta["over_limit"][held] = True  # It keeps an event out of both samples.
         for state, places in parts if flagged.any() else ():
             if len(own := places[flagged[places]]):
                 state.cases.assign(rows.meta, own, now, cases)
@@ -274,6 +283,9 @@ class Detector:
         # Without LightGBM a refit would stay due for ever, and keep delaying other workers' refits.
         if any(state.label_counts for state in self.partitions.values()) and can_train():
             self._schedule.review_labels(self.partitions.values(), self.model)
+        if self._schedule.due and self.feed.holds and self.model:
+            self.feed.refits_held += 1
+            self._schedule.restart()
 
     def _review(self) -> None:
         """Check whether a refit is due, and whether a surge has begun."""

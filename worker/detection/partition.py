@@ -63,7 +63,10 @@ class PartitionState:
         self.sample = TrainingSample(partition_count, history.horizon)
         self.shared: Arrays = {}
         """The shared history that was stored with this partition, until it is adopted."""
-        self._over_limit = 0
+        self.feed: Arrays = {}
+        """The state of its worker's `FeedWatch` at the last snapshot."""
+        self.over_limit = 0
+        """Events with a code too many, since the last notice."""
         self._erased: Floats = np.zeros(0)  # The times of the markers that it has had.
 
     @property
@@ -112,10 +115,7 @@ class PartitionState:
         They are at `places` in the rows of a batch, and in the other arrays.
         """
         meta = rows.meta
-        over_limit, flagged = window_counts.count(
-            self._counts, meta, rows.built_in, opens_case, places
-        )
-        self._over_limit += over_limit
+        flagged = window_counts.count(self._counts, meta, rows.built_in, opens_case, places)
         is_counting = self._kept is not None and self._kept.is_counting
         if is_counting or rows.custom_names != self.recent.rows.custom_names:
             rows = self._in_kept_columns(rows if len(places) == len(rows) else rows.take(places))
@@ -134,10 +134,10 @@ class PartitionState:
             notices.append(
                 Notice("clock_leapt", {"by_s": round(leap_s), "now": iso_time(self.time)})
             )
-        if self._over_limit:
+        if self.over_limit:
             limits = {f"most_{name}": most for name, most in MOST_CODES.items()}
-            notices.append(Notice("too_many_codes", {"events": self._over_limit, **limits}))
-            self._over_limit = 0
+            notices.append(Notice("too_many_codes", {"events": self.over_limit, **limits}))
+            self.over_limit = 0
         return notices
 
     def _in_kept_columns(self, rows: Rows) -> Rows:
@@ -222,6 +222,7 @@ class PartitionState:
             "cases": self.cases.table.copy(),
             "erased": self._erased,
         } | nest(
+            feed=self.feed,
             profiles=self.profiles.to_arrays(),
             reservoir=self._reservoir.needed_rows(self._slice).to_arrays(),
             recent=self.recent.to_arrays(),
@@ -234,6 +235,7 @@ class PartitionState:
         """Restore a snapshot under the current settings, whatever they were when it was saved."""
         state = cls(settings, partition_count)
         state.clock.load(arrays["clock"])
+        state.feed = {name: it.copy() for name, it in unnest(arrays, "feed").items()}
         state._erased = arrays.get("erased", state._erased).copy()
         state.shared = unnest(arrays, "shared")
         state.profiles.load(unnest(arrays, "profiles"))

@@ -108,6 +108,10 @@ class HistorySettings(Section):
         ge=3600,
         description="The span that the ranker learns from: at least twice the chargeback delay.",
     )
+    feed_hold: Seconds = Field(
+        default=3 * _DAY_S,
+        description="Learning stops for at most this long when a field vanishes or amounts jump.",
+    )
     labels: int = Field(
         default=100_000,
         ge=1000,

@@ -139,6 +139,7 @@ class Processor:
         counts["scored" if result.model else "warm_up"] += len(result.events)
         counts["repeated"] += result.repeats
         counts["suppressed"] += int(np.count_nonzero(result.suppressed))
+        self.status.feed.observe(result)
         if result.rule_set:
             outbox.rule_hits.update(self.status.rules.observe(result))
         alerts = build_alerts(result, self.settings, kafka.input_topic)

@@ -109,6 +109,7 @@ class Worker:
         self._openings = Openings(history_log, kafka.alerts_topic, status)
         self._time_order = TimeOrder(assignment)
         self._erasure = Erasure(detector, assignment, self._key_check, redis, settings, status)
+        self._feed = detector.feed
         self._feedback = Feedback(detector, label_blobs(redis, settings), settings, status)
         self._decode_ahead = DecodeAhead(decoder, assignment, status)
         self._processor = Processor(
@@ -287,6 +288,8 @@ class Worker:
         if status.last_loop_at >= self._measure_at:
             self._measure_at = status.last_loop_at + _MEASURE_EVERY_S
             self._assignment.measure()
+            status.feed.review(self._feed)
+            status.held_back["feed_broken"] = self._feed.refits_held
         if status.last_loop_at >= self._report_at:
             self._report_at = status.last_loop_at + _REPORT_EVERY_S
             causes = status.unready_reasons()

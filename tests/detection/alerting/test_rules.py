@@ -135,3 +135,18 @@ def test_a_wrong_file_of_rules_is_refused(tmp_path, text, message):
     (tmp_path / "rules.toml").write_text(text)
     with pytest.raises(SetupError, match=message):
         read_rules(tmp_path / "rules.toml")
+
+
+def test_a_rule_can_test_an_entitys_features_and_a_users_feature_of_the_same_name():
+    rules = [
+        {"name": "shared", "when": {"device_all_cards": {"at_least": 3}}},
+        {"name": "own", "when": {"features.device_all_cards": 7}},
+    ]
+    columns = {"entities.device": "d", "device_all_cards": [7.0, 0, 0, 0]}
+    events = planted("x", START + np.arange(1, 5), card=list("abcd"), **columns)
+    played = play(events, input={"entities": {"device": "d"}}, alerts={"rules": rules})
+    assert [it.reasons[0].code for it in map(played.alerts.get, ("x0", "x3"))] == [
+        "rule:own",
+        "rule:shared",
+    ]
+    assert "x1" not in played.alerts

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from worker.arrays import Bools
 from worker.detection.features.catalog import BY_NAME
+from worker.detection.features.declared import Declared
 from worker.detection.features.matrix import Rows, custom_names
 from worker.errors import SetupError
 from worker.events.batch import EventBatch
@@ -130,7 +131,8 @@ def _bound(side: str, at: float) -> _Check:
 def _number_reader(name: str, settings: InputSettings) -> _Read:
     if name in NUMBER_FIELDS:
         return lambda batch, _: getattr(batch, name)
-    column = (name if name in BY_NAME else _custom_column(name, settings),)
+    is_feature = name in BY_NAME or name in Declared.of(settings).features
+    column = (name if is_feature else _custom_column(name, settings),)
     return lambda _, rows: rows.shown(column)[:, 0]
 
 
@@ -138,11 +140,12 @@ def _custom_column(name: str, settings: InputSettings) -> str:
     listed = settings.features
     own = name if name in (listed or ()) else name.removeprefix(_CUSTOM_PREFIX)
     if own != name if listed is None else own in listed:
-        return custom_names((own,))[1]
+        return custom_names((own,), Declared.of(settings))[1]
     if name.removeprefix("details.") in settings.details:
         raise SetupError(f"{name} is only shown: declare it in input.codes or input.entities.")
     texts = map(short_name, text_fields(settings))
-    meant = get_close_matches(name, [*texts, *NUMBER_FIELDS, *BY_NAME, *(listed or ())], 1, 0.8)
+    features = *BY_NAME, *Declared.of(settings).features, *(listed or ())
+    meant = get_close_matches(name, [*texts, *NUMBER_FIELDS, *features], 1, 0.8)
     advice = f'Write one of your own features as "{_CUSTOM_PREFIX}NAME".'
     raise SetupError(
         f"{name} is no field or feature. {f'Did you mean {meant[0]}?' if meant else advice}"

@@ -37,7 +37,7 @@ META = np.dtype(
         ("fraud", "?"),
         ("charged_back", "?"),
         ("verdict", "i1"),  # An analyst's: 1 for fraud, -1 for genuine, 0 for none.
-        ("over_limit", "?"),  # Its currency or category was one too many.
+        ("over_limit", "?"),  # Not learned from: a code was one too many, or the feed broken.
     ],
     align=True,
 )

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -12,7 +12,8 @@ import numpy as np
 from worker.arrays import Arrays, Bools, Floats, Records, nest, unnest
 from worker.detection.features.catalog import NAMES, F
 from worker.detection.features.declared import Declared
-from worker.detection.features.matrix import Rows
+from worker.detection.features.matrix import Rows, custom_names
+from worker.detection.feed.distributions import Distributions
 from worker.detection.scoring.anomaly import AnomalyModel
 from worker.detection.scoring.fraud_rates import FraudRates
 from worker.detection.scoring.ranker import Ranker
@@ -78,6 +79,7 @@ class Model:
 
     With none, as in stored format 1, the forest's risk is a floor under the ranker's.
     """
+    distributions: Distributions = field(default_factory=Distributions)
 
     @cached_property
     def name(self) -> str:
@@ -88,6 +90,14 @@ class Model:
     def inputs(self) -> tuple[str, ...]:
         """The names of the forest's inputs."""
         return self.anomaly.scaling.names[: self.anomaly.scaling.inputs]
+
+    def users_features(self, declared: Declared) -> list[str]:
+        """List the user's features among those that it reads, as events name them."""
+        own = set(self.anomaly.scaling.names) - {*NAMES, "amount", *declared.columns}
+        bare = {name: name.removeprefix("features.") for name in sorted(own)}
+        return [
+            it if custom_names((it,), declared)[1] == name else name for name, it in bare.items()
+        ]
 
     def suits(self, settings: Settings) -> bool:
         """Whether the model was fitted under these settings."""
@@ -155,6 +165,7 @@ class Model:
         facts = np.frombuffer(msgspec.json.encode(self.facts), np.uint8)
         ranker = self.ranker.to_arrays() if self.ranker else {}
         parts = nest(isolation=self.anomaly.to_arrays(), ranker=ranker)
+        parts |= nest(distributions=self.distributions.to_arrays())
         learned = {"fraud_rates": self.fraud_rates.records, "quota": np.array([self.quota_risk])}
         return {"facts": facts, "currencies": self.currencies, **learned, **parts}
 
@@ -168,6 +179,7 @@ class Model:
             arrays["currencies"],
             msgspec.json.decode(arrays["facts"].tobytes(), type=Facts),
             float(arrays["quota"][0]),
+            Distributions.from_arrays(unnest(arrays, "distributions")),
         )
         vars(model)["name"] = str(arrays["name"][0])  # Where `cached_property` looks first.
         return model

@@ -52,20 +52,19 @@ def slices_at(now: Floats, slice_s: float) -> Ints:
 @short_kernel
 def count(
     counts: Records, meta: Records, built_in: Floats32, opens_case: Bools, places: Ints
-) -> tuple[int, Ints]:
+) -> Ints:
     """Add the scored events at `places` to the counts of their slices.
 
-    Returns how many are over a limit, and so left out, and the places of the flagged ones.
+    Returns the places of the flagged ones. Those marked `over_limit` are not counted.
 
     Elevated events are the sign of drift. They are counted only on calm cards, those with little
     card memory, since a card that an attack has hit looks unusual for a day afterwards.
     """
-    over_limit, flagged, alerts = 0, np.empty(len(places), np.int64), 0
+    flagged, alerts = np.empty(len(places), np.int64), 0
     for i in places:
         flagged[alerts] = i
         alerts += meta[i]["flagged"]
         if meta[i]["over_limit"]:
-            over_limit += 1
             continue
         entry = counts[meta[i]["slice"] % SLICES]
         if entry["slice"] != meta[i]["slice"]:
@@ -82,7 +81,7 @@ def count(
         entry["rare"] += not is_long_run and meta[i]["unaided_risk"] >= _RARE_RISK
         entry["alerts"] += meta[i]["flagged"]
         entry["cases"] += opens_case[i]
-    return over_limit, flagged[:alerts]
+    return flagged[:alerts]
 
 
 def resliced(counts: Records, stretch: float) -> Records:

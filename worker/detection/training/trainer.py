@@ -8,6 +8,7 @@ import numpy as np
 from worker.arrays import Floats
 from worker.detection.features.amounts import usual_by_currency
 from worker.detection.features.declared import Declared
+from worker.detection.feed.distributions import Distributions
 from worker.detection.scoring.anomaly import AnomalyModel
 from worker.detection.scoring.model import Facts, Model, recipe
 from worker.detection.state.reservoir import SLICES, SLICES_A_DAY, in_window
@@ -70,7 +71,10 @@ def train(
     )
     anomaly = AnomalyModel.fit(sample, settings.forest, seed)
     currencies = usual_by_currency(sample.head(_CURRENCY_ROWS))
-    model = Model(anomaly, update.ranker, update.fraud_rates, currencies, facts)
+    inputs = Distributions.fit(sample, anomaly.scaling.names[: anomaly.scaling.inputs])
+    model = Model(
+        anomaly, update.ranker, update.fraud_rates, currencies, facts, distributions=inputs
+    )
     return Training(model.with_quota(settings.alerts), notices + update.notices)
 
 

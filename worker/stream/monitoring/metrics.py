@@ -70,6 +70,32 @@ _RULE_METRICS = (
         ("rule", "problem"),
     ),
 )
+_FEED_METRICS = (
+    MetricSpec(
+        "field_presence",
+        "Share of the latest events that have the field.",
+        lambda it: it.feed.presence,
+        ("field",),
+    ),
+    MetricSpec(
+        "field_usual_presence",
+        "The same over the last few days, less the time in which it was broken.",
+        lambda it: it.feed.usual_presence,
+        ("field",),
+    ),
+    MetricSpec(
+        "feed_broken",
+        "1 while learning is held because the field vanished, or amounts rose or fell.",
+        lambda it: it.feed.broken,
+        ("field", "fault"),
+    ),
+    MetricSpec(
+        "input_psi",
+        "Population stability index of a model input: the latest events against the sample.",
+        lambda it: it.feed.psi,
+        ("field",),
+    ),
+)
 
 METRICS = (
     MetricSpec("worker_info", "The release.", lambda _: {_RELEASE: 1}, ("version",)),
@@ -195,6 +221,7 @@ METRICS = (
         lambda it: it.precision,
     ),
     *_RULE_METRICS,
+    *_FEED_METRICS,
     MetricSpec(
         "alert_delay_seconds",
         "From the timestamp of an event's record to the commit of its alert.",

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from prometheus_client import Histogram
 
 from worker.detection.scoring.model import Model
+from worker.stream.monitoring.feed_health import FeedHealth
 from worker.stream.monitoring.rule_tally import RuleTally
 
 OUTCOMES = ("scored", "warm_up", "repeated", "skipped", "rejected")
@@ -30,6 +31,7 @@ class Status:
     precision: float | None = None
     """The share of recent verdicts on flagged events that say fraud."""
     rules: RuleTally = field(default_factory=RuleTally)
+    feed: FeedHealth = field(default_factory=FeedHealth)
     stage_s: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, 0.0))
     lag: dict[int, int] = field(default_factory=dict)
     """Records past the committed offset, for each partition that is assigned or stalled."""
@@ -51,7 +53,9 @@ class Status:
     model_stored_at: float | None = None
     pinned: bool = False
     refits: int = 0
-    held_back: Counter[str] = field(default_factory=lambda: Counter(pinned=0, redis_down=0))
+    held_back: Counter[str] = field(
+        default_factory=lambda: Counter(pinned=0, redis_down=0, feed_broken=0)
+    )
     """Refits that were due and not made, by cause."""
     aborts: int = 0
     amended: Counter[str] = field(default_factory=Counter)
