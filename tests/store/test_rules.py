@@ -1,10 +1,15 @@
+import time
+
+import numpy as np
 import pytest
 
+from worker.detection.state.markers import Markers
 from worker.errors import SetupError
 from worker.events.field_keys import field_keys
 from worker.events.lists.keys import KeyList
 from worker.settings import Settings
 from worker.settings.rules import Rule
+from worker.store.rule_erasure import FORGOTTEN
 from worker.store.rules import RULES, RuleStore, in_force
 from worker.stream.sync.rules import SharedRules
 
@@ -16,7 +21,7 @@ def large(amount):
 
 
 def listed(*texts, field="card"):
-    return KeyList({field: field_keys(field, texts, Settings().input)}, len(texts))
+    return KeyList({field: np.sort(field_keys(field, texts, Settings().input))}, len(texts))
 
 
 def serving(store):
@@ -108,3 +113,23 @@ def test_a_rule_that_this_worker_cannot_apply_leaves_the_others_in_force(redis, 
     store.apply([Rule(name="new field", when={"cvv": "N"}), BLOCK, large(1)])
     rules = SharedRules(redis, with_input(card_secret="another secret, as long")).sync().rules
     assert [it[:2] for it in rules.problems()] == [(it, "inactive") for it in rules.names[:2]]
+
+
+def test_a_worker_erases_a_forgotten_card_from_every_version_before_it(store, redis, settings):
+    def stored():
+        return b"".join(redis.mget(redis.keys(f"{settings.name}:*")))
+
+    card = listed("tok_gone").keys["card"]
+    for texts in (["tok_gone"], ["tok_gone", "a"]):
+        store.load_list("cards", listed(*texts))
+    store.apply([BLOCK, Rule(name="one", when={"card": {"not": ["tok_gone", "a"]}})])
+    shared, markers = SharedRules(redis, settings), Markers({int(card[0]): time.time()})
+    served = [shared.sync_or_erase(markers) for _ in range(3)][-1]
+    assert [(it.number, it.count) for it in served.versions] == [(1, 2), (2, 1)]
+    assert served.rules.written[1].when["card"].negated == [FORGOTTEN, "a"]
+    assert listed("a").keys["card"].tobytes() in stored()
+    assert card.tobytes() not in stored()
+    assert b"tok_gone" not in stored()
+    store.load_list("cards", listed("tok_gone"))
+    assert [shared.sync_or_erase(markers) for _ in range(3)][1:] == [None, None]
+    assert card.tobytes() in stored()

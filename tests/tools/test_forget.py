@@ -168,11 +168,14 @@ def test_without_workers_the_command_erases_and_later_events_are_a_new_cards(liv
         return [it.compress(it["card"] != key_of(live.name)).tobytes() for it in metas]
 
     rig.run()
+    (tmp_path / "cards.txt").write_text(NUMBER)
+    CliRunner().invoke(app, rig.arguments("lists", "load", "stolen", str(tmp_path / "cards.txt")))
     before = others()
     live.pay("waiting")
     said = live.forget(live.name, "--wait", "0")
     assert "of which running workers saved 0." in said
     assert "the marker is only in Redis" in said
+    assert "Erased from the list stolen" in said
     assert (live.traces(), others()) == ({"markers"}, before)
     assert not (tmp_path / "review.db").exists()
 

@@ -178,6 +178,23 @@ class RuleStore:
 
         self._blobs.add(arrays, {}, place)
 
+    def rewrite(self, old: Stored, arrays: Arrays) -> None:
+        """Give a version other contents, under the same number and date."""
+
+        def place(now: Manifest, entry: Entry) -> Manifest | None:
+            stored = _stored(now)
+            if not (found := next((it for it in stored if it.entry.id == old.entry.id), None)):
+                return None
+            version = replace(found.version, digest=_digest(arrays))
+            if version.name != RULES:
+                version = replace(version, count=max(map(len, arrays.values())))
+            if found in in_force(stored).values():  # Or workers would not fetch it again.
+                version = replace(version, since=_next_since(stored))
+            new = Stored(version, replace(entry, saved_at=old.entry.saved_at))
+            return _manifest(new if it is found else it for it in stored)
+
+        self._blobs.add(arrays, {}, place)
+
     def _publish(self, version: Version, arrays: Arrays) -> tuple[Version, bool]:
         name = version.name
         if (current := in_force(self.stored()).get(name)) and self._is_same(current, version):

@@ -11,6 +11,8 @@ from worker.cli.options import ConfigOption, KafkaOption, RedisOption, SetOption
 from worker.errors import SetupError
 
 if TYPE_CHECKING:
+    from redis import Redis
+
     from worker.detection.state.markers import Markers
     from worker.settings import Settings
 
@@ -76,6 +78,8 @@ def _forget(settings: "Settings", cards: list[str], wait_s: float) -> Iterator[s
     names = list(dict.fromkeys(map(naming.name, cards)))
     markers = new_markers(list(map(key_of, names)))
     known = count_known(redis, settings, markers.cards)
+    # Before any worker hears of the markers, or it might do this first, and nobody would be told.
+    yield from _forget_in_rules(redis, settings, markers)
     is_on_topic = send_markers(settings, markers)
     yield f"Cards to forget: {len(names):,}, of which the snapshots know {known:,}."
     if known < len(names):
@@ -87,6 +91,15 @@ def _forget(settings: "Settings", cards: list[str], wait_s: float) -> Iterator[s
     )
     yield _forget_in_review(settings, markers, names)
     yield from _what_remains(settings, is_on_topic)
+
+
+def _forget_in_rules(redis: "Redis", settings: "Settings", markers: "Markers") -> Iterator[str]:
+    from worker.store.rule_erasure import erase_from_rules
+    from worker.store.rules import RuleStore
+
+    store = RuleStore(redis, settings)
+    for title in sorted({it.title for it in erase_from_rules(store, markers, store.stored())}):
+        yield f"Erased from {title}, and no longer matched there. Take it out of that file too."
 
 
 def _forget_in_review(settings: "Settings", markers: "Markers", names: list[str]) -> str:
@@ -112,4 +125,4 @@ def _what_remains(settings: "Settings", is_on_topic: bool) -> Iterator[str]:
         f"Only their retention removes the card's records from the topics {kafka.input_topic}, "
         f"{kafka.alerts_topic} and {kafka.feedback_topic}."
     )
-    yield "Left as they are: your rules and lists, backups, exports and backtests' files."
+    yield "Left as they are: rules in the settings, backups, exports and backtests' files."

@@ -1,5 +1,6 @@
 """Keep this worker's rules and lists in step with those in Redis. Scoring never waits for them."""
 
+from functools import partial
 from typing import NamedTuple
 
 import structlog
@@ -8,12 +9,14 @@ from redis import Redis
 from worker.arrays import Arrays
 from worker.detection.alerting.rules import RuleSet
 from worker.detection.detector import Detector
+from worker.detection.state.markers import Markers
 from worker.events.card_names import CardNames
 from worker.native.key_set import KeySet
 from worker.settings import Settings
 from worker.settings.fields import table_of
 from worker.settings.rules import Rule
 from worker.store.codec import Damaged
+from worker.store.rule_erasure import erase_from_rules
 from worker.store.rules import RULES, RuleStore, Stored, Version, in_force
 from worker.stream.background import BackgroundJob
 from worker.stream.monitoring.status import Status
@@ -49,10 +52,12 @@ class SharedRules:
         self._held: dict[str, _Held] = {}
         self._damaged: set[str] = set()
         self._served: object = None
+        self._stored: list[Stored] = []
+        self._erased: set[tuple[str, int, float]] = set()
 
     def sync(self) -> Serving | None:
         """Return new rules if anything has changed. Put back whatever Redis has lost."""
-        stored = self._store.stored()
+        self._stored = stored = self._store.stored()
         self._follow(RULES, stored)
         uses = self._store.uses({name: it.stored for name, it in self._held.items()})
         wanted = {RULES, *(name for name, _ in uses)}
@@ -66,6 +71,17 @@ class SharedRules:
             return None
         self._served = versions, unreadable
         return Serving(self._compiled(uses), versions, unreadable)
+
+    def sync_or_erase(self, markers: Markers) -> Serving | None:
+        """Sync, and if nothing is new, erase forgotten cards that a restored backup has brought."""
+        if (serving := self.sync()) or not len(markers):
+            return serving
+        checked = {(it.entry.id, len(markers), markers.times.max()): it for it in self._stored}
+        unchecked = [it for key, it in checked.items() if key not in self._erased]
+        for version in erase_from_rules(self._store, markers, unchecked):
+            log.info("cards_erased_from_rules", what=version.title, version=version.number)
+        self._erased = set(checked)
+        return None
 
     def _follow(self, name: str, stored: list[Stored]) -> None:
         """Hold the latest version that can be read."""
@@ -135,7 +151,8 @@ class LiveRules:
     def update(self) -> None:
         self._serve(self._background.take())
         if self._background.due:
-            self._background.start(self._shared.sync)
+            markers = self._detector.labels.markers
+            self._background.start(partial(self._shared.sync_or_erase, markers))
         self._status.rules.review_if_due(self._detector.labels)
 
     def _serve(self, serving: Serving | None) -> None:
