@@ -11,8 +11,8 @@ log = structlog.get_logger()
 
 DRIFTED_PSI = 2.0
 """Far above the customary 0.25, which an hour's events pass when set against a month's."""
-_KEPT_ROWS, _LEAST_ROWS = 2048, 512
-_ROWS_A_BATCH, _STRIDE = 32, 16
+_KEPT_ROWS, _LEAST_ROWS = 2048, 256
+_ROWS_A_BATCH, _STRIDE = 32, 8
 
 
 class RecentInputs:
@@ -29,7 +29,7 @@ class RecentInputs:
             self._values, self._count = np.empty((_KEPT_ROWS, len(reference.names))), 0
         self._reference, rows = reference, result.feature_rows
         # The first id is a hash, so even batches of one event are sampled at this rate.
-        stride = max(_STRIDE, len(rows) // _ROWS_A_BATCH)
+        stride = max(_STRIDE, len(rows) // _ROWS_A_BATCH if self._count >= _KEPT_ROWS else 0)
         chosen = np.arange(int(result.events.id[:1].sum()) % stride, len(rows), stride)
         if len(chosen):
             places = (self._count + np.arange(len(chosen))) % _KEPT_ROWS
