@@ -37,6 +37,8 @@ PARTS = {
     "wider": backlogs.wider,
     "memory": backlogs.memory,
     "latency": delays.latency,
+    "distant": delays.distant,
+    "thousand": restarts.thousand,
     "help": restarts.help_page,
     "restart": restarts.restart,
     "snapshots": restarts.snapshots,

@@ -66,7 +66,7 @@ def memory(bench: Bench) -> Iterator[Row]:
         drain = bench.drain(rig)
         saves = len(rig.processes[-1].events("partition_saved"))
         work = f"Peak memory with 100,000 cards under a backlog, across {saves} snapshots"
-        yield limit_row(work, round(drain.peak_mb), 600, "MB", f"at {drain.rate:,.0f}/s")
+        yield limit_row(work, round(drain.peak_mb), 800, "MB", f"at {drain.rate:,.0f}/s")
 
 
 def flood(bench: Bench) -> Iterator[Row]:

@@ -10,6 +10,7 @@ from benchmarks.live.backlogs import send_many_cards
 from benchmarks.live.bench import Bench, CommitWatch, records_of, simulate
 from benchmarks.live.delays import delays_ms, live_events
 from benchmarks.live.table import Row, limit_row, rate_row
+from tests.stream.rig import until
 
 _HISTORY = 400_000
 """Enough to fill the default window and the recent events that a partition keeps."""
@@ -72,6 +73,35 @@ def snapshots(bench: Bench) -> Iterator[Row]:
     copy_ms = 1000 * counts["stage_s"]["snapshot"] / len(worker.events("partition_saved"))
     work = f"Longest delay of an alert across {saves} of their snapshots, a bound on any pause"
     yield limit_row(work, round(delays.max()), 100, "ms", f"a copy takes {copy_ms:.0f} ms")
+
+
+def thousand(bench: Bench, count: int = 1000) -> Iterator[Row]:
+    """Time a round of snapshots by the log, and then the restoring of all partitions."""
+    with bench.rig(count, {"redis.snapshot_every": 1}) as rig:
+        rig.send(records_of(simulate(min(bench.events, 500_000), cards=50_000)))
+        worker = bench.ours(rig)
+        rig.drain(900)
+        before, start = len(worker.events("partition_saved")), time.perf_counter()
+        rig.send(records_of(simulate(50_000, cards=50_000)))  # Repeats, which change every offset.
+        rig.drain(900)
+        ends = rig.ends()
+
+        def saved() -> bool:
+            lines = worker.events("partition_saved")[before:]
+            return sum(it["next_offset"] == ends[it["partition"]] for it in lines) >= count
+
+        until(saved, "every partition to be saved", 900)
+        yield limit_row(
+            f"{count:,} partitions: a round of snapshots", time.perf_counter() - start, 60, "s"
+        )
+        worker.stop()
+        worker = bench.ours(rig)
+        worker.await_assignment()
+        start = time.perf_counter()
+        worker.await_event("partition_restored", count)
+        row = limit_row("Restoring them", time.perf_counter() - start, 10, "s")
+        yield row._replace(peak=f"{worker.memory_mb():,.0f}")
+        worker.stop()
 
 
 def _probes(bench: Bench) -> list[tuple[bytes, bytes]]:

@@ -1,8 +1,10 @@
 """A loopback relay in front of a Kafka listener, which can hold traffic as a cut link does."""
 
+import queue
 import socket
 import struct
 import threading
+import time
 from contextlib import suppress
 
 from tests.servers.process import HOST, free_port
@@ -16,9 +18,11 @@ class Relay:
 
     A held connection stays open and says nothing. Once it is let go, its bytes arrive late, as
     TCP's retransmissions would bring them. `held` counts the times that bytes were held up.
+    Bytes take `delay_s` in each direction.
     """
 
-    def __init__(self):
+    def __init__(self, delay_s=0.0):
+        self._delay_s = delay_s
         self._port, self.target = free_port(), free_port()
         self.address = f"{HOST}:{self._port}"
         self.held = 0
@@ -65,13 +69,31 @@ class Relay:
     def _pump(self, source, sink, client_id):
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while data := source.recv(1 << 16):
+            for data in self._arrivals(source):
                 self._await_passage(client_id)
                 sink.sendall(data)
         # Not even the news that one end has gone crosses a cut link.
         self._await_passage(client_id)
         with suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)
+
+    def _arrivals(self, source):
+        chunks = iter(lambda: source.recv(1 << 16), b"")
+        if not self._delay_s:
+            yield from chunks
+            return
+        under_way = queue.SimpleQueue()
+
+        def read():
+            with suppress(OSError):
+                for data in chunks:
+                    under_way.put((time.monotonic() + self._delay_s, data))
+            under_way.put(None)
+
+        _in_background(read)
+        for due, data in iter(under_way.get, None):
+            time.sleep(max(0, due - time.monotonic()))
+            yield data
 
     def _await_passage(self, client_id):
         def is_free():
