@@ -77,8 +77,8 @@ def snapshots(bench: Bench) -> Iterator[Row]:
 
 def thousand(bench: Bench, count: int = 1000) -> Iterator[Row]:
     """Time a round of snapshots by the log, and then the restoring of all partitions."""
-    with bench.rig(count, {"redis.snapshot_every": 1}) as rig:
-        rig.send(records_of(simulate(min(bench.events, 500_000), cards=50_000)))
+    with bench.rig(count, {"redis.snapshot_every": 5}) as rig:
+        rig.send(records_of(simulate(min(bench.events, 200_000), cards=50_000)))
         worker = bench.ours(rig)
         rig.drain(900)
         before, start = len(worker.events("partition_saved")), time.perf_counter()

@@ -79,7 +79,12 @@ class Detector:
             own = drift.surges([state.window]) - state.slices_skipped
             self._announced.update((partition, surge) for surge in own.tolist())
             self._join(self.labels.ids, [state])
-            self._review()
+            # A review reads every partition, so one for each of many would take quadratic time.
+            if (
+                len(self.partitions).bit_count() == 1
+                or len(self.partitions) == self.partition_count
+            ):
+                self._review()
 
     def release(self, partition: int) -> None:
         """Give up a partition, and with the last one the shared history, which would go stale."""

@@ -32,6 +32,8 @@ _RETRY_S = 1.0
 _WAKE_S = 2.0
 """Timeout of the request that wakes the fetcher. It may queue behind a fetch, and if it times out
 librdkafka drops the connection, so it is well above a fetch's wait."""
+_MOST_WAKES = 3
+"""Of many partitions only the last send that request, since it can take a fetch's wait."""
 _IDENTIFY_EVERY_S = 5.0
 _NEVER = np.iinfo(np.int64).max
 
@@ -264,9 +266,10 @@ class Assignment:
         except KafkaException:
             return False
         self._consumer.resume([place])
-        with suppress(KafkaException):
-            # Resuming leaves librdkafka's fetcher asleep for up to a second. A request wakes it.
-            self._consumer.get_watermark_offsets(place, _WAKE_S)
+        if len(self.waiting) <= _MOST_WAKES:
+            with suppress(KafkaException):
+                # Resuming leaves the fetcher asleep for up to a second. A request wakes it.
+                self._consumer.get_watermark_offsets(place, _WAKE_S)
         return True
 
     def _check_identity(self, identity: Identity) -> None:

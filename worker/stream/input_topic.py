@@ -1,5 +1,8 @@
 """Ask the brokers about the input topic. The calls block, so keep them off the scoring thread."""
 
+import math
+import threading
+import time
 from datetime import datetime
 from typing import NamedTuple
 
@@ -19,6 +22,8 @@ from worker.kafka.truncation import surviving_offset
 from worker.settings import Settings
 
 _TIMEOUT_S = 3.0
+_RECENT_S = 0.9
+"""Less than the time between two tries of a restore."""
 
 
 class Identity(NamedTuple):
@@ -62,7 +67,21 @@ class InputTopic:
         self._consumer = Consumer(consumer_config(settings, retry_backoff_ms=10, **ours))
         unstable = consumer_config(settings, isolation_level="read_uncommitted", **ours)
         self._observer = Consumer(unstable)
+        self._recent, self._renewing = (-math.inf, Identity("", 0)), threading.Lock()
         self._admin = AdminClient(producer_config(settings, enable_idempotence=False, **ours))
+
+    def recent_identity(self, partition: int) -> Identity:
+        """Return the identity, and renew the leaders, at most once a second for all restores.
+
+        A query for offsets goes to the cached leader, and its failure doesn't renew the cache.
+        """
+        with self._renewing:
+            asked_at, identity = self._recent
+            if time.monotonic() > asked_at + _RECENT_S or partition >= identity.partition_count:
+                self._consumer.list_topics(self._name, _TIMEOUT_S)
+                identity = self.identity()
+                self._recent = time.monotonic(), identity
+            return identity
 
     def identity(self) -> Identity:
         self._consumer.poll(0)
@@ -80,8 +99,6 @@ class InputTopic:
 
     def offsets(self, partition: int) -> PartitionOffsets:
         """Fetch a partition's offsets. It fails while a transaction on the group's is open."""
-        # A query for offsets goes to the cached leader, and its failure doesn't renew the cache.
-        self._consumer.list_topics(self._name, _TIMEOUT_S)
         place = TopicPartition(self._name, partition)
         committed = self._committed(place)
         first, end = self._consumer.get_watermark_offsets(place, _TIMEOUT_S)
@@ -92,7 +109,6 @@ class InputTopic:
         """Return the position, or a lower one if the log before it has since been truncated."""
         if position.epoch is None or position.offset <= offsets.first:
             return Position(position.offset)
-        self._admin.list_topics(self._name, _TIMEOUT_S)
         asked = {TopicPartition(self._name, partition): LATEST}
         (answer,) = self._admin.list_offsets(asked, request_timeout=_TIMEOUT_S).values()
         present = answer.result().leader_epoch

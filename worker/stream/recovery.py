@@ -51,7 +51,7 @@ def recover(
     # Load the snapshot before reading the offset. Otherwise the previous owner could commit and
     # save in between, and the snapshot would be ahead of our offset.
     snapshot = saved.load(partition)
-    offsets, identity = topic.offsets(partition), topic.identity()
+    identity, offsets = topic.recent_identity(partition), topic.offsets(partition)
     place = f"{settings.kafka.input_topic} partition {partition}"
     _require_same_topic(place, snapshot, identity)
     snapshot, surviving, truncated = _follow_truncation(partition, topic, snapshot, offsets)

@@ -188,4 +188,5 @@ def test_a_partition_whose_leader_has_left_is_asked_of_the_new_one(make_rig, clu
 
 def extent_or_none(topic):
     with suppress(KafkaException):
+        topic.recent_identity(0)
         return topic.offsets(0)

@@ -27,6 +27,8 @@ A young model that served for days would flag profiles merely for maturing.
 """
 _STALE_SLICES = 3 * SLICES_A_DAY
 _HURRIED_REFITS = 4
+_LEAST_EACH_A_REVIEW = 4
+"""New events for each partition. A review reads them all."""
 
 
 class Schedule:
@@ -82,7 +84,7 @@ class Schedule:
         self.interval = max(int(_NEW_SHARE * events), _LEAST_NEW_EVENTS)
         least, most = (intervals * self.interval for intervals in _OVERDUE)
         self._overdue_at = min(max(int(facts.events_per_day * share / 2), least), most)
-        self.until_review = self._review_gap
+        self.until_review = max(self._review_gap, _LEAST_EACH_A_REVIEW * len(states))
         age_s = max(state.time for state in states) - facts.trained_through
         self.due |= (
             self._new_events >= self.interval - self.until_review // 2
