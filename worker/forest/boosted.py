@@ -36,7 +36,7 @@ def _flatten(tree: dict[str, str]) -> Trees:
     """
 
     def numbers(name: str, kind: type = int) -> NDArray[Any]:
-        return np.array(tree[name].split(), kind)
+        return np.fromstring(tree[name], kind, sep=" ")
 
     if tree["is_linear"] != "0":
         raise ValueError("Linear trees can't be exported.")
