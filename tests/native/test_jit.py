@@ -108,7 +108,7 @@ from worker import scaling
 from worker.native import compiling
 
 compiling._usable_cores, shares = lambda: 2, []
-compiling.compile_together(lambda: None, [scaling.use], shares.append)
+compiling.compile_together([dict, scaling.use], dict, shares.append)
 print(shares[0], shares[-1], len(scaling.scale.stats.cache_hits))
 """
 

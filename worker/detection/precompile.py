@@ -30,6 +30,8 @@ from worker.settings.fields import KEYED_FIELDS
 from worker.settings.input import InputSettings
 from worker.settings.rules import Rule
 
+_SMALL_HISTORY = HistorySettings(recent_events=1000, flagged_events=1000)
+
 
 class _NoText:
     def column(self, field: str, rows: Ints) -> list[str | None]:
@@ -39,8 +41,8 @@ class _NoText:
 def compile_kernels(settings: Settings, progress: Progress | None = None) -> None:
     """Compile or load the kernels of decoding and detection. By default progress is logged."""
     if is_first_run():
-        elsewhere = decoder.warm_up, _warm_up_forest
-        compile_together(partial(warm_up, settings), elsewhere, progress)
+        shares = _warm_up_features, decoder.warm_up, _warm_up_without_features
+        compile_together(shares, partial(warm_up, settings), progress)
     else:
         decoder.warm_up()
         warm_up(settings)
@@ -51,19 +53,30 @@ def is_first_run() -> bool:
     return not is_compiled(observe)
 
 
-def _warm_up_forest() -> None:
-    """Fit and score without any features, so that it needn't wait for their kernels."""
+def _warm_up_features() -> None:
+    """Take the shortest way to the two kernels that are slowest to compile."""
+    settings = Settings.model_construct(history=_SMALL_HISTORY)
+    detector, batch = Detector(settings), _made_up(WARM_UP_EVENTS + 32, settings.input)
+    detector.adopt(0)
+    detector.score(batch.take(slice(WARM_UP_EVENTS)))
+    if model := train([detector.training_data(0)], None, settings).model:
+        detector.use(model)
+        detector.score(batch.take(slice(WARM_UP_EVENTS, None)))
+
+
+def _warm_up_without_features() -> None:
+    """Reach the kernels of the forest and of labels, which needn't wait for the features'."""
     rows = Rows.zeros(WARM_UP_EVENTS)
     rows.built_in[:] = np.random.default_rng(0).random(rows.built_in.shape)
     model = AnomalyModel.fit(rows, ForestSettings(), 0)
     model.attribute(rows, model.score(rows)[0])
+    _warm_up_labels()
 
 
 def warm_up(settings: Settings) -> None:
     """Run made-up events through every step of a detector, which is then thrown away."""
-    small = HistorySettings(recent_events=1000, flagged_events=1000)
     alerts = AlertSettings(rules=(Rule(name="any", action="shadow", when={"merchant": "any"}),))
-    settings = settings.model_copy(update={"alerts": alerts, "history": small})
+    settings = settings.model_copy(update={"alerts": alerts, "history": _SMALL_HISTORY})
     detector, batch = Detector(settings), _made_up(WARM_UP_EVENTS + 128, settings.input)
     detector.adopt(0)
     detector.add_labels([Label(1, fraud=True, chargeback=True, known_at=0, card=1)])
@@ -82,6 +95,10 @@ def warm_up(settings: Settings) -> None:
         build_alerts(detector.score(piece), settings, "")
     detector.add_labels([Label(int(batch.id[-1]), fraud=False, chargeback=False, known_at=0)])
     _warm_up_sharing(detector, batch)
+    _warm_up_labels()
+
+
+def _warm_up_labels() -> None:
     full_book = LabelBook(1)
     for number in (1, 2):
         full_book.add([Label(number, fraud=True, chargeback=True, known_at=number, card=1)])

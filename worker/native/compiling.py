@@ -17,6 +17,7 @@ from numba.core import event
 
 from worker.native.jit import KERNELS, can_save, is_compiled
 
+Step = Callable[[], None]
 Progress = Callable[[float], None]
 """Takes the share of the kernels that are compiled."""
 
@@ -24,14 +25,13 @@ _POLL_S = 0.25
 _LOG_EVERY_S = 2.0
 
 
-def compile_together(
-    here: Callable[[], None], elsewhere: Sequence[Callable[[], None]], progress: Progress | None
-) -> None:
-    """Call every function, having other processes compile what those in `elsewhere` need.
+def compile_together(shares: Sequence[Step], last: Step, progress: Progress | None) -> None:
+    """Call the first of `shares` here and each other in a process of its own, and then `last`.
 
-    Those must be importable by name. If a process fails, its kernels are compiled here.
-    Without `progress`, it is logged.
+    The others must be importable by name. They are called here too, to load what they compiled,
+    so a process that fails costs only time. Without `progress`, it is logged.
     """
+    here, *elsewhere = shares
     counter = _Counter(progress or _ProgressLog())
     counter.report()
     helped = _usable_cores() > 1 and all(map(can_save, KERNELS))
@@ -44,7 +44,7 @@ def compile_together(
                 with suppress(subprocess.TimeoutExpired):
                     helper.wait(_POLL_S)
                 counter.report()
-        for function in elsewhere:
+        for function in (*elsewhere, last):
             function()
     counter.report()
 
@@ -89,10 +89,12 @@ def _without_collection() -> Iterator[None]:
 
 
 @contextmanager
-def _helper(function: Callable[[], None]) -> Iterator["subprocess.Popen[bytes] | None"]:
+def _helper(function: Step) -> Iterator["subprocess.Popen[bytes] | None"]:
     """A process that calls the function, or None if none can be started. It ends with the block."""
     name = function.__name__
-    code = f"import gc; gc.disable(); from {function.__module__} import {name}; {name}()"
+    # The first share is the longest, so with few cores the others give way to it.
+    start = "import gc, os; gc.disable(); os.nice(3)"
+    code = f"{start}; from {function.__module__} import {name}; {name}()"
     same_modules = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     silent: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     try:
