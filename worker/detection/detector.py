@@ -19,7 +19,6 @@ from worker.detection.feed.watch import FeedWatch
 from worker.detection.partition import LARGEST_PIECE, PartitionState, write_sampling_fields
 from worker.detection.scoring.anomaly import Scorer, score
 from worker.detection.scoring.model import Model, Scores, in_forest_quota
-from worker.detection.scoring.ranker import can_train
 from worker.detection.scoring.result import BatchResult
 from worker.detection.shared.history import SharedHistory
 from worker.detection.shared.moved_cards import MovedCards
@@ -285,9 +284,7 @@ class Detector:
         return np.concatenate(found)
 
     def _review_labels(self) -> None:
-        # Without LightGBM a refit would stay due for ever, and keep delaying other workers' refits.
-        if any(state.label_counts for state in self.partitions.values()) and can_train():
-            self._schedule.review_labels(self.partitions.values(), self.model)
+        self._schedule.review_labels(self.partitions.values(), self.model)
         if self._schedule.due and self.feed.holds and self.model:
             self.feed.refits_held += 1
             self._schedule.restart()

@@ -6,6 +6,7 @@ import numpy as np
 
 from worker.detection.partition import PartitionState
 from worker.detection.scoring.model import Model
+from worker.detection.scoring.ranker import can_train
 from worker.detection.state.reservoir import SLICES_A_DAY
 from worker.detection.state.window_counts import Window
 from worker.detection.training import drift
@@ -101,7 +102,9 @@ class Schedule:
         """Make a refit due if enough labels have come for a new ranker."""
         counts = all_counts(state.label_counts for state in states)
         if model is not None and counts:
-            self.due |= labels_call_for_ranker(counts, model, max(state.time for state in states))
+            now = max(state.time for state in states)
+            # Without LightGBM a refit would stay due for ever, and keep delaying other workers'.
+            self.due |= labels_call_for_ranker(counts, model, now) and can_train()
 
     def _review_warm_up(self, states: Collection[PartitionState], windows: list[Window]) -> None:
         events = sum(state.events for state in states)

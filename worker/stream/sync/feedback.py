@@ -10,6 +10,7 @@ from confluent_kafka import KafkaException
 
 from worker.arrays import Arrays, Ints, Keys
 from worker.detection.detector import Detector
+from worker.detection.scoring.ranker import can_train
 from worker.detection.state.markers import stamp_of
 from worker.settings import Settings
 from worker.store.blobs import BlobStore, Entry, Manifest
@@ -86,10 +87,17 @@ class Feedback:
             self._status.feedback += self._detector.join_added(*added)
             self._status.precision, self._unjoined = self._detector.labels.precision(), []
         if self._read.due:
-            self._read.start(self._topic.read)
+            self._read.start(self._read_topic)
         self._apply(self._share.take())
         if self._share.due and self._status.redis_up:
             self._start_sharing()
+
+    def _read_topic(self) -> Arrived:
+        arrived = self._topic.read()
+        if len(arrived.labels) or len(self._detector.labels):
+            # Loading LightGBM can take a second and 100 MB: so not without labels, nor in the loop.
+            can_train()
+        return arrived
 
     def share_now(self, deadline: float) -> None:
         """Write our label book to Redis before the monotonic deadline, if possible."""
