@@ -102,7 +102,9 @@ class Detector:
         return self.labels.version + (self.shared.next_block if partition == 0 else 0)
 
     def training_data(self, partition: int, snapshot: Arrays | None = None) -> TrainingData:
-        return self.partitions[partition].training_data(self.labels, snapshot)
+        """Copy a partition's input to a refit: to one now, or with its snapshot to any later."""
+        changed_at = self.model.facts.changed_at if self.model and snapshot is None else None
+        return self.partitions[partition].training_data(self.labels, snapshot, changed_at)
 
     def use(self, model: Model) -> None:
         """Score with this model from now on."""

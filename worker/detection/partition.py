@@ -192,12 +192,17 @@ class PartitionState:
                 part.forget(cards)
         return not np.array_equal(erased, markers.times)
 
-    def training_data(self, labels: LabelBook, snapshot: Arrays | None = None) -> TrainingData:
+    def training_data(
+        self, labels: LabelBook, snapshot: Arrays | None = None, changed_at: int | None = None
+    ) -> TrainingData:
         """Copy what a refit needs from this partition, so that another thread can use it.
 
-        A `snapshot` that was just taken shares its copy of the reservoir.
+        A `snapshot` that was just taken shares its copy of the reservoir. For a refit at once,
+        the model's `changed_at` spares copying half of it.
         """
-        if snapshot is None or self.slices_skipped:
+        if changed_at is not None and not self.slices_skipped:
+            sample = self._reservoir.rows_for_refit(self._slice, changed_at)
+        elif snapshot is None or self.slices_skipped:
             sample = self._reservoir.needed_rows(self._slice)
             sample.meta["slice"] += self.slices_skipped
         else:

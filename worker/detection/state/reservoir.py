@@ -45,7 +45,20 @@ class Reservoir:
 
     def needed_rows(self, now: int) -> Rows:
         """Copy the rows that a sample ending at slice `now` or later may include."""
-        keep, _ = _needed(self._buffer.meta[: self._count], now, self.size)
+        return self._rows_for(now, np.ones(_DAYS, bool))
+
+    def rows_for_refit(self, now: int, changed_at: int) -> Rows:
+        """Copy only what a refit now can draw, which is about half of `needed_rows`.
+
+        It draws from the whole window, or from the day before drift: at `changed_at`, or now.
+        """
+        starts = np.zeros(_DAYS, bool)
+        earlier = now // SLICES_A_DAY - changed_at // SLICES_A_DAY + 1
+        starts[[0, 1, min(max(earlier, 0), _DAYS - 1), -1]] = True
+        return self._rows_for(now, starts)
+
+    def _rows_for(self, now: int, starts: Bools) -> Rows:
+        keep, _ = _needed(self._buffer.meta[: self._count], now, self.size, starts)
         return self._buffer.take(keep)
 
     def keep_columns(self, names: tuple[str, ...]) -> None:
@@ -73,7 +86,8 @@ class Reservoir:
 
         It works in place where it can, since touching new pages is slow.
         """
-        keep, self._last_bucket = _needed(self._buffer.meta[: self._count], now, self.size)
+        meta, any_day = self._buffer.meta[: self._count], np.ones(_DAYS, bool)
+        keep, self._last_bucket = _needed(meta, now, self.size, any_day)
         self._today, step = now // SLICES_A_DAY, min(self.size, _LARGEST_STEP)
         count, spare = int(np.count_nonzero(keep)), max(step // 2, spare)
         if count + spare <= len(self._buffer):
@@ -108,9 +122,10 @@ def _candidates(meta: Records, places: Ints, wanted: Bools, today: int, last_buc
 
 
 @kernel
-def _needed(meta: Records, now: int, size: int) -> tuple[Bools, int]:
+def _needed(meta: Records, now: int, size: int, starts: Bools) -> tuple[Bools, int]:
     """Mark the rows that a sample may yet include, and return today's last needed bucket.
 
+    `starts` says, by their age in days, on which days a sample may start.
     Each day keeps more than `size` priorities where it has them, so that `cutoff` can be found. A
     histogram of priorities for each day takes the place of a sort.
     """
@@ -125,6 +140,8 @@ def _needed(meta: Records, now: int, size: int) -> tuple[Bools, int]:
             counts[age, bucket] += counts[age - 1, bucket] if age else 0
             last_bucket[age] = bucket if better <= size else last_bucket[age]
             better += counts[age, bucket]
+    for age in range(_DAYS - 2, -1, -1):
+        last_bucket[age] = last_bucket[age] if starts[age] else last_bucket[age + 1]
     keep = np.zeros(len(meta), np.bool_)
     for i, event in enumerate(meta):
         if now - SLICES < event["slice"] <= now:
