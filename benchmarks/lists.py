@@ -24,6 +24,7 @@ from worker.events.lists.loading import read_list
 from worker.native.key_set import KeySet
 from worker.settings import Settings
 from worker.settings.rules import read_rules
+from worker.store.rules import RuleStore
 
 _RULES = """
 [[rules]]
@@ -35,7 +36,7 @@ name = "probe"
 when = { merchant = "probe" }
 """
 _WORKERS = 3
-_PROBE_EVERY_S = 0.01
+_PROBE_EVERY_S = 0.02
 _BATCH = 8192
 
 
@@ -92,11 +93,12 @@ def live(folder: Path, entries: int) -> list[list[str]]:
         served = [it.await_event("list_serving", 2)[1]["timestamp"] for it in workers]
         rig.send([changed(_event(), id="listed", card=f"tok_2_{entries - 1}")])
         rig.drain()
-        delays_ms = _delays_ms(rig)
-    last_s = max(datetime.fromisoformat(it).timestamp() for it in served) - begun
+        delays_ms, stored = _delays_ms(rig), RuleStore(rig.redis, rig.settings).find("cards")
+    last = max(datetime.fromisoformat(it).timestamp() for it in served)
     assert "listed" in delays_ms, "the list's last entry was not flagged"
     return [
-        ["From launching `lists load` until the last worker has the list", f"{last_s:.2f} s"],
+        ["From launching `lists load` until the last worker has the list", f"{last - begun:.2f} s"],
+        ["Of that, after it was stored", f"{last - stored.version.since:.2f} s"],
         ["Longest delay of an alert meanwhile, and for 2 s more", f"{delays_ms['loading']:.0f} ms"],
         ["The same in the 5 s before", f"{delays_ms['quiet']:.0f} ms"],
     ]

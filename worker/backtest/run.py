@@ -13,7 +13,7 @@ from worker.backtest.label_delay import Feedback
 from worker.backtest.metrics.comparison import ratio
 from worker.backtest.metrics.decision import decision_figures
 from worker.backtest.metrics.features import leading_features
-from worker.backtest.metrics.measurement import Measurement
+from worker.backtest.metrics.measurement import Measurement, iso
 from worker.backtest.money_terms import MoneyTerms
 from worker.backtest.provenance import FileHashes, provenance
 from worker.backtest.recording.output_folder import staging
@@ -125,6 +125,7 @@ class _FinishedReplay:
             append_csv(
                 pl.scan_parquet(folder / "scores.parquet", glob=False), folder / "scores.csv"
             )
+        self._note_broken_feeds()
         measurement, metrics = self._measure()
         alerts = measurement.alerts_from_the_start.hstack(log.outlines())
         write_cases(alerts, folder / "cases.csv")
@@ -178,6 +179,15 @@ class _FinishedReplay:
             "pinned": options.pinned is not None,
             "model": detector.model.summary() if detector.model else None,
         }
+
+    def _note_broken_feeds(self) -> None:
+        broken = [it for it in self.replay.notices if it.event == "feed_broken"]
+        if fields := list(dict.fromkeys(str(it.fields["field"]) for it in broken)):
+            self.accounting.notes.append(
+                f"The feed broke, first by {iso(broken[0].time)}, in {', '.join(fields[:5])}"
+                f"{' and more' * (len(fields) > 5)}. "
+                "Learning stops then, for up to history.feed_hold."
+            )
 
     def _rules(self, measurement: Measurement) -> list[dict[str, Any]]:
         rules, journal = self.replay.detector.policy.rules, self.recorder.journal

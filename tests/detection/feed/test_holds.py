@@ -6,8 +6,12 @@ import numpy as np
 import polars as pl
 
 from tests.detection.traffic import DAY, START, Played, batch, ordinary, play
+from worker.backtest.run import BacktestOptions, run_backtest
+from worker.backtest.sources.events import FileSource
+from worker.backtest.sources.span import Span
 from worker.detection.detector import Detector
 from worker.detection.partition import PartitionState
+from worker.settings import Settings
 from worker.stream.monitoring.feed_health import DRIFTED_PSI, RecentInputs
 
 TRAFFIC = ordinary(days=9, per_day=5000).with_columns(age=pl.col("time") % 7)
@@ -79,3 +83,12 @@ def test_only_the_input_that_has_moved_shows_drift():
     for start in range(0, len(events), 300):
         inputs.observe(played.detector.score(events.take(slice(start, start + 300))))
     assert [name for name, psi in inputs.psi().items() if psi > DRIFTED_PSI] == ["age"]
+
+
+def test_a_backtest_says_that_the_feed_broke(tmp_path):
+    NULL.filter(day.is_between(3, 4.6)).drop("age").write_parquet(tmp_path / "events.parquet")
+    source = FileSource([tmp_path / "events.parquet"], Settings(), Span())
+    report, _ = run_backtest(Settings(), BacktestOptions(source), tmp_path / "out")
+    (note,) = report.metrics["records"]["notes"]
+    assert note.startswith("The feed broke, first by 2026-03-06T")
+    assert " in merchant." in note
