@@ -133,3 +133,12 @@ def test_plain_numbers_get_the_keys_that_the_mapper_gives_them(read):
     for settings in (SECRET, SECRET | {"tokens": ["card"]}):
         keys = field_keys("card", texts, InputSettings(**settings))
         assert read("\n".join(texts), "card", **settings).keys["card"].tolist() == sorted(keys)
+
+
+@pytest.mark.parametrize(
+    ("rows", "header"),
+    [("NO SE DK", None), ("ID MY", None), ("PAN CUB", None), ("ID m_1", "ID"), ("id MY", "id")],
+)
+def test_a_country_that_reads_like_a_header_is_an_entry(read, rows, header):
+    found = read("\n".join(rows.split()))
+    assert (found.header, found.size) == (header, len(rows.split()) - bool(header))

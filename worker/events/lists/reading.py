@@ -18,6 +18,7 @@ from worker.settings.input import InputSettings
 MOST_ENTRIES = 10_000_000
 _LARGEST_TEXT = 2**29
 _BLOCK = 2**22
+_LONGEST_CODE = 3
 _SEPARATORS = ",;\t|"
 _QUOTED = r'"(?:[^"]|"")*"'
 
@@ -47,9 +48,17 @@ def read_entries(
         raise SetupError(f"{path} has named columns: choose one with --column.")
     cells = _cells(path, settings)
     first = cells.drop_nulls().head(1).to_list()
-    if header := next(filter(is_header, first), None):
+    if header := next((it for it in first if is_header(it) and not _is_code(it, cells)), None):
         cells = cells.set(cells == header, None)
     return Entries(_as_names(path, cells, settings), header)
+
+
+def _is_code(row: str, cells: pl.Series) -> bool:
+    """Among codes of their own length, ID, NO and PAN are Indonesia, Norway and Panama."""
+    if len(row) > _LONGEST_CODE or not row.isupper():
+        return False
+    sample = cells.drop_nulls().head(1000)
+    return len(sample) > 1 and bool(sample.str.contains(f"^[A-Z]{{{len(row)}}}$").all())
 
 
 def _named_column(path: Path, settings: InputSettings, column: str) -> pl.Series:
