@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import unicodedata
 
 import numpy as np
 import polars as pl
@@ -142,3 +143,9 @@ def test_plain_numbers_get_the_keys_that_the_mapper_gives_them(read):
 def test_a_country_that_reads_like_a_header_is_an_entry(read, rows, header):
     found = read("\n".join(rows.split()))
     assert (found.header, found.size) == (header, len(rows.split()) - bool(header))
+
+
+@pytest.mark.parametrize("name", ["ｾﾌﾞﾝｲﾚﾌﾞﾝ", "Acme™", "Cafe\u0301\u00a0Noir"])
+def test_a_name_matches_as_a_topic_spells_it_and_as_a_file_of_events_does(read, name):
+    spellings = keys_of(name, unicodedata.normalize("NFKC", name), "m_1")
+    assert read(f"{name}\nm_1", "merchant").keys["merchant"].tolist() == spellings

@@ -70,7 +70,7 @@ def _named_column(path: Path, settings: InputSettings, column: str) -> pl.Series
 
 
 def _cells(path: Path, settings: InputSettings) -> pl.Series:
-    """Return each line's one cell, or null for a blank one."""
+    """Return each line's one cell, or null for a blank one, then any second spellings."""
     parts, rows, size = [], 0, 0
     for block in _blocks(path, settings):
         parts.append(pl.Series([block.decode().removesuffix("\n")]).str.split("\n").explode())
@@ -83,7 +83,9 @@ def _cells(path: Path, settings: InputSettings) -> pl.Series:
     if quoted.any():
         inner = lines.str.slice(1).str.strip_suffix('"').str.replace_all('""', '"', literal=True)
         lines = inner.zip_with(quoted, lines)
-    return stripped(lines)
+    # Files of events are read in NFKC, but a topic's names keep half-width kana and the like.
+    cells, written = stripped(lines), lines.str.strip_chars()
+    return pl.concat([cells, written.filter(written != cells)])
 
 
 def _blocks(path: Path, settings: InputSettings) -> Iterator[bytes]:
