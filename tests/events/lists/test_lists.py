@@ -149,3 +149,8 @@ def test_a_country_that_reads_like_a_header_is_an_entry(read, rows, header):
 def test_a_name_matches_as_a_topic_spells_it_and_as_a_file_of_events_does(read, name):
     spellings = keys_of(name, unicodedata.normalize("NFKC", name), "m_1")
     assert read(f"{name}\nm_1", "merchant").keys["merchant"].tolist() == spellings
+
+
+def test_a_card_number_that_no_field_can_hash_is_refused(read):
+    with pytest.raises(SetupError, match="FRAUD_INPUT__CARD_SECRET"):
+        read(f"tok_1\ntok_2\n{NUMBERS[0]}", tokens=["id", "merchant"])

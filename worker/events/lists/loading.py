@@ -11,7 +11,7 @@ import numpy as np
 from worker.arrays import Keys
 from worker.card_numbers import card_number_in, card_number_of
 from worker.errors import SetupError
-from worker.events.card_names import CardNames
+from worker.events.card_names import NO_SECRET, CardNames
 from worker.events.extract.raw_columns import RawColumn
 from worker.events.field_keys import field_keys
 from worker.events.files.headers import folded
@@ -49,6 +49,8 @@ def read_list(
     for field in () if asked else _harmless(texts, settings):
         with suppress(SetupError):  # Such as a long number for a card, with no secret to hash it.
             keys[field] = _sorted(field_keys(field, texts, settings, cards))
+    if not keys:
+        raise SetupError(f"{path} can't be a list for card: {NO_SECRET}")
     return KeyList(keys, max(map(len, keys.values())), entries.header)
 
 
