@@ -47,6 +47,13 @@ def test_each_rollback_goes_one_version_further_back(store):
     assert store.apply([])[0].number == 4
 
 
+def test_a_rollback_skips_a_version_that_was_rolled_back(store):
+    for amount in (1, 2, 3):
+        store.apply([large(amount)])
+        if amount > 1:
+            assert store.roll_back(RULES).number == 1
+
+
 def test_five_versions_of_a_list_are_kept_and_the_same_entries_make_none(store, redis, settings):
     changed = [store.load_list("cards", listed(text))[1] for text in "abcdefgg"]
     assert changed == [True] * 7 + [False]

@@ -41,6 +41,8 @@ class Version(msgspec.Struct, frozen=True, omit_defaults=True):
     number: int = 0
     since: float = 0.0
     """When it was last put in force. It rises with each change, whatever the clocks say."""
+    replaced: int = 0
+    """The number of the version that was in force when this one was stored."""
     uses: tuple[tuple[str, str], ...] = ()
     """Of the rules: each list that they test, with the field."""
     fields: dict[str, str] = {}
@@ -122,7 +124,7 @@ class RuleStore:
         return self._publish(version, arrays)
 
     def roll_back(self, name: str, number: int | None = None) -> Version:
-        """Put a kept version in force: by default, the one before that which is."""
+        """Put a kept version in force: by default, the one that the present one replaced."""
         chosen = self.find(name, number, before=True)
         self.intact(chosen)
 
@@ -149,8 +151,8 @@ class RuleStore:
         if not kept:
             raise SetupError(f"Nothing is stored as {title_of(name)}.")
         if number is None:
-            number = in_force(kept.values())[name].version.number
-            number = max((it for it in kept if it < number), default=0) if before else number
+            current = in_force(kept.values())[name].version
+            number = _before(current, kept) if before else current.number
         if number not in kept:
             wanted = f"version {number}" if number else "earlier version"
             numbers = ", ".join(map(str, sorted(kept)))
@@ -206,7 +208,8 @@ class RuleStore:
             number = 1 + max(
                 (it.version.number for it in stored if it.version.name == name), default=0
             )
-            new = replace(version, number=number, since=_next_since(stored))
+            replaced = old.version.number if (old := in_force(stored).get(name)) else 0
+            new = replace(version, number=number, since=_next_since(stored), replaced=replaced)
             return self._checked(_with(stored, Stored(new, entry)), name)
 
         manifest = self._blobs.add(arrays, {}, place)
@@ -215,7 +218,7 @@ class RuleStore:
 
     def _is_same(self, stored: Stored, version: Version) -> bool:
         """A job that loads the same file every hour must not push out the older versions."""
-        if replace(stored.version, number=0, since=0.0) != version:
+        if replace(stored.version, number=0, since=0.0, replaced=0) != version:
             return False
         try:
             return bool(self.read(stored))
@@ -259,6 +262,13 @@ def _with(stored: Sequence[Stored], new: Stored) -> list[Stored]:
     own.sort(key=lambda it: -it.version.since)
     others = [it for it in stored if it.version.name != name]
     return [*others, new, *own[: (_KEPT_RULES if name == RULES else _KEPT_LISTS) - 1]]
+
+
+def _before(version: Version, kept: Collection[int]) -> int:
+    """Choose where a rollback goes. The number just below may itself have been rolled back."""
+    if version.replaced in kept:
+        return version.replaced
+    return max((it for it in kept if it < version.number), default=0)
 
 
 def _next_since(stored: Iterable[Stored]) -> float:

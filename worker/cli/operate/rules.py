@@ -18,7 +18,7 @@ app = typer.Typer(help="Change the live rules, without a restart.", no_args_is_h
 
 Earlier = Annotated[
     int | None,
-    typer.Argument(min=1, metavar="[VERSION]", help="By default, the one before that in force."),
+    typer.Argument(min=1, metavar="[VERSION]", help="By default, what the present one replaced."),
 ]
 
 
