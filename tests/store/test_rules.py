@@ -140,3 +140,12 @@ def test_a_worker_erases_a_forgotten_card_from_every_version_before_it(store, re
     store.load_list("cards", listed("tok_gone"))
     assert [shared.sync_or_erase(markers) for _ in range(3)][1:] == [None, None]
     assert card.tobytes() in stored()
+
+
+def test_a_merchant_with_a_forgotten_cards_name_stays_listed(store, redis, settings):
+    store.load_list("shops", shops := listed("596", field="merchant"))
+    markers = Markers({int(shops.keys["merchant"][0]): time.time()})
+    shared = SharedRules(redis, settings)
+    for _ in range(3):
+        shared.sync_or_erase(markers)
+    assert store.find("shops").version.count == 1

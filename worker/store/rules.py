@@ -54,6 +54,11 @@ class Version(msgspec.Struct, frozen=True, omit_defaults=True):
     def title(self) -> str:
         return title_of(self.name)
 
+    @property
+    def may_hold_cards(self) -> bool:
+        """A list of merchants doesn't, though one of them may have a card's name."""
+        return self.name == RULES or "card" in self.fields
+
 
 class Stored(NamedTuple):
     version: Version

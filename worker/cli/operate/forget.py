@@ -98,7 +98,8 @@ def _forget_in_rules(redis: "Redis", settings: "Settings", markers: "Markers") -
     from worker.store.rules import RuleStore
 
     store = RuleStore(redis, settings)
-    for title in sorted({it.title for it in erase_from_rules(store, markers, store.stored())}):
+    holders = [it for it in store.stored() if it.version.may_hold_cards]
+    for title in sorted({it.title for it in erase_from_rules(store, markers, holders)}):
         yield f"Erased from {title}, and no longer matched there. Take it out of that file too."
 
 
