@@ -6,7 +6,8 @@ So one read tells a worker what is in force, and no change can leave a rule with
 import hashlib
 import json
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -19,7 +20,7 @@ from worker.arrays import Arrays, Keys
 from worker.detection.alerting.rules import list_uses, require_addable, without_card_numbers
 from worker.errors import SetupError
 from worker.events.card_names import CardNames
-from worker.events.lists.keys import KeyList
+from worker.events.lists.keys import KeyList, without_cards
 from worker.settings import Settings
 from worker.settings.rules import Rule, RuleFile
 from worker.store.blobs import BlobStore, Entry, Manifest
@@ -201,6 +202,19 @@ class RuleStore:
             return _manifest(new if it is found else it for it in stored)
 
         self._blobs.add(arrays, {}, place)
+
+    def remove_cards(self, cards: Sequence[str]) -> Iterator[Version]:
+        """Rewrite and yield each version of a list that holds one of these cards.
+
+        A marker finds only a card's own key. A list for any field has others, as of its upper case.
+        """
+        for stored in (it for it in self.stored() if "card" in it.version.fields):
+            with suppress(Damaged):
+                arrays = self.read(stored)[0]
+                keys = {field: arrays[array] for field, array in stored.version.fields.items()}
+                if left := without_cards(cards, keys, self._settings.input):
+                    self.rewrite(stored, {array: left[array] for array in arrays})
+                    yield stored.version
 
     def _publish(self, version: Version, arrays: Arrays) -> tuple[Version, bool]:
         name = version.name

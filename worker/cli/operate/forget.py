@@ -79,7 +79,7 @@ def _forget(settings: "Settings", cards: list[str], wait_s: float) -> Iterator[s
     markers = new_markers(list(map(key_of, names)))
     known = count_known(redis, settings, markers.cards)
     # Before any worker hears of the markers, or it might do this first, and nobody would be told.
-    yield from _forget_in_rules(redis, settings, markers)
+    yield from _forget_in_rules(redis, settings, markers, cards)
     is_on_topic = send_markers(settings, markers)
     yield f"Cards to forget: {len(names):,}, of which the snapshots know {known:,}."
     if known < len(names):
@@ -93,13 +93,17 @@ def _forget(settings: "Settings", cards: list[str], wait_s: float) -> Iterator[s
     yield from _what_remains(settings, is_on_topic)
 
 
-def _forget_in_rules(redis: "Redis", settings: "Settings", markers: "Markers") -> Iterator[str]:
+def _forget_in_rules(
+    redis: "Redis", settings: "Settings", markers: "Markers", cards: list[str]
+) -> Iterator[str]:
     from worker.store.rule_erasure import erase_from_rules
     from worker.store.rules import RuleStore
 
     store = RuleStore(redis, settings)
+    changed = list(store.remove_cards(cards))
     holders = [it for it in store.stored() if it.version.may_hold_cards]
-    for title in sorted({it.title for it in erase_from_rules(store, markers, holders)}):
+    changed += erase_from_rules(store, markers, holders)
+    for title in sorted({it.title for it in changed}):
         yield f"Erased from {title}, and no longer matched there. Take it out of that file too."
 
 

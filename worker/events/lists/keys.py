@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import compress
 from typing import NamedTuple
+
+import numpy as np
 
 from worker.arrays import Keys
 from worker.errors import SetupError
@@ -50,6 +53,20 @@ def fields_holding(text: str, keys: Mapping[str, Keys], settings: InputSettings)
         with suppress(SetupError):
             found += [field] * bool(field_keys(field, [text], settings)[0] in keys[field])
     return sorted(found)
+
+
+def without_cards(
+    cards: Sequence[str], keys: Mapping[str, Keys], settings: InputSettings
+) -> dict[str, Keys] | None:
+    """Take cards out of a list, under each field's key for them. None if it holds none of them."""
+    is_listed = np.isin(field_keys("card", cards, settings), keys["card"])
+    if not (listed := list(compress(cards, is_listed))):
+        return None
+    left = dict(keys)
+    for field in keys.keys() & text_fields(settings):
+        with suppress(SetupError):
+            left[field] = keys[field][~np.isin(keys[field], field_keys(field, listed, settings))]
+    return left
 
 
 def short_name(field: str) -> str:

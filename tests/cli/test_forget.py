@@ -1,0 +1,25 @@
+"""What `forget` makes of its input, and of the lists."""
+
+import pytest
+from typer.testing import CliRunner
+
+from worker.cli import app
+
+
+@pytest.fixture
+def command(rig):
+    def command(*arguments, stdin=None):
+        return CliRunner().invoke(app, rig.arguments(*map(str, arguments)), input=stdin)
+
+    return command
+
+
+def test_a_card_leaves_a_list_under_every_fields_key(command, tmp_path):
+    (tmp_path / "any.txt").write_text("tok_Aa\ntok_Bb")
+    (tmp_path / "shops.txt").write_text("merchant\ntok_Aa")
+    for name in ("any", "shops"):
+        command("lists", "load", name, tmp_path / f"{name}.txt")
+    assert "Erased from the list any" in command("forget", "tok_Aa", "--wait", 0).output
+    asked = [("any", "tok_Aa"), ("any", "tok_Bb"), ("shops", "tok_Aa")]
+    assert [command("lists", "find", *it).exit_code for it in asked] == [1, 0, 0]
+    assert command("lists", "list", "--json").output.count('"entries": 1') == 2
