@@ -23,3 +23,11 @@ def test_a_card_leaves_a_list_under_every_fields_key(command, tmp_path):
     asked = [("any", "tok_Aa"), ("any", "tok_Bb"), ("shops", "tok_Aa")]
     assert [command("lists", "find", *it).exit_code for it in asked] == [1, 0, 0]
     assert command("lists", "list", "--json").output.count('"entries": 1') == 2
+
+
+def test_piped_cards_may_be_in_quotes_but_not_in_utf_16(command, tmp_path):
+    (tmp_path / "cards.txt").write_text("tok_a")
+    command("lists", "load", "cards", tmp_path / "cards.txt")
+    refused = command("forget", stdin="tok_a\r\n".encode("utf-16"))
+    assert "not UTF-8" in str(refused.exception)
+    assert "Erased from the list" in command("forget", "--wait", 0, stdin='"tok_a"\r\n').output

@@ -54,7 +54,9 @@ def _given_cards(card: str | None) -> list[str]:
         lines = [typer.prompt("Card", hide_input=True, err=True)]
     else:
         text = sys.stdin.buffer.read(_MOST_CARDS * _LONGEST_LINE + 1)
-        lines = text.decode("utf-8-sig", "replace").splitlines()
+        lines = [it.strip().strip('"') for it in text.decode("utf-8-sig", "replace").splitlines()]
+        if any("\0" in it or "\N{REPLACEMENT CHARACTER}" in it for it in lines):
+            raise SetupError("Standard input is not UTF-8 text: save the cards as that.")
     if not (cards := [line.strip() for line in lines if line.strip()]):
         raise SetupError("No card was given: name one, or give one a line on standard input.")
     if len(lines) > _MOST_CARDS or max(map(len, lines)) >= _LONGEST_LINE:
