@@ -31,3 +31,10 @@ def test_piped_cards_may_be_in_quotes_but_not_in_utf_16(command, tmp_path):
     refused = command("forget", stdin="tok_a\r\n".encode("utf-16"))
     assert "not UTF-8" in str(refused.exception)
     assert "Erased from the list" in command("forget", "--wait", 0, stdin='"tok_a"\r\n').output
+
+
+@pytest.mark.parametrize("typed", ["tok_a 5555555555554444", "5555 5555 5555 4444"])
+def test_an_extra_argument_is_refused_without_showing_a_card_number(typed):
+    done = CliRunner().invoke(app, ["forget", *typed.split()])
+    assert "extra argument" in done.output
+    assert "5555" not in done.output

@@ -4,12 +4,14 @@
 """
 
 import os
+import re
 import sys
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
+from worker.card_numbers import redacted
 from worker.cli import backtest, check, compare, demo, review, run, simulate
 from worker.cli.display import printable
 from worker.cli.operate import (
@@ -28,6 +30,9 @@ from worker.cli.operate.compile import compile_ahead
 from worker.errors import SetupError
 from worker.native.portable import use_built_target
 
+_DIGIT_GROUPS = re.compile(r"\b\d{4,6}( \d{3,6})+\b")
+"""The rest of a card number that was typed with spaces and no quotes."""
+
 
 class _Commands(TyperGroup):
     def invoke(self, ctx: Any) -> Any:
@@ -36,6 +41,9 @@ class _Commands(TyperGroup):
             return super().invoke(ctx)
         except EOFError as error:
             raise RuntimeError("A file or a pipe ended too early.") from error
+        except typer.TyperException as error:  # It quotes an argument that it didn't expect.
+            error.message = _DIGIT_GROUPS.sub("…", redacted(error.message))
+            raise
 
 
 app = typer.Typer(
