@@ -3,6 +3,7 @@ import time
 from tests.review.office import START, alert, event
 from worker.events.mapping.hashing import key_of
 from worker.review.database import tables
+from worker.review.database.erasure import forget_cards
 from worker.times import iso_time
 
 AT = START + 100 * 3600
@@ -61,3 +62,13 @@ def test_what_happened_since_stays_though_the_marker_is_read_after_it(office):
 def test_a_marker_from_the_future_or_for_no_card_is_malformed(make_office):
     wrong = [MARKER | {"at": time.time() + 3600}, MARKER | {"forget": "0" * 16}]
     assert make_office().take_in("labels", wrong)["malformed"] == 2
+
+
+def test_a_word_that_was_given_for_a_card_stays_in_the_notes(office):
+    office.raise_alerts(raised := alert("card", event("own")))
+    with office.desk() as desk:
+        desk.note(raised["case_id"], "The same card as tok_77")
+    names = ["card", "tok_77"]
+    with office.database.writing() as db:
+        forget_cards(db, {key_of(it): AT for it in names}, AT, names)
+    assert office.rows(tables.actions)[-1].detail == "The same card as [forgotten]"

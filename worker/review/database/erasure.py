@@ -39,9 +39,11 @@ def forget_cards(
 ) -> Counter[str]:
     """Store the markers that are new, erase their cards, and count what was deleted.
 
-    `times` are by a batch's keys. Notes are searched for the cards' stored names, and for `names`.
+    `times` are by a batch's keys. Notes are searched for the cards' stored names, and for those
+    `names` that have a digit. Any other may be a word, such as the header of a file of cards.
     """
-    by_key, deleted, words = {signed(it): times[it] for it in times}, Counter[str](), set(names)
+    by_key, deleted = {signed(it): times[it] for it in times}, Counter[str]()
+    words = {name for name in names if re.search(r"\d", name)}
     known = forgotten_at(db, by_key)
     for card_key, at in by_key.items():
         if at > known.get(card_key, 0):
