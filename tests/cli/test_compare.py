@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import polars as pl
@@ -67,6 +68,17 @@ def test_it_shows_what_differs_and_the_cases_of_only_one(runs, tmp_path):
     assert "\x1b" not in output
     with pytest.raises(SetupError, match="File exists"):
         command("compare", runs / "usual", runs / "eager", "--csv", tmp_path / "own.csv")
+
+
+def test_a_long_rule_is_shown_where_it_differs(runs, tmp_path):
+    for limit in (700, 900):
+        path = shutil.copytree(runs / "tiny", tmp_path / str(limit)) / "provenance.json"
+        origin = json.loads(path.read_text())
+        when = {"country": {"not": ["US", "CA", "MX"]}, "amount": {"at_least": limit}}
+        origin["settings"]["alerts"]["rules"] = [{"name": "far", "action": "flag", "when": when}]
+        path.write_text(json.dumps(origin))
+    shown = words(command("compare", tmp_path / "700", tmp_path / "900"), "rule far")
+    assert {"700}}}", "900}}}"} <= set(shown)
 
 
 def test_it_says_when_the_inputs_differ(runs):

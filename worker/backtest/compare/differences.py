@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from os.path import commonprefix
 from typing import Any
 
 from worker.backtest.compare.saved import SavedBacktest
@@ -60,7 +61,7 @@ def changed_settings(first: SavedBacktest, second: SavedBacktest) -> list[Row]:
         return []
     a, b = _settings(first.provenance), _settings(second.provenance)
     names = [name for name in a | b if a.get(name) != b.get(name)]
-    return [(name, _short(a.get(name)), _short(b.get(name))) for name in names]
+    return [(name, *_short(a.get(name), b.get(name))) for name in names]
 
 
 def figure_rows(first: SavedBacktest, second: SavedBacktest) -> Iterator[Row]:
@@ -131,8 +132,16 @@ def _without_name(rule: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in rule.items() if key != "name"}
 
 
-def _short(value: Any) -> str:
+def _short(*values: Any) -> list[str]:
+    """Cut long values down to the part in which they begin to differ."""
+    texts = list(map(_text, values))
+    alike = len(commonprefix(texts))  # noqa: RUF071 - these are no paths.
+    if alike > _LONGEST_VALUE // 2 and max(map(len, texts)) > _LONGEST_VALUE:
+        texts = [f"…{it[alike - _LONGEST_VALUE // 2 :]}" for it in texts]
+    return [it if len(it) <= _LONGEST_VALUE else f"{it[: _LONGEST_VALUE - 1]}…" for it in texts]
+
+
+def _text(value: Any) -> str:
     if value is None:
         return MISSING
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 1]}…"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
