@@ -127,3 +127,18 @@ def test_with_no_hold_a_fault_is_only_logged():
     held, _, notices = watched(without("bin"), history={"feed_hold": 0})
     assert not held.any()
     assert [it[0] for it in notices] == ["feed_broken", "feed_change_accepted"]
+
+
+@pytest.mark.parametrize(
+    ("events", "faults"),
+    [
+        (EVENTS, []),
+        (without("card"), [("card", "vanished")]),
+        (scaled(100), [("amount", "rose")]),
+        (scaled(0.01), []),
+    ],
+    ids=["plain", "card", "rose", "card testing"],
+)
+def test_a_feed_of_one_merchant_is_watched(events, faults):
+    notices = watched(replace(events, merchant=np.full(len(events), 7, np.uint64)))[2]
+    assert notices == [(it, *fault) for fault in faults for it in ("feed_broken", "feed_recovered")]

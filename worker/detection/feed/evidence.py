@@ -28,6 +28,8 @@ TEST = np.dtype(
 )
 AMOUNTS_ROSE, AMOUNTS_FELL, FIRST_FIELD = 0, 1, 2
 """Places among the tests."""
+_MERCHANT = FIRST_FIELD + 1
+_MOSTLY = 0.75
 LEVEL = np.dtype([("weight", "f8"), ("log_mean", "f8")])
 """A currency's usual amount. Its place is the top byte of its key."""
 _RECALLED = 4
@@ -40,6 +42,7 @@ CONTEXT = np.dtype(
         ("samples", "i8"),
         # The card and merchant of the last few samples. 16 bits identify no card in a snapshot.
         ("parties", "u2", (_RECALLED, 2)),
+        ("repeats", "f8"),  # The usual share of samples whose merchant is among those.
     ]
 )
 
@@ -104,12 +107,15 @@ def _weigh_rows(
     amounts, times = inputs.numbers[0], inputs.time
     for index, row in enumerate(rows):
         _age(context, times[row], tests, levels)
-        is_fresh, turned = _is_fresh(context, cards[row], merchants[row]), False
+        same_card, same_merchant = _recall(context, cards[row], merchants[row])
+        # A run of one card or at one merchant, as in an attack or a billing run, counts only once.
+        is_run = same_merchant & (not _are_repeats_usual(context, tests[_MERCHANT], same_merchant))
+        is_fresh, turned = not (same_card | is_run), False
         for field in range(present.shape[1]):
             turned |= _weigh_presence(tests[FIRST_FIELD + field], present[index, field], is_fresh)
         if is_fresh and amounts[row] > 0:
             level = levels[currencies[row] >> np.uint64(56)]
-            turned |= _weigh_amount(tests, level, math.log(amounts[row]))
+            turned |= _weigh_amount(tests, level, math.log(amounts[row]), same_merchant)
         if turned or context["elapsed"] >= until:
             return index
     return -1
@@ -135,16 +141,24 @@ def _age(context: Any, time: float, tests: Records, levels: Records) -> None:
 
 
 @inlined
-def _is_fresh(context: Any, card: np.uint64, merchant: np.uint64) -> bool:
-    """A run of one card or at one merchant, as in an attack or a billing run, counts only once."""
-    parties, seen = context["parties"], False
+def _recall(context: Any, card: np.uint64, merchant: np.uint64) -> tuple[bool, bool]:
+    """Tell whether the last few samples had this card, and this merchant. Then note both."""
+    parties, same_card, same_merchant = context["parties"], False, False
     for at in range(_RECALLED):
-        seen |= (card != 0) & (np.uint16(card) == parties[at, 0])
-        seen |= (merchant != 0) & (np.uint16(merchant) == parties[at, 1])
+        same_card |= (card != 0) & (np.uint16(card) == parties[at, 0])
+        same_merchant |= (merchant != 0) & (np.uint16(merchant) == parties[at, 1])
     at = context["samples"] % _RECALLED
     parties[at, 0], parties[at, 1] = np.uint16(card), np.uint16(merchant)
     context["samples"] += 1
-    return not seen
+    return same_card, same_merchant
+
+
+@inlined
+def _are_repeats_usual(context: Any, merchant_test: Any, same_merchant: bool) -> bool:
+    """A shop's own feed is one long run, in which no fault would ever show."""
+    change = (1.0 if same_merchant else 0.0) - context["repeats"]
+    context["repeats"] += change / (merchant_test["weight"] + 1)
+    return bool(context["repeats"] > _MOSTLY)
 
 
 @inlined
@@ -196,11 +210,13 @@ def _of_a_rise(excess: float) -> float:
 
 
 @inlined
-def _weigh_amount(tests: Records, level: Any, log_amount: float) -> bool:
+def _weigh_amount(tests: Records, level: Any, log_amount: float, same_merchant: bool) -> bool:
+    """Small amounts at one merchant are no evidence of a fall: they may be card testing."""
     excess, turned = log_amount - level["log_mean"], False
     if level["weight"] >= _LEAST_LEVEL_WEIGHT:
         turned |= _add(tests[AMOUNTS_ROSE], _of_a_rise(excess))
-        turned |= _add(tests[AMOUNTS_FELL], _of_a_rise(-excess))
+        of_a_fall = _of_a_rise(-excess)
+        turned |= _add(tests[AMOUNTS_FELL], min(of_a_fall, 0.0) if same_merchant else of_a_fall)
     if not (tests[AMOUNTS_ROSE]["held"] or tests[AMOUNTS_FELL]["held"]):
         level["weight"] += 1
         level["log_mean"] += excess / level["weight"]

@@ -122,12 +122,17 @@ class FeedWatch:
 
     def load(self, arrays: Arrays) -> None:
         """Go on from a snapshot's state, if it has one that has seen more than we have."""
-        if not arrays or arrays["context"].view(CONTEXT)["samples"] <= self._context["samples"]:
+        if not arrays:
             return
-        self._tests, self._levels, self._context = (
-            arrays[name].view(kind).copy()
-            for name, kind in (("tests", TEST), ("levels", LEVEL), ("context", CONTEXT))
+        # A snapshot may lack the last of the context's fields.
+        context = np.frombuffer(arrays["context"].tobytes().ljust(CONTEXT.itemsize, b"\0"), CONTEXT)
+        if context["samples"] <= self._context["samples"]:
+            return
+        self._tests, self._levels = (
+            arrays["tests"].view(TEST).copy(),
+            arrays["levels"].view(LEVEL).copy(),
         )
+        self._context = context.copy()
         self._names, self._skip = tuple(arrays["names"].tolist()), int(arrays["skip"][0])
         own = (name for name in self._names if name.startswith(_FEATURE))
         self.watch_features([name.removeprefix(_FEATURE) for name in own])
