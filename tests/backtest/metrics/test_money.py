@@ -8,6 +8,7 @@ from tests.backtest.history import backtest, traffic
 from tests.backtest.metrics.by_hand import measured
 from worker.backtest.metrics.decision import decision_figures
 from worker.backtest.money_terms import MoneyTerms
+from worker.backtest.report.money_wording import balance
 from worker.backtest.report.wording import caveats
 from worker.times import DAY, HOUR
 
@@ -105,6 +106,12 @@ def test_without_a_cost_there_is_no_net_and_the_commonest_currency_stands_alone(
         None,
         None,
     ]
+
+
+def test_a_cost_in_a_currency_that_no_fraud_has_gives_no_net(tmp_path):
+    found = figures(tmp_path, MoneyTerms(5, "GBP"))
+    assert {it["money"]["net"] for it in (found, *found["rates"])} == {None}
+    assert balance(found["money"]).startswith("No fraud is in GBP")
 
 
 def test_amounts_without_a_currency_are_in_that_of_the_cost(tmp_path):

@@ -5,6 +5,7 @@ blocked after a delay. Without one, the holder has it blocked in the end anyway.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -42,6 +43,8 @@ class Money:
             .filter(pl.col("row") >= measurement.first_row)
             .with_columns(value=value, worth=(value * rate).fill_null(0), added=rate.is_not_null())
         )
+        if not self._frauds["added"].any():  # The net would be the cost alone, and read as a loss.
+            self._terms = replace(terms, case_cost=None)
         self.fates = self._fates(flagged)
         """The measured frauds, each with its `fate` and `worth` under the alerts as raised."""
 

@@ -42,6 +42,8 @@ def fates(money: dict[str, Any]) -> list[tuple[str, int, float, float | None]]:
 
 def balance(money: dict[str, Any]) -> str:
     """The result in money, with what it assumes."""
+    if not any(it["added"] for it in money["currencies"]):
+        return f"No fraud is in {money['currency']}, so there is no net: give --exchange-rate."
     shown, cases = partial(amount, currency=money["currency"]), counted(money["cases"], "case")
     prevented = (
         f"Blocking a card {duration(money['block_delay_s'])} after an alert on its fraud would "
