@@ -3,7 +3,6 @@
 import math
 import mmap
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -35,7 +34,6 @@ def unnest(arrays: Arrays, part: str) -> Arrays:
 
 
 _OWN_PAGES_FROM = 2**16
-_HUGE_PAGES_FROM = 2**23
 
 
 def lazy_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -46,8 +44,4 @@ def lazy_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < _OWN_PAGES_FROM:
         return np.zeros(shape, dtype)
-    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
-    if size >= _HUGE_PAGES_FROM and hasattr(mmap, "MADV_HUGEPAGE"):
-        with suppress(OSError):  # A kernel may be built without them.
-            pages.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(pages, dtype).reshape(shape)
+    return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), dtype).reshape(shape)

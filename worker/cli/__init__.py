@@ -97,6 +97,10 @@ def _program(
 def main() -> None:
     """Run a command. Exit with 2 on a `SetupError`, and quietly on Ctrl-C or a closed pipe."""
     use_built_target()
+    # After each small product in a refit, OpenBLAS's other threads would spin for a whole core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A virtual machine's host can take milliseconds to back each huge page.
+    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
     try:
         app(prog_name="fraud-worker")
     except SetupError as error:

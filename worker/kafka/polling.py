@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import compress
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -62,11 +63,14 @@ class Records:
 
     def timestamps_s(self, partitions: Ints, offsets: Ints) -> Floats:
         """The timestamps of the records at these places. One that has none gets a negative one."""
+        stamps = map(itemgetter(1), map(Message.timestamp, self.messages))
+        stamps_s = np.fromiter(stamps, np.int64, len(self)) / 1000
+        if np.array_equal(offsets, self.offset) and np.array_equal(partitions, self.partition):
+            return stamps_s
         width = int(self.partition.max()) + 1
         places = self.offset * width + self.partition
         order = np.argsort(places)
-        rows = order[np.searchsorted(places, offsets * width + partitions, sorter=order)]
-        return np.array([self.messages[row].timestamp()[1] / 1000 for row in rows.tolist()])
+        return stamps_s[order[np.searchsorted(places, offsets * width + partitions, sorter=order)]]
 
     def next_offsets(self) -> dict[int, int]:
         """The next offset to read in each partition, after these records."""

@@ -67,6 +67,10 @@ class Table:
     def used(self) -> Records:
         return self.records[: len(self)]
 
+    @property
+    def directory(self) -> Directory:
+        return Directory(self._words, self._places, self._filled, self._idle_s, self._most)
+
     def copy(self) -> Records:
         # Copying words is several times quicker than copying records field by field.
         return self._words[: len(self)].copy().view(self.records.dtype).ravel()
@@ -103,8 +107,7 @@ class Table:
         is_full = len(self) + incoming > len(self.records) or len(self) > self._limit
         if incoming and (is_full or now[0] - self._swept_at > self._idle_s / _SWEEPS):
             self._make_room(incoming, now[0])
-        directory = Directory(self._words, self._places, self._filled, self._idle_s, self._most)
-        return Opened(self.records, directory)
+        return Opened(self.records, self.directory)
 
     def _make_room(self, incoming: int, now: float) -> None:
         self._swept_at = now
@@ -119,17 +122,27 @@ class Table:
             self.load(self.used, 2 * incoming)
 
 
-@short_kernel
-def paired(keys: Keys, others: Keys, role: np.uint64) -> Keys:
+@inlined
+def pair(key: np.uint64, other: np.uint64, role: np.uint64) -> np.uint64:
     """Combine two keys into one. The result is 0, meaning absent, where the first is 0.
 
     `role` keeps apart keys of the same text, such as a merchant and a BIN.
     """
+    return (key * GAMMA ^ other ^ role << np.uint64(40)) | np.uint64(1) if key else key
+
+
+@short_kernel
+def paired(keys: Keys, others: Keys, role: np.uint64) -> Keys:
     pairs = np.empty(len(keys), np.uint64)
     for i, key in enumerate(keys):
-        mixed = key * GAMMA ^ others[i] ^ role << np.uint64(40)
-        pairs[i] = mixed | np.uint64(1) if key else key
+        pairs[i] = pair(key, others[i], role)
     return pairs
+
+
+@inlined
+def slot_of(places: NDArray[np.int32], words: Keys, key: np.uint64) -> int:
+    """Return a key's slot, or ABSENT. It takes the two arrays of a `Directory`."""
+    return int(places[_probe(places, words, key)] - 1)
 
 
 @short_kernel
@@ -191,5 +204,5 @@ def _rebuild(places: NDArray[np.int32], words: Keys, count: int) -> None:
 def _find(places: NDArray[np.int32], words: Keys, keys: Keys) -> Ints:
     slots = np.empty(len(keys), np.int64)
     for i in range(len(keys)):
-        slots[i] = places[_probe(places, words, keys[i])] - 1
+        slots[i] = slot_of(places, words, keys[i])
     return slots

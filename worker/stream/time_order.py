@@ -22,6 +22,8 @@ MOST_HELD_BYTES = 128 << 20
 """Partitions that run ahead are paused from half of this. At all of it, nothing is waited for."""
 _OBJECT_BYTES = 400
 _STRIDE = 64
+_RECORDS_EACH = 1024
+"""Each partition in a batch has a fixed cost, so a batch of many partitions is larger."""
 _PATIENCE_S = 2.0
 """A partition that gives nothing for this long, as when its leader is away, is not waited for."""
 _LONGEST_HOLD_S = 10.0
@@ -77,7 +79,7 @@ class TimeOrder:
             return messages, errors
         ready = self._hold(messages, is_backlog)
         errors = [error for error in errors if not self._holds_end(error)]
-        ready += self._earliest(BATCH_SIZE - len(ready))
+        ready += self._earliest(max(BATCH_SIZE, _RECORDS_EACH * len(self._queues)) - len(ready))
         for number, queue in list(self._queues.items()):
             if not (queue.messages or queue.behind or queue.paused):
                 errors += [queue.end] if queue.end is not None else []

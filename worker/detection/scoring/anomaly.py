@@ -189,7 +189,7 @@ def _unrelated(pool: Floats32, is_users: Bools) -> Bools:
     if is_users.sum() < 2:
         return np.zeros(pool.shape[1], bool)
     with np.errstate(all="ignore"):  # A column may be constant in the pool.
-        correlations = np.nan_to_num(np.corrcoef(np.abs(pool), rowvar=False))
+        correlations = np.nan_to_num(np.corrcoef(np.abs(pool), rowvar=False, dtype=np.float32))
     np.fill_diagonal(correlations, 0)
     z_scores = np.abs(correlations).max(axis=1) * math.sqrt(len(pool))
     unrelated: Bools = is_users & (z_scores < _RELATED_Z_SCORE)

@@ -16,8 +16,8 @@ from worker.detection.features.catalog import NAMES, RATED_FIELDS
 from worker.detection.features.declared import Declared
 from worker.detection.features.matrix import DECIMALS, Rows
 from worker.detection.features.profiles import salt
-from worker.native.hash_table import ABSENT, Table, paired, record
-from worker.native.jit import short_kernel
+from worker.native.hash_table import ABSENT, Opened, Table, pair, record, slot_of
+from worker.native.jit import inlined, kernel, short_kernel
 
 RATE = record(("multiple", "f8"))
 _RATES = tuple(f"{field}_fraud_rate" for field in RATED_FIELDS)
@@ -45,7 +45,8 @@ class FraudRates:
         """
         if not fraud.any():
             return cls.none()
-        weights, by_field = weights / weights[fraud].mean(), _keys_of(rows)
+        weights = weights / weights[fraud].mean()
+        by_field = _keys(rows.meta, rows.custom, _tag_positions(rows))
         keys, which = np.unique(by_field, return_inverse=True)
         which, prior = which.reshape(by_field.shape), np.ones(len(keys))
         frauds = np.bincount(which.ravel(), np.repeat(weights * fraud, by_field.shape[1]))
@@ -84,12 +85,12 @@ class FraudRates:
 
     def _write(self, rows: Rows, positions: Ints) -> None:
         if len(self.records):
-            keys = _keys_of(rows).ravel()
-            table, unseen = self._table, np.full(len(positions), ABSENT)
-            if len(codes := _unseen_keys(Declared.among(rows.custom_names))):
-                unseen[-len(codes) :] = table.find(codes)
-            slots = table.find(keys)
-            _write(table.records, (slots, unseen), keys, positions, rows.built_in, rows.custom)
+            table, priors = self._table, np.ones(len(positions))
+            slots = table.find(_unseen_keys(Declared.among(rows.custom_names)))
+            known = table.records["multiple"][slots]
+            priors[len(priors) - len(slots) :] = np.where(slots == ABSENT, 1.0, known)
+            opened = Opened(table.records, table.directory)
+            _write(opened, priors, _tag_positions(rows), positions, *rows.parts)
 
     @cached_property
     def _table(self) -> Table:
@@ -103,41 +104,48 @@ def _unseen_keys(declared: Declared) -> Keys:
     return np.array([salt(field) for field in Declared(codes=declared.codes).fields], np.uint64)
 
 
-def _keys_of(rows: Rows) -> Keys:
-    return _keys(rows.meta, rows.custom, rows.positions(Declared.among(rows.custom_names).tags))
+def _tag_positions(rows: Rows) -> Ints:
+    return rows.positions(Declared.among(rows.custom_names).tags)
+
+
+@inlined
+def _key(meta: Records, custom: Floats, tag_positions: Ints, row: int, field: int) -> np.uint64:
+    """Return the table's key for one of RATED_FIELDS and the declared fields, or 0 if missing."""
+    if field < len(RATED_FIELDS):
+        tag = np.uint64(meta[row]["tags"][field])
+    else:  # Its field's name is mixed in.
+        own = custom[row, tag_positions[field - len(RATED_FIELDS)] - len(NAMES)]
+        tag = np.uint64(own if own > 0 else 0.0)
+    return pair(tag, np.uint64(min(field, len(RATED_FIELDS)) << 32), np.uint64(0))
 
 
 @short_kernel
 def _keys(meta: Records, custom: Floats, tag_positions: Ints) -> Keys:
-    """Return (rows, RATED_FIELDS and declared fields) keys of the table, or 0 if missing."""
-    width = len(RATED_FIELDS) + len(tag_positions)
-    tags, fields = np.zeros(len(meta) * width, np.uint64), np.zeros(len(meta) * width, np.uint64)
-    for i, event in enumerate(meta):
-        for field, tag in enumerate(event["tags"]):
-            tags[i * width + field], fields[i * width + field] = tag, field << 32
-        for at, position in enumerate(tag_positions, i * width + len(RATED_FIELDS)):
-            own = custom[i, position - len(NAMES)]
-            if own > 0:  # Its field's name is mixed in.
-                tags[at], fields[at] = own, len(RATED_FIELDS) << 32
-    return paired(tags, fields, np.uint64(0)).reshape(-1, width)
+    keys = np.empty((len(meta), len(RATED_FIELDS) + len(tag_positions)), np.uint64)
+    for row in range(len(keys)):
+        for field in range(keys.shape[1]):
+            keys[row, field] = _key(meta, custom, tag_positions, row, field)
+    return keys
 
 
-@short_kernel
+@kernel
 def _write(
-    records: Records,
-    slots: tuple[Ints, Ints],
-    keys: Keys,
+    table: Opened,
+    priors: Floats,
+    tag_positions: Ints,
     positions: Ints,
+    meta: Records,
     built_in: Floats32,
     custom: Floats,
 ) -> None:
-    """Write each field's rate. `slots` are those of the keys, and of each field's prior."""
-    for row in range(len(built_in)):
-        for field, position in enumerate(positions):
-            at = row * len(positions) + field
-            if keys[at] and position >= 0:
-                slot = slots[1][field] if slots[0][at] == ABSENT else slots[0][at]
-                rate = 1.0 if slot == ABSENT else records[slot]["multiple"]
+    """Write each field's rate at its position, or its prior for a value that the table lacks."""
+    records, places, words = table.records, table.directory.places, table.directory.words
+    for row in range(len(meta)):
+        for field in range(len(positions)):
+            key, position = _key(meta, custom, tag_positions, row, field), positions[field]
+            if key and position >= 0:
+                slot = slot_of(places, words, key)
+                rate = priors[field] if slot == ABSENT else records[slot]["multiple"]
                 if position < len(NAMES):
                     built_in[row, position] = rate
                 else:
