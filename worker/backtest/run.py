@@ -152,6 +152,7 @@ class _FinishedReplay:
         return {
             "source": redacted(self.options.source.name),
             "files": files.result(),
+            "lists": {" on ".join(use): it.digest() for use, it in self.options.lists.items()},
             "offsets": {str(at): [span.start, max(span.start, span.stop)] for at, span in spans},
             **self.recorder.digest.hashes(),
         }

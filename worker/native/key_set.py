@@ -1,5 +1,7 @@
 """A fixed set of 64-bit keys, in which a look-up costs one cache miss whatever its size."""
 
+import hashlib
+
 import numpy as np
 
 from worker.arrays import Bools, Keys, lazy_zeros
@@ -22,6 +24,10 @@ class KeySet:
 
     def holds(self, keys: Keys) -> Bools:
         return _holds(self._places, self._shift, keys)
+
+    def digest(self) -> str:
+        """Hash the keys. A hash of the file that they came from could give away a card number."""
+        return hashlib.sha256(np.sort(self._places[self._places != 0]).data).hexdigest()
 
 
 @inlined

@@ -1,6 +1,7 @@
 """Remove forgotten cards from the stored lists and rules. Calls may raise `StoreUnavailable`."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,6 +15,8 @@ from worker.store.rules import RULES, RuleStore, Stored, Version
 
 FORGOTTEN = "[forgotten]"
 """Takes a card's place in a rule. Without any value there, a rule might match every event."""
+_NAMES_IN_TEXT = tuple(map(re.compile, (r"\S+", r"[\w*-]+", r"[\w*]+")))
+"""A rule may be called after its card, as in `block-tok_4f9a`."""
 
 
 def erase_from_rules(
@@ -23,7 +26,7 @@ def erase_from_rules(
 
     A list that is loaded later is the user's own new decision, and stays as it is.
     """
-    for stored in among:
+    for stored in (it for it in among if it.version.may_hold_cards):
         cards = markers.cards[markers.times > stored.entry.saved_at]
         try:
             arrays = store.read(stored)[0] if len(cards) else {}
@@ -59,5 +62,11 @@ def _without_names(arrays: Arrays, cards: Keys) -> Arrays | None:
     written = json.loads(before := arrays["rules"].tobytes())
     for when in (rule["when"] for rule in written["rules"] if "card" in rule["when"]):
         when["card"] = struck(when["card"])
+    for place, rule in enumerate(written["rules"], 1):
+        name = rule["name"]
+        for words in _NAMES_IN_TEXT:
+            name = words.sub(lambda word: struck(word[0]), name)
+        if name != rule["name"]:  # Its place keeps it apart from the rules of other such cards.
+            rule["name"] = f"{name} {place}"
     after = json.dumps(written).encode()
     return None if after == before else {"rules": np.frombuffer(after, np.uint8)}

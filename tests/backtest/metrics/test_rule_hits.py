@@ -53,6 +53,16 @@ def test_hits_and_precision_equal_a_count_by_hand(run):
     assert metrics["rules"][1]["never_seen"] == metrics["records"]["notes"] == never
 
 
+def test_the_provenance_tells_lists_apart_by_their_entries(run, tmp_path):
+    def digest(text):
+        (tmp_path / "bad.csv").write_text(text)
+        run("--list", "bad=bad.csv")
+        origin = json.loads((tmp_path / "backtest/provenance.json").read_text())
+        return origin["input"]["lists"]["bad on merchant"]
+
+    assert digest("m0\nm1\n") == digest("merchant\nm1\n\nm0\n") != digest("m0\n")
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

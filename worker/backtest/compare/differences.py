@@ -115,6 +115,7 @@ def _settings(provenance: dict[str, Any]) -> dict[str, Any]:
         files.setdefault(f"file of {file['role']}", []).append(named)
     nested = {**provenance["settings"], "input": provenance["mapping"], **provenance["options"]}
     listed = {role: ", ".join(names) for role, names in files.items()}
+    listed |= {f"list {use}": it[:8] for use, it in provenance["input"]["lists"].items()}
     return {"version": provenance["version"], **listed, **dict(_flat(nested))}
 
 

@@ -103,8 +103,7 @@ def _forget_in_rules(
 
     store = RuleStore(redis, settings)
     changed = list(store.remove_cards(cards))
-    holders = [it for it in store.stored() if it.version.may_hold_cards]
-    changed += erase_from_rules(store, markers, holders)
+    changed += erase_from_rules(store, markers, store.stored())
     for title in sorted({it.title for it in changed}):
         yield f"Erased from {title}, and no longer matched there. Take it out of that file too."
 

@@ -76,8 +76,7 @@ class SharedRules:
         """Sync, and if nothing is new, erase forgotten cards that a restored backup has brought."""
         if (serving := self.sync()) or not len(markers):
             return serving
-        holders = (it for it in self._stored if it.version.may_hold_cards)
-        checked = {(it.entry.id, len(markers), markers.times.max()): it for it in holders}
+        checked = {(it.entry.id, len(markers), markers.times.max()): it for it in self._stored}
         unchecked = [it for key, it in checked.items() if key not in self._erased]
         for version in erase_from_rules(self._store, markers, unchecked):
             log.info("cards_erased_from_rules", what=version.title, version=version.number)
