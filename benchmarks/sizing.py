@@ -30,10 +30,11 @@ RUNS = [(2_000_000, 20_000, 12), (4_000_000, 2_000_000, 4)]
 def predicted_mb(cards: int, merchants: int, partitions: int) -> tuple[float, float]:
     """The memory that the formula predicts for a single worker, and for Redis."""
     ledgers = sum(max(bound, 8192 * partitions) for bound in (200_000, 100_000))
-    sample, training = 460 * 450_000, 1.75 * 460 * 400_000
-    state = 392 * cards + 168 * merchants * partitions + 460 * ledgers + sample
-    worker = 400e6 + 2 * sample + training + 1.2 * state + 3 * state / partitions
-    return worker / 1e6, (2 * state + state / partitions + 1.5 * sample + training) / 1e6
+    sample, training, shared = 450 * 300_000, 1.75 * 310 * 400_000, 110 * merchants
+    state = 450 * cards + 450 * ledgers + sample
+    worker = 400e6 + sample + training + 2 * shared + state + 2 * state / partitions
+    redis = 128e6 + 2 * state + state / partitions + 3 * shared + 1.5 * sample + training
+    return worker / 1e6, redis / 1e6
 
 
 def measure(kafka: KafkaServer, events: int, cards: int, partitions: int) -> list[str]:

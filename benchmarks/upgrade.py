@@ -19,13 +19,13 @@ import polars as pl
 
 from tests.servers import KafkaServer, RedisServer
 from tests.stream.rig import Rig, until
-from tests.stream.traffic import WITNESS_RULE
 from worker.demo.simulator import Simulator
 
 RELEASE = "e0c0207"
 PARTITIONS = 4
 LEARNED, COMPARED, ROLLED, EVENTS = 30_000, 36_000, 46_000, 48_000
 """Where each stage's events end."""
+WITNESS_RULE = '[{name = "witness", when = {amount = {at_least = 20, below = 21}}}]'
 SETTINGS = f'alerts.rules = {WITNESS_RULE}\nredis.snapshot_every = "2s"\n'
 PATIENCE_S = 900
 
