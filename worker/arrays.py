@@ -2,7 +2,9 @@
 
 import math
 import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -34,6 +36,8 @@ def unnest(arrays: Arrays, part: str) -> Arrays:
 
 
 _OWN_PAGES_FROM = 2**16
+_CACHE_LINE = 64
+_pages_at_hand = ContextVar[NDArray[np.uint8] | None]("pages_at_hand", default=None)
 
 
 def lazy_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -44,4 +48,24 @@ def lazy_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < _OWN_PAGES_FROM:
         return np.zeros(shape, dtype)
+    if (pages := _pages_at_hand.get()) is not None and size <= len(pages):
+        _pages_at_hand.set(pages[size + -size % _CACHE_LINE :])
+        return pages[:size].view(dtype).reshape(shape)
     return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), dtype).reshape(shape)
+
+
+def touched_pages(size: int) -> NDArray[np.uint8]:
+    """Allocate zeros whose page faults are over. Those take several times as long as a copy."""
+    pages = lazy_zeros((size,), np.uint8)
+    pages[:: mmap.PAGESIZE] = 0
+    return pages
+
+
+@contextmanager
+def allocating_from(pages: NDArray[np.uint8] | None) -> Iterator[None]:
+    """Have this thread's `lazy_zeros` use up these pages first. They are freed all together."""
+    token = _pages_at_hand.set(pages)
+    try:
+        yield
+    finally:
+        _pages_at_hand.reset(token)

@@ -97,6 +97,11 @@ class Detector:
         shared = self.shared.to_arrays() if partition == 0 else state.shared
         return state.to_arrays() | nest(shared=shared)
 
+    def snapshot_bytes(self, partition: int) -> int:
+        """Estimate how much memory `snapshot` will take."""
+        shared = self.shared.entities.used.nbytes if partition == 0 else 0
+        return self.partitions[partition].copy_bytes + shared
+
     def version(self, partition: int) -> int:
         """Return a number that rises when labels or other partitions change this one's snapshot."""
         return self.labels.version + (self.shared.next_block if partition == 0 else 0)

@@ -218,6 +218,14 @@ class PartitionState:
             time=self.time,
         )
 
+    @property
+    def copy_bytes(self) -> int:
+        """Roughly how much `to_arrays` copies."""
+        rows = len(self.recent) + len(self.flagged) + self._reservoir.pruned_count
+        row_bytes = sum(part[:1].nbytes for part in self.recent.rows.parts)
+        tables = self.cases.table, *self.profiles.tables.values()
+        return rows * row_bytes + sum(table.used.nbytes for table in tables)
+
     def to_arrays(self) -> Arrays:
         """Copy the state as plain arrays, which later events don't change."""
         return {

@@ -73,7 +73,9 @@ class Table:
 
     def copy(self) -> Records:
         # Copying words is several times quicker than copying records field by field.
-        return self._words[: len(self)].copy().view(self.records.dtype).ravel()
+        words = lazy_zeros((len(self), self._words.shape[1]), np.uint64)
+        words[:] = self._words[: len(self)]
+        return words.view(self.records.dtype).ravel()
 
     def load(self, records: Records, spare: int = 0) -> None:
         """Replace the contents."""

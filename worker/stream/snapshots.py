@@ -6,8 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import structlog
+from numpy.typing import NDArray
 
+from worker.arrays import allocating_from, touched_pages
 from worker.detection.detector import Detector
 from worker.detection.training.training_data import TrainingData
 from worker.store.snapshots import SavedPartitions, Snapshot
@@ -19,6 +22,8 @@ log = structlog.get_logger()
 
 _COPY_FOR_S = 0.003
 """Small partitions are copied together, for about this long."""
+_LARGE_COPY_BYTES = 2**24
+"""A larger copy waits until another thread has touched its memory, so that scoring pauses less."""
 
 
 class _Copy(NamedTuple):
@@ -43,6 +48,7 @@ class Snapshots:
         self._detector, self._assignment, self._saved = detector, assignment, saved
         self._every_s, self._status = every_s, status
         self._write: BackgroundJob[list[_Copy]] = BackgroundJob("snapshot", status)
+        self._pages: NDArray[np.uint8] | None = None
         self.is_in_round = False
         """More partitions were due than the last job took."""
 
@@ -58,7 +64,8 @@ class Snapshots:
         if not self._write.busy:
             active, since = self._assignment.active, time.monotonic() - self._every_s
             waits = sorted((it.saved_at, n) for n, it in active.items() if it.saved_at <= since)
-            self.is_in_round = bool(self._start([number for _, number in waits]))
+            due = [number for _, number in waits]
+            self.is_in_round = self._prepares(due) or bool(self._start(due))
 
     def save_now(self, partitions: list[int], deadline: float) -> None:
         """Save these partitions. Any that miss the monotonic deadline are replayed later."""
@@ -74,15 +81,29 @@ class Snapshots:
         committed = owned.next_offset <= owned.committed and not owned.unrecorded
         return committed and (owned.saved < owned.next_offset or changed)
 
+    def _prepares(self, partitions: list[int]) -> bool:
+        """Start touching the memory for the next copy, and return True, if it is large."""
+        number = next(filter(self._savable, partitions), None)
+        size = 0 if number is None else self._detector.snapshot_bytes(number)
+        if size < _LARGE_COPY_BYTES or self._pages is not None or not self._status.redis_up:
+            return False
+        self._write.start(partial(self._touch, size))
+        return True
+
+    def _touch(self, size: int) -> list[_Copy]:
+        self._pages = touched_pages(size)
+        return []
+
     def _start(self, partitions: list[int]) -> list[int]:
         """Copy the first of these that have changed, and start writing them. Returns the rest."""
+        pages, self._pages = self._pages, None
         if not self._status.redis_up:
             return []
         writes: list[Callable[[], _Copy]] = []
         left = deque(filter(self._savable, partitions))
         until = time.monotonic() + _COPY_FOR_S
         while left and (not writes or time.monotonic() < until):
-            with self._status.timing("snapshot"):
+            with self._status.timing("snapshot"), allocating_from(None if writes else pages):
                 writes.append(self._copy(left.popleft()))
         if writes:
             self._write.start(lambda: [write() for write in writes])

@@ -55,7 +55,7 @@ def application(job: Job, state_folder: str) -> Application:
         consumer_extra_config={
             name: value
             for name, value in job.consumer.items()
-            if name.startswith(("fetch", "queue"))
+            if name.startswith(("fetch", "message", "queue"))
         },
         state_dir=state_folder,
         loglevel="WARNING",

@@ -40,12 +40,12 @@ class Reservoir:
     def __init__(self, size: int) -> None:
         self.size = size
         self._buffer = Rows.zeros(1)
-        self._count = self._prune_at = 0
+        self._count = self._prune_at = self.pruned_count = 0
         self._today, self._last_bucket = 0, _BUCKETS
 
     def needed_rows(self, now: int) -> Rows:
         """Copy the rows that a sample ending at slice `now` or later may include."""
-        return self._rows_for(now, np.ones(_DAYS, bool))
+        return self._buffer.copied(self._places_for(now, np.ones(_DAYS, bool)))
 
     def rows_for_refit(self, now: int, changed_at: int) -> Rows:
         """Copy only what a refit now can draw, which is about half of `needed_rows`.
@@ -55,11 +55,11 @@ class Reservoir:
         starts = np.zeros(_DAYS, bool)
         earlier = now // SLICES_A_DAY - changed_at // SLICES_A_DAY + 1
         starts[[0, 1, min(max(earlier, 0), _DAYS - 1), -1]] = True
-        return self._rows_for(now, starts)
+        return self._buffer.take(self._places_for(now, starts))
 
-    def _rows_for(self, now: int, starts: Bools) -> Rows:
+    def _places_for(self, now: int, starts: Bools) -> Ints:
         keep, _ = _needed(self._buffer.meta[: self._count], now, self.size, starts)
-        return self._buffer.take(keep)
+        return np.flatnonzero(keep)
 
     def keep_columns(self, names: tuple[str, ...]) -> None:
         self._buffer = self._buffer.buffer_with_custom(self._count, names)
@@ -96,7 +96,7 @@ class Reservoir:
         else:
             new = Rows.zeros(max(2 * (count + spare), _CAPACITY * step), self._buffer.custom_names)
             self._buffer = new.written(np.arange(count), self._buffer, np.flatnonzero(keep))
-        self._count = count
+        self._count = self.pruned_count = count
         self._prune_at = min(count + max(count // 3, spare), len(self._buffer))
 
 
