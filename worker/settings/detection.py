@@ -91,7 +91,7 @@ class HistorySettings(Section):
     max_cards: int = Field(
         default=10_000_000,
         ge=1000,
-        description="Past this many cards, or merchants, the longest idle are forgotten.",
+        description="Past this many cards, or merchants and entities, the idlest are forgotten.",
     )
     recent_events: int = Field(
         default=200_000,
