@@ -143,13 +143,14 @@ def test_a_worker_erases_a_forgotten_card_from_every_version_before_it(store, re
 
 
 def test_rules_that_are_called_after_forgotten_cards_lose_those_names(store, redis, settings):
-    names = ["block-tok_a", "block-tok_b", "tok_a (stolen)", "block-tok_ab"]
-    store.apply([Rule(name=name, when={"card": "tok_ab"}) for name in names])
-    markers = Markers(dict.fromkeys(listed("tok_a", "tok_b").keys["card"].tolist(), time.time()))
+    cards = {"block-1": "1", "block-3f-7c": "3f-7c", "stolen": "1", "over 1000": "kept"}
+    store.apply([Rule(name=name, when={"card": card}) for name, card in cards.items()])
+    markers = Markers(dict.fromkeys(listed("1", "3f-7c").keys["card"].tolist(), time.time()))
     shared = SharedRules(redis, settings)
-    served = [shared.sync_or_erase(markers) for _ in range(3)][-1]
-    struck = ["block-[forgotten] 1", "block-[forgotten] 2", "[forgotten] (stolen) 3"]
-    assert list(served.rules.names) == [*struck, "block-tok_ab"]
+    served = [shared.sync_or_erase(markers) for _ in range(6)]
+    struck = ["block-[forgotten] 1", "block-[forgotten] 2"]
+    assert list(served[2].rules.names) == [*struck, "stolen", "over 1000"]
+    assert served[3:] == [None] * 3
 
 
 def test_a_merchant_with_a_forgotten_cards_name_stays_listed(store, redis, settings):

@@ -1,7 +1,6 @@
 """Remove forgotten cards from the stored lists and rules. Calls may raise `StoreUnavailable`."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -15,8 +14,6 @@ from worker.store.rules import RULES, RuleStore, Stored, Version
 
 FORGOTTEN = "[forgotten]"
 """Takes a card's place in a rule. Without any value there, a rule might match every event."""
-_NAMES_IN_TEXT = tuple(map(re.compile, (r"\S+", r"[\w*-]+", r"[\w*]+")))
-"""A rule may be called after its card, as in `block-tok_4f9a`."""
 
 
 def erase_from_rules(
@@ -52,21 +49,24 @@ def _without_keys(arrays: Arrays, cards: Keys) -> Arrays | None:
 def _without_names(arrays: Arrays, cards: Keys) -> Arrays | None:
     """Do the same for rules, which are stored with each card's name and never its number."""
 
-    def struck(wanted: Any) -> Any:
+    def struck(wanted: Any, found: list[str]) -> Any:
         if isinstance(wanted, dict):
-            return wanted | ({"not": struck(wanted["not"])} if "not" in wanted else {})
+            return wanted | ({"not": struck(wanted["not"], found)} if "not" in wanted else {})
         if isinstance(wanted, list):
-            return list(map(struck, wanted))
-        return FORGOTTEN if np.uint64(key_of(wanted)) in cards else wanted
+            return [struck(it, found) for it in wanted]
+        if wanted == FORGOTTEN or np.uint64(key_of(wanted)) not in cards:
+            return wanted
+        found.append(str(wanted))
+        return FORGOTTEN
 
     written = json.loads(before := arrays["rules"].tobytes())
-    for when in (rule["when"] for rule in written["rules"] if "card" in rule["when"]):
-        when["card"] = struck(when["card"])
     for place, rule in enumerate(written["rules"], 1):
-        name = rule["name"]
-        for words in _NAMES_IN_TEXT:
-            name = words.sub(lambda word: struck(word[0]), name)
-        if name != rule["name"]:  # Its place keeps it apart from the rules of other such cards.
-            rule["name"] = f"{name} {place}"
+        if "card" in (when := rule["when"]):
+            found: list[str] = []
+            when["card"], name = struck(when["card"], found), rule["name"]
+            for card in found:
+                name = name.replace(card, FORGOTTEN)
+            if name != rule["name"]:  # Its place keeps it apart from other such cards' rules.
+                rule["name"] = f"{name} {place}"
     after = json.dumps(written).encode()
     return None if after == before else {"rules": np.frombuffer(after, np.uint8)}

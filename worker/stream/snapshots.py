@@ -83,12 +83,16 @@ class Snapshots:
 
     def _prepares(self, partitions: list[int]) -> bool:
         """Start touching the memory for the next copy, and return True, if it is large."""
-        number = next(filter(self._savable, partitions), None)
-        size = 0 if number is None else self._detector.snapshot_bytes(number)
-        if size < _LARGE_COPY_BYTES or self._pages is not None or not self._status.redis_up:
+        if self._pages is not None or not self._status.redis_up:
             return False
-        self._write.start(partial(self._touch, size))
+        number = next(filter(self._savable, partitions), None)
+        if number is None or not self._is_large(number):
+            return False
+        self._write.start(partial(self._touch, self._detector.snapshot_bytes(number)))
         return True
+
+    def _is_large(self, number: int) -> bool:
+        return self._detector.snapshot_bytes(number) >= _LARGE_COPY_BYTES
 
     def _touch(self, size: int) -> list[_Copy]:
         self._pages = touched_pages(size)
@@ -102,7 +106,7 @@ class Snapshots:
         writes: list[Callable[[], _Copy]] = []
         left = deque(filter(self._savable, partitions))
         until = time.monotonic() + _COPY_FOR_S
-        while left and (not writes or time.monotonic() < until):
+        while left and (not writes or (time.monotonic() < until and not self._is_large(left[0]))):
             with self._status.timing("snapshot"), allocating_from(None if writes else pages):
                 writes.append(self._copy(left.popleft()))
         if writes:
