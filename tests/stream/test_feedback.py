@@ -113,6 +113,7 @@ def test_a_verdict_sent_now_counts_for_old_events_sent_after_it_on_any_partition
     worker.stop()
 
     rig.send([purchase("backlog", 3)])
+    time.sleep(0.002)  # A record of the verdict's own millisecond counts as sent after it.
     rig.send(
         [(b"k", '{"id": "fraud", "fraud": false}'), (b"k", '{"id": "after", "fraud": true}')],
         rig.feedback_topic,

@@ -121,7 +121,8 @@ class TimeOrder:
 
     def _earliest(self, most: int) -> list[Any]:
         """Take up to `most` of the records that no partition can still come before."""
-        queues = [queue for queue in self._queues.values() if queue.messages]
+        # Events of the same time then go by their partitions' numbers, as in a backtest.
+        queues = [queue for _, queue in sorted(self._queues.items()) if queue.messages]
         taken: list[Any] = []
         now = time.monotonic()
         if not queues:

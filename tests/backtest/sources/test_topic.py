@@ -166,7 +166,12 @@ def test_labels_can_come_from_a_feedback_topic(tmp_path, kafka, settings, plain)
 def test_with_a_pinned_model_run_raises_the_same_alerts(tmp_path, kafka, redis_server, plain):
     with Rig(kafka, redis_server, tmp_path, partitions=3) as rig:
         rig.pin(plain.model)
-        rig.send(zip(traffic()["card"], traffic().write_ndjson().splitlines(), strict=True))
+        records = zip(traffic()["card"], traffic().write_ndjson().splitlines(), strict=True)
+        # Records of one millisecond on different partitions have no order that a worker could know.
+        producer = Producer({"bootstrap.servers": kafka.bootstrap_servers})
+        for stamp, (card, value) in enumerate(records, int(1000 * (time.time() - 60))):
+            producer.produce(rig.input, value, card, timestamp=stamp)
+        assert producer.flush(30) == 0
         rig.run()
         live = {alert["alert_id"]: alert for alert in rig.alerts()}
         replayed = replay(tmp_path, rig.input, rig.settings, pinned=plain.model).alerts
