@@ -46,7 +46,7 @@ class EmbeddedWorker:
         """The counts of each reader of the input. Sending waits for the slowest."""
         self.redis = FakeRedis(server=FakeServer())
         self._sender = Sender(settings, settings.kafka.input_topic)
-        self._analysts = Sender(settings, settings.kafka.feedback_topic)
+        self._feedback = Sender(settings, settings.kafka.feedback_topic)
         self._bursts: deque[tuple[int, int]] = deque()
         """For each burst that the worker may not have read: `sent` after it, and its bytes."""
         self._alerts: deque[Alert] = deque()
@@ -73,8 +73,8 @@ class EmbeddedWorker:
                 self._bursts.append((self.sent, size))
                 first, size = end, 0
 
-    def send_verdicts(self, verdicts: Iterable[LabelRecord]) -> None:
-        self._analysts.send(map(LabelRecord.record, verdicts))
+    def send_labels(self, labels: Iterable[LabelRecord]) -> None:
+        self._feedback.send(map(LabelRecord.record, labels))
 
     def catch_up(self) -> None:
         """Wait until the worker has dealt with all that was sent, and its alerts have arrived."""
@@ -92,7 +92,7 @@ class EmbeddedWorker:
 
     def close(self) -> None:
         """Flush the producers, as librdkafka warns of one that ends with undelivered records."""
-        self._analysts.finish()
+        self._feedback.finish()
         self._sender.finish()
 
     def _unread_bytes(self) -> int:

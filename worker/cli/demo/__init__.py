@@ -21,9 +21,11 @@ if TYPE_CHECKING:
     from worker.settings import Settings
 
 _CARDS, _DAYS, _EVENTS = 1000, 60, 150_000
+_ATTACKS = 100
+"""The simulator's usual 30 are too few for a ranker to learn more than the forest knows."""
 _EVENTS_A_SECOND = 10_000
 _SHOW_EVERY_S = 0.75
-_WITH_ANALYSTS = "Simulated analysts judge each alert, and the worker learns from them."
+_WITH_ANALYSTS = "The worker learns from simulated analysts' verdicts, and from chargebacks."
 _WITHOUT_ANALYSTS = "To see it learn from analysts too, install OpenMP (libgomp1 or libomp)."
 _OUTCOMES = {
     "scored": "scored",
@@ -76,7 +78,9 @@ def _simulate(settings: "Settings", out: "Console") -> None:
         from worker.demo.simulator import Simulator
         from worker.detection.scoring.ranker import can_train
 
-        simulator = Simulator(cards=_CARDS, events=_EVENTS, days=_DAYS, seed=settings.seed)
+        simulator = Simulator(
+            cards=_CARDS, events=_EVENTS, days=_DAYS, attacks=_ATTACKS, seed=settings.seed
+        )
         scorecard = Scorecard(simulator.attacks)
         analysts = can_train()
         out.print(_WITH_ANALYSTS if analysts else _WITHOUT_ANALYSTS)
@@ -148,9 +152,7 @@ def _announcing_the_ranker(
     announced = False
     for step in steps:
         if scorecard.ranker_time and not announced:
-            out.print(
-                "A ranker trained on the verdicts beat the forest, and is live.", style="green"
-            )
+            out.print("A ranker trained on the labels beat the forest, and is live.", style="green")
             announced = True
         yield step
 
