@@ -33,3 +33,9 @@ def test_the_periods_part_at_the_first_alert_of_a_model_with_a_ranker():
     scorecard.add_alerts([alert(7, "taught"), alert(5, "taught")], RANKERS)
     assert scorecard.periods() == (Period(2, 1, 3), Period(2, 2, 3))
     assert scorecard.ranker_time == "time 5"
+
+
+def test_a_ranker_that_has_stepped_down_gets_neither_credit_nor_blame():
+    scorecard = scorecard_of([-1, 0, 0, 0], [-1, 1, 2, 2])
+    scorecard.add_alerts([alert(1, "taught"), alert(4), alert(5)], RANKERS)
+    assert scorecard.periods() == (Period(2, 1, 3), Period(1, 1, 3))

@@ -22,7 +22,7 @@ class Kind(NamedTuple):
 
 @dataclass
 class Period:
-    """The counts for the time before the ranker went live, or for the time since."""
+    """The counts for the time in which the forest served alone, or in which a ranker did."""
 
     alerts: int = 0
     true_alerts: int = 0
@@ -34,11 +34,11 @@ class Scorecard:
         self._kinds = attacks
         self._attack_of: dict[int, int] = {}
         """For each fraudulent event's number, its attack."""
-        self._flagged: set[int] = set()
+        self._flagged: dict[int, bool] = {}
+        """For each flagged event's number, whether its model had a ranker."""
         self._events_seen = 0
-        self.ranker_from: int | None = None
-        """The number of the first event that a model with a ranker flagged."""
         self.ranker_time = ""
+        """The time of the first event that a model with a ranker flagged."""
 
     def add_traffic(self, traffic: Traffic) -> None:
         """Record which of the simulator's next events are fraud."""
@@ -54,9 +54,9 @@ class Scorecard:
     def add_alerts(self, alerts: Iterable[Mapping[str, Any]], rankers: Mapping[str, bool]) -> None:
         """Record new alerts. `rankers` says, by model name, whether the model has a ranker."""
         for alert in sorted(alerts, key=_number):
-            self._flagged.add(_number(alert))
-            if self.ranker_from is None and rankers.get(alert["model"]):
-                self.ranker_from, self.ranker_time = _number(alert), alert["event"]["time"]
+            self._flagged[_number(alert)] = by_ranker = rankers.get(alert["model"], False)
+            if by_ranker and not self.ranker_time:
+                self.ranker_time = alert["event"]["time"]
 
     def kinds(self) -> list[Kind]:
         hit = [attack for number, attack in self._attack_of.items() if number in self._flagged]
@@ -67,10 +67,11 @@ class Scorecard:
         return [Kind(it, planted[it], caught[it], events[it], flagged[it]) for it in planted]
 
     def periods(self) -> tuple[Period, Period]:
-        """Before and since the ranker first went live."""
-        periods = Period(), Period()
-        for number in self._flagged | self._attack_of.keys():
-            period = periods[self.ranker_from is not None and number >= self.ranker_from]
+        """Without and with a ranker. A missed fraud counts against the last alert's model."""
+        periods, by_ranker = (Period(), Period()), False
+        for number in sorted(self._flagged.keys() | self._attack_of.keys()):
+            by_ranker = self._flagged.get(number, by_ranker)
+            period = periods[by_ranker]
             flagged, fraud = number in self._flagged, number in self._attack_of
             period.alerts += flagged
             period.frauds += fraud

@@ -167,10 +167,10 @@ def _show_attacks(scorecard: "Scorecard", out: "Console") -> None:
 
 
 def _show_feedback(scorecard: "Scorecard", out: "Console") -> None:
-    before, since = scorecard.periods()
-    periods = {"the forest alone": before}
+    alone, with_ranker = scorecard.periods()
+    periods = {"the forest alone": alone}
     if scorecard.ranker_time:
-        periods[f"with the ranker, since {scorecard.ranker_time[:10]}"] = since
+        periods[f"with the ranker, first on {scorecard.ranker_time[:10]}"] = with_ranker
     rows = [
         (name, it.alerts, _share(it.true_alerts, it.alerts), _share(it.true_alerts, it.frauds))
         for name, it in periods.items()
