@@ -86,6 +86,12 @@ class KafkaNode(Server):
     def is_ready(self):
         return "Kafka Server started" in self.log
 
+    @property
+    def complaints(self):
+        """Kafka logs pages of orderly shutdown after the error that caused it."""
+        lines = self.log.splitlines(keepends=True)
+        return "".join(it for it in lines if "] INFO " not in it and not it.startswith("\t"))
+
     def _format(self):
         tool = ["kafka.tools.StorageTool", "format", "-t", _CLUSTER_ID, "-c", "server.properties"]
         command = [*self._java, *tool, *self._format_arguments]

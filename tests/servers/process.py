@@ -68,6 +68,11 @@ class Server:
         return (self.folder / "server.log").read_text(errors="replace")
 
     @property
+    def complaints(self):
+        """The part of the log that may say why it did not start."""
+        return self.log
+
+    @property
     def pid(self):
         return self._process.pid
 
@@ -79,7 +84,8 @@ class Server:
         while not self.is_ready():
             if self._process.poll() is not None or time.monotonic() > deadline:
                 self.kill()
-                raise RuntimeError(f"{type(self).__name__} did not start:\n{self.log[-4000:]}")
+                name, why = type(self).__name__, self.complaints[-4000:]
+                raise RuntimeError(f"{name} did not start:\n{why}")
             time.sleep(0.02)
         return self
 
