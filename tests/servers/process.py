@@ -1,5 +1,6 @@
 """A server process that can be killed and restarted, and that never outlives its parent."""
 
+import fcntl
 import os
 import random
 import shutil
@@ -8,28 +9,36 @@ import socket
 import subprocess
 import tempfile
 import time
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
-from run_tests import PROGRAMS
+from run_tests import CACHE, PROGRAMS
 
 HOST = "127.0.0.1"
 _START_TIMEOUT_S = 120
 _STOP_TIMEOUT_S = 30
+_BELOW_OUTGOING = range(15000, 32000)
 _handed_out = set()
 
 
-def free_port():
-    """A port below the range that outgoing connections use, so it stays free over a restart."""
-    while True:
-        port = random.SystemRandom().randrange(15000, 32000)
-        with socket.socket() as probe:
-            try:
-                probe.bind((HOST, port))
-            except OSError:
-                continue
+@cache
+def _reservations():
+    """A process reserves port N by locking byte N of this file, which stays open until it ends."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    return os.open(CACHE / "ports", os.O_WRONLY | os.O_CREAT)
+
+
+def free_port(among=_BELOW_OUTGOING):
+    """A port that stays free while its server is down: no other test process is given it."""
+    for port in random.SystemRandom().sample(among, min(len(among), 100)):
         if port not in _handed_out:
-            _handed_out.add(port)
-            return port
+            with socket.socket() as probe, suppress(OSError):
+                fcntl.lockf(_reservations(), fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
+                probe.bind((HOST, port))
+                _handed_out.add(port)
+                return port
+    raise RuntimeError("No port is free.")
 
 
 def find_program(name):

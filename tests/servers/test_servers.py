@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 import redis
 
-from tests.servers import RedisServer
+from tests.servers import RedisServer, free_port
 
+ROOT = Path(__file__).parents[2]
 OWNER = """
 import time
 from tests.servers import RedisServer
@@ -25,14 +26,19 @@ def test_redis_keeps_its_data_and_port_over_a_crash():
         assert redis.Redis.from_url(server.url).get("key") == b"kept"
 
 
+def test_a_port_that_nothing_listens_on_is_not_given_to_a_second_process():
+    ask = f"from tests.servers import free_port; free_port([{free_port()}])"
+    second = subprocess.run([sys.executable, "-c", ask], cwd=ROOT, capture_output=True, text=True)
+    assert "No port is free" in second.stderr
+
+
 def test_a_server_that_cannot_start_shows_its_log():
     with pytest.raises(RuntimeError, match="no-such-option"), RedisServer("--no-such-option"):
         pass
 
 
 def test_a_server_ends_when_its_owner_is_killed():
-    root = Path(__file__).parents[2]
-    with subprocess.Popen([sys.executable, "-c", OWNER], cwd=root, stdout=subprocess.PIPE) as owner:
+    with subprocess.Popen([sys.executable, "-c", OWNER], cwd=ROOT, stdout=subprocess.PIPE) as owner:
         url, folder = map(os.fsdecode, owner.stdout.readline().split())
         assert redis.Redis.from_url(url).ping()
         owner.kill()
