@@ -125,6 +125,9 @@ def test_a_cluster_holds_the_state_while_its_slots_move(make_rig, cluster, as_re
     rig.send(records[:8000])
     rig.drain()
     until(lambda: len(logs("partition_saved")) >= 5 and saved(worker))
+    # These come on timers of their own. A key that is made after the move would stay behind.
+    until(lambda: any(node.admin.keys("*:sightings:*") for node in cluster), "the keying check")
+    until(lambda: rig.models.catalog().serving, "the first model")
     fullest, emptier, other = sorted(cluster, key=lambda node: -node.admin.dbsize())
     assert emptier.admin.dbsize()
     rig.send(records[8000:16_000])
