@@ -41,17 +41,11 @@ def kafka():
             yield Kafka(server.bootstrap_servers)
 
 
-@pytest.fixture(scope="session")
-def _three_brokers():
+@pytest.fixture
+def cluster():
+    """Three brokers with default timers, which the test may break."""
     with KafkaCluster() as brokers:
         yield brokers
-
-
-@pytest.fixture
-def cluster(_three_brokers):
-    """Three brokers with default timers. A test may break them: they are healed for the next."""
-    _three_brokers.heal()
-    return _three_brokers
 
 
 @pytest.fixture(scope="session")
