@@ -1,7 +1,10 @@
 """Apache Kafka's process, and a lone broker with short timers."""
 
+import fcntl
 import subprocess
 import time
+from contextlib import suppress
+from functools import cache
 
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
@@ -70,7 +73,7 @@ class KafkaNode(Server):
         Server.__init__(self)
         self.properties = {}
         self._format_arguments = list(format_arguments)
-        tuning = [*(_QUICK_START if quick_start else []), *java_options]
+        tuning = [*(_quick_start() if quick_start else []), *java_options]
         self._java = [program("java"), "-Xms256m", "-Xmx1g", *tuning, "-cp", kafka_jars() / "*"]
 
     def start(self):
@@ -109,8 +112,8 @@ class KafkaServer(KafkaNode, Kafka):
     `quick_start=False`, which leaves Java's optimising compiler on.
     """
 
-    def __init__(self, properties=None, *, listeners=None, format_arguments=(), quick_start=True):
-        KafkaNode.__init__(self, format_arguments, quick_start)
+    def __init__(self, properties=None, *, listeners=None, **launch):
+        KafkaNode.__init__(self, **launch)
         self._protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
         self.addresses = {name: f"{HOST}:{free_port()}" for name in self._protocols}
         Kafka.__init__(self, self.addresses["PLAINTEXT"])
@@ -125,3 +128,21 @@ class KafkaServer(KafkaNode, Kafka):
             "advertised.listeners": listeners,
             "listener.security.protocol.map": ",".join(map(":".join, self._protocols.items())),
         }
+
+
+@cache
+def _quick_start():
+    """Java's options for a quick start. An archive of a broker's classes, made once, halves it."""
+    archive = kafka_jars().with_suffix(".jsa")
+    with archive.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not archive.exists():
+            draft = archive.with_suffix(".draft")
+            options = [*_QUICK_START, f"-XX:ArchiveClassesAtExit={draft}"]
+            broker = KafkaServer(quick_start=False, java_options=options)
+            # Not every build of Java can make one.
+            with suppress(RuntimeError, OSError, subprocess.TimeoutExpired), broker:
+                broker.create_topic("any")
+                broker.stop()
+                draft.rename(archive)
+    return [*_QUICK_START, f"-XX:SharedArchiveFile={archive}"] if archive.exists() else _QUICK_START
