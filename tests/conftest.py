@@ -1,5 +1,6 @@
 """Fixtures for every test: the servers, the public data and a clean environment."""
 
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -19,6 +20,11 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("repeatable")
+
+
+def pytest_collection_finish():
+    """The modules and tests live to the end, so the garbage collector needn't look at them."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

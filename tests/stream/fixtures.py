@@ -1,5 +1,6 @@
 """Fixtures for the tests of the worker and of its commands."""
 
+import gc
 from contextlib import ExitStack
 
 import pytest
@@ -10,6 +11,8 @@ from tests.stream.rig import Rig
 
 @pytest.fixture
 def make_rig(kafka, redis_server, tmp_path):
+    # Workers that ran on threads leave Kafka clients in cycles, which go on calling their brokers.
+    gc.collect()
     with ExitStack() as stack:
 
         def make(partitions=1, overrides=None, *, kafka=kafka, redis=redis_server, config=None):
