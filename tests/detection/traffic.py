@@ -1,6 +1,8 @@
 """Small made-up traffic, and a way to play it through the detector."""
 
 from dataclasses import dataclass
+from functools import cache
+from itertools import groupby
 
 import numpy as np
 import polars as pl
@@ -16,6 +18,7 @@ from worker.settings.fields import FIELDS, KEYED_FIELDS, NUMBER_FIELDS, TABLES, 
 HOUR, DAY = 3600, 86400
 START = 1_772_409_600  # A Monday, at midnight.
 _OURS = {*FIELDS, "partition", "label"}
+_key = cache(field_key)
 
 
 def ordinary(days=8, per_day=4000, cards=1500, seed=0):
@@ -70,8 +73,8 @@ class _Text:
 def _keys(frame, field):
     if field not in frame:
         return np.zeros(len(frame), np.uint64)
-    keys = {text: field_key(field, text) for text in frame[field].drop_nulls().unique()}
-    return np.array([keys.get(text, 0) for text in frame[field]], np.uint64)
+    texts = frame[field].to_list()
+    return np.array([0 if it is None else _key(field, it) for it in texts], np.uint64)
 
 
 def _key_matrix(frame, fields):
@@ -136,7 +139,8 @@ class Played:
 
     @property
     def scores(self):
-        return pl.concat(self._scores, how="diagonal")
+        alike = groupby(self._scores, key=list)
+        return pl.concat([_joined(list(steps)) for _, steps in alike], how="diagonal")
 
     @property
     def notices(self):
@@ -149,13 +153,16 @@ class Played:
         for alert in build_alerts(result, self.settings, "transactions"):
             self.alerts[alert.event["id"]] = alert
             self.models[alert.model] = result.model
-        columns = dict(zip(result.columns, result.rows.T, strict=True))
+        columns = dict(zip(result.columns, result.rows.T.copy(), strict=True))
         for name in ("risk", "anomaly_score", "flagged", "suppressed", "case", "opens_case"):
             columns[name] = getattr(result, name)
-        ids = pl.Series(result.events.texts("id"), dtype=pl.String)
-        self._scores.append(
-            pl.DataFrame({"id": ids, "time": result.events.time, "label": labels, **columns})
-        )
+        ids = np.array(result.events.texts("id"), object)
+        self._scores.append({"id": ids, "time": result.events.time, "label": labels, **columns})
+
+
+def _joined(steps):
+    columns = {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
+    return pl.DataFrame(columns | {"id": pl.Series(columns["id"].tolist(), dtype=pl.String)})
 
 
 def play(*frames, size=5000, **options):
