@@ -146,7 +146,8 @@ def install_packages():
     # Debian's Python can't put pip into an environment, so this Python's own pip does the work.
     venv.create(VENV, clear=True, symlinks=True)
     pip = [sys.executable, "-m", "pip", "--python", PYTHON, "--disable-pip-version-check"]
-    install = [*pip, "install", "--quiet"]
+    # Compiling every module of every package takes longer than installing them.
+    install = [*pip, "install", "--quiet", "--no-compile"]
     if not (run(*install, "-r", PINS) and run(*install, "--no-build-isolation", "-e", ".")):
         sys.exit("pip could not install the Python packages: its message above says why.")
     stamp.write_text(state)
@@ -165,6 +166,8 @@ def main(arguments):
     install_packages()
     if arguments != ["--set-up-only"]:
         os.environ["PATH"] = os.pathsep.join([str(PYTHON.parent), os.environ["PATH"]])
+        # The tests start many processes, each of which would compile all that it imports.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.chdir(ROOT)
         sys.stdout.flush()
         # Server tests spend most of their time waiting, so more processes than cores pay off.
